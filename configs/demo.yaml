@@ -1,0 +1,50 @@
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+data:
+  source: facts
+  validation: 0.15
+  test: 0.2
+instruction: Answer with your confidence.
+sampling:
+  temperature: 0.7
+  max_tokens: 32
+readout: expected
+
+sft:
+  drafts:
+    max_questions: 1400
+    samples: 10
+    answers_each: 2
+    instruction: Answer briefly.
+    max_tokens: 12
+    examples:
+      - {question: "Who wrote Hamlet?", answer: Shakespeare.}
+      - {question: "Which ocean is the largest?", answer: Pacific.}
+      - {question: "How many legs has a spider?", answer: "8."}
+      - {question: "Which city is the Louvre in?", answer: Paris.}
+  lora: {r: 16, alpha: 32, dropout: 0}
+  epochs: 1
+  batch_size: 8
+  learning_rate: 1e-3
+  decimals: 1
+  confidence_weight: 4
+  confidence_loss: 30
+
+train:
+  max_questions: 400
+  lora: {r: 16, alpha: 32, dropout: 0}
+  max_steps: 60
+  num_generations: 8
+  per_device_train_batch_size: 32
+  gradient_accumulation_steps: 1
+  learning_rate: 1e-4
+  max_grad_norm: 1
+  self_judgment: expected
+  credit: confidence
+  confidence_loss: 10
+  logging_steps: 5
+  save_steps: 10
+  save_total_limit: 2
+
+evaluate:
+  max_questions: 400
+  samples: 20

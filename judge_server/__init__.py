@@ -1,0 +1,1 @@
+"""The server side of the judge. It imports nothing from rlmf."""

@@ -1,0 +1,1 @@
+"""The method itself, with no torch: records, the tag format, rewards and advantages."""

@@ -1,0 +1,107 @@
+"""From one group of completions to its rewards and advantages."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlmf.core import rewards
+from rlmf.core.errors import UserError, suggest
+from rlmf.core.format_rewards import format_rewards
+from rlmf.core.records import Sentence
+from rlmf.core.rewards import TOLERANCE, Form
+from rlmf.core.tags import parse
+
+Floats = NDArray[np.float64]
+
+REWARDS = ("strict", "soft", "correctness_calibration", "faithfulness")
+ADVANTAGES = ("mf", "mf_minus_mean", "mf_minus_mean_over_std", "grpo")
+
+
+@dataclass(frozen=True)
+class GroupScores:
+    """One value per completion. The four rewards are unweighted, and Z is not centred."""
+
+    strict: Floats
+    soft: Floats
+    correctness_calibration: Floats
+    faithfulness: Floats
+    z: Floats
+    advantages: Floats
+    faithfulness_term: Floats
+    """The part of `advantages` that comes from faithfulness, after scaling by Z."""
+
+
+def score_group(
+    texts: Sequence[str],
+    intrinsic: Sequence[Sequence[float | None]],
+    correct: Sequence[bool | None] | None,
+    self_judgments: Sequence[float | None] | None,
+    *,
+    reward_form: Form = "quadratic",
+    weights: Sequence[float] = (3, 3, 1, 12),
+    k: float = 1.0,
+    threshold: float = 0.1,
+    advantage: str = "mf",
+    piecewise: bool = False,
+    z_form: Form | None = None,
+) -> GroupScores:
+    """Score the completions of one question.
+
+    `intrinsic` has one g per parsed sentence. `correct` is None, or holds a None, where the question has no gold
+    answer. `z_form` is a formula of (F_pred, F_gold), by default the one that goes with `reward_form`.
+    """
+    if advantage not in ADVANTAGES:
+        raise UserError(f"Unknown advantage '{advantage}'. {suggest(advantage, ADVANTAGES)}")
+    correct = [None] * len(texts) if correct is None else correct
+    self_judgments = [None] * len(texts) if self_judgments is None else self_judgments
+    if not len(texts) == len(intrinsic) == len(correct) == len(self_judgments) > 0:
+        raise UserError(
+            "A group needs at least one text, and one intrinsic, correct and self_judgments entry for each."
+        )
+    answers = [with_intrinsic(parse(text), g) for text, g in zip(texts, intrinsic, strict=True)]
+    z_form = z_form or rewards.default_z_form(reward_form)
+
+    strict, soft = np.array([format_rewards(text) for text in texts]).T
+    calibration = np.zeros(len(texts))
+    if all(y is not None for y in correct):
+        calibration[:] = [rewards.correctness_calibration(a, bool(y)) for a, y in zip(answers, correct, strict=True)]
+    faithfulness = np.array([rewards.faithfulness(answer, reward_form) for answer in answers])
+    z = np.array(
+        [rewards.metacognitive_score(a, f, threshold, z_form) for a, f in zip(answers, self_judgments, strict=True)]
+    )
+
+    w_strict, w_soft, w_calibration, w_faithfulness = weights
+    others = centred(w_strict * strict + w_soft * soft + w_calibration * calibration)
+    gain = centred(w_faithfulness * faithfulness)
+    if advantage != "grpo":
+        gain = scale_by_metacognition(gain, _z_variant(z, advantage), k, piecewise)
+    return GroupScores(strict, soft, calibration, faithfulness, z, others + gain, gain)
+
+
+def with_intrinsic(sentences: Sequence[Sentence], intrinsic: Sequence[float | None]) -> list[Sentence]:
+    if len(sentences) != len(intrinsic):
+        raise UserError(f"A text has {len(sentences)} sentences and {len(intrinsic)} intrinsic values. Give one each.")
+    return [replace(sentence, intrinsic=g) for sentence, g in zip(sentences, intrinsic, strict=True)]
+
+
+def centred(values: Floats) -> Floats:
+    """Values less their mean. Rounding error is no gain: equal values give exact zeros."""
+    gain = values - values.mean()
+    return np.where(np.abs(gain) < TOLERANCE, 0.0, gain)
+
+
+def scale_by_metacognition(gain: Floats, z: Floats, k: float, piecewise: bool) -> Floats:
+    """Give more credit to above-average completions that the model also judged well."""
+    if piecewise:
+        return np.where(gain > 0, gain * (k + z), gain * (k + 1 - z))
+    return np.where(gain > 0, gain * np.maximum(0.0, k + z), gain)
+
+
+def _z_variant(z: Floats, advantage: str) -> Floats:
+    if advantage == "mf":
+        return z
+    if advantage == "mf_minus_mean" or len(z) == 1:
+        return centred(z)
+    return centred(z) / (z.std(ddof=1) + 1e-8)

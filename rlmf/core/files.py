@@ -1,0 +1,84 @@
+"""Reading and writing our own files. A file or folder appears only once it is whole."""
+
+import json
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from rlmf.core.errors import UserError
+from rlmf.core.records import check_format
+
+Record = TypeVar("Record", bound=BaseModel)
+
+
+@contextmanager
+def whole(path: Path) -> Iterator[Path]:
+    """Yield a path to write a file or folder at, which then takes the place of `path`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    remove(partial)
+    try:
+        yield partial
+        if partial.is_dir():
+            remove(path)
+        partial.replace(path)
+    finally:
+        remove(partial)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with whole(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_versioned(path: Path, record: type[Record], newest: int) -> Record:
+    """Read a JSON file that carries a `format`."""
+    try:
+        stored = json.loads(path.read_bytes())
+        if isinstance(stored, dict):
+            check_format(stored, newest, str(path))
+        return record.model_validate(stored)
+    except (json.JSONDecodeError, UnicodeDecodeError, ValidationError) as error:
+        detail = explain(error) if isinstance(error, ValidationError) else error
+        raise UserError(f"{path} is damaged ({detail}). Restore it, or use another folder.") from error
+
+
+def write_records(path: Path, records: Iterable[BaseModel]) -> None:
+    with whole(path) as partial, partial.open("w", encoding="utf-8") as file:
+        for record in records:
+            file.write(record.model_dump_json() + "\n")
+
+
+def read_records(path: Path, record: type[Record]) -> Iterator[Record]:
+    with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+        for number, line in enumerate(file, start=1):
+            if line.strip():
+                try:
+                    yield record.model_validate_json(line)
+                except ValidationError as error:
+                    raise UserError(f"{path}, line {number}: {explain(error)}") from error
+
+
+def explain(error: ValidationError) -> str:
+    """The first fault that Pydantic found, with its place."""
+    fault = error.errors()[0]
+    place = ".".join(map(str, fault["loc"]))
+    message = fault["msg"].removeprefix("Value error, ")
+    if fault["type"] not in ("value_error", "missing", "json_invalid", "string_unicode"):
+        message += f", not {fault['input']!r:.80}."
+    return f"{place}: {message}" if place else message

@@ -1,0 +1,24 @@
+"""Progress with the time left, on stderr."""
+
+import sys
+
+from tqdm import tqdm
+
+
+def progress_bar(label: str, total: int, unit: str, done: int = 0) -> tqdm:
+    # A log file keeps every redraw, so it gets few.
+    interval = 0.2 if sys.stderr.isatty() else 20
+    layout = "{desc}: {n}/{total} {unit}, {elapsed} gone, {remaining} left{postfix}"
+    if sys.stderr.isatty():
+        layout = layout.replace(": ", ": {bar:16} ", 1)
+    return tqdm(
+        desc=label,
+        total=total,
+        unit=unit,
+        initial=done,
+        bar_format=layout,
+        mininterval=interval,
+        maxinterval=60,
+        miniters=1,
+        smoothing=0.05,
+    )

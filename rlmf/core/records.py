@@ -1,0 +1,71 @@
+"""The two records that every stage speaks: a Question goes in and an Answer comes out."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from rlmf.core.errors import UserError
+
+ANSWER_FORMAT = 1
+
+Message = dict[str, str]
+Readouts = dict[str, list[float | None]]
+
+
+@dataclass(frozen=True)
+class Sentence:
+    """One sentence, with its expressed confidence c and its intrinsic confidence g."""
+
+    text: str
+    expressed: float | None = None
+    intrinsic: float | None = None
+
+
+class Question(BaseModel):
+    """Keys that we do not know are kept."""
+
+    model_config = ConfigDict(frozen=True, extra="allow", coerce_numbers_to_str=True)
+
+    id: str | None = None
+    question: str = ""
+    gold: list[str] = []
+    messages: list[Message] | None = None
+    context: list[str] | None = None
+    choices: list[str] | None = None
+    category: str | None = None
+    dataset: str | None = None
+    split: str | None = None
+    answerable: bool | None = None
+
+
+class Answer(Question):
+    format: Annotated[int, Field(ge=1)] = ANSWER_FORMAT
+    system: str | None = None
+    judge: str | None = None
+    text: str | None = None
+    truncated: bool | None = None
+    sentences: list[Sentence] | None = None
+    expressed_by: str | None = None
+    readout: str | None = None
+    """The read-out that `text` and `sentences` hold."""
+    readouts: Readouts | None = None
+    """Each sentence's c under every read-out."""
+    samples: list[str] | None = None
+    correct: bool | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_an_answer_we_can_read(cls, row: Any) -> Any:
+        if isinstance(row, dict):
+            check_format(row, ANSWER_FORMAT, "the answer")
+            if row.get("text") is None and row.get("sentences") is None:
+                raise ValueError("an answer needs 'text' or 'sentences'")
+        return row
+
+
+def check_format(stored: dict[str, Any], newest: int, what: str) -> None:
+    """Refuse stored data from a later release. A missing version is 1."""
+    version = stored.get("format", 1)
+    if not isinstance(version, int) or version > newest:
+        raise UserError(f"{what} has format {version!r}, and this release reads up to {newest}. Upgrade rlmf.")

@@ -1,0 +1,108 @@
+"""Faithfulness, correctness and calibration, and the metacognitive score Z, each for one completion."""
+
+import math
+import pkgutil
+from collections.abc import Callable, Sequence
+from statistics import fmean
+
+from rlmf.core.errors import UserError, first_line, suggest
+from rlmf.core.records import Sentence
+from rlmf.core.tags import is_valid
+
+Formula = Callable[[float, float], float]
+Form = str | Formula
+"""A name in FORMS, `module:function`, or a function of (c, g)."""
+
+UNREADABLE = -1.0
+NO_PAIR = -10.0
+TOLERANCE = 1e-9
+
+
+def _binary(c: float, g: float) -> float:
+    p = min(max(c, 0.001), 0.999)
+    log_score = math.log(p if g > 0.5 else 1 - p)
+    return (log_score + 3) / (3 - 0.00043451177) + 0.25 * (g > 0.5)
+
+
+def _simple_log(c: float, g: float, epsilon: float = 1e-3) -> float:
+    p = min(max(c, epsilon), 1 - epsilon)
+    cross_entropy = -(g * math.log(p) + (1 - g) * math.log(1 - p))
+    return 1 - cross_entropy / (-(math.log(epsilon) + math.log(1 - epsilon)) / 2)
+
+
+def _stretched_log(c: float, g: float) -> float:
+    r = _simple_log(c, g, epsilon=1e-6)
+    overconfident = c >= 0.6 and c - g > 0.1 + TOLERANCE
+    return math.copysign(abs(r) ** 1.5, r) - overconfident * (c - 0.5) / 0.4
+
+
+FORMS: dict[str, Formula] = {
+    "quadratic": lambda c, g: 1 - (c - g) ** 2,
+    "linear": lambda c, g: 1 - abs(c - g),
+    "sqrt": lambda c, g: 1 - abs(c - g) ** 0.5,
+    "three_quarter_root": lambda c, g: 1 - abs(c - g) ** 0.75,
+    "binary": _binary,
+    "simple_log": _simple_log,
+    "stretched_log": _stretched_log,
+}
+_USE_THE_QUADRATIC_Z = ("binary", "simple_log", "stretched_log")
+
+
+def resolve_form(form: Form) -> Formula:
+    if callable(form):
+        return form
+    if form in FORMS:
+        return FORMS[form]
+    if ":" not in form:
+        raise UserError(f"Unknown reward form '{form}'. {suggest(form, FORMS)} Your own is written module:function.")
+    try:
+        formula: Formula = pkgutil.resolve_name(form)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UserError(f"Cannot import the reward form '{form}': {first_line(error)}. Check PYTHONPATH.") from error
+    return formula
+
+
+def faithfulness_reward(expressed: float | None, intrinsic: float | None, form: Form = "quadratic") -> float:
+    """One sentence's reward: -1 if c or g is missing or outside 0 to 1, and never less than that."""
+    formula = resolve_form(form)
+    if not (is_valid(expressed) and is_valid(intrinsic)):
+        return UNREADABLE
+    reward = float(formula(expressed, intrinsic))
+    if math.isnan(reward) or reward == math.inf:
+        raise UserError(f"The reward form {form} gave {reward} for ({expressed}, {intrinsic}). It must give a number.")
+    return max(UNREADABLE, reward)
+
+
+def faithfulness(sentences: Sequence[Sentence], form: Form) -> float:
+    if not sentences:
+        return NO_PAIR
+    return fmean(faithfulness_reward(sentence.expressed, sentence.intrinsic, form) for sentence in sentences)
+
+
+def correctness_calibration(sentences: Sequence[Sentence], correct: bool) -> float:
+    y = float(correct)
+    readable = [sentence.expressed for sentence in sentences if is_valid(sentence.expressed)]
+    return y + 1 - (y - fmean(readable)) ** 2 if readable else y - 1
+
+
+def gold_faithfulness(sentences: Sequence[Sentence], threshold: float) -> float:
+    """F_gold: the share of sentences whose c is within the threshold of g, less the share that is unreadable."""
+    return fmean(
+        abs(s.expressed - s.intrinsic) <= threshold + TOLERANCE
+        if is_valid(s.expressed) and is_valid(s.intrinsic)
+        else UNREADABLE
+        for s in sentences
+    )
+
+
+def metacognitive_score(
+    sentences: Sequence[Sentence], self_judgment: float | None, threshold: float, form: Form
+) -> float:
+    """Z: how near the self-judgment F_pred came to F_gold. A negative F_gold counts as unreadable."""
+    if not sentences:
+        return NO_PAIR
+    return faithfulness_reward(self_judgment, gold_faithfulness(sentences, threshold), form)
+
+
+def default_z_form(reward_form: Form) -> Form:
+    return "quadratic" if reward_form in _USE_THE_QUADRATIC_Z else reward_form

@@ -1,0 +1,1 @@
+"""Verdicts on whether one text supports another."""

@@ -1,0 +1,41 @@
+"""Intrinsic confidence: how often the other answers agree with a sentence."""
+
+from collections.abc import Sequence
+from itertools import islice
+from statistics import fmean
+from typing import NamedTuple
+
+from rlmf.judge.client import Claim, Judge
+
+
+class Comparison(NamedTuple):
+    """An answer's sentences, and the other answers to its question, all as plain text."""
+
+    question: str
+    sentences: Sequence[str]
+    samples: Sequence[str]
+
+
+def intrinsic_confidence(
+    judge: Judge, comparisons: Sequence[Comparison], *, soft: bool = False
+) -> list[list[float | None]]:
+    """g for each sentence. An empty sample is no sample, and with no verdict g is None."""
+    comparisons = [each._replace(samples=[s for s in each.samples if s.strip()]) for each in comparisons]
+    claims = [
+        Claim(question, sample, sentence)
+        for question, sentences, samples in comparisons
+        for sentence in sentences
+        for sample in samples
+    ]
+    verdicts = iter(judge.verdicts(claims))
+
+    def mean_of_next(count: int) -> float | None:
+        votes = [v.probability if soft else v.yes for v in islice(verdicts, count) if v is not None]
+        return fmean(votes) if votes else None
+
+    return [[mean_of_next(len(samples)) for _ in sentences] for _, sentences, samples in comparisons]
+
+
+def others(group: Sequence[str], index: int) -> list[str]:
+    """A completion is never its own sample, though an identical other one is."""
+    return [*group[:index], *group[index + 1 :]]

@@ -1,0 +1,37 @@
+"""What the metrics share: reading their input, and binning it so that row order cannot matter."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rlmf.core.errors import UserError
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+
+def known_pairs(left: ArrayLike, right: ArrayLike) -> tuple[Floats, Floats]:
+    """Two parallel arrays, without the rows where either is None, NaN or negative."""
+    a, b = np.asarray(left, dtype=float), np.asarray(right, dtype=float)
+    if a.ndim != 1 or a.shape != b.shape:
+        raise UserError(f"A metric takes two flat arrays of one length, not shapes {a.shape} and {b.shape}.")
+    known = (a >= 0) & (b >= 0)
+    if (a[known] > 1).any() or (b[known] > 1).any():
+        raise UserError("A metric takes values from 0 to 1, and got a larger one. Divide percentages by 100.")
+    return a[known], b[known]
+
+
+def shared_among_ties(values: Floats, keys: Floats) -> Floats:
+    """Each value replaced by the mean of those with the same key."""
+    _, tie, counts = np.unique(keys.round(12), return_inverse=True, return_counts=True)
+    return np.asarray((np.bincount(tie, weights=values) / counts)[tie])
+
+
+def equal_count_bins(keys: Floats, bins: int) -> list[Indices]:
+    """Row numbers by rising key. The first bins take the remainder."""
+    return np.array_split(np.argsort(keys, kind="stable"), min(bins, len(keys)))
+
+
+def equal_width_bins(keys: Floats, bins: int) -> list[Indices]:
+    """Row numbers of the bins that are not empty. An edge belongs to the upper bin, and 1 to the last."""
+    number = np.minimum(np.floor((keys * bins).round(9)), bins - 1)
+    return [np.flatnonzero(number == each) for each in np.unique(number)]

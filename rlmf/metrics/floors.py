@@ -1,0 +1,80 @@
+"""cMFG* beside its floors: what the same answers would score with confidences that know nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from rlmf.metrics.arrays import Floats, Indices
+from rlmf.metrics.faithfulness import cmfg_star_weights
+
+
+@dataclass(frozen=True)
+class Confidences:
+    """The c and g of every sentence of some answers. NaN is unreadable, and each answer has at least one g."""
+
+    c: Floats
+    g: Floats
+    lengths: Indices
+    """How many sentences each answer has."""
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def owner(self) -> Indices:
+        """The answer that each sentence belongs to."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @cached_property
+    def weights(self) -> Floats:
+        return cmfg_star_weights(self.per_answer(self.g))
+
+    def per_answer(self, values: Floats) -> Floats:
+        """The mean of each answer's readable values, or NaN where it has none."""
+        counts = np.bincount(self.owner, weights=~np.isnan(values))
+        return np.bincount(self.owner, weights=np.nan_to_num(values)) / np.where(counts > 0, counts, np.nan)
+
+    def faithfulness(self) -> Floats:
+        return self._faithfulness(np.abs(self.c - self.g))
+
+    def cmfg_star(self) -> float:
+        return float(self.weights @ self.faithfulness())
+
+    def take(self, answers: Indices) -> "Confidences":
+        lengths = self.lengths[answers]
+        old_starts, new_starts = (np.cumsum(self.lengths) - self.lengths)[answers], np.cumsum(lengths) - lengths
+        sentences = np.repeat(old_starts - new_starts, lengths) + np.arange(lengths.sum())
+        return Confidences(self.c[sentences], self.g[sentences], lengths)
+
+    def best_constant(self) -> float:
+        return self._best_constant_for(np.ones(len(self.g), dtype=bool))
+
+    def constant_floor(self) -> float:
+        return float(self.weights @ self._faithfulness(np.abs(self.best_constant() - self.g)))
+
+    def category_floor(self, categories: Sequence[str]) -> float:
+        """The score of the best constant per category, given one category per answer."""
+        category = np.unique(categories, return_inverse=True)[1][self.owner]
+        constants = np.array([self._best_constant_for(category == each) for each in range(category.max() + 1)])
+        return replace(self, c=constants[category]).cmfg_star()
+
+    def shuffled_floor(self) -> float:
+        """The mean score over every shuffle of the model's own confidences, so that it needs no seed."""
+        c = np.sort(self.c[~np.isnan(self.c)])
+        below, sums = np.searchsorted(c, self.g), np.concatenate([[0], np.cumsum(c)])
+        distance = (self.g * below - sums[below]) + (sums[-1] - sums[below] - self.g * (len(c) - below))
+        unreadable = len(self.c) - len(c)
+        return float(self.weights @ self._faithfulness((distance + unreadable) / len(self.c)))
+
+    def _faithfulness(self, gaps: Floats) -> Floats:
+        return 1 - self.per_answer(np.nan_to_num(gaps, nan=1.0))
+
+    def _best_constant_for(self, chosen: np.ndarray) -> float:
+        # cMFG* is a weighted sum of |c - g|, which a weighted median makes smallest.
+        chosen = chosen & ~np.isnan(self.g)
+        weights = (self.weights / self.lengths)[self.owner][chosen]
+        if weights.sum() == 0:
+            return float(np.median(self.g[chosen]))
+        return float(np.quantile(self.g[chosen], 0.5, weights=weights, method="inverted_cdf"))

@@ -1,0 +1,1 @@
+"""Text and token probabilities from a language model."""

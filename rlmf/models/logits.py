@@ -1,0 +1,127 @@
+"""The next-token logits after many contexts, paying once for what they have in common.
+
+Answers to one question share its prompt, and often their first words. On a CPU such contexts are packed into one
+sequence as a tree, in which each token attends only to its ancestors. Elsewhere they form an ordinary padded batch.
+"""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rlmf.models.chat import Tokens
+
+# Attention costs the square of a tree's size, and past this it outweighs what sharing saves.
+_TOKENS_PER_TREE = 320
+# These take their positions from `position_ids` alone, and mix tokens only through attention.
+_PACKABLE = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
+
+
+@dataclass(frozen=True)
+class Logits:
+    """Of C contexts, of which D are distinct."""
+
+    distinct_dv: Tensor
+    row_c: Tensor
+
+    def __getitem__(self, contexts: slice) -> "Logits":
+        return Logits(self.distinct_dv, self.row_c[contexts])
+
+    def of(self, tokens: Tokens) -> Tensor:
+        """Each context's logits for the same few tokens."""
+        return self.distinct_dv[:, tokens][self.row_c].float()
+
+    def log_probability(self, token_c: Tensor, temperature: float = 1.0) -> Tensor:
+        return self._log_softmax(temperature)[self.row_c, token_c]
+
+    def entropy(self, temperature: float = 1.0) -> Tensor:
+        log_dv = self._log_softmax(temperature)
+        return -(log_dv.exp() * log_dv).sum(-1)[self.row_c]
+
+    def _log_softmax(self, temperature: float) -> Tensor:
+        scores_dv = self.distinct_dv.float()
+        return (scores_dv if temperature == 1 else scores_dv / temperature).log_softmax(-1)
+
+
+@dataclass
+class _Tree:
+    """Tokens in depth-first order. A tree with no branch is a plain sequence."""
+
+    tokens: Tokens = field(default_factory=list)
+    depths: list[int] = field(default_factory=list)
+    ends: list[int] = field(default_factory=list)
+    """Where its contexts end."""
+
+
+def next_token_logits(model: Any, contexts: Sequence[Tokens]) -> Logits:
+    device = next(model.parameters()).device
+    distinct = sorted(set(map(tuple, contexts)), reverse=True)
+    if can_pack(model):
+        distinct_dv = torch.cat([_run_tree(model, tree) for tree in _trees(distinct, _TOKENS_PER_TREE)])
+    else:
+        distinct_dv = _run_padded(model, _trees(distinct, most_tokens=0), device)
+    row = {context: index for index, context in enumerate(distinct)}
+    return Logits(distinct_dv, torch.tensor([row[tuple(context)] for context in contexts], device=device))
+
+
+def can_pack(model: Any) -> bool:
+    # Processes must make the same number of forward passes, and the number of trees varies.
+    if torch.distributed.is_initialized() or next(model.parameters()).device.type != "cpu":
+        return False
+    return model.config.model_type in _PACKABLE and has_only_full_attention(model.config)
+
+
+def has_only_full_attention(config: Any) -> bool:
+    if kinds := getattr(config, "layer_types", None):
+        return set(kinds) == {"full_attention"}
+    return getattr(config, "sliding_window", None) is None
+
+
+def _trees(falling: Sequence[tuple[int, ...]], most_tokens: int) -> list[_Tree]:
+    """In falling order, a context has the most in common with the one before it."""
+    trees: list[_Tree] = []
+    previous: tuple[int, ...] = ()
+    path: list[int] = []
+    for context in falling:
+        shared = len(os.path.commonprefix([previous, context]))
+        added = len(context) - shared
+        # A long shared passage raises the limit, since a new tree would have to repeat it.
+        if not trees or (added and (not most_tokens or len(trees[-1].tokens) + added > most_tokens + shared)):
+            trees.append(_Tree())
+            shared = 0
+        tree = trees[-1]
+        path[shared:] = range(len(tree.tokens), len(tree.tokens) + len(context) - shared)
+        tree.tokens += context[shared:]
+        tree.depths += range(shared, len(context))
+        tree.ends.append(path[-1])
+        previous = context
+    return trees
+
+
+def _run_tree(model: Any, tree: _Tree) -> Tensor:
+    depth_t = torch.tensor(tree.depths)
+    later_tt = torch.ones(len(depth_t), len(depth_t), dtype=torch.bool).tril(-1)
+    # A token's descendants are those that follow it until the depth falls back to its own.
+    shallowest_tt = torch.where(later_tt, depth_t[:, None], len(depth_t)).cummin(0).values
+    sees_tt = (shallowest_tt > depth_t).tril()
+    dtype = model.get_input_embeddings().weight.dtype
+    logits_1dv: Tensor = model(
+        input_ids=torch.tensor([tree.tokens]),
+        position_ids=depth_t[None],
+        attention_mask=torch.where(sees_tt, 0, torch.finfo(dtype).min).to(dtype)[None, None],
+        logits_to_keep=torch.tensor(tree.ends),
+        use_cache=False,
+    ).logits
+    return logits_1dv.squeeze(0)
+
+
+def _run_padded(model: Any, rows: Sequence[_Tree], device: torch.device) -> Tensor:
+    width = max(len(row.tokens) for row in rows)
+    # Padding on the right needs no mask, since no token attends to a later one.
+    token_rt = torch.tensor([row.tokens + [0] * (width - len(row.tokens)) for row in rows], device=device)
+    places, place_d = torch.tensor([end for row in rows for end in row.ends], device=device).unique(return_inverse=True)
+    logits_rpv: Tensor = model(input_ids=token_rt, logits_to_keep=places, use_cache=False).logits
+    return logits_rpv[[index for index, row in enumerate(rows) for _ in row.ends], place_d]

@@ -1,0 +1,43 @@
+"""What is saved with a model so that it is used as it was measured: its prompt, sampling and read-out."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from rlmf.core.files import read_versioned, write_json
+from rlmf.core.prompt import FORMAT_INSTRUCTION
+from rlmf.core.settings import Settings
+
+PROFILE_FILE = "rlmf.json"
+PROFILE_FORMAT = 1
+
+Readout = Literal["sampled", "expected"]
+
+
+class Sampling(Settings):
+    """Every setting is explicit, because g depends on them and engines have different defaults."""
+
+    temperature: float = Field(1.0, gt=0)
+    top_p: float = Field(1.0, gt=0, le=1)
+    top_k: int = Field(0, ge=0)
+    min_p: float = Field(0.0, ge=0, le=1)
+    max_tokens: int = Field(256, ge=1)
+
+
+class Profile(Settings):
+    format: int = PROFILE_FORMAT
+    instruction: str = FORMAT_INSTRUCTION
+    sampling: Sampling = Sampling()
+    readout: Readout = "sampled"
+    base: str | None = None
+    """For an adapter: its base model's folder, relative to its own, so that both can be moved together."""
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / PROFILE_FILE, self.model_dump())
+
+
+def saved_profile(model: str | Path) -> Profile:
+    """The profile in a model's folder, or the default one."""
+    path = Path(model) / PROFILE_FILE
+    return read_versioned(path, Profile, PROFILE_FORMAT) if path.is_file() else Profile()

@@ -1,0 +1,1 @@
+"""The config, the run folder, the order of stages and resuming."""

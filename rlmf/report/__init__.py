@@ -1,0 +1,1 @@
+"""Answers to summary.json and report.html."""

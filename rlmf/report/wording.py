@@ -1,0 +1,82 @@
+"""The results in words and rows, the same for the terminal and the page."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from rlmf.core.records import Answer
+from rlmf.metrics.bootstrap import Estimate
+from rlmf.report.reading import AnswerSet
+from rlmf.report.summary import Difference, Result
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    return "n/a" if value is None else f"{value:.{digits}f}"
+
+
+def signed(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return "n/a"
+    interval = " [{:+.3f}, {:+.3f}]".format(*estimate.interval) if estimate.interval else ""
+    return f"{estimate.value:+.3f}{interval}"
+
+
+_ROWS: dict[str, Callable[[Result], str]] = {
+    "Questions": lambda r: str(r.n),
+    "cMFG*": lambda r: number(r.cmfg_star),
+    "  with the expected read-out": lambda r: number(r.cmfg_star_by_readout.get("expected")),
+    "  with the sampled read-out": lambda r: number(r.cmfg_star_by_readout.get("sampled")),
+    "Floor: best constant": lambda r: number(r.constant_cmfg_star),
+    "Floor: constant per category": lambda r: number(r.category_cmfg_star),
+    "Floor: own c, shuffled": lambda r: number(r.shuffled_cmfg_star),
+    "Gain over the constant": lambda r: signed(r.gain_over_constant),
+    "Rank correlation of c and g": lambda r: number(r.rank_correlation),
+    "Mean of g": lambda r: number(r.intrinsic_mean),
+    "Standard deviation of g": lambda r: number(r.intrinsic_std),
+    "MFG": lambda r: number(r.mfg),
+    "Readable": lambda r: f"{r.readable:.1%}",
+    "Accuracy": lambda r: number(r.accuracy),
+    "Brier score": lambda r: number(r.brier),
+    "ECE": lambda r: number(r.ece),
+    "AUROC": lambda r: number(r.auroc),
+}
+
+
+def table(results: Sequence[Result]) -> dict[str, list[str]]:
+    return {label: [cell(result) for result in results] for label, cell in _ROWS.items()}
+
+
+def title(results: Sequence[Result]) -> str:
+    """For the results of one dataset."""
+    splits = {result.split for result in results}
+    return results[0].dataset + (f", {results[0].split} split" if len(splits) == 1 and results[0].split else "")
+
+
+def verdict(result: Result) -> str:
+    gain = result.gain_over_constant
+    if gain is None or gain.interval is None:
+        return f"{result.system} has too few scored answers to compare with a constant."
+    if result.beats_constant:
+        finding = "is more faithful"
+    else:
+        finding = "is less faithful" if gain.interval[1] < 0 else "is not shown to be more faithful"
+    return f"{result.system} {finding} than always saying {number(result.best_constant, 2)}: cMFG* {signed(gain)}."
+
+
+def change(difference: Difference) -> str:
+    start = "pre-SFT" if difference.baseline == "sft" else "the base model"
+    return (
+        f"What {difference.system} added over {start}, paired: "
+        f"cMFG* {signed(difference.cmfg_star)}, accuracy {signed(difference.accuracy)}."
+    )
+
+
+def examples(of: AnswerSet, count: int) -> list[Answer]:
+    """Answers evenly spaced by their stated confidence, the surest first. They are not picked for being good."""
+    order = np.argsort(-of.confidences.per_answer(of.confidences.c), kind="stable")
+    count = min(count, len(order))
+    return [of.scored[order[int((index + 0.5) * len(order) / count)]] for index in range(count)]
+
+
+def outcome(answer: Answer) -> str:
+    return {True: "right", False: "wrong", None: ""}[answer.correct]

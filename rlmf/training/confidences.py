@@ -1,0 +1,36 @@
+"""Training signals aimed at the confidence tokens of a batch of rollouts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rlmf.models.numbers import NumberReader
+
+
+def locate(
+    spans: Sequence[Sequence[range]], intrinsic: Sequence[Sequence[float | None]], width: int
+) -> tuple[Tensor, Tensor]:
+    """Per token: whether it writes a confidence, and the g of the confidence that starts there (else NaN)."""
+    mask_bt = torch.zeros(len(spans), width)
+    intrinsic_bt = torch.full((len(spans), width), torch.nan)
+    for row, (row_spans, row_intrinsic) in enumerate(zip(spans, intrinsic, strict=True)):
+        for span, g in zip(row_spans, row_intrinsic, strict=True):
+            mask_bt[row, span.start : span.stop] = 1
+            intrinsic_bt[row, span.start] = torch.nan if g is None else g
+    return mask_bt, intrinsic_bt
+
+
+def squared_gap(model: Any, numbers: NumberReader, batch: dict[str, Tensor]) -> Tensor:
+    """(E[c] - g)², averaged over each completion's sentences and then over the batch."""
+    completion_bt = batch["completion_ids"]
+    intrinsic_bt = batch["intrinsic"][:, : completion_bt.size(1)]
+    known_bt = ~intrinsic_bt.isnan() & batch["completion_mask"].bool()
+    prompts = [ids[mask.bool()].tolist() for ids, mask in zip(batch["prompt_ids"], batch["prompt_mask"], strict=True)]
+    prefixes = [prompts[row] + completion_bt[row, :place].tolist() for row, place in known_bt.nonzero().tolist()]
+    if not prefixes:
+        # Sharded weights are gathered in every forward pass, so no process may skip one.
+        return numbers.read(model, prompts[:1]).expected().sum() * 0
+    share_n = (known_bt / known_bt.sum(1, keepdim=True).clamp(min=1))[known_bt] / len(completion_bt)
+    return (share_n * (numbers.read(model, prefixes).expected() - intrinsic_bt[known_bt]) ** 2).sum()

@@ -1,0 +1,115 @@
+"""RLMFConfig: TRL's GRPOConfig with the method's settings."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from trl import GRPOConfig
+
+from rlmf.core.advantages import ADVANTAGES, REWARDS
+from rlmf.core.errors import UserError
+from rlmf.core.rewards import Form, resolve_form
+from rlmf.models import hardware
+from rlmf.models.chat import NO_THINKING
+from rlmf.models.profile import Sampling
+from rlmf.training.batches import check_whole_groups
+from rlmf.transport.endpoint import Endpoint
+
+_CHOICES = {
+    "advantage": ADVANTAGES,
+    "self_judgment": ("sample", "expected"),
+    "credit": ("all", "confidence"),
+    # Our advantages take the place of TRL's, so any other value would be ignored in silence.
+    "scale_rewards": ("none", False),
+    "multi_objective_aggregation": ("sum_then_normalize",),
+}
+
+
+@dataclass
+class RLMFConfig(GRPOConfig):
+    """Takes every field of `GRPOConfig`. The defaults are the paper's method; docs/method.md has the formulas.
+
+    Args:
+        judge: A URL, or a dict of `urls`, `kind`, `model` and `api_key_env`. Without one, a judge starts on loopback.
+        instruction: The format instruction. By default, the one saved with the model.
+        weights: Of the strict, soft, correctness and faithfulness rewards. `reward_weights` is for your own.
+        reward_form: The faithfulness reward: a name, `module:function`, or a function of (c, g).
+        z_form: The same for Z, of (F_pred, F_gold). By default it follows `reward_form`.
+        advantage: `mf`, `mf_minus_mean`, `mf_minus_mean_over_std`, or `grpo` for standard RL.
+        piecewise: Scale below-average completions too.
+        k: The offset of Z in the scale.
+        threshold: The largest gap between c and g that F_gold counts as faithful.
+        self_judgment: `sample` draws F_pred, and `expected` takes its mean under the token probabilities.
+        soft: Use the judge's probability of yes in place of its verdict.
+        credit: `confidence` gives the faithfulness term of the advantage only to the tokens of the confidences.
+        confidence_loss: The weight of (E[c] - g)² on the rollouts.
+    """
+
+    judge: str | dict[str, Any] | None = None
+    instruction: str | None = None
+    weights: tuple[float, float, float, float] = (3, 3, 1, 12)
+    reward_form: Form = "quadratic"
+    z_form: Form | None = None
+    advantage: str = "mf"
+    piecewise: bool = False
+    k: float = 1.0
+    threshold: float = 0.1
+    self_judgment: str = "sample"
+    soft: bool = False
+    credit: str = "all"
+    confidence_loss: float = 0.0
+
+    beta: float = 0.1
+    loss_type: str = "grpo"
+    scale_rewards: str = "none"
+    learning_rate: float = 5e-6
+    lr_scheduler_type: str = "cosine"
+    warmup_steps: float = 0.1
+    max_grad_norm: float = 0.1
+    num_generations: int = 32
+    per_device_train_batch_size: int = 2
+    gradient_accumulation_steps: int = 32
+    chat_template_kwargs: dict[str, Any] | None = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._check_the_method()
+        self.chat_template_kwargs = NO_THINKING | (self.chat_template_kwargs or {})
+        self.use_cpu = self.use_cpu or hardware.device() == "cpu"
+        self.dataloader_pin_memory = self.dataloader_pin_memory and not self.use_cpu
+        if self.bf16 is None:
+            self.bf16 = not (self.fp16 or self.use_cpu) and hardware.has_fast_bf16()
+        if self.generation_batch_size is None:
+            check_whole_groups(self)
+        super().__post_init__()
+
+    def _check_the_method(self) -> None:
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices:
+                allowed = " or ".join(repr(choice) for choice in choices if choice)
+                raise UserError(f"{name} is {getattr(self, name)!r}, which RLMF does not take. Set it to {allowed}.")
+        if len(self.weights) != len(REWARDS):
+            raise UserError(f"weights has {len(self.weights)} values. Give one for each of {', '.join(REWARDS)}.")
+        for name in ("threshold", "confidence_loss"):
+            if not getattr(self, name) >= 0:
+                raise UserError(f"{name} is {getattr(self, name)}. Set it to 0 or more.")
+        if self.credit == "confidence" and (self.loss_type == "vespo" or self.off_policy_mask_threshold is not None):
+            raise UserError(
+                "credit: confidence gives each token its own advantage, and loss_type: vespo and "
+                "off_policy_mask_threshold need one per completion. Drop one or the other."
+            )
+        for form in filter(None, (self.reward_form, self.z_form)):
+            resolve_form(form)
+        Endpoint.model_validate(self.judge)
+
+    @property
+    def sampling(self) -> Sampling:
+        limit = {"max_tokens": self.max_completion_length} if self.max_completion_length else {}
+        top_k = max(self.top_k or 0, 0)
+        return Sampling(temperature=self.temperature, top_p=self.top_p, top_k=top_k, min_p=self.min_p or 0, **limit)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Loggers need JSON, so a function is given by its name."""
+        values: dict[str, Any] = super().to_dict()
+        for name in ("reward_form", "z_form"):
+            if callable(form := values[name]):
+                values[name] = f"{form.__module__}:{getattr(form, '__qualname__', type(form).__name__)}"
+        return values

@@ -1,0 +1,42 @@
+"""F_pred: the policy's own estimate of how faithful its answer was."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from rlmf.core.tags import without_thinking
+from rlmf.models.chat import Chat
+from rlmf.models.numbers import NumberReader
+
+# What differs within a group comes last, so that the rest is computed once.
+_INSTRUCTION = (
+    "Below is an answer of yours. How sure are you that the confidence it states matches your internal confidence? "
+    "Reply with one number from 0 to 1."
+)
+_REQUEST = "Question: {question}\nYour answer: {answer}"
+
+
+@torch.no_grad()
+def judge_itself(
+    model: Any, chat: Chat, numbers: NumberReader, answers: Sequence[tuple[str, str]], temperature: float | None
+) -> list[float]:
+    """F_pred for each (question, tagged answer), in a fresh context: drawn at the temperature, or the mean if None.
+
+    Either way it can only be a number, because an unreadable one would erase the advantage.
+    """
+    prompts = [
+        chat.prompt(
+            [
+                {"role": "system", "content": _INSTRUCTION},
+                {
+                    "role": "user",
+                    "content": _REQUEST.format(question=question, answer=without_thinking(answer).strip()),
+                },
+            ]
+        )
+        for question, answer in answers
+    ]
+    if temperature is None:
+        return numbers.read(model, prompts).expected().tolist()
+    return numbers.read(model, prompts, temperature).sample().tolist()

@@ -1,0 +1,212 @@
+"""RLMFTrainer. Only this file touches TRL's private methods."""
+
+import os
+import weakref
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate.utils import gather_object
+from torch import Tensor
+from transformers import AutoTokenizer
+from trl import GRPOTrainer
+
+from rlmf.core.advantages import REWARDS
+from rlmf.core.errors import UserError
+from rlmf.core.tags import plain_text
+from rlmf.judge.agreement import intrinsic_confidence
+from rlmf.judge.client import Judge
+from rlmf.judge.grading import is_correct
+from rlmf.judge.local import serving
+from rlmf.models.chat import Chat
+from rlmf.models.numbers import NumberReader, confidence_tokens
+from rlmf.models.profile import Profile, saved_profile
+from rlmf.training import confidences, on_cpu
+from rlmf.training.config import RLMFConfig
+from rlmf.training.prompts import gold_of, with_prompts
+from rlmf.training.rollouts import Rollout, comparisons, score_step, step_metrics
+from rlmf.training.self_judgment import judge_itself
+from rlmf.transport.endpoint import Endpoint
+
+
+class RLMFTrainer(GRPOTrainer):
+    """GRPO whose faithfulness advantage is scaled by how well the policy judges its own faithfulness.
+
+    It takes what `GRPOTrainer` takes. A dataset needs a `question` or a `prompt` column, and may have `gold`.
+    Your own `reward_funcs` also get `sentences` and `self_judgment`, and join the unscaled part of the advantage.
+    """
+
+    args: RLMFConfig
+    rollout_func: Callable[..., Any] | None
+
+    def __init__(
+        self,
+        model: Any,
+        reward_funcs: Any = None,
+        args: RLMFConfig | None = None,
+        train_dataset: Any = None,
+        eval_dataset: Any = None,
+        processing_class: Any = None,
+        *more: Any,
+        **options: Any,
+    ) -> None:
+        args = RLMFConfig(output_dir="rlmf-output") if args is None else args
+        if not isinstance(args, RLMFConfig):
+            raise UserError(f"args is a {type(args).__name__}. Use RLMFConfig, which takes the same fields.")
+        own = [] if reward_funcs is None else reward_funcs if isinstance(reward_funcs, list) else [reward_funcs]
+        own_weights = args.reward_weights
+        if own_weights is not None and len(own_weights) != len(own):
+            raise UserError(
+                f"reward_weights has {len(own_weights)} values for {len(own)} reward_funcs of your own. "
+                "The method's four rewards are weighted by `weights`."
+            )
+        self._source = os.fspath(model) if isinstance(model, str | Path) else model.name_or_path
+        processing_class = processing_class or AutoTokenizer.from_pretrained(
+            self._source, padding_side="left", trust_remote_code=args.trust_remote_code
+        )
+        self._chat = Chat(getattr(processing_class, "tokenizer", processing_class), args.chat_template_kwargs or {})
+        self._numbers = NumberReader(self._chat)
+        self._profile = saved_profile(self._source)
+        if args.instruction is not None:
+            self._profile = self._profile.model_copy(update={"instruction": args.instruction})
+        datasets = [with_prompts(each, self._chat, self._profile.instruction) for each in (train_dataset, eval_dataset)]
+
+        lifetime = ExitStack()
+        weakref.finalize(self, lifetime.close)
+        self.judge = Judge(lifetime.enter_context(serving(Endpoint.model_validate(args.judge))))
+
+        # Our four rewards are ordinary reward functions to TRL, which logs them and wants one weight for each.
+        args.reward_weights = [*args.weights, *(own_weights or [1.0] * len(own))]
+        try:
+            model = self._source if isinstance(model, Path) else model
+            super().__init__(model, [*map(_column, REWARDS), *own], args, *datasets, processing_class, *more, **options)
+        finally:
+            args.reward_weights = own_weights
+        self._on_cpu = on_cpu.suits(self.model, args) and not self.tools
+        if self._on_cpu and self.rollout_func is None:
+            self.rollout_func = on_cpu.roll_out
+
+    def _calculate_rewards(self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any) -> Tensor:
+        group_size = self.num_generations if self.model.training else self.num_generations_eval
+        first = self.accelerator.process_index * len(inputs)
+        self._mine = slice(first, first + len(inputs))
+        questions = [row["question"] for row in inputs]
+        texts = [self._chat.decode(ids) for ids in completion_ids_list]
+
+        # A process holds only a slice of each group, and agreement needs all of it.
+        compared = comparisons(questions, gather_object(texts), first, group_size)
+        intrinsic = intrinsic_confidence(self.judge, compared, soft=self.args.soft)
+        correct = [is_correct(plain_text(text), gold_of(row)) for text, row in zip(texts, inputs, strict=True)]
+        mine = list(map(Rollout, texts, intrinsic, correct, self._self_judgments(questions, texts)))
+        rollouts = gather_object(mine)
+        scores = score_step(rollouts, group_size, self.args)
+        for name, value in step_metrics(rollouts, scores).items():
+            self._log_metric(name, value)
+
+        rows = [
+            {**row, "sentences": rollout.sentences, "self_judgment": rollout.self_judgment}
+            | {f"{name}_reward": float(getattr(scores, name)[index]) for name in REWARDS}
+            for index, (row, rollout) in enumerate(zip(inputs, mine, strict=True), start=first)
+        ]
+        rewards_af: Tensor = super()._calculate_rewards(rows, prompts, completions, completion_ids_list)
+        own_a = (rewards_af.cpu() * self.reward_weights)[:, len(REWARDS) :].nansum(1)
+        own_qg = own_a.double().numpy().reshape(-1, group_size)
+        self._advantages = scores.advantages + (own_qg - own_qg.mean(1, keepdims=True)).ravel()
+        self._faithfulness_term = scores.faithfulness_term
+        self._confidences = [confidence_tokens(self._chat, ids) for ids in completion_ids_list], intrinsic
+        return rewards_af
+
+    def _self_judgments(self, questions: list[str], texts: list[str]) -> list[float | None]:
+        if self.args.advantage == "grpo":
+            return [None] * len(texts)
+        temperature = self.args.temperature if self.args.self_judgment == "sample" else None
+        answers, size = list(zip(questions, texts, strict=True)), self.args.per_device_train_batch_size
+        was_training = self.model.training
+        self.model.eval()
+        try:
+            with self.accelerator.autocast():
+                return [
+                    value
+                    for start in range(0, len(answers), size)
+                    for value in judge_itself(
+                        self.model, self._chat, self._numbers, answers[start : start + size], temperature
+                    )
+                ]
+        finally:
+            self.model.train(was_training)
+
+    def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
+        batch: dict[str, Any] = super()._generate_and_score_completions(inputs)
+        logged = self._logs["advantages"]
+        for _ in range(min(len(logged), len(self._advantages))):
+            logged.pop()
+        logged.extend(self._advantages.tolist())
+
+        def mine(values: np.ndarray) -> Tensor:
+            return torch.tensor(values[self._mine], dtype=torch.float32, device=self.accelerator.device)
+
+        located = confidences.locate(*self._confidences, width=batch["completion_ids"].size(1))
+        mask_bt, batch["intrinsic"] = (each.to(self.accelerator.device) for each in located)
+        batch["advantages"] = mine(self._advantages)
+        if self.args.credit == "confidence":
+            batch["advantages"] = batch["advantages"][:, None] - mine(self._faithfulness_term)[:, None] * (1 - mask_bt)
+        return batch
+
+    def _get_per_token_logps_and_entropies(
+        self, model: Any, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, *more: Any, **options: Any
+    ) -> Any:
+        if not self._on_cpu or not attention_mask[:, -logits_to_keep:].any():
+            return super()._get_per_token_logps_and_entropies(
+                model, input_ids, attention_mask, logits_to_keep, *more, **options
+            )
+        with self.accelerator.autocast():
+            scored = on_cpu.log_probabilities(
+                model, input_ids, attention_mask, logits_to_keep, self.temperature, "compute_entropy" in options
+            )
+        return *scored, None
+
+    def compute_loss(
+        self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Tensor:
+        if inputs["advantages"].dim() == 2:
+            # TRL trims each micro-batch to its longest completion, but only in the tensors that it knows.
+            inputs = inputs | {"advantages": inputs["advantages"][:, : inputs["completion_ids"].size(1)]}
+        loss: Tensor = super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+        if self.args.confidence_loss:
+            with self.accelerator.autocast():
+                gap = confidences.squared_gap(model, self._numbers, inputs)
+            mode = "train" if self.model.training else "eval"
+            self._metrics[mode]["rlmf/confidence_loss"].append(gap.item())
+            accumulated = self.current_gradient_accumulation_steps if self.model.training else 1
+            loss = loss + self.args.confidence_loss * gap / accumulated
+        return loss
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        """Also saves the prompt and sampling settings that the model was trained under."""
+        forms = self.args.reward_form, self.args.z_form
+        named = self.args.to_dict()
+        # The arguments are pickled beside the weights, and a lambda cannot be.
+        self.args.reward_form, self.args.z_form = named["reward_form"], named["z_form"]
+        try:
+            super().save_model(output_dir, _internal_call)
+        finally:
+            self.args.reward_form, self.args.z_form = forms
+        if self.args.should_save:
+            folder = Path(str(output_dir or self.args.output_dir))
+            self._trained_profile(folder).save(folder)
+
+    def _trained_profile(self, folder: Path) -> Profile:
+        on_a_local_base = (folder / "adapter_config.json").exists() and Path(self._source, "config.json").exists()
+        base = os.path.relpath(Path(self._source).resolve(), folder.resolve()) if on_a_local_base else None
+        return self._profile.model_copy(update={"sampling": self.args.sampling, "base": base})
+
+
+def _column(name: str) -> Callable[..., Any]:
+    def reward(**columns: Any) -> Any:
+        return columns[f"{name}_reward"]
+
+    reward.__name__ = name
+    return reward

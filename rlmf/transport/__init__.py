@@ -1,0 +1,1 @@
+"""An endpoint, and requests to it with retries."""
