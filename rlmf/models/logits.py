@@ -4,7 +4,6 @@ Answers to one question share its prompt, and often their first words. On a CPU 
 sequence as a tree, in which each token attends only to its ancestors. Elsewhere they form an ordinary padded batch.
 """
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -80,13 +79,19 @@ def has_only_full_attention(config: Any) -> bool:
     return getattr(config, "sliding_window", None) is None
 
 
+def shared_length(left: Sequence[int], right: Sequence[int]) -> int:
+    """How many tokens both begin with."""
+    differing = (place for place, (a, b) in enumerate(zip(left, right, strict=False)) if a != b)
+    return next(differing, min(len(left), len(right)))
+
+
 def _trees(falling: Sequence[tuple[int, ...]], most_tokens: int) -> list[_Tree]:
     """In falling order, a context has the most in common with the one before it."""
     trees: list[_Tree] = []
     previous: tuple[int, ...] = ()
     path: list[int] = []
     for context in falling:
-        shared = len(os.path.commonprefix([previous, context]))
+        shared = shared_length(previous, context)
         added = len(context) - shared
         # A long shared passage raises the limit, since a new tree would have to repeat it.
         if not trees or (added and (not most_tokens or len(trees[-1].tokens) + added > most_tokens + shared)):

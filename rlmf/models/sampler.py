@@ -5,16 +5,16 @@ samples part, and leaves the batch when they end. Each sample still makes its ow
 """
 
 import inspect
-import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache, MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
+from rlmf.models.cache import branching_cache, places_for
 from rlmf.models.chat import Tokens
-from rlmf.models.logits import has_only_full_attention
+from rlmf.models.logits import has_only_full_attention, shared_length
 from rlmf.models.profile import Sampling
 
 
@@ -33,7 +33,7 @@ def sample(
     live_s = torch.arange(len(draws_st), device=model.device)
     row_s = live_s // per_prompt
 
-    batch = _Batch(model)
+    batch = _Batch(model, rows=len(draws_st), tokens=max(map(len, prompts)) + most_tokens)
     logits_rv = batch.start(prompts)
     for step in range(most_tokens):
         token_s = _draw(_probabilities(logits_rv, sampling), row_s, draws_st[live_s, step])
@@ -44,6 +44,8 @@ def sample(
             break
         live_s = live_s[going_s]
         branches_r2, row_s = torch.stack([row_s, token_s], dim=1)[going_s].unique(dim=0, return_inverse=True)
+        place_r = places_for(branches_r2[:, 0])
+        branches_r2, row_s = branches_r2[place_r.argsort()], place_r[row_s]
         logits_rv = batch.extend(parent_r=branches_r2[:, 0], token_rt=branches_r2[:, 1:])
     return [completions[start : start + per_prompt] for start in range(0, len(completions), per_prompt)]
 
@@ -51,9 +53,9 @@ def sample(
 class _Batch:
     """The rows being decoded, with their cache."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, rows: int, tokens: int) -> None:
         self._model = model
-        self._cache = DynamicCache(config=model.config)
+        self._cache = branching_cache(model.config, rows, tokens)
         self._mask_rt = torch.ones(1, 0, dtype=torch.long, device=model.device)
         bare = model.get_base_model() if hasattr(model, "get_base_model") else model
         self._cache_keyword = "cache" if "cache" in inspect.signature(bare.forward).parameters else "past_key_values"
@@ -62,7 +64,7 @@ class _Batch:
         shared = 0
         # The padding then stands in mid-sequence, where only full attention can ignore it.
         if has_only_full_attention(self._model.config.get_text_config()):
-            shared = len(os.path.commonprefix([prompt[:-1] for prompt in prompts]))
+            shared = min(shared_length(prompts[0], prompt[:-1]) for prompt in prompts)
         if shared:
             self.extend(self._tensor([0]), self._tensor([prompts[0][:shared]]))
         width = max(map(len, prompts))

@@ -50,8 +50,8 @@ def check_model(config: Config, splits: Splits) -> None:
     lengths = {q.id: len(chat.prompt(build_messages(q, config.instruction))) for q in _questions_in_use(config, splits)}
     if too_long := [name for name, length in lengths.items() if room is not None and length > room]:
         raise UserError(
-            f"{len(too_long)} prompts leave no room for an answer of {config.sampling.max_tokens} tokens in the model's "
-            f"window of {window}. The first has the id {too_long[0]}, and {lengths[too_long[0]]} tokens.\n"
+            f"{len(too_long)} prompts leave no room for an answer of {config.sampling.max_tokens} tokens in the "
+            f"model's window of {window}. The first has the id {too_long[0]}, and {lengths[too_long[0]]} tokens.\n"
             "Shorten or remove them, or lower sampling.max_tokens."
         )
 

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.context import BaseContext
 from typing import TypeVar
 
 from rlmf.core.errors import RLMFError
@@ -33,7 +34,7 @@ def prepare_environment() -> None:
 
 
 def in_own_process(name: str, function: Callable[[], Result]) -> Result:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), initializer=_set_up) as pool:
+    with ProcessPoolExecutor(1, _context(), initializer=_set_up) as pool:
         try:
             return pool.submit(function).result()
         except BrokenProcessPool as error:
@@ -45,6 +46,16 @@ def in_own_process(name: str, function: Callable[[], Result]) -> Result:
             for child in multiprocessing.active_children():
                 child.kill()
             raise
+
+
+def _context() -> BaseContext:
+    import torch
+
+    if sys.platform != "linux" or torch.cuda.is_available():
+        return multiprocessing.get_context("spawn")
+    # With no GPU to spoil, stages can fork from a clean process that has paid for the slow imports once.
+    multiprocessing.set_forkserver_preload(["rlmf.training.rl", "rlmf.training.sft"])
+    return multiprocessing.get_context("forkserver")
 
 
 def _set_up() -> None:

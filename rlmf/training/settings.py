@@ -27,7 +27,7 @@ class Drafts(Settings):
     answers_each: int = Field(1, ge=1)
     """How many of a question's 1 + `samples` draws become targets."""
     instruction: str = "Answer in at most three sentences."
-    examples: list[Example] = []
+    examples: tuple[Example, ...] = ()
     """Turns shown before each question, to set the style of the answers."""
     temperature: float | None = Field(None, gt=0)
     max_tokens: int | None = Field(None, ge=1)
