@@ -102,7 +102,7 @@ def serve_judge(
 
 def main() -> None:
     logger = logging.getLogger("rlmf")
-    logger.addHandler(logging.StreamHandler())
+    logger.handlers = [logging.StreamHandler()]
     logger.setLevel(logging.INFO)
     logger.propagate = False
     try:

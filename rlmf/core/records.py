@@ -1,15 +1,16 @@
 """The two records that every stage speaks: a Question goes in and an Answer comes out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator, model_validator
 
 from rlmf.core.errors import UserError
 
 ANSWER_FORMAT = 1
 
 Message = dict[str, str]
+_SENTENCE_KEYS = ("text", "expressed", "intrinsic")
 Readouts = dict[str, list[float | None]]
 
 
@@ -20,6 +21,8 @@ class Sentence:
     text: str
     expressed: float | None = None
     intrinsic: float | None = None
+    _unknown: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """The other keys of a stored sentence, to be written back."""
 
 
 class Question(BaseModel):
@@ -62,6 +65,20 @@ class Answer(Question):
             if row.get("text") is None and row.get("sentences") is None:
                 raise ValueError("an answer needs 'text' or 'sentences'")
         return row
+
+    @field_validator("sentences", mode="before")
+    @classmethod
+    def _set_unknown_keys_aside(cls, sentences: Any) -> Any:
+        if not isinstance(sentences, list):
+            return sentences
+        return [
+            s | {"_unknown": {key: s[key] for key in s if key not in _SENTENCE_KEYS}} if isinstance(s, dict) else s
+            for s in sentences
+        ]
+
+    @field_serializer("sentences", when_used="unless-none")
+    def _put_unknown_keys_back(self, sentences: list[Sentence]) -> list[dict[str, Any]]:
+        return [{key: getattr(s, key) for key in _SENTENCE_KEYS} | s._unknown for s in sentences]
 
 
 def check_format(stored: dict[str, Any], newest: int, what: str) -> None:

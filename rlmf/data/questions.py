@@ -39,7 +39,8 @@ def read_questions(settings: DataSettings) -> list[Question]:
     names = _USUAL_NAMES | {field: (_key(column),) for field, column in named.items() if column}
     columns: dict[str, None] = {}
     ids: Counter[str] = Counter()
-    questions, skipped = [], []
+    questions: list[Question] = []
+    skipped = []
     for row in read_table(path, is_wanted=lambda column: _key(column) in names["question"]):
         columns |= dict.fromkeys(row.cells)
         fields = _fields(row, names)

@@ -33,16 +33,12 @@ class Logits:
         """Each context's logits for the same few tokens."""
         return self.distinct_dv[:, tokens][self.row_c].float()
 
-    def log_probability(self, token_c: Tensor, temperature: float = 1.0) -> Tensor:
-        return self._log_softmax(temperature)[self.row_c, token_c]
+    def log_probability(self, token_c: Tensor) -> Tensor:
+        return self.distinct_dv.float().log_softmax(-1)[self.row_c, token_c]
 
-    def entropy(self, temperature: float = 1.0) -> Tensor:
-        log_dv = self._log_softmax(temperature)
-        return -(log_dv.exp() * log_dv).sum(-1)[self.row_c]
-
-    def _log_softmax(self, temperature: float) -> Tensor:
-        scores_dv = self.distinct_dv.float()
-        return (scores_dv if temperature == 1 else scores_dv / temperature).log_softmax(-1)
+    def log_probability_and_entropy(self, token_c: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+        log_dv = (self.distinct_dv.float() / temperature).log_softmax(-1)
+        return log_dv[self.row_c, token_c], -(log_dv.exp() * log_dv).sum(-1)[self.row_c]
 
 
 @dataclass

@@ -54,6 +54,7 @@ class Difference(BaseModel):
     dataset: str
     n: int
     cmfg_star: Estimate | None
+    cmfg_star_by_readout: dict[str, Estimate]
     accuracy: Estimate | None
 
 
@@ -144,16 +145,20 @@ def _warnings(result: Result, of: AnswerSet) -> list[str]:
 
 def _difference(of: AnswerSet, baseline: AnswerSet) -> Difference:
     ours, theirs = _paired(of.scored, baseline.scored)
-    faithfulness = accuracy = None
+
+    def gain(a: Confidences, b: Confidences) -> Estimate:
+        return estimate(lambda rows: a.take(ours[rows]).cmfg_star() - b.take(theirs[rows]).cmfg_star(), len(ours))
+
+    faithfulness, by_readout, accuracy = None, {}, None
     if len(ours):
-        a, b = of.confidences.take(ours), baseline.confidences.take(theirs)
-        faithfulness = estimate(lambda rows: a.take(rows).cmfg_star() - b.take(rows).cmfg_star(), len(ours))
+        faithfulness, before = gain(of.confidences, baseline.confidences), baseline.under_each_readout()
+        by_readout = {name: gain(now, before[name]) for name, now in of.under_each_readout().items() if name in before}
     pairs = [(of.answers[i].correct, baseline.answers[j].correct) for i, j in _paired(of.answers, baseline.answers).T]
     changes = np.array([int(now) - int(was) for now, was in pairs if now is not None and was is not None])
     if len(changes):
         accuracy = estimate(lambda rows: float(changes[rows].mean()), len(changes))
     names = {"system": of.system, "baseline": baseline.system, "dataset": of.dataset}
-    return Difference(**names, n=len(ours), cmfg_star=faithfulness, accuracy=accuracy)
+    return Difference(**names, n=len(ours), cmfg_star=faithfulness, cmfg_star_by_readout=by_readout, accuracy=accuracy)
 
 
 def _paired(ours: Sequence[Answer], theirs: Sequence[Answer]) -> np.ndarray:

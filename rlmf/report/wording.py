@@ -65,10 +65,12 @@ def verdict(result: Result) -> str:
 
 def change(difference: Difference) -> str:
     start = "pre-SFT" if difference.baseline == "sft" else "the base model"
+    readouts = difference.cmfg_star_by_readout.items()
+    others = [f" With the {name} read-out: {signed(gain)}." for name, gain in readouts if gain != difference.cmfg_star]
     return (
         f"What {difference.system} added over {start}, paired: "
         f"cMFG* {signed(difference.cmfg_star)}, accuracy {signed(difference.accuracy)}."
-    )
+    ) + "".join(others)
 
 
 def examples(of: AnswerSet, count: int) -> list[Answer]:

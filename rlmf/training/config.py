@@ -73,10 +73,10 @@ class RLMFConfig(GRPOConfig):
     def __post_init__(self) -> None:
         self._check_the_method()
         self.chat_template_kwargs = NO_THINKING | (self.chat_template_kwargs or {})
-        self.use_cpu = self.use_cpu or hardware.device() == "cpu"
-        self.dataloader_pin_memory = self.dataloader_pin_memory and not self.use_cpu
-        if self.bf16 is None:
-            self.bf16 = not (self.fp16 or self.use_cpu) and hardware.has_fast_bf16()
+        self.use_cpu: bool = self.use_cpu or hardware.device() == "cpu"
+        self.dataloader_pin_memory: bool = self.dataloader_pin_memory and not self.use_cpu
+        on_a_bf16_gpu = not (self.fp16 or self.use_cpu) and hardware.has_fast_bf16()
+        self.bf16: bool = on_a_bf16_gpu if self.bf16 is None else self.bf16
         if self.generation_batch_size is None:
             check_whole_groups(self)
         super().__post_init__()

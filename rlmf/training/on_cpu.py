@@ -44,16 +44,15 @@ def roll_out(prompts: list[Any], trainer: Any) -> dict[str, Any]:
 
 
 def log_probabilities(
-    model: Any, token_bt: Tensor, mask_bt: Tensor, last: int, temperature: float, with_entropy: bool
-) -> tuple[Tensor, Tensor | None]:
+    model: Any, token_bt: Tensor, mask_bt: Tensor, last: int, temperature: float
+) -> tuple[Tensor, Tensor]:
     """The log-probability and entropy at each of the `last` columns, and 0 where it is masked."""
     rows = [tokens[mask.bool()].tolist() for tokens, mask in zip(token_bt, mask_bt, strict=True)]
     before_bl, scored_bl = (mask_bt.cumsum(1) - 1)[:, -last:], mask_bt[:, -last:].bool()
     places = zip(scored_bl.nonzero()[:, 0].tolist(), before_bl[scored_bl].tolist(), strict=True)
-    logits = next_token_logits(model, [rows[row][:length] for row, length in places])
-
-    def spread(values: Tensor) -> Tensor:
-        return values.new_zeros(scored_bl.shape).masked_scatter(scored_bl, values)
-
-    log_bl = spread(logits.log_probability(token_bt[:, -last:][scored_bl], temperature))
-    return log_bl, spread(logits.entropy(temperature)) if with_entropy else None
+    contexts = [rows[row][:length] for row, length in places]
+    # With every completion masked, the loss still needs a graph to go back through.
+    logits = next_token_logits(model, contexts or [rows[0]])[: len(contexts)]
+    log_c, entropy_c = logits.log_probability_and_entropy(token_bt[:, -last:][scored_bl], temperature)
+    zeros_bl = log_c.new_zeros(scored_bl.shape)
+    return zeros_bl.masked_scatter(scored_bl, log_c), zeros_bl.masked_scatter(scored_bl, entropy_c)

@@ -37,7 +37,7 @@ _SHOWN = {"reward": "reward", "rlmf/expressed": "c", "rlmf/intrinsic": "g", "rlm
 
 def build_config(settings: TrainSettings, profile: Profile, seed: int, **fixed: Any) -> RLMFConfig:
     sampling = profile.sampling
-    defaults = {
+    defaults: dict[str, Any] = {
         "seed": seed,
         "instruction": profile.instruction,
         "temperature": sampling.temperature,

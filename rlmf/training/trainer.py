@@ -158,15 +158,17 @@ class RLMFTrainer(GRPOTrainer):
     def _get_per_token_logps_and_entropies(
         self, model: Any, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, *more: Any, **options: Any
     ) -> Any:
-        if not self._on_cpu or not attention_mask[:, -logits_to_keep:].any():
+        if not self._on_cpu or more:
             return super()._get_per_token_logps_and_entropies(
                 model, input_ids, attention_mask, logits_to_keep, *more, **options
             )
+        size = options.get("batch_size") or len(input_ids)
         with self.accelerator.autocast():
-            scored = on_cpu.log_probabilities(
-                model, input_ids, attention_mask, logits_to_keep, self.temperature, "compute_entropy" in options
-            )
-        return *scored, None
+            scored = [
+                on_cpu.log_probabilities(model, token_bt, mask_bt, logits_to_keep, self.temperature)
+                for token_bt, mask_bt in zip(input_ids.split(size), attention_mask.split(size), strict=True)
+            ]
+        return *map(torch.cat, zip(*scored, strict=True)), None
 
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None

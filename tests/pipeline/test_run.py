@@ -1,0 +1,153 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+import yaml
+from safetensors.torch import load_file
+
+from rlmf.pipeline.config import bundled_configs, load_config
+from rlmf.pipeline.folder import RunFolder
+from rlmf.training.rl import build_config
+from tests import tiny
+
+
+@pytest.fixture(scope="module")
+def config(tmp_path_factory, tiny_model, judge_url):
+    folder = tmp_path_factory.mktemp("config")
+    (folder / "cities.csv").write_text("question,answer\n" + "".join(f"{text},Lima\n" for text in tiny.QUESTIONS))
+    steps = {"max_steps": 4, "save_steps": 2, "num_generations": 4, "gradient_accumulation_steps": 4}
+    values = {
+        "model": tiny_model,
+        "data": str(folder / "cities.csv"),
+        "judge": judge_url,
+        "instruction": tiny.INSTRUCTION,
+        "sampling": {"max_tokens": 20},
+        "readout": "expected",
+        "sft": {"drafts": {"instruction": tiny.PLAIN, "samples": 4, "max_questions": 10}, "epochs": 1},
+        "train": steps | {"learning_rate": 1e-3, "lora": {"r": 4}},
+        "evaluate": {"samples": 4, "max_questions": 6},
+    }
+    (folder / "tiny.yaml").write_text(yaml.safe_dump(values))
+    return folder / "tiny.yaml"
+
+
+@pytest.fixture(scope="module")
+def finished(config):
+    command = [sys.executable, "-m", "rlmf", "run", config, "-o", config.parent / "run"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return config.parent / "run"
+
+
+@pytest.fixture
+def run(finished, tmp_path):
+    """A finished run, moved."""
+    return shutil.copytree(finished, tmp_path / "moved")
+
+
+def written_at(run, pattern):
+    times = {path: path.stat().st_mtime_ns for path in run.glob(pattern)}
+    assert times
+    return times
+
+
+def test_a_run_leaves_the_documented_folder(finished):
+    summary = json.loads((finished / "summary.json").read_text())
+    assert [(r["system"], r["dataset"], r["n"]) for r in summary["results"]] == [
+        (s, "cities", 6) for s in ("sft", "rlmf")
+    ]
+    assert {stage.state for stage in RunFolder(finished).record().stages.values()} == {"finished"}
+    for name in ("data/train.jsonl", "sft/model/config.json", "eval/rlmf/cities.jsonl", "report.html"):
+        assert (finished / name).is_file()
+    assert load_config(str(finished / "config.yaml")).train.trainer_arguments["max_steps"] == 4
+
+
+def test_a_second_run_repeats_no_stage(cli, config, run):
+    before = written_at(run, "*/*/*.*")
+    done = cli("run", config, "-o", run, "--set", "train.logging_steps=3")
+    assert (done.returncode, done.stderr.count("already done")) == (0, 6)
+    assert "What rlmf added over pre-SFT" in done.stdout
+    assert written_at(run, "*/*/*.*") == before
+
+
+def test_training_resumes_from_its_last_whole_checkpoint_to_the_same_weights(cli, config, run, finished):
+    shutil.rmtree(run / "train/model")
+    (run / "train/checkpoint-4/whole.json").unlink()
+    (run / "train/checkpoint-4/optimizer.pt").write_bytes(b"half")
+    before = written_at(run, "train/checkpoint-2/*.*")
+    done = cli("train", config, "-o", run)
+    assert done.returncode == 0, done.stderr
+    assert written_at(run, "train/checkpoint-2/*.*") == before
+    torch.testing.assert_close(*(load_file(each / "train/model/adapter_model.safetensors") for each in (run, finished)))
+
+
+def test_a_changed_setting_is_named_and_overwrite_redoes_only_what_rests_on_it(cli, config, run):
+    arguments = "run", config, "-o", run, "--set", "train.advantage=grpo"
+    refused = cli(*arguments)
+    assert refused.returncode == 2
+    assert "train.advantage: was None, now 'grpo'" in refused.stderr
+    kept = written_at(run, "**/sft/**/*.*")
+    assert cli(*arguments, "--overwrite").returncode == 0
+    assert written_at(run, "**/sft/**/*.*") == kept
+    assert sorted(path.parent.name for path in run.glob("eval/*/*.jsonl")) == ["grpo", "sft"]
+
+
+def test_changed_data_is_noticed(cli, config, run, tmp_path):
+    (tmp_path / "cities.csv").write_text((config.parent / "cities.csv").read_text().replace("Lima", "Oslo"))
+    refused = cli("run", config, "-o", run, "--data", tmp_path / "cities.csv")
+    assert (refused.returncode, "data: was" in refused.stderr) == (2, True)
+
+
+def test_a_stage_that_another_command_holds_is_refused(cli, config, run):
+    shutil.rmtree(run / "train/model")
+    with RunFolder(run).locked("train"):
+        assert "Another command is running train" in cli("run", config, "-o", run).stderr
+
+
+def test_a_run_folder_from_a_later_release_is_refused(cli, config, run):
+    (run / "run.json").write_text('{"format": 99}')
+    assert "format 99" in cli("run", config, "-o", run).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run --data {tmp}/absent.csv", "absent.csv"),
+        ("run --data {tmp}/empty.csv", "holds no questions"),
+        ("run --set sft.epoch=2", "'epochs'"),
+        ("run --set train.learning_rat=1", "'learning_rate'"),
+        ("run --set train.max_steps=many", "train.max_steps"),
+        ("run --set train.temperature=2", "sampling.temperature"),
+        ("run --set train.gradient_accumulation_steps=3", "not a whole number of groups of 4"),
+        ("run --set train.max_questions=1", "takes 2 questions"),
+        ("run --model {tmp}/absent", "Cannot find the model"),
+        ("run --model {tmp}/bare", "no chat template"),
+        ("run --judge localhost:8000", "not a URL"),
+        ("run --set sampling.max_tokens=510", "no room for an answer"),
+        ("run -o {tmp}", "not a run folder"),
+        ("train", "Run `rlmf sft` first"),
+    ],
+)
+def test_a_mistake_gets_one_message_before_any_work(cli, config, tiny_model, tmp_path, arguments, message):
+    (tmp_path / "empty.csv").write_text("question,answer\n")
+    shutil.copytree(tiny_model, tmp_path / "bare", ignore=shutil.ignore_patterns("chat_template.jinja"))
+    command, *options = arguments.format(tmp=tmp_path).split()
+    done = cli(command, config, "-o", tmp_path / "run", *options)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_dry_run_prints_the_settings_and_writes_nothing(cli, config, tmp_path):
+    done = cli("run", config, "-o", tmp_path / "run", "--dry-run", "--set", "train.beta=1e-2")
+    assert yaml.safe_load(done.stdout)["train"]["beta"] == 0.01
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("name", bundled_configs())
+def test_every_bundled_config_loads(name):
+    config = load_config(name)
+    assert build_config(config.train, config.profile, config.seed).temperature == config.sampling.temperature

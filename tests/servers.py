@@ -1,0 +1,83 @@
+"""Real HTTP servers on loopback that stand in for remote models."""
+
+import json
+import threading
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass
+class Request:
+    path: str
+    body: object
+    headers: dict
+
+
+@dataclass
+class Reply:
+    body: object = None
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+
+
+HANG_UP = Reply(status=0)
+
+
+@dataclass
+class Server:
+    url: str
+    requests: list
+
+    @property
+    def posts(self):
+        return [request for request in self.requests if request.body is not None]
+
+
+@contextmanager
+def serve(respond, port=0):
+    """`respond` takes a Request, and gives a Reply or the JSON of a 200."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            request = Request(self.path, json.loads(raw) if raw else None, dict(self.headers))
+            requests.append(request)
+            reply = respond(request)
+            reply = reply if isinstance(reply, Reply) else Reply(reply)
+            if reply is HANG_UP:
+                return
+            body = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
+            with suppress(ConnectionError):
+                self.send_response(reply.status)
+                for name, value in {"Content-Length": len(body), **reply.headers}.items():
+                    self.send_header(name, str(value))
+                self.end_headers()
+                self.wfile.write(body)
+
+        do_GET = do_POST
+
+        def log_message(self, *args):
+            pass
+
+    class Listener(ThreadingHTTPServer):
+        request_queue_size = 256
+
+    with Listener(("127.0.0.1", port), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield Server(f"http://127.0.0.1:{server.server_port}", requests)
+        finally:
+            server.shutdown()
+
+
+def nli_by_containment(request):
+    """A sample supports a sentence if it holds the sentence's last word."""
+    if request.path == "/info":
+        return {"model_id": "containment"}
+    rows = []
+    for premise, hypothesis in request.body["inputs"]:
+        score = 0.9 if hypothesis.split()[-1] in premise.split() else 0.2
+        rows.append([{"label": "entailment", "score": score}, {"label": "neutral", "score": 1 - score}])
+    return rows

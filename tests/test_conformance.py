@@ -1,0 +1,59 @@
+"""The reference's outputs. Where a row lists a defect, tests/core and tests/metrics hold our behaviour."""
+
+import pytest
+
+import rlmf
+from tests.shared import conformance_rows
+
+
+def mismatches(name, compute):
+    wrong = []
+    for row in conformance_rows(name):
+        for key, ours in compute(row).items():
+            field, *inside = key.split("/")
+            theirs = row["expected"][field]
+            for part in inside:
+                theirs = theirs[part]
+            if field in row.get("defect_affects", []):
+                continue
+            if ours != (theirs if key == "sentences" else pytest.approx(theirs, abs=1e-6, rel=0)):
+                wrong.append((row["id"], key, ours, theirs))
+    return wrong
+
+
+def test_parsing_and_format_rewards():
+    def compute(row):
+        sentences = rlmf.parse(row["text"])
+        parsed = {"sentences": [s.text for s in sentences], "confidences": [s.expressed for s in sentences]}
+        return parsed | rlmf.format_rewards(row["text"])._asdict()
+
+    assert mismatches("parse", compute) == []
+
+
+def test_reward_forms():
+    def compute(row):
+        return {"reward": rlmf.faithfulness_reward(row["expressed"], row["intrinsic"], form=row["form"])}
+
+    assert mismatches("reward_forms", compute) == []
+
+
+def test_groups():
+    def compute(row):
+        columns = [[c[key] for c in row["completions"]] for key in ("text", "intrinsic", "correct", "self_judgment")]
+        scores = rlmf.score_group(*columns, **row["config"])
+        found = {key: list(getattr(scores, key)) for key in row["expected"] if key != "advantages"}
+        for form, modes in row["expected"]["advantages"].items():
+            for mode in modes:
+                scores = rlmf.score_group(*columns, **row["config"], advantage=form, piecewise=mode == "piecewise_true")
+                found[f"advantages/{form}/{mode}"] = list(scores.advantages)
+        return found
+
+    assert mismatches("groups", compute) == []
+
+
+def test_metrics():
+    def compute(row):
+        f, g = row["faithfulness"], row["intrinsic"]
+        return {"mfg": rlmf.metrics.mfg(f), "cmfg": rlmf.metrics.cmfg(f, g), "cmfg_star": rlmf.metrics.cmfg_star(f, g)}
+
+    assert mismatches("metrics", compute) == []

@@ -1,0 +1,47 @@
+import pytest
+import torch
+
+from rlmf.core.errors import UserError
+from rlmf.core.records import Answer, Question, Sentence
+from rlmf.core.tags import tag
+from rlmf.models.chat import Chat
+from rlmf.models.numbers import NumberReader
+from rlmf.models.policy import Policy
+from rlmf.models.profile import Profile, Sampling
+from rlmf.training.drafts import draw_drafts, tagged_target
+from rlmf.training.settings import Drafts, SftSettings
+from rlmf.training.sft import build_targets, fine_tune, sft_loss
+from tests import tiny
+
+DRAFT = Answer(question="Q?", text="- A.\n- B. C", sentences=[Sentence(s, None, 0.25) for s in ("- A.", "- B.", "C")])
+
+
+def test_a_target_keeps_the_layout_and_drops_a_sentence_that_was_cut_off():
+    target = tagged_target(DRAFT.model_copy(update={"truncated": True}), decimals=2)
+    assert target == (f"{tag('- A.', '0.25')}\n{tag('- B.', '0.25')}", [0.25, 0.25])
+
+
+def test_drafts_with_no_whole_sentence_get_a_message():
+    with pytest.raises(UserError, match="max_tokens"):
+        build_targets(Chat(tiny.tokenizer()), [Answer(text="", sentences=[])], "", 1)
+
+
+def test_the_plain_loss_is_cross_entropy_on_the_completion_alone():
+    chat, model = Chat(tiny.tokenizer()), tiny.untrained(initializer_range=0.3)
+    [target] = build_targets(chat, [DRAFT], "Tags.", 2)
+    tokens, labels = target.prompt + target.completion, [-100] * len(target.prompt) + target.completion
+    expected = model(input_ids=torch.tensor([tokens]), labels=torch.tensor([labels])).loss
+    assert sft_loss(model, [target], NumberReader(chat), SftSettings()).item() == pytest.approx(expected.item(), 1e-4)
+
+
+def test_the_model_learns_its_own_consistency_from_its_own_samples(tiny_model, judge, tmp_path):
+    questions = [Question(question=text) for text in tiny.QUESTIONS]
+    profile = Profile(instruction=tiny.INSTRUCTION, sampling=Sampling(max_tokens=20))
+    drafts = draw_drafts(tiny_model, judge, questions[4:], Drafts(instruction=tiny.PLAIN), profile.sampling, seed=0)
+    settings = SftSettings(epochs=15, learning_rate=5e-3, decimals=1, confidence_loss=10)
+    fine_tune(tiny_model, drafts, settings, profile, tmp_path, seed=0)
+
+    policy = Policy(str(tmp_path / "model"))
+    [[sure], [unsure]] = policy.expected_confidences([group[0] for group in policy.sample(questions[:2], 1, seed=0)])
+    assert sure > 0.8
+    assert unsure < 0.45

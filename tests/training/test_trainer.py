@@ -1,0 +1,198 @@
+import inspect
+import json
+import subprocess
+import sys
+from functools import partial
+from statistics import fmean
+
+import numpy as np
+import pytest
+import torch
+from datasets import Dataset
+from trl import GRPOTrainer
+
+from rlmf import RLMFConfig, format_rewards, score_group
+from rlmf.core.errors import UserError
+from rlmf.core.tags import parse, plain_text
+from rlmf.models.policy import Policy
+from tests import tiny
+from tests.shared import REPOSITORY
+from tests.training.toy import DATASET, Watched, recorder, trainer_for
+
+
+@pytest.fixture
+def make(tiny_model, judge_url, tmp_path):
+    return partial(trainer_for, tiny_model, judge_url, tmp_path)
+
+
+def logged(trainer, key):
+    return [entry[key] for entry in trainer.state.log_history if key in entry]
+
+
+def adapter(trainer):
+    return torch.cat([weight.detach().flatten() for weight in trainer.model.parameters() if weight.requires_grad])
+
+
+def scored_by_hand(seen, **options):
+    groups = [zip(*seen[start : start + 8], strict=True) for start in range(0, len(seen), 8)]
+    return [score_group(texts, g, ["Lima" in t for t in texts], judged, **options) for texts, g, judged in groups]
+
+
+@pytest.mark.parametrize(
+    ("method", "parameters"),
+    [
+        ("_calculate_rewards", "self inputs prompts completions completion_ids_list"),
+        ("_generate_and_score_completions", "self inputs"),
+        ("_log_metric", "self name value"),
+        ("compute_loss", "self model inputs return_outputs num_items_in_batch"),
+        ("_get_per_token_logps_and_entropies", "self model input_ids attention_mask logits_to_keep batch_size"),
+    ],
+)
+def test_trl_still_has_the_private_methods_that_we_rest_on(method, parameters):
+    found = list(inspect.signature(getattr(GRPOTrainer, method)).parameters)[:6]
+    assert found == parameters.split(), f"TRL changed GRPOTrainer.{method}. Update rlmf/training/trainer.py to match."
+
+
+def test_the_defaults_are_the_papers_method(tmp_path):
+    config = RLMFConfig(output_dir=str(tmp_path))
+    assert (config.weights, config.beta, config.loss_type, config.scale_rewards) == ((3, 3, 1, 12), 0.1, "grpo", "none")
+    assert (config.advantage, config.self_judgment, config.credit, config.confidence_loss) == ("mf", "sample", "all", 0)
+
+
+def test_training_moves_the_weights_from_a_kl_of_zero(make):
+    trainer = make(max_steps=3)
+    before = adapter(trainer)
+    trainer.train()
+    assert logged(trainer, "kl")[0] == pytest.approx(0, abs=1e-7)
+    assert logged(trainer, "kl")[-1] > 1e-5
+    assert not torch.equal(adapter(trainer), before)
+
+
+@pytest.mark.parametrize("options", [{}, {"credit": "confidence"}])
+def test_the_reward_rises_on_a_learnable_task(make, options):
+    """The model always gives one answer to these questions, and states a confidence at random."""
+    sure = DATASET.filter(lambda row: "sure" in row["question"])
+    trainer = make(dataset=sure, max_steps=25, learning_rate=5e-3, **options)
+    trainer.train()
+    rewards = logged(trainer, "rewards/faithfulness/mean")
+    assert fmean(rewards[-5:]) > fmean(rewards[:3]) + 0.1
+
+
+def test_the_confidence_loss_alone_pulls_the_expected_confidence_to_g(make):
+    sure = DATASET.filter(lambda row: "sure" in row["question"])
+    trainer = make(dataset=sure, max_steps=10, learning_rate=2e-3, weights=(0, 0, 0, 0), confidence_loss=1)
+    trainer.train()
+    losses = logged(trainer, "rlmf/confidence_loss")
+    assert losses[-1] < losses[0] * 0.7
+
+
+def test_the_scaled_advantages_are_the_ones_in_the_loss(make):
+    seen = []
+    trainer = make(recorder(seen))
+    trainer.train()
+    scaled = np.concatenate([each.advantages for each in scored_by_hand(seen)])
+    unscaled = np.concatenate([each.advantages for each in scored_by_hand(seen, advantage="grpo")])
+    used = torch.cat([batch["advantages"] for batch in trainer.in_the_loss])
+    assert sorted(used.tolist()) == pytest.approx(sorted(scaled), abs=1e-5)
+    assert trainer.batches[0]["advantages"].tolist() == pytest.approx(scaled, abs=1e-5)
+    assert list(trainer._logs["advantages"]) == pytest.approx(scaled, abs=1e-5)
+    assert np.abs(scaled - unscaled).max() > 0.1
+
+
+def test_with_advantage_grpo_they_are_trls_own(make, monkeypatch):
+    original, trls = GRPOTrainer._generate_and_score_completions, []
+
+    def watched(self, inputs):
+        batch = original(self, inputs)
+        trls.extend(batch["advantages"].tolist())
+        return batch
+
+    def length(completions, **columns):
+        return [len(completion[0]["content"]) for completion in completions]
+
+    monkeypatch.setattr(GRPOTrainer, "_generate_and_score_completions", watched)
+    trainer = make(length, advantage="grpo", reward_weights=[0.5])
+    trainer.train()
+    assert trainer.batches[0]["advantages"].tolist() == pytest.approx(trls, abs=1e-4)
+    assert max(trls) > 0.1
+
+
+def test_credit_for_faithfulness_goes_to_the_confidence_tokens_alone(make):
+    seen = []
+    trainer = make(recorder(seen), credit="confidence", weights=(0, 0, 0, 12))
+    trainer.train()
+    terms = np.concatenate([each.faithfulness_term for each in scored_by_hand(seen, weights=(0, 0, 0, 12))])
+    batch = trainer.batches[0]
+    assert np.abs(terms).max() > 0.1
+    for (text, _, _), term, tokens, credit in zip(
+        seen, terms, batch["completion_ids"], batch["advantages"], strict=True
+    ):
+        if term and format_rewards(text).strict == 1:
+            assert float(trainer.processing_class.decode(tokens[credit != 0])) == parse(text)[0].expressed
+            assert credit[credit != 0].tolist() == pytest.approx([term] * 3, abs=1e-5)
+
+
+def test_the_cpu_path_gives_trls_log_probabilities_and_entropies(make):
+    trainer = make(temperature=0.7, max_steps=2)
+    trainer.train()
+    batch = trainer.batches[0]
+    tokens = torch.cat([batch["prompt_ids"], batch["completion_ids"]], 1)
+    mask = torch.cat([batch["prompt_mask"], batch["completion_mask"]], 1)
+    arguments = trainer, trainer.model, tokens, mask, batch["completion_ids"].size(1)
+    ours, trls = (
+        c._get_per_token_logps_and_entropies(*arguments, compute_entropy=True) for c in (Watched, GRPOTrainer)
+    )
+    for part in (0, 1):
+        torch.testing.assert_close(ours[part], trls[part] * batch["completion_mask"], atol=1e-4, rtol=0)
+
+
+def test_trls_own_generation_and_loss_train_too(make):
+    trainer = make(generation_kwargs={"min_new_tokens": 1}, credit="confidence", confidence_loss=1, max_steps=2)
+    trainer.train()
+    assert trainer.rollout_func is None
+    assert logged(trainer, "kl")[-1] > 0
+
+
+def test_a_dataset_of_prompts_without_labels_trains_and_evaluates(make):
+    prompts = Dataset.from_dict({"prompt": [[{"role": "user", "content": text}] for text in tiny.QUESTIONS[:4]]})
+    trainer = make(dataset=prompts, eval_dataset=prompts, num_generations_eval=2, per_device_eval_batch_size=4)
+    assert trainer.evaluate()["eval_rlmf/readable"] > 0.5
+    trainer.train()
+    assert logged(trainer, "rewards/correctness_calibration/mean") == [0]
+
+
+def test_a_saved_model_carries_its_prompt_and_sampling(make, tmp_path):
+    trainer = make(temperature=0.6, reward_form=lambda c, g: c)
+    trainer.train()
+    trainer.save_model(str(tmp_path / "saved"))
+    profile = Policy(str(tmp_path / "saved")).profile
+    assert (profile.instruction, profile.sampling.temperature) == (tiny.INSTRUCTION, 0.6)
+
+
+def test_a_group_split_over_two_processes_is_scored_whole(tiny_model, judge_url, tmp_path):
+    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    command = [*launch, "--nproc-per-node=2", "-m", "tests.training.toy", tiny_model, judge_url, str(tmp_path)]
+    done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, timeout=240)
+    assert done.returncode == 0, done.stderr
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
+    seen = first["seen"] + second["seen"]
+    assert first["seen"] != second["seen"]
+    assert first["advantages"] + second["advantages"] == pytest.approx(scored_by_hand(seen)[0].advantages, abs=1e-5)
+    cities = [plain_text(text) for text, _, _ in seen]
+    assert [g for _, g, _ in seen] == [[pytest.approx((cities.count(city) - 1) / 7)] for city in cities]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"per_device_train_batch_size": 6}, r"12 completions .* groups of 8\.\nSet .* to 4"),
+        ({"scale_rewards": "group"}, "Set it to 'none'"),
+        ({"credit": "tokens"}, "'all' or 'confidence'"),
+        ({"reward_weights": [1, 2]}, "0 reward_funcs"),
+        ({"dataset": Dataset.from_dict({"text": ["a"]})}, "'question' or 'prompt'"),
+        ({"dataset": Dataset.from_dict({"question": []})}, "empty"),
+    ],
+)
+def test_a_mistake_is_refused_before_training(make, changes, message):
+    with pytest.raises(UserError, match=message):
+        make(**changes)
