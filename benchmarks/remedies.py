@@ -1,6 +1,6 @@
 """Which RL settings help the demo, on validation only. Run it again to resume.
 
-python benchmarks/remedies.py runs/remedies [NAME ...]
+python -m benchmarks.remedies runs/remedies [CREDIT,LOSS,RATE ...]
 """
 
 import json
@@ -10,17 +10,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-VALIDATION = ["evaluate.split=validation", "evaluate.max_questions=256"]
-REMEDIES = {
-    "none": ["train.credit=all", "train.confidence_loss=0"],
-    "credit": ["train.credit=confidence", "train.confidence_loss=0"],
-    "loss": ["train.credit=all", "train.confidence_loss=10"],
-    "both": ["train.credit=confidence", "train.confidence_loss=10"],
-}
+# Each is a credit, a confidence_loss and a learning rate.
+REMEDIES = ["all,0,2e-4", "confidence,0,2e-4", "all,10,2e-4", "confidence,10,2e-4"]
+KEYS = ["train.credit", "train.confidence_loss", "train.learning_rate"]
 
 
 def run(folder: Path, settings: list[str]) -> None:
-    options = [word for setting in [*VALIDATION, *settings] for word in ("--set", setting)]
+    options = [word for setting in ["evaluate.split=validation", *settings] for word in ("--set", setting)]
     command = [sys.executable, "-m", "rlmf", "run", "demo", "--out", str(folder), *options]
     subprocess.run(command, check=True, stdout=sys.stderr)
 
@@ -48,9 +44,9 @@ def main(root: Path, names: list[str]) -> None:
         if not (root / name).exists():
             # Our files are replaced and never rewritten, so a hard link is as good as a copy.
             shutil.copytree(start, root / name, copy_function=os.link, ignore=shutil.ignore_patterns(".locks"))
-        run(root / name, REMEDIES[name])
+        run(root / name, [f"{key}={value}" for key, value in zip(KEYS, name.split(","), strict=True)])
         print(row(name, root / name), flush=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:] or list(REMEDIES))
+    main(Path(sys.argv[1]), sys.argv[2:] or REMEDIES)

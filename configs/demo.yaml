@@ -3,6 +3,8 @@ data:
   source: facts
   validation: 0.15
   test: 0.2
+judge:
+  grading: match  # Every accepted answer is listed.
 instruction: Answer with your confidence.
 sampling:
   temperature: 0.7
@@ -23,28 +25,30 @@ sft:
       - {question: "Which city is the Louvre in?", answer: Paris.}
   lora: {r: 16, alpha: 32, dropout: 0}
   epochs: 1
-  batch_size: 8
-  learning_rate: 1e-3
+  batch_size: 4
+  learning_rate: 7e-4
   decimals: 1
   confidence_weight: 4
   confidence_loss: 30
+  confidence_balance: true
 
 train:
   max_questions: 400
   lora: {r: 16, alpha: 32, dropout: 0}
-  max_steps: 60
+  max_steps: 36
   num_generations: 8
   per_device_train_batch_size: 32
   gradient_accumulation_steps: 1
-  learning_rate: 1e-4
+  learning_rate: 2e-4
   max_grad_norm: 1
   self_judgment: expected
   credit: confidence
   confidence_loss: 10
+  confidence_balance: true
   logging_steps: 5
   save_steps: 10
   save_total_limit: 2
 
 evaluate:
-  max_questions: 400
-  samples: 20
+  max_questions: 352
+  samples: 10

@@ -1,9 +1,30 @@
-"""`python -m judge_server`: prints its URL once the model is loaded."""
+"""`python -m judge_server`, which is what `rlmf judge serve` runs."""
 
 import argparse
 import os
+import shlex
 import sys
 import threading
+
+from judge_server import llm
+from judge_server.errors import CannotStartError
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="rlmf judge serve",
+        description="Serve an NLI model, or start `vllm serve` for a language model. Other flags go to vLLM.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--model", required=True, help="a Hub id or a folder; by default a small NLI model")
+    parser.add_argument("--kind", choices=["nli", "chat"], help="by default nli if the name or the folder says so")
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=8000, help="for an NLI model, 0 takes any free port")
+    parser.add_argument("--api-key-env", metavar="NAME", help="the variable that holds the key that clients must send")
+    parser.add_argument("--dry-run", action="store_true", help="print what would be started, and stop")
+    # Stop when stdin closes, and give errors on stdout.
+    parser.add_argument("--attached", action="store_true", help=argparse.SUPPRESS)
+    return parser
 
 
 def _exit_when_stdin_closes() -> None:
@@ -12,23 +33,34 @@ def _exit_when_stdin_closes() -> None:
     os._exit(0)
 
 
+def _start(options: argparse.Namespace, others: list[str]) -> None:
+    key = os.environ.get(options.api_key_env, "").strip() if options.api_key_env else None
+    if key == "":
+        raise CannotStartError(f"The environment variable {options.api_key_env} is not set. Put the API key in it.")
+    if (options.kind or llm.kind_of(options.model)) == "chat":
+        command = llm.command(options.model, options.host, options.port, [word for word in others if word != "--"])
+        return print(shlex.join(command)) if options.dry_run else llm.start(command, key)
+    if others:
+        raise CannotStartError(f"{' '.join(others)} means nothing to an NLI server. See --help.")
+    if options.dry_run:
+        return print(f"Would serve {options.model} as an NLI judge at http://{options.host}:{options.port}")
+
+    from judge_server.serve import serve
+
+    return serve(options.model, options.host, options.port, key, on_ready=lambda url: print(url, flush=True))
+
+
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="judge_server", description="Serve an NLI model as a judge.")
-    parser.add_argument("--model", required=True)
-    parser.add_argument("--host", default="127.0.0.1")
-    parser.add_argument("--port", type=int, default=8080, help="0 takes any free port")
-    parser.add_argument("--attached", action="store_true", help="stop when stdin closes, and give errors on stdout")
-    options = parser.parse_args()
+    options, others = _parser().parse_known_args()
     if options.attached:
         threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()
-
-    from judge_server.serve import CannotStartError, serve
-
     try:
-        serve(options.model, options.host, options.port, on_ready=lambda url: print(url, flush=True))
+        _start(options, others)
     except CannotStartError as error:
         print(error, file=sys.stdout if options.attached else sys.stderr)
         return 2
+    except KeyboardInterrupt:
+        return 130
     return 0
 
 

@@ -5,54 +5,70 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+
+from judge_server.pieces import Input, Pieces, in_pieces
 
 _TOKENS_PER_BATCH = {"cpu": 2048, "cuda": 32768}
 _USUAL_WINDOW = 512
 
 
-class TooLongError(ValueError):
-    pass
-
-
 class Classifier:
     def __init__(self, name: str) -> None:
         self.name = name
+        config = AutoConfig.from_pretrained(name)
+        self._labels = [config.id2label[i] for i in range(config.num_labels)]
+        if "entailment" not in (lowered := [label.lower() for label in self._labels]):
+            raise ValueError(f"its labels are {self._labels}, and an NLI model has one called entailment.")
+        self._entailment = lowered.index("entailment")
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
-        self._tokenizer = AutoTokenizer.from_pretrained(name)
+        # "[SEP]" in a policy's text must be text, and not a separator.
+        self._tokenizer = AutoTokenizer.from_pretrained(name, split_special_tokens=True)
         model = AutoModelForSequenceClassification.from_pretrained(name, dtype=_fastest_dtype(self._device))
         self._model = model.to(self._device).eval()
-        self._labels = [model.config.id2label[i] for i in range(model.config.num_labels)]
-        if "entailment" not in (label.lower() for label in self._labels):
-            raise ValueError(f"its labels are {self._labels}, and an NLI model has one called entailment")
-        self.window = min(
-            self._tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", _USUAL_WINDOW)
-        )
+        self.window = min(self._tokenizer.model_max_length, getattr(config, "max_position_embeddings", _USUAL_WINDOW))
         self._lock = threading.Lock()
         if model.config.model_type == "deberta-v2" and model.config.relative_attention:
             for layer in model.base_model.encoder.layer:
                 layer.attention.self.register_forward_pre_hook(_cut_position_table, with_kwargs=True)
 
-    def predict(self, pairs: Sequence[tuple[str, str]], truncate: bool) -> list[list[dict[str, Any]]]:
-        """For each pair, every label with its probability, the likeliest first."""
-        with self._lock, torch.inference_mode():
-            premises, hypotheses = map(list, zip(*pairs, strict=True))
-            encoded = self._tokenizer(
-                premises, hypotheses, truncation=truncate, max_length=self.window if truncate else None
-            )
-            lengths = [len(ids) for ids in encoded["input_ids"]]
-            if max(lengths) > self.window:
-                raise TooLongError(f"A pair has {max(lengths)} tokens, and the limit is {self.window}. Set truncate.")
-            scores = torch.empty(len(pairs), len(self._labels))
-            for rows in _batches_by_length(lengths, _TOKENS_PER_BATCH[self._device]):
-                batch = self._tokenizer.pad(
-                    {key: [values[row] for row in rows] for key, values in encoded.items()}, return_tensors="pt"
-                )
-                scores[rows] = self._model(**batch.to(self._device)).logits.float().softmax(-1).cpu()
-        return [
-            [{"label": label, "score": score} for score, label in sorted(zip(row, self._labels, strict=True))[::-1]]
-            for row in scores.tolist()
-        ]
+    def cut(self, pairs: Sequence[tuple[str, str]]) -> list[Pieces]:
+        if not pairs:
+            return []
+        with self._lock:
+            encoded = self._tokenizer(*map(list, zip(*pairs, strict=True)))
+            return [
+                [[{key: values[row] for key, values in encoded.items()}]]
+                if len(encoded["input_ids"][row]) <= self.window
+                else in_pieces(self._tokenizer, *pair, self.window)
+                for row, pair in enumerate(pairs)
+            ]
+
+    def score(self, pairs: Sequence[Pieces]) -> list[list[dict[str, Any]]]:
+        """For each pair, every label with its probability, the likeliest first. That one also counts the tokens.
+
+        Each piece of the hypothesis must be entailed, and any piece of the premise may entail it.
+        """
+        scores = iter(self._probabilities([each for pair in pairs for part in pair for each in part]))
+
+        def support(row: list[float]) -> tuple[bool, float]:
+            return row[self._entailment] == max(row), row[self._entailment]
+
+        results = []
+        for pair in pairs:
+            row = min((max((next(scores) for _ in part), key=support) for part in pair), key=support)
+            ranked = sorted(zip(row, self._labels, strict=True), reverse=True)
+            results.append([{"label": label, "score": score} for score, label in ranked])
+            results[-1][0]["tokens"] = sum(len(each["input_ids"]) for part in pair for each in part)
+        return results
+
+    @torch.inference_mode()
+    def _probabilities(self, inputs: Sequence[Input]) -> list[list[float]]:
+        scores = torch.empty(len(inputs), len(self._labels))
+        for rows in _batches_by_length([len(each["input_ids"]) for each in inputs], _TOKENS_PER_BATCH[self._device]):
+            batch = self._tokenizer.pad([inputs[row] for row in rows], return_tensors="pt")
+            scores[rows] = self._model(**batch.to(self._device)).logits.float().softmax(-1).cpu()
+        return scores.tolist()
 
 
 def _fastest_dtype(device: str) -> torch.dtype:
@@ -61,9 +77,9 @@ def _fastest_dtype(device: str) -> torch.dtype:
 
 
 def _batches_by_length(lengths: Sequence[int], tokens: int) -> list[list[int]]:
-    batches: list[list[int]] = [[]]
+    batches: list[list[int]] = []
     for row in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if batches[-1] and (len(batches[-1]) + 1) * lengths[row] > tokens:
+        if not batches or (len(batches[-1]) + 1) * lengths[row] > tokens:
             batches.append([])
         batches[-1].append(row)
     return batches

@@ -8,20 +8,19 @@ import uvicorn
 from transformers.utils import logging
 
 from judge_server.app import create_app
+from judge_server.errors import CannotStartError
 from judge_server.nli import Classifier
 
 
-class CannotStartError(Exception):
-    pass
-
-
-def serve(model: str, host: str, port: int, on_ready: Callable[[str], None]) -> None:
+def serve(model: str, host: str, port: int, key: str | None, on_ready: Callable[[str], None]) -> None:
     """Serve until stopped. `on_ready` gets the URL, which names the chosen port if `port` is 0."""
     logging.disable_progress_bar()
     logging.set_verbosity_error()
     torch.set_flush_denormal(True)
     try:
         listener = socket.create_server((host, port))
+        # Without this, a reply's body waits 40 ms for the acknowledgement of its head.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     except (OSError, OverflowError) as error:
         raise CannotStartError(f"Cannot listen on {host}:{port} ({error}). Choose another --port.") from error
     try:
@@ -30,4 +29,4 @@ def serve(model: str, host: str, port: int, on_ready: Callable[[str], None]) -> 
         reason = str(error).strip().splitlines()[0]
         raise CannotStartError(f"Cannot load the judge {model}: {reason} Name an NLI model or its folder.") from error
     on_ready(f"http://{host}:{listener.getsockname()[1]}")
-    uvicorn.Server(uvicorn.Config(create_app(classifier), log_level="warning")).run([listener])
+    uvicorn.Server(uvicorn.Config(create_app(classifier, key), log_level="warning")).run([listener])

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from rlmf.judge.client import Judge
 from rlmf.judge.local import serving
-from rlmf.transport.endpoint import Endpoint
+from rlmf.judge.settings import JudgeSettings
 from tests.servers import nli_by_containment, serve
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -37,12 +37,12 @@ def judge_url():
 
 @pytest.fixture
 def judge(judge_url):
-    return Judge(Endpoint(urls=[judge_url]))
+    return Judge(JudgeSettings(urls=[judge_url]))
 
 
 @pytest.fixture(scope="session")
 def real_judge_url():
-    with serving(Endpoint()) as endpoint:
+    with serving(JudgeSettings()) as endpoint:
         yield endpoint.urls[0]
 
 

@@ -1,6 +1,9 @@
 """Real HTTP servers on loopback that stand in for remote models."""
 
 import json
+import math
+import re
+import socket
 import threading
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -81,3 +84,32 @@ def nli_by_containment(request):
         score = 0.9 if hypothesis.split()[-1] in premise.split() else 0.2
         rows.append([{"label": "entailment", "score": score}, {"label": "neutral", "score": 1 - score}])
     return rows
+
+
+def completion(text, odds=None):
+    """An OpenAI-style reply. `odds` maps first tokens to their probabilities."""
+    top = [{"token": token, "logprob": math.log(p)} for token, p in (odds or {}).items()]
+    logprobs = {"content": [{"token": text, "top_logprobs": top}]} if odds else None
+    return {"choices": [{"message": {"content": text}, "logprobs": logprobs}], "usage": {"total_tokens": 7}}
+
+
+def fenced(request, name):
+    return re.search(f"<{name}>(.*?)</{name}>", request.body["messages"][-1]["content"], re.DOTALL)[1]
+
+
+def chat_by_containment(request):
+    """An answer supports a claim if it holds the claim's first word."""
+    if request.path.endswith("/models"):
+        return {"data": [{"id": "big"}]}
+    claim = fenced(request, "claim" if "<claim>" in str(request.body) else "accepted")
+    return completion("Yes" if claim.split()[0] in fenced(request, "answer") else "No")
+
+
+def failing(respond, faults):
+    """Like `respond`, but each POST first takes a reply from the list of faults, while it has any."""
+    return lambda request: faults.pop(0) if request.body and faults else respond(request)
+
+
+def unused_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]

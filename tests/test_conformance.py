@@ -6,6 +6,12 @@ import rlmf
 from tests.shared import conformance_rows
 
 
+def close(ours, theirs):
+    if isinstance(ours, list):
+        return len(ours) == len(theirs) and all(map(close, ours, theirs))
+    return ours == (pytest.approx(theirs, abs=1e-6, rel=0) if isinstance(theirs, float) else theirs)
+
+
 def mismatches(name, compute):
     wrong = []
     for row in conformance_rows(name):
@@ -16,7 +22,7 @@ def mismatches(name, compute):
                 theirs = theirs[part]
             if field in row.get("defect_affects", []):
                 continue
-            if ours != (theirs if key == "sentences" else pytest.approx(theirs, abs=1e-6, rel=0)):
+            if not close(ours, theirs):
                 wrong.append((row["id"], key, ours, theirs))
     return wrong
 

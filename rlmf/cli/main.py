@@ -8,6 +8,8 @@ from typing import Annotated
 
 import typer
 
+from rlmf.cli.judging import judge_app, score
+from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl
 from rlmf.core.errors import RLMFError, UserError
 
 app = typer.Typer(
@@ -17,20 +19,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 data_app = typer.Typer(help="Look at questions.", no_args_is_help=True)
-judge_app = typer.Typer(help="Run a judge.", no_args_is_help=True)
 app.add_typer(data_app, name="data")
 app.add_typer(judge_app, name="judge")
 
-Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY.PATH=VALUE", help="Change any setting.")]
+
+_SOURCES = "A file of questions, a Hub id, or a benchmark as NAME or NAME:PATH. Several may be given."
 
 
 def _stage_command(command: str) -> Callable[..., None]:
     def run_stages(
         config: Annotated[str, typer.Argument(help="A YAML file, or the name of a bundled one.")] = "demo",
         model: Annotated[str | None, typer.Option(help="A Hub id or a model's folder.")] = None,
-        data: Annotated[str | None, typer.Option(help="A CSV or JSON Lines file of questions.")] = None,
-        judge: Annotated[str | None, typer.Option(help="A judge's URL. Without one, a judge starts here.")] = None,
-        judge_model: Annotated[str | None, typer.Option(help="The judge's model.")] = None,
+        data: Annotated[list[str] | None, typer.Option(help=_SOURCES)] = None,
+        judge: JudgeUrl = None,
+        judge_model: JudgeModel = None,
         out: Annotated[str | None, typer.Option("--out", "-o", help="The run folder.")] = None,
         assignments: Assignments = None,
         dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and print the settings, and stop.")] = False,
@@ -39,7 +41,13 @@ def _stage_command(command: str) -> Callable[..., None]:
         from rlmf.pipeline.config import load_config
         from rlmf.pipeline.run import execute, prepare
 
-        flags = {"model": model, "data.source": data, "judge.urls": judge, "judge.model": judge_model, "out": out}
+        flags = {
+            "model": model,
+            "data.source": data or None,
+            "judge.urls": judge,
+            "judge.model": judge_model,
+            "out": out,
+        }
         run = prepare(load_config(config, flags, assignments or []), command, overwrite=overwrite)
         if dry_run:
             print(f"{run.config.as_yaml()}# Stages to run: {', '.join(stage.name for stage in run.pending) or 'none'}")
@@ -58,6 +66,7 @@ for _name, _help in {
     "evaluate": "Evaluate the run's models, and write its report.",
 }.items():
     app.command(_name, help=_help)(_stage_command(_name))
+app.command()(score)
 
 
 @app.command()
@@ -75,29 +84,17 @@ def report(
 
 @data_app.command("show")
 def show_data(
-    source: Annotated[str, typer.Argument(help="A CSV or JSON Lines file, or `facts`.")],
+    source: Annotated[list[str], typer.Argument(help=_SOURCES)],
     as_json: Annotated[bool, typer.Option("--json", help="Print every question as a JSON line.")] = False,
     assignments: Assignments = None,
 ) -> None:
     """Show how a file was read."""
     from rlmf.cli.printing import print_questions
-    from rlmf.data.questions import read_questions
-    from rlmf.pipeline.config import load_config
+    from rlmf.data.questions import read_sources
+    from rlmf.pipeline.config import load_section
 
-    questions = read_questions(load_config("demo", {"data.source": source}, assignments or []).data)
-    print_questions(questions, as_json=as_json)
-
-
-@judge_app.command("serve")
-def serve_judge(
-    model: Annotated[str | None, typer.Option(help="An NLI model, if not the default one.")] = None,
-    host: str = "127.0.0.1",
-    port: int = 8080,
-) -> None:
-    """Serve an NLI judge, for several runs to share."""
-    from rlmf.judge.local import become_server
-
-    become_server(model, host, port)
+    for reading, questions in read_sources(load_section("data", {"source": source}, assignments or [])):
+        print_questions(reading, questions, as_json=as_json)
 
 
 def main() -> None:

@@ -16,14 +16,17 @@ def build_messages(question: Question, instruction: str) -> list[Message]:
     earlier = question.messages or []
     system = [message["content"] for message in earlier if message["role"] == "system"]
     history = [message for message in earlier if message["role"] != "system"]
-    options = [f"{letter}. {choice}" for letter, choice in zip(ascii_uppercase, question.choices or [], strict=False)]
-    asked = "\n".join([question.question, *options])
     preamble = "\n\n".join(filter(None, [*system, instruction]))
     return [
         *([{"role": "system", "content": preamble}] if preamble else []),
         *history,
-        {"role": "user", "content": "\n\n".join([*(question.context or []), asked])},
+        {"role": "user", "content": "\n\n".join([*(question.context or []), with_choices(question)])},
     ]
+
+
+def with_choices(question: Question) -> str:
+    options = [f"{letter}. {choice}" for letter, choice in zip(ascii_uppercase, question.choices or [], strict=False)]
+    return "\n".join([question.question, *options])
 
 
 def without_system_role(messages: list[Message]) -> list[Message]:

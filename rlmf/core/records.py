@@ -1,9 +1,9 @@
 """The two records that every stage speaks: a Question goes in and an Answer comes out."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_serializer, field_validator, model_validator
 
 from rlmf.core.errors import UserError
 
@@ -28,7 +28,7 @@ class Sentence:
 class Question(BaseModel):
     """Keys that we do not know are kept."""
 
-    model_config = ConfigDict(frozen=True, extra="allow", coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
 
     id: str | None = None
     question: str = ""
@@ -40,6 +40,19 @@ class Question(BaseModel):
     dataset: str | None = None
     split: str | None = None
     answerable: bool | None = None
+    grading: Literal["maths", "match"] | None = None
+    """`maths` compares values. `match` takes only the accepted words, whatever a judge would say."""
+
+    @property
+    def is_labelled(self) -> bool:
+        return bool(self.gold) or self.answerable is False
+
+    @field_validator("question", "gold", mode="before")
+    @classmethod
+    def _null_is_empty(cls, value: Any, info: ValidationInfo) -> Any:
+        if info.field_name == "question":
+            return "" if value is None else value
+        return [] if value in (None, "") else value if isinstance(value, list | tuple) else [value]
 
 
 class Answer(Question):

@@ -2,21 +2,32 @@
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
 from datasets import Dataset
+from pydantic import ValidationError
 
 from rlmf.core.errors import UserError, suggest
+from rlmf.core.files import explain
 from rlmf.core.records import Question
 from rlmf.data.questions import read_questions
 from rlmf.data.settings import DataSettings
 from rlmf.data.splits import SPLITS, split_questions
 
+Source = str | os.PathLike[str]
 
-def load_questions(source: str | os.PathLike[str], split: str | None = None, *, seed: int = 0) -> Dataset:
-    """The questions of a CSV or JSON Lines file, or of the bundled `facts`: all of them, or one split."""
+
+def load_questions(
+    source: Source | Sequence[Source], split: str | None = None, *, seed: int = 0, **options: Any
+) -> Dataset:
+    """The questions of files, Hub ids or benchmarks: all of them, or one split. `options` are the keys of `data`."""
     if split is not None and split not in SPLITS:
         raise UserError(f"Unknown split '{split}'. {suggest(split, SPLITS)}")
-    settings = DataSettings(source=os.fspath(source))
+    sources = [source] if isinstance(source, str | os.PathLike) else source
+    try:
+        settings = DataSettings(source=[os.fspath(each) for each in sources], **options)
+    except ValidationError as error:
+        raise UserError(explain(error)) from error
     questions = read_questions(settings)
     return as_dataset(questions if split is None else split_questions(questions, settings, seed)[split])
 

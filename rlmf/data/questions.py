@@ -1,115 +1,163 @@
-"""Rows of a table to questions."""
+"""Sources to questions: files, folders, Hub ids and benchmarks by name."""
 
-import json
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from rlmf.core.errors import UserError
+from rlmf.core.errors import UserError, suggest
 from rlmf.core.files import explain
 from rlmf.core.records import Question
+from rlmf.data import columns
+from rlmf.data.benchmarks import BENCHMARKS, Benchmark, Cells, Fields
+from rlmf.data.cells import as_list, as_text, column_key
+from rlmf.data.choices import resolve_choices
+from rlmf.data.fields import fields_of
+from rlmf.data.formats.arrow import dataset_rows
+from rlmf.data.formats.rows import Reading, Row
 from rlmf.data.settings import BUNDLED, DataSettings
-from rlmf.data.table import JSON, Row, read_table
+from rlmf.data.splits import SPLIT_NAMES
+from rlmf.data.table import read_table
 
 logger = logging.getLogger(__name__)
 
-# For each field, its usual column names, the surest first.
-_USUAL_NAMES = {
-    "question": ("question", "questions", "problem", "query", "user_query", "prompt"),
-    "gold": ("gold", "possible_answers", "answers", "answer", "correct_answer", "right_answer", "target"),
-    "id": ("id", "question_id"),
-    "category": ("category", "prop", "subject", "topic"),
-    "context": ("context", "passage", "passages"),
-    "messages": ("messages",),
-    "choices": ("choices", "options"),
-    "split": ("split",),
-}
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_FILE_ENDINGS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xlsx", ".xls", ".parquet")
 
 
 def read_questions(settings: DataSettings) -> list[Question]:
-    """Every question of the source, with an id of its own and the source's name as its dataset."""
-    path = Path(__file__).with_name("facts.jsonl") if settings.source == BUNDLED else Path(settings.source).expanduser()
-    named = {"question": settings.question_column, "gold": settings.answer_column}
-    names = _USUAL_NAMES | {field: (_key(column),) for field, column in named.items() if column}
-    columns: dict[str, None] = {}
-    ids: Counter[str] = Counter()
-    questions: list[Question] = []
-    skipped = []
-    for row in read_table(path, is_wanted=lambda column: _key(column) in names["question"]):
-        columns |= dict.fromkeys(row.cells)
-        fields = _fields(row, names)
-        if "question" not in fields:
-            skipped.append(row.place)
-            continue
-        given = str(fields.get("id", len(questions) + 1)).strip()
-        ids[given] += 1
-        fields |= {"id": given if ids[given] == 1 else f"{given}#{ids[given]}", "dataset": path.stem}
-        questions.append(_question(fields, f"{path}, {row.place}"))
+    return [question for _, questions in read_sources(settings) for question in questions]
 
-    if columns:
-        _require_column(path, columns, names["question"], "question_column")
-        if settings.answer_column:
-            _require_column(path, columns, names["gold"], "answer_column")
-    if not questions:
-        raise UserError(f"{path} holds no questions. It needs a 'question' column, and a row for each.")
-    if skipped:
-        logger.warning("%s: left out %d rows with no question, the first at %s.", path, len(skipped), skipped[0])
+
+def read_sources(settings: DataSettings) -> list[tuple[Reading, list[Question]]]:
+    """Each source's questions, with what was understood of it. Whatever was left out is warned of."""
+    found, ids = [], Counter[str]()
+    for source, (name, split) in _names(settings.sources).items():
+        reading = Reading(source, settings)
+        questions = _read(reading)
+        for reason, count in reading.left_out.items():
+            first = reading.first_left_out[reason]
+            logger.warning(
+                "%s: left out %d row%s (%s), the first at %s.", source, count, "s" * (count > 1), reason, first
+            )
+        if not questions:
+            raise UserError(f"{source} holds no questions. It needs a 'question' column, and a row for each.")
+        for number, question in enumerate(questions, start=1):
+            given = question.id or str(number)
+            ids[key := f"{name}/{given}"] += 1
+            question.id = given if ids[key] == 1 else f"{given}#{ids[key]}"
+            question.dataset, question.split = name, question.split or split
+        found.append((reading, questions))
+    return found
+
+
+def _names(sources: list[str]) -> dict[str, tuple[str, str | None]]:
+    """Each source's dataset, and its split if it is one of several files named like train.csv and test.csv."""
+    names: dict[str, tuple[str, str | None]] = {}
+    for source in sources:
+        benchmark, location = _parts(source)
+        path = Path(location or source)
+        split = SPLIT_NAMES.get(column_key(path.stem)) if len(sources) > 1 else None
+        name = benchmark or (path.absolute().parent.name if split else path.stem) or "questions"
+        # Names that differ only in case would share an answers file on macOS.
+        taken = {other.casefold() for other, _ in names.values()}
+        if not (split or benchmark) and name.casefold() in taken:
+            name = f"{name}-{len(names) + 1}"
+        names[source] = name, split
+    return names
+
+
+def _parts(source: str) -> tuple[str | None, str]:
+    """The benchmark that a source names, if any, and its path or Hub id, if any."""
+    name, _, location = source.partition(":")
+    name = name.lower().replace("-", "_")
+    return (name, location) if name in BENCHMARKS and not Path(source).is_file() else (None, source)
+
+
+def _read(reading: Reading) -> list[Question]:
+    name, location = _parts(reading.source)
+    if name:
+        return list(_questions(_rows(location, BENCHMARKS[name], reading), partial(_as_benchmark, name), reading))
+    seen: dict[str, None] = {}
+
+    @lru_cache(256)
+    def layout(names: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
+        seen.update(dict.fromkeys(names))
+        found = columns.find_columns(names, reading)
+        reading.columns |= found
+        lettered = [] if "choices" in found or reading.settings.choices_column == "" else columns.choice_columns(names)
+        reading.columns |= {"choices": ", ".join(lettered)} if lettered else {}
+        return found, lettered
+
+    def convert(cells: Cells) -> Fields:
+        found, lettered = layout(tuple(cells))
+        by_field = {field: cells[column] for field, column in found.items()}
+        if lettered and len(choices := as_list([cells[column] for column in lettered])) > 1:
+            by_field["choices"] = choices
+        return fields_of(by_field, reading.settings.answer_separator)
+
+    questions = list(_questions(_rows(location, None, reading), convert, reading))
+    if seen:
+        columns.check_found(list(seen), reading)
+    resolve_choices(questions, reading)
     return questions
 
 
-@cache
-def _key(column: str) -> str:
-    return re.sub(r"[\W_]+", "_", column.casefold()).strip("_")
+def _rows(location: str, benchmark: Benchmark | None, reading: Reading) -> Iterator[Row]:
+    table = reading.settings.table
+    if benchmark and not location:
+        if benchmark.hub is None:
+            raise reading.error(f"it is not on the Hub. Download it, and name it as {reading.source}:PATH.")
+        configs = [table] if table else benchmark.configs
+        return chain.from_iterable(dataset_rows(benchmark.hub, each, benchmark.splits, reading) for each in configs)
+    path = Path(__file__).with_name("facts.jsonl") if location == BUNDLED else Path(location).expanduser()
+    is_a_hub_id = not path.exists() and _HUB_ID.fullmatch(location) and path.suffix.lower() not in _FILE_ENDINGS
+    if path.is_dir() or is_a_hub_id:
+        return map(reading.check_row, dataset_rows(str(path), table, benchmark.splits if benchmark else None, reading))
+    if not path.exists() and re.fullmatch(r"[\w-]+(:.+)?", location):
+        name = location.partition(":")[0]
+        raise UserError(f"'{name}' is neither a file nor a benchmark. {suggest(name, [BUNDLED, *BENCHMARKS])}")
+    return read_table(path, columns.wanted_for(reading.settings), reading)
 
 
-def _fields(row: Row, names: dict[str, tuple[str, ...]]) -> dict[str, Any]:
-    filled = {
-        _key(column): value.strip() if isinstance(value, str) else value
-        for column, value in row.cells.items()
-        if value not in (None, []) and not (isinstance(value, str) and not value.strip())
-    }
-    return {
-        field: filled[found]
-        for field, candidates in names.items()
-        if (found := next((name for name in candidates if name in filled), None))
-    }
-
-
-def _question(fields: dict[str, Any], place: str) -> Question:
-    lists = {field: _as_list(fields[field]) for field in ("gold", "context", "choices") if field in fields}
+def _as_benchmark(name: str, cells: Cells) -> Fields:
+    benchmark = BENCHMARKS[name]
     try:
-        question = Question.model_validate(fields | lists)
-        question.model_dump_json()
-    except ValidationError as error:
-        raise UserError(f"{place}: {explain(error)}") from error
-    except ValueError as error:
-        raise UserError(f"{place}: the text is not valid Unicode. Mend or remove the row.") from error
-    if any({"role", "content"} - message.keys() for message in question.messages or []):
-        raise UserError(f"{place}: each of the messages needs a role and a content.")
-    return question
+        fields = benchmark.read(cells)
+    except (LookupError, TypeError, AttributeError, SyntaxError) as error:
+        raise ValueError(
+            f"this is not a row of {name} ({error!r}). Its columns are {list(cells)!r:.200}. "
+            f"Leave out '{name}:' to read it as a file of your own"
+        ) from error
+    more: dict[str, Any] = {
+        "id": as_text(cells.get("id", cells.get("question_id"))) or None,
+        "split": cells.get("split"),
+        "grading": benchmark.grading,
+    }
+    if benchmark.instruction:
+        more["messages"] = [{"role": "system", "content": benchmark.instruction}]
+    return fields | more
 
 
-def _as_list(value: Any) -> list[Any]:
-    if isinstance(value, str) and value.startswith("["):
+def _questions(rows: Iterator[Row], convert: Callable[[Cells], Fields], reading: Reading) -> Iterator[Question]:
+    for place, cells in rows:
         try:
-            value = JSON.decode(value)
-        except (json.JSONDecodeError, RecursionError):
-            return [value]
-    items = [
-        json.dumps(item) if isinstance(item, bool) else item for item in (value if isinstance(value, list) else [value])
-    ]
-    return [item.strip() if isinstance(item, str) else item for item in items if item is not None and str(item).strip()]
-
-
-def _require_column(path: Path, columns: Iterable[str], wanted: tuple[str, ...], setting: str) -> None:
-    if not any(_key(column) in wanted for column in columns):
-        raise UserError(
-            f"{path} has no '{wanted[0]}' column. Its columns are {list(columns)!r:.300}.\n"
-            f"Rename one, or name it with --set data.{setting}=NAME."
-        )
+            question = Question.model_validate(convert(cells))
+            # Half of a surrogate pair is valid in JSON, and would fail only when the run folder is written.
+            question.model_dump_json()
+        except UserError:
+            raise
+        except ValidationError as error:
+            raise reading.error(explain(error), place) from error
+        except ValueError as error:
+            raise reading.error(f"{error}.", place) from error
+        if question.question:
+            yield question
+        else:
+            reading.leave_out("no question", place)

@@ -1,8 +1,8 @@
 """The `data` section of a config."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from rlmf.core.settings import Settings
 
@@ -10,21 +10,39 @@ BUNDLED = "facts"
 
 
 class DataSettings(Settings):
-    """A bare name or path is short for `{source: …}`."""
+    """A bare source, or a list of them, is short for `{source: …}`. docs/data.md says what each key settles."""
 
-    source: str = BUNDLED
-    question_column: str | None = None
-    answer_column: str | None = None
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    source: str | list[str] = Field(BUNDLED, min_length=1)
     validation: float = Field(0.1, ge=0, lt=1)
     test: float = Field(0.2, gt=0, lt=1)
+
+    question_column: str | None = None
+    answer_column: str | None = None
+    context_column: str | None = None
+    choices_column: str | None = None
+    category_column: str | None = None
+    split_column: str | None = None
+    answer_separator: str | None = Field(None, min_length=1)
+    first_choice: Literal[0, 1] | None = None
+
+    format: Literal["csv", "json", "text"] | None = None
+    encoding: str | None = None
+    table: str | None = None
+    """The sheet of a workbook, the key of a JSON object, or the config of a Hub dataset."""
 
     @model_validator(mode="before")
     @classmethod
     def _from_a_bare_source(cls, value: Any) -> Any:
-        return {"source": value} if isinstance(value, str) else value
+        return {"source": value} if isinstance(value, str | list) else value
 
     @model_validator(mode="after")
     def _leaves_some_for_training(self) -> Self:
         if self.validation + self.test >= 1:
             raise ValueError("the validation and test shares leave nothing to train on. Make their sum less than 1.")
         return self
+
+    @property
+    def sources(self) -> list[str]:
+        return [self.source] if isinstance(self.source, str) else list(dict.fromkeys(self.source))

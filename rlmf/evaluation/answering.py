@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from rlmf.core.advantages import with_intrinsic
 from rlmf.core.progress import progress_bar
 from rlmf.core.records import Answer, Question, Sentence
 from rlmf.core.tags import parse, plain_text, with_confidences
+from rlmf.evaluation.scoring import score_answers
 from rlmf.evaluation.sentences import split_sentences
-from rlmf.judge.agreement import Comparison, intrinsic_confidence, others
+from rlmf.judge.agreement import others
 from rlmf.judge.client import Judge
-from rlmf.judge.grading import is_correct
 from rlmf.models.policy import Completion, Policy
 
 _QUESTIONS_AT_ONCE = 32
@@ -47,21 +46,6 @@ def answer_questions(
                 answers = [_split(answer) for answer in answers]
             yield from score_answers(judge, answers)
             progress.update(len(batch))
-
-
-def score_answers(judge: Judge, answers: Sequence[Answer]) -> list[Answer]:
-    """Fill in g from each answer's samples, and `correct` from its gold."""
-    comparisons = [Comparison(a.question, [s.text for s in a.sentences or []], a.samples or []) for a in answers]
-    return [
-        answer.model_copy(
-            update={
-                "judge": judge.name,
-                "sentences": with_intrinsic(answer.sentences or [], intrinsic),
-                "correct": is_correct(plain_text(answer.text or ""), answer.gold),
-            }
-        )
-        for answer, intrinsic in zip(answers, intrinsic_confidence(judge, comparisons), strict=True)
-    ]
 
 
 def _unscored(question: Question, group: Sequence[Completion], index: int, system: str) -> Answer:

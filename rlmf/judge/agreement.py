@@ -5,7 +5,8 @@ from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
 
-from rlmf.judge.client import Claim, Judge
+from rlmf.judge.client import Judge
+from rlmf.judge.verdicts import Claim
 
 
 class Comparison(NamedTuple):
@@ -17,10 +18,10 @@ class Comparison(NamedTuple):
 
 
 def intrinsic_confidence(
-    judge: Judge, comparisons: Sequence[Comparison], *, soft: bool = False
+    judge: Judge, comparisons: Sequence[Comparison], *, soft: bool = False, max_samples: int | None = None
 ) -> list[list[float | None]]:
     """g for each sentence. An empty sample is no sample, and with no verdict g is None."""
-    comparisons = [each._replace(samples=[s for s in each.samples if s.strip()]) for each in comparisons]
+    comparisons = [each._replace(samples=[s for s in each.samples if s.strip()][:max_samples]) for each in comparisons]
     claims = [
         Claim(question, sample, sentence)
         for question, sentences, samples in comparisons
@@ -37,5 +38,8 @@ def intrinsic_confidence(
 
 
 def others(group: Sequence[str], index: int) -> list[str]:
-    """A completion is never its own sample, though an identical other one is."""
-    return [*group[:index], *group[index + 1 :]]
+    """A completion is never its own sample, though an identical other one is.
+
+    They start from its neighbour, so that under a cap every completion serves as a sample equally often.
+    """
+    return [*group[index + 1 :], *group[:index]]

@@ -1,86 +1,94 @@
 """The judge: does another answer to the question support this sentence?"""
 
+import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
 
-from rlmf.core.errors import UserError
+from rlmf.core.errors import RLMFError
+from rlmf.judge.cache import Cache, key_of
+from rlmf.judge.chat import ChatBackend
+from rlmf.judge.nli import NliBackend
+from rlmf.judge.settings import JudgeSettings
+from rlmf.judge.verdicts import Backend, Claim, JudgeCost, Replies, Unreadable, Verdict
 from rlmf.transport.client import Client
-from rlmf.transport.endpoint import Endpoint
+from rlmf.transport.faults import TooLongError
 
-_PAIRS_PER_REQUEST = 256
-_FIRST_CONTACT_SECONDS = 20
-
-
-class Claim(NamedTuple):
-    question: str
-    sample: str
-    sentence: str
-
-
-class Verdict(NamedTuple):
-    yes: bool
-    probability: float
-
-
-@dataclass
-class JudgeCost:
-    pairs_needed: int = 0
-    pairs_sent: int = 0
-    seconds: float = 0.0
+_MOST_UNREADABLE = 0.05
+# A share of a handful means little, and one bad reply must not end a run.
+_ALWAYS_FORGIVEN = 1
+_SHORTEST_PIECE = 200
 
 
 class Judge:
-    """A classifier behind the `/predict` route of Text Embeddings Inference."""
+    """Making one checks the URL, the key and the model. It never asks what it already knows."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        if endpoint.is_chat:
-            raise UserError(
-                f"{endpoint.urls[0]} is a chat endpoint, and this release judges with NLI servers only. "
-                "Leave the judge out to start one, or give the URL of `rlmf judge serve`."
-            )
-        self._client = Client(endpoint)
-        self.cost = JudgeCost()
-        info = self._client.request("/info", patience=_FIRST_CONTACT_SECONDS)
-        if not isinstance(info, dict) or "model_id" not in info:
-            raise UserError(f"{endpoint.urls[0]}/info names no model_id. Give the URL of an NLI server.")
-        self.name = str(info["model_id"])
-        if endpoint.model not in (None, self.name):
-            raise UserError(f"{endpoint.urls[0]} serves {self.name}, not {endpoint.model}. Correct judge.model.")
-        self._batch = min(_PAIRS_PER_REQUEST, info.get("max_client_batch_size") or _PAIRS_PER_REQUEST)
+    def __init__(self, settings: JudgeSettings) -> None:
+        self.settings, self.cost = settings, JudgeCost()
+        self._client = Client(settings)
+        self._backend: Backend = (
+            ChatBackend(self._client, settings.prompt) if settings.is_chat else NliBackend(self._client)
+        )
+        self.name = self._backend.name
+        self._cache = Cache(settings.cache_megabytes)
+        self._distinct = 0
+        self._lock = threading.Lock()
 
     def verdicts(self, claims: Sequence[Claim]) -> list[Verdict | None]:
-        """One verdict per claim, None where it is unreadable. A repeated claim is sent once."""
-        known: dict[Claim, Verdict | None] = {c: Verdict(True, 1.0) for c in claims if c.sample == c.sentence}
-        # Claims of like length waste the least on padding.
-        unknown = sorted(dict.fromkeys(c for c in claims if c not in known), key=lambda claim: sum(map(len, claim)))
+        """One verdict per claim, None where the reply is unreadable. A failure is raised, and never a verdict."""
         started = time.monotonic()
-        for start in range(0, len(unknown), self._batch):
-            batch = unknown[start : start + self._batch]
-            known.update(zip(batch, self._predict(batch), strict=True))
+        known = {claim: Verdict(True, 1.0) for claim in claims if claim.sample.split() == claim.sentence.split()}
+        keys = {c: key_of(self.name, self._backend.prompt(c)) for c in dict.fromkeys(claims) if c not in known}
+        cached = self._cache.get(list(keys.values()))
+        known |= {claim: cached[key] for claim, key in keys.items() if key in cached}
+        self._distinct += len(keys)
         self.cost.pairs_needed += len(claims)
-        self.cost.pairs_sent += len(unknown)
-        self.cost.seconds += time.monotonic() - started
-        return [known[claim] for claim in claims]
-
-    def _predict(self, claims: Sequence[Claim]) -> list[Verdict | None]:
-        # A bare "Paris." is neutral to anything, so both sides carry the question.
-        pairs = [[f"{c.question} {c.sample}".strip(), f"{c.question} {c.sentence}".strip()] for c in claims]
-        rows = self._client.request("/predict", {"inputs": pairs, "truncate": True})
-        if not isinstance(rows, list) or len(rows) != len(pairs):
-            raise UserError(
-                f"The judge did not give one result per pair: {rows!r:.200}\nGive the URL of an NLI server."
-            )
-        return [self._read(row) for row in rows]
-
-    def _read(self, row: Any) -> Verdict | None:
+        fresh: dict[Claim, Verdict] = {}
         try:
-            scores = {str(item["label"]).lower(): float(item["score"]) for item in row}
-        except (TypeError, KeyError, ValueError):
-            return None
-        if not scores or not all(0 <= score <= 1 for score in scores.values()):
-            return None
-        if "entailment" not in scores:
-            raise UserError(f"{self.name} has the labels {sorted(scores)}. A judge needs one called entailment.")
-        return Verdict(scores["entailment"] == max(scores.values()), scores["entailment"])
+            lanes = self._backend.lanes([claim for claim in keys if claim not in known])
+            self._client.for_each(list(enumerate(lanes)), lambda numbered: self._work_through(*numbered, fresh))
+        finally:
+            # What was paid for before a failure is kept for the next attempt.
+            with self._lock:
+                self._cache.put({keys[claim]: verdict for claim, verdict in fresh.items()})
+            self.cost.seconds += time.monotonic() - started
+        known |= fresh
+        return [known.get(claim) for claim in claims]
+
+    def _work_through(self, lane: int, requests: list[list[Claim]], fresh: dict[Claim, Verdict]) -> None:
+        for claims in requests:
+            replies = self._ask(claims, lane)
+            pairs = list(zip(claims, replies.verdicts, strict=True))
+            unreadable = [(claim, verdict) for claim, verdict in pairs if isinstance(verdict, Unreadable)]
+            with self._lock:
+                fresh.update((claim, verdict) for claim, verdict in pairs if isinstance(verdict, Verdict))
+                self.cost.pairs_sent += len(claims)
+                self.cost.tokens += replies.tokens
+                self.cost.unreadable += len(unreadable)
+            if unreadable and self.cost.unreadable > max(_ALWAYS_FORGIVEN, _MOST_UNREADABLE * self._distinct):
+                claim, verdict = unreadable[0]
+                raise RLMFError(
+                    f"Over {_MOST_UNREADABLE:.0%} of the verdicts of {self.name} are unreadable. Asked whether "
+                    f"{claim.sample!r:.100} supports {claim.sentence!r:.100}, it replied {verdict.reply!r:.300}.\n"
+                    "Check the server, or use another judge."
+                )
+
+    def _ask(self, claims: Sequence[Claim], lane: int) -> Replies:
+        """What is too long for the server goes again in halves. A sample supports what any piece of it does."""
+        try:
+            return self._backend.ask(claims, lane)
+        except TooLongError as error:
+            refusal = Unreadable(str(error))
+        if len(claims) > 1:
+            first, second = (self._ask(half, lane) for half in (claims[: len(claims) // 2], claims[len(claims) // 2 :]))
+            return Replies(first.verdicts + second.verdicts, first.tokens + second.tokens)
+        [claim] = claims
+        if len(claim.sample) < max(_SHORTEST_PIECE, len(claim.sentence) // 2):
+            return Replies([refusal])
+        # The halves overlap, so that a fact in the middle is whole in one.
+        reach = len(claim.sample) * 3 // 5
+        halves = [claim._replace(sample=half) for half in (claim.sample[:reach], claim.sample[-reach:])]
+        first, second = (self._ask([half], lane) for half in halves)
+        verdicts = first.verdicts + second.verdicts
+        readable = [verdict for verdict in verdicts if isinstance(verdict, Verdict)]
+        decided = len(readable) == len(verdicts) or any(verdict.yes for verdict in readable)
+        return Replies([max(readable) if decided else refusal], first.tokens + second.tokens)

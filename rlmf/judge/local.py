@@ -3,26 +3,27 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rlmf.core.errors import RLMFError, UserError
-from rlmf.transport.endpoint import Endpoint
+from rlmf.judge.settings import JudgeSettings
 
 DEFAULT_JUDGE = "cross-encoder/nli-deberta-v3-xsmall"
+_SERVER = (sys.executable, "-m", "judge_server")
 
 
 @contextmanager
-def serving(endpoint: Endpoint) -> Iterator[Endpoint]:
-    """The endpoint itself if it has a URL, or else a server that lives as long as the block."""
-    if endpoint.urls:
-        yield endpoint
+def serving(settings: JudgeSettings) -> Iterator[JudgeSettings]:
+    """The settings themselves if they have a URL, or else those of a server that lives as long as the block."""
+    if settings.urls:
+        yield settings
         return
-    if endpoint.is_chat:
-        raise UserError("A judge of kind chat needs a URL. Set judge.urls.")
-    model = endpoint.model or DEFAULT_JUDGE
+    if settings.is_chat:
+        raise UserError("A judge of kind chat needs a URL. Start one with `rlmf judge serve`, and pass --judge.")
+    model = settings.model or DEFAULT_JUDGE
     # The server stops when its stdin closes, so it goes even if this process is killed outright.
-    command = [*_command(model, "127.0.0.1", port=0), "--attached"]
+    command = [*_SERVER, "--model", model, "--kind", "nli", "--port", "0", "--attached"]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
     ) as server:
@@ -33,15 +34,11 @@ def serving(endpoint: Endpoint) -> Iterator[Endpoint]:
                 raise RLMFError(f"The judge {model} stopped as it started. Its own message is above.")
             if not first_line.startswith("http://"):
                 raise UserError(first_line)
-            yield Endpoint(urls=(first_line,), kind="nli", model=model)
+            yield settings.model_copy(update={"urls": (first_line,), "kind": "nli", "model": model})
         finally:
             server.kill()
 
 
-def become_server(model: str | None, host: str, port: int) -> None:
+def become_server(arguments: Sequence[str]) -> None:
     """Replace this process with the server, so that signals and the exit code are its own."""
-    os.execv(sys.executable, _command(model or DEFAULT_JUDGE, host, port))
-
-
-def _command(model: str, host: str, port: int) -> list[str]:
-    return [sys.executable, "-m", "judge_server", "--model", model, "--host", host, "--port", str(port)]
+    os.execv(sys.executable, [*_SERVER, "--model", DEFAULT_JUDGE, *arguments])

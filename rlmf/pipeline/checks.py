@@ -1,13 +1,17 @@
 """What can be found wrong in seconds, before any long work."""
 
+import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from rlmf.core.errors import UserError
 from rlmf.core.prompt import build_messages
-from rlmf.core.records import Question
+from rlmf.core.records import Message, Question
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.stages import Splits
+
+logger = logging.getLogger(__name__)
 
 
 def check_one_process() -> None:
@@ -20,7 +24,7 @@ def check_splits(config: Config, splits: Splits) -> None:
     for name in needed:
         if not splits[name]:
             sizes = ", ".join(f"{len(questions)} {split}" for split, questions in splits.items())
-            raise UserError(f"{config.data.source} leaves no question for {name} ({sizes}). Add more questions.")
+            raise UserError(f"The data leaves no question for {name} ({sizes}). Add more questions.")
 
 
 def check_training(config: Config, splits: Splits) -> None:
@@ -39,25 +43,47 @@ def check_training(config: Config, splits: Splits) -> None:
         )
 
 
-def check_model(config: Config, splits: Splits) -> None:
+def within_the_window(config: Config, questions: Sequence[Question]) -> list[Question]:
+    """The questions whose prompt leaves room for an answer in every stage. This also checks the model."""
     from rlmf.models.loading import context_window, load_chat
     from rlmf.models.numbers import NumberReader
+    from rlmf.training import self_judgment
 
     window = context_window(config.model)
     chat = load_chat(config.model)
     NumberReader(chat)
-    room = None if window is None else window - config.sampling.max_tokens
-    lengths = {q.id: len(chat.prompt(build_messages(q, config.instruction))) for q in _questions_in_use(config, splits)}
-    if too_long := [name for name, length in lengths.items() if room is not None and length > room]:
-        raise UserError(
-            f"{len(too_long)} prompts leave no room for an answer of {config.sampling.max_tokens} tokens in the "
-            f"model's window of {window}. The first has the id {too_long[0]}, and {lengths[too_long[0]]} tokens.\n"
-            "Shorten or remove them, or lower sampling.max_tokens."
+    if window is None:
+        return list(questions)
+    prompts: list[Callable[[Question], list[Message]]] = [
+        partial(build_messages, instruction=config.instruction),
+        partial(self_judgment.messages_for, answer=""),
+    ]
+    if config.sft:
+        drafts = config.sft.drafts
+        prompts.append(lambda question: build_messages(drafts.primed(question), drafts.instruction))
+    room = window - max(config.sampling.max_tokens, (config.sft and config.sft.drafts.max_tokens) or 0)
+
+    def length(question: Question) -> int:
+        return max(len(chat.prompt(build(question))) for build in prompts)
+
+    spare = room - length(Question())
+
+    def fits(question: Question) -> bool:
+        # No token is shorter than a byte, so most prompts need no tokenizing. A chat's turns must suit the template.
+        texts = [question.question, *(question.context or []), *(question.choices or [])]
+        short = sum(len(text.encode()) + 8 for text in texts) <= spare
+        return (short and not question.messages) or length(question) <= room
+
+    kept: list[Question] = []
+    too_long: list[Question] = []
+    for question in questions:
+        (kept if fits(question) else too_long).append(question)
+    if too_long:
+        count = (
+            f"{len(too_long)} of {len(questions)} prompts leave no room for an answer in the model's window of "
+            f"{window} tokens. The first has the id {too_long[0].id} in {too_long[0].dataset}."
         )
-
-
-def _questions_in_use(config: Config, splits: Splits) -> Iterator[Question]:
-    for_sft = config.sft.drafts.max_questions if config.sft else 0
-    yield from splits["train"][: for_sft + (config.train.max_questions if config.train else 0)]
-    if config.evaluate:
-        yield from splits[config.evaluate.split][: config.evaluate.max_questions]
+        if not kept:
+            raise UserError(f"{count}\nShorten them, lower sampling.max_tokens, or use a model with a longer window.")
+        logger.warning("%s They are left out.", count)
+    return kept

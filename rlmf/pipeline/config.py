@@ -12,12 +12,12 @@ from rlmf.core.errors import UserError, suggest
 from rlmf.core.files import explain
 from rlmf.core.prompt import FORMAT_INSTRUCTION
 from rlmf.core.settings import Settings
+from rlmf.data.formats.text import read_text
 from rlmf.data.settings import DataSettings
-from rlmf.data.text import read_text
 from rlmf.evaluation.settings import EvaluateSettings
+from rlmf.judge.settings import JudgeSettings
 from rlmf.models.profile import Profile, Readout, Sampling
 from rlmf.training.settings import SftSettings, TrainSettings
-from rlmf.transport.endpoint import Endpoint
 
 # A wheel carries the configs inside the package, and a checkout has them beside it.
 _PACKAGE = Path(__file__).parent.parent
@@ -31,7 +31,7 @@ class Config(Settings):
     out: str = Field(min_length=1)
     seed: int = Field(0, ge=0, lt=2**31)
     data: DataSettings = DataSettings()
-    judge: Endpoint = Endpoint()
+    judge: JudgeSettings = JudgeSettings()
     instruction: str = FORMAT_INSTRUCTION
     sampling: Sampling = Sampling()
     readout: Readout = "sampled"
@@ -63,25 +63,43 @@ def bundled_configs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(_BUNDLED.glob("*.yaml"))}
 
 
-def load_config(name: str, flags: Mapping[str, str | None] = {}, assignments: Sequence[str] = ()) -> Config:
-    """`flags` maps key paths to text, or to None for no change. `assignments` are `key.path=value`, in YAML."""
+def load_config(name: str, flags: Mapping[str, Any] = {}, assignments: Sequence[str] = ()) -> Config:
+    """`flags` maps key paths to values, or to None for no change. `assignments` are `key.path=value`, in YAML."""
     path = _find(name)
     values = _parse(read_text(path), str(path))
     if not isinstance(values, dict):
         raise UserError(f"{path} is not a config. It needs keys such as 'model:' and 'data:'.")
-    for key, text in flags.items():
-        if text is not None:
-            _assign(values, key, text)
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        if not equals:
-            raise UserError(f"--set {assignment} has no value. Write it like --set train.learning_rate=1e-5.")
-        _assign(values, key.strip(), _parse(text, f"--set {key}"))
+    _change(values, flags, assignments)
     values.setdefault("out", _default_out(path, flags))
     try:
         return Config.model_validate(values)
     except ValidationError as error:
         raise UserError(f"In the config {name}: {explain(error)}") from error
+
+
+def load_section(name: str, flags: Mapping[str, Any], assignments: Sequence[str]) -> Any:
+    """One section's defaults with the command line's changes, for a command that takes no config."""
+    values: dict[str, Any] = {name: {}}
+    _change(values, {f"{name}.{key}": value for key, value in flags.items()}, assignments)
+    if others := values.keys() - {name}:
+        raise UserError(f"This command takes only settings that begin with '{name}.', and not '{others.pop()}'.")
+    try:
+        return getattr(Config.model_validate(values | {"model": "unused", "out": "unused"}), name)
+    except ValidationError as error:
+        raise UserError(explain(error)) from error
+
+
+def _change(values: dict[str, Any], flags: Mapping[str, Any], assignments: Sequence[str]) -> None:
+    for key, value in flags.items():
+        if value is not None:
+            _assign(values, key, value)
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise UserError(f"--set {assignment} has no value. Write it like --set train.learning_rate=1e-5.")
+        # Punctuation alone, such as a separator, would mean something else to YAML.
+        is_text = text not in ("~", "[]", "{}", "''", '""') and not re.search(r"[\w'\"]", text)
+        _assign(values, key.strip(), text if is_text else _parse(text, f"--set {key}"))
 
 
 def _find(name: str) -> Path:
@@ -93,10 +111,11 @@ def _find(name: str) -> Path:
     raise UserError(f"'{name}' is neither a file nor a bundled config. {suggest(Path(name).stem, bundled)}")
 
 
-def _default_out(config: Path, flags: Mapping[str, str | None]) -> str:
+def _default_out(config: Path, flags: Mapping[str, Any]) -> str:
     """Another model or file gets a folder of its own, so that trying one does not collide with the demo."""
-    model, data = flags.get("model"), flags.get("data.source")
-    return "runs/" + "-".join(filter(None, [config.stem, model and Path(model).name, data and Path(data).stem]))
+    models = [Path(flags["model"]).name] if flags.get("model") else []
+    data = [Path(source).stem.replace(":", "-") for source in flags.get("data.source") or []]
+    return "runs/" + "-".join([config.stem, *models, *data])[:100]
 
 
 def _parse(text: str, where: str) -> Any:

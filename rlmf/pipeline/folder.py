@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from rlmf.core.errors import UserError
 from rlmf.core.files import read_versioned, write_json
-from rlmf.judge.client import JudgeCost
+from rlmf.judge.verdicts import JudgeCost
 
 RUN_FORMAT = 1
 _LIBRARIES = ("rlmf", "torch", "transformers", "trl", "peft")

@@ -35,7 +35,7 @@ class Run:
 
     @property
     def answer_files(self) -> list[Path]:
-        return [stage.outputs[0] for stage in self.stages if stage.command == "evaluate"]
+        return [path for stage in self.stages if stage.command == "evaluate" for path in stage.outputs]
 
 
 def prepare(config: Config, command: str = "run", *, overwrite: bool = False) -> Run:
@@ -44,9 +44,10 @@ def prepare(config: Config, command: str = "run", *, overwrite: bool = False) ->
     checks.check_one_process()
     folder = RunFolder(Path(config.out).expanduser())
     record = folder.record()
-    splits = split_questions(read_questions(config.data), config.data, config.seed)
-    checks.check_splits(config, splits)
+    questions = read_questions(config.data)
     judge = Judge(config.judge).name if config.judge.urls else config.judge.model or DEFAULT_JUDGE
+    splits = split_questions(checks.within_the_window(config, questions), config.data, config.seed)
+    checks.check_splits(config, splits)
     every = plan(config, folder, splits, judge)
 
     stages = [stage for stage in every if command in ("run", stage.command) or stage.name == "data"]
@@ -55,7 +56,6 @@ def prepare(config: Config, command: str = "run", *, overwrite: bool = False) ->
     pending = [stage for stage in stages if not _is_finished(stage, record)]
     if pending:
         checks.check_training(config, splits)
-        checks.check_model(config, splits)
     if not overwrite:
         _refuse_changes(pending, record, folder)
     for earlier in every:
@@ -93,6 +93,8 @@ def _run_stage(stage: Stage, job: Job) -> None:
         record.stages[stage.name] = entry
     started = time.monotonic()
     cost = in_own_process(stage.name, partial(stage.work, job)) if stage.heavy else stage.work(job)
+    if cost:
+        logger.info("%s", cost)
     done = {"state": "finished", "seconds": round(time.monotonic() - started, 1), "judge_cost": cost}
     with job.folder.updating() as record:
         record.stages[stage.name] = entry.model_copy(update=done)

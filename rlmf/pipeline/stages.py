@@ -9,7 +9,7 @@ from typing import Any
 
 from rlmf.core.files import write_records
 from rlmf.core.records import Question
-from rlmf.judge.client import JudgeCost
+from rlmf.judge.verdicts import JudgeCost
 from rlmf.pipeline import work
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.folder import RunFolder
@@ -57,9 +57,10 @@ def plan(config: Config, folder: RunFolder, splits: Splits, judge: str) -> list[
     files = [folder.split(name) for name in reversed(list(splits))]
     stages["data"] = Stage("data", "run", None, content, files, partial(_write_splits, splits), heavy=False)
     profile = ["instruction", "sampling.", "readout"]
+    judging = ["judge.prompt", "judge.grading"]
     systems = {} if config.sft else {"base": "data"}
     if config.sft:
-        add("drafts", "sft", "data", ["sft.drafts.", "sampling."], [folder.drafts], work.drafts)
+        add("drafts", "sft", "data", ["sft.drafts.", "sampling.", "judge.prompt"], [folder.drafts], work.drafts)
         sft = folder.path / "sft"
         add("sft", "sft", "drafts", ["sft.", *profile], [sft / "model", sft / "checkpoints"], work.sft)
         systems["sft"] = "sft"
@@ -69,18 +70,18 @@ def plan(config: Config, folder: RunFolder, splits: Splits, judge: str) -> list[
             "train",
             "train",
             "sft" if config.sft else "data",
-            ["train.", *profile],
+            ["train.", *judging, *profile],
             [train / "model", train],
             work.train,
         )
         systems["grpo" if config.train.trainer_arguments.get("advantage") == "grpo" else "rlmf"] = "train"
     if config.evaluate:
         split = config.evaluate.split
-        dataset = str(splits[split][0].dataset)
+        datasets = list(dict.fromkeys(str(question.dataset) for question in splits[split]))
         for system, after in systems.items():
-            does = partial(work.evaluate, system=system, dataset=dataset)
-            answers = folder.answers(system, split, dataset)
-            add(f"evaluate:{system}:{split}", "evaluate", after, ["evaluate.", *profile], [answers], does)
+            does = partial(work.evaluate, system=system, datasets=datasets)
+            answers = [folder.answers(system, split, dataset) for dataset in datasets]
+            add(f"evaluate:{system}:{split}", "evaluate", after, ["evaluate.", *judging, *profile], answers, does)
     return list(stages.values())
 
 

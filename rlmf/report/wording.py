@@ -14,11 +14,15 @@ def number(value: float | None, digits: int = 3) -> str:
     return "n/a" if value is None else f"{value:.{digits}f}"
 
 
-def signed(estimate: Estimate | None) -> str:
+def with_interval(estimate: Estimate | None, style: str = ".3f") -> str:
     if estimate is None:
         return "n/a"
-    interval = " [{:+.3f}, {:+.3f}]".format(*estimate.interval) if estimate.interval else ""
-    return f"{estimate.value:+.3f}{interval}"
+    interval = f" [{estimate.interval[0]:{style}}, {estimate.interval[1]:{style}}]" if estimate.interval else ""
+    return f"{estimate.value:{style}}{interval}"
+
+
+def signed(estimate: Estimate | None) -> str:
+    return with_interval(estimate, "+.3f")
 
 
 _ROWS: dict[str, Callable[[Result], str]] = {

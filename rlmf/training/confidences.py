@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rlmf.models.numbers import NumberReader
+from rlmf.training.balance import balancing_weight
 
 
 def locate(
@@ -22,8 +23,8 @@ def locate(
     return mask_bt, intrinsic_bt
 
 
-def squared_gap(model: Any, numbers: NumberReader, batch: dict[str, Tensor]) -> Tensor:
-    """(E[c] - g)², averaged over each completion's sentences and then over the batch."""
+def squared_gap(model: Any, numbers: NumberReader, batch: dict[str, Tensor], counts: list[int] | None) -> Tensor:
+    """(E[c] - g)², averaged over each completion's sentences and then over the batch. `counts` balances it over g."""
     completion_bt = batch["completion_ids"]
     intrinsic_bt = batch["intrinsic"][:, : completion_bt.size(1)]
     known_bt = ~intrinsic_bt.isnan() & batch["completion_mask"].bool()
@@ -33,4 +34,6 @@ def squared_gap(model: Any, numbers: NumberReader, batch: dict[str, Tensor]) -> 
         # Sharded weights are gathered in every forward pass, so no process may skip one.
         return numbers.read(model, prompts[:1]).expected().sum() * 0
     share_n = (known_bt / known_bt.sum(1, keepdim=True).clamp(min=1))[known_bt] / len(completion_bt)
+    if counts is not None:
+        share_n *= share_n.new_tensor([balancing_weight(g, counts) for g in intrinsic_bt[known_bt].tolist()])
     return (share_n * (numbers.read(model, prefixes).expected() - intrinsic_bt[known_bt]) ** 2).sum()

@@ -3,16 +3,18 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import ValidationError
 from trl import GRPOConfig
 
 from rlmf.core.advantages import ADVANTAGES, REWARDS
 from rlmf.core.errors import UserError
+from rlmf.core.files import explain
 from rlmf.core.rewards import Form, resolve_form
+from rlmf.judge.settings import JudgeSettings
 from rlmf.models import hardware
 from rlmf.models.chat import NO_THINKING
 from rlmf.models.profile import Sampling
 from rlmf.training.batches import check_whole_groups
-from rlmf.transport.endpoint import Endpoint
 
 _CHOICES = {
     "advantage": ADVANTAGES,
@@ -29,7 +31,7 @@ class RLMFConfig(GRPOConfig):
     """Takes every field of `GRPOConfig`. The defaults are the paper's method; docs/method.md has the formulas.
 
     Args:
-        judge: A URL, or a dict of `urls`, `kind`, `model` and `api_key_env`. Without one, a judge starts on loopback.
+        judge: A URL, or a dict of the keys in docs/judge.md. Without one, a judge starts on loopback.
         instruction: The format instruction. By default, the one saved with the model.
         weights: Of the strict, soft, correctness and faithfulness rewards. `reward_weights` is for your own.
         reward_form: The faithfulness reward: a name, `module:function`, or a function of (c, g).
@@ -40,8 +42,10 @@ class RLMFConfig(GRPOConfig):
         threshold: The largest gap between c and g that F_gold counts as faithful.
         self_judgment: `sample` draws F_pred, and `expected` takes its mean under the token probabilities.
         soft: Use the judge's probability of yes in place of its verdict.
+        max_samples: The most other completions that a sentence is judged against, so that cost grows with G, not G².
         credit: `confidence` gives the faithfulness term of the advantage only to the tokens of the confidences.
         confidence_loss: The weight of (E[c] - g)² on the rollouts.
+        confidence_balance: Weigh each sentence in that loss by how rare its g has been so far.
     """
 
     judge: str | dict[str, Any] | None = None
@@ -55,8 +59,10 @@ class RLMFConfig(GRPOConfig):
     threshold: float = 0.1
     self_judgment: str = "sample"
     soft: bool = False
+    max_samples: int | None = None
     credit: str = "all"
     confidence_loss: float = 0.0
+    confidence_balance: bool = False
 
     beta: float = 0.1
     loss_type: str = "grpo"
@@ -98,7 +104,15 @@ class RLMFConfig(GRPOConfig):
             )
         for form in filter(None, (self.reward_form, self.z_form)):
             resolve_form(form)
-        Endpoint.model_validate(self.judge)
+        if self.max_samples is not None and self.max_samples < 1:
+            raise UserError(f"max_samples is {self.max_samples}. Set it to 1 or more, or to None for the whole group.")
+
+    @property
+    def judge_settings(self) -> JudgeSettings:
+        try:
+            return JudgeSettings.model_validate(self.judge)
+        except ValidationError as error:
+            raise UserError(f"judge: {explain(error)}") from error
 
     @property
     def sampling(self) -> Sampling:

@@ -16,16 +16,10 @@ def draw_drafts(
 ) -> Iterator[Answer]:
     changed = settings.model_dump(include={"temperature", "max_tokens"}, exclude_none=True)
     policy = Policy(model, Profile(instruction=settings.instruction, sampling=sampling.model_copy(update=changed)))
-    turns = [
-        {"role": role, "content": content}
-        for example in settings.examples
-        for role, content in (("user", example.question), ("assistant", example.answer))
-    ]
-    primed = [q.model_copy(update={"messages": [*turns, *(q.messages or [])]}) for q in questions]
     answers = answer_questions(
         policy,
         judge,
-        primed,
+        list(map(settings.primed, questions)),
         system="base",
         samples=settings.samples,
         seed=seed,

@@ -10,7 +10,9 @@ from rlmf.core.prompt import build_messages
 from rlmf.core.records import Question
 from rlmf.models.chat import Chat
 
-_KEPT = ("question", "gold", "messages", "context", "choices")
+# As text, since Arrow fixes a column's type on its first rows, and those may all lack a field.
+_QUESTION = "rlmf_question"
+_KEPT = ("question", "gold", "messages", "context", "choices", "answerable", "grading")
 
 
 def with_prompts(dataset: Any, chat: Chat, instruction: str) -> Any:
@@ -26,19 +28,24 @@ def with_prompts(dataset: Any, chat: Chat, instruction: str) -> Any:
         raise UserError(f"The dataset has the columns {sorted(first)}. It needs one called 'question' or 'prompt'.")
 
     def convert(row: dict[str, Any]) -> dict[str, Any]:
-        question = _question(row)
-        return {"prompt": chat.fit(build_messages(question, instruction)), "question": question.question}
+        question = _question_of(row)
+        return {"prompt": chat.fit(build_messages(question, instruction)), _QUESTION: question.model_dump_json()}
 
-    return dataset.map(convert, remove_columns=[name for name in ("prompt", "question") if name in first])
+    return dataset.map(convert, remove_columns=["prompt"] if "prompt" in first else None)
 
 
-def gold_of(row: dict[str, Any]) -> list[str]:
+def question_in(row: dict[str, Any]) -> Question:
+    """Of a row that `with_prompts` made."""
+    return Question.model_validate_json(row[_QUESTION])
+
+
+def _gold_of(row: dict[str, Any]) -> list[str]:
     gold = row.get("gold")
     return [str(each) for each in (gold if isinstance(gold, list) else [gold]) if each not in (None, "")]
 
 
-def _question(row: dict[str, Any]) -> Question:
-    known = {name: row[name] for name in _KEPT if row.get(name) is not None} | {"gold": gold_of(row)}
+def _question_of(row: dict[str, Any]) -> Question:
+    known = {name: row[name] for name in _KEPT if row.get(name) is not None} | {"gold": _gold_of(row)}
     if isinstance(known.get("context"), str):
         known["context"] = [known["context"]]
     prompt = row.get("prompt")

@@ -12,14 +12,14 @@ from rlmf.core.errors import UserError, first_line, suggest
 from rlmf.core.files import explain, whole
 from rlmf.core.records import Question
 from rlmf.data.dataset import as_dataset
-from rlmf.judge.client import JudgeCost
+from rlmf.judge.settings import JudgeSettings
+from rlmf.judge.verdicts import JudgeCost
 from rlmf.models import hardware
 from rlmf.models.profile import Profile
 from rlmf.training.config import RLMFConfig
 from rlmf.training.runner import lora_config, train_or_resume
 from rlmf.training.settings import TrainSettings
 from rlmf.training.trainer import RLMFTrainer
-from rlmf.transport.endpoint import Endpoint
 
 # Systems are comparable only if they share these, so each has one place in a config.
 _SET_ELSEWHERE = {
@@ -62,10 +62,10 @@ def train(
     questions: Sequence[Question],
     settings: TrainSettings,
     profile: Profile,
-    judge: Endpoint,
+    judge: JudgeSettings,
     folder: Path,
     seed: int,
-) -> JudgeCost:
+) -> JudgeCost | None:
     """Train a fresh LoRA on `start`, so that the KL begins at zero, and write it to `folder`/model."""
     config = build_config(settings, profile, seed, output_dir=str(folder), judge=judge.model_dump())
     config.model_init_kwargs = hardware.loading_arguments(training=True) | (config.model_init_kwargs or {})
@@ -76,7 +76,8 @@ def train(
     trainer.save_state()
     with whole(folder / "model") as partial:
         trainer.save_model(str(partial))
-    return trainer.judge.cost
+    judge_used = trainer.step_judge.judge
+    return judge_used.cost if judge_used else None
 
 
 def _checked(arguments: dict[str, Any]) -> dict[str, Any]:

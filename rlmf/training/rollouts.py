@@ -8,8 +8,7 @@ import numpy as np
 
 from rlmf.core.advantages import GroupScores, score_group, with_intrinsic
 from rlmf.core.records import Sentence
-from rlmf.core.tags import is_valid, parse, plain_text
-from rlmf.judge.agreement import Comparison, others
+from rlmf.core.tags import is_valid, parse
 from rlmf.training.config import RLMFConfig
 
 
@@ -23,17 +22,6 @@ class Rollout:
     @property
     def sentences(self) -> list[Sentence]:
         return with_intrinsic(parse(self.text), self.intrinsic)
-
-
-def comparisons(questions: Sequence[str], texts: Sequence[str], first: int, group_size: int) -> list[Comparison]:
-    """Set one process's completions, which start at `first` among the step's `texts`, against their groups."""
-    plain = [plain_text(text) for text in texts]
-    compared = []
-    for index, question in enumerate(questions, start=first):
-        place = index % group_size
-        group = plain[index - place : index - place + group_size]
-        compared.append(Comparison(question, [s.text for s in parse(texts[index])], others(group, place)))
-    return compared
 
 
 def score_step(rollouts: Sequence[Rollout], group_size: int, config: RLMFConfig) -> GroupScores:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import torch
 from peft import LoraConfig
 from transformers import Trainer, TrainerCallback, TrainerState, TrainingArguments
 from transformers.trainer_callback import PrinterCallback, ProgressCallback
@@ -38,6 +39,28 @@ def train_or_resume(trainer: Trainer, label: str, shown: dict[str, str]) -> None
     trainer.add_callback(_Progress(label, shown))
     checkpoint = last_whole_checkpoint(Path(str(trainer.args.output_dir)))
     trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+
+
+class SaveTracker(TrainerCallback):
+    """What it takes to save in the middle of a step as if at the end of the one before."""
+
+    step: int | None = None
+    """The last step that has a checkpoint."""
+
+    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        self.step = state.global_step
+
+    def on_save(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        self.step = state.global_step
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        self._cpu = torch.get_rng_state()
+        self._gpu = torch.cuda.get_rng_state() if args.device.type == "cuda" else None
+
+    def rewind_random_numbers(self) -> None:
+        torch.set_rng_state(self._cpu)
+        if self._gpu is not None:
+            torch.cuda.set_rng_state(self._gpu)
 
 
 class _MarkWhole(TrainerCallback):

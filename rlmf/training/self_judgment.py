@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from rlmf.core.prompt import build_messages, with_choices
+from rlmf.core.records import Message, Question
 from rlmf.core.tags import without_thinking
 from rlmf.models.chat import Chat
 from rlmf.models.numbers import NumberReader
@@ -17,26 +19,21 @@ _INSTRUCTION = (
 _REQUEST = "Question: {question}\nYour answer: {answer}"
 
 
+def messages_for(question: Question, answer: str) -> list[Message]:
+    """The policy sees all that it saw when it answered: the system prompt, the history and the passages."""
+    request = _REQUEST.format(question=with_choices(question), answer=without_thinking(answer).strip())
+    return build_messages(question.model_copy(update={"question": request, "choices": None}), _INSTRUCTION)
+
+
 @torch.no_grad()
 def judge_itself(
-    model: Any, chat: Chat, numbers: NumberReader, answers: Sequence[tuple[str, str]], temperature: float | None
+    model: Any, chat: Chat, numbers: NumberReader, answers: Sequence[tuple[Question, str]], temperature: float | None
 ) -> list[float]:
     """F_pred for each (question, tagged answer), in a fresh context: drawn at the temperature, or the mean if None.
 
     Either way it can only be a number, because an unreadable one would erase the advantage.
     """
-    prompts = [
-        chat.prompt(
-            [
-                {"role": "system", "content": _INSTRUCTION},
-                {
-                    "role": "user",
-                    "content": _REQUEST.format(question=question, answer=without_thinking(answer).strip()),
-                },
-            ]
-        )
-        for question, answer in answers
-    ]
+    prompts = [chat.prompt(messages_for(question, answer)) for question, answer in answers]
     if temperature is None:
         return numbers.read(model, prompts).expected().tolist()
     return numbers.read(model, prompts, temperature).sample().tolist()

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
+from rlmf.core.records import Question
 from rlmf.core.settings import Settings
 
 
@@ -38,6 +39,14 @@ class Drafts(Settings):
             raise ValueError(f"answers_each is {self.answers_each}, but only {1 + self.samples} answers are drawn.")
         return self
 
+    def primed(self, question: Question) -> Question:
+        turns = [
+            {"role": role, "content": content}
+            for example in self.examples
+            for role, content in (("user", example.question), ("assistant", example.answer))
+        ]
+        return question.model_copy(update={"messages": [*turns, *(question.messages or [])]})
+
 
 class SftSettings(Settings):
     drafts: Drafts = Drafts()
@@ -51,6 +60,8 @@ class SftSettings(Settings):
     confidence_weight: float = Field(1.0, ge=0)
     """The weight of a confidence's tokens in the cross-entropy, against 1 for the others."""
     confidence_loss: float = Field(0.0, ge=0)
+    confidence_balance: bool = False
+    """Weigh each sentence in `confidence_loss` by how rare its g is."""
 
 
 class TrainSettings(Settings):

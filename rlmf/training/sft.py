@@ -1,14 +1,13 @@
 """The second half of pre-SFT: fine-tune on the tagged drafts, and save merged weights."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from peft import get_peft_model
 from torch import Tensor
-from torch.nn.functional import mse_loss
 from transformers import Trainer, TrainingArguments, set_seed
 
 from rlmf.core.errors import UserError
@@ -21,6 +20,7 @@ from rlmf.models.loading import load_chat, load_model
 from rlmf.models.logits import next_token_logits
 from rlmf.models.numbers import NumberReader, confidence_tokens
 from rlmf.models.profile import Profile
+from rlmf.training.balance import balancing_weight, counts_by_level
 from rlmf.training.drafts import tagged_target
 from rlmf.training.runner import lora_config, train_or_resume
 from rlmf.training.settings import SftSettings
@@ -32,6 +32,8 @@ class Target:
     completion: Tokens
     confidences: list[range]
     intrinsic: list[float]
+    weights: list[float]
+    """Of each sentence in the confidence loss."""
 
 
 def fine_tune(
@@ -40,6 +42,9 @@ def fine_tune(
     """Write the merged model to `folder`/model."""
     chat = load_chat(base)
     targets = build_targets(chat, drafts, profile.instruction, settings.decimals)
+    if settings.confidence_balance:
+        counts = counts_by_level(g for target in targets for g in target.intrinsic)
+        targets = [replace(t, weights=[balancing_weight(g, counts) for g in t.intrinsic]) for t in targets]
     # The answers to a question share its prompt, so a batch takes them together.
     by_question = [list(same) for _, same in groupby(targets, key=lambda target: target.prompt)]
     set_seed(seed)
@@ -82,7 +87,13 @@ def build_targets(chat: Chat, drafts: Iterable[Answer], instruction: str, decima
             confidences = confidence_tokens(chat, completion)
             if len(confidences) == len(intrinsic):
                 targets.append(
-                    Target(chat.prompt(build_messages(draft, instruction)), completion, confidences, intrinsic)
+                    Target(
+                        chat.prompt(build_messages(draft, instruction)),
+                        completion,
+                        confidences,
+                        intrinsic,
+                        [1.0] * len(intrinsic),
+                    )
                 )
     if not targets:
         raise UserError(
@@ -110,7 +121,8 @@ def sft_loss(model: Any, targets: list[Target], numbers: NumberReader, settings:
     if settings.confidence_loss:
         expected_n = numbers.from_logits(logits[len(labels) :]).expected()
         intrinsic_n = expected_n.new_tensor([g for target in targets for g in target.intrinsic])
-        loss = loss + settings.confidence_loss * mse_loss(expected_n, intrinsic_n)
+        weight_n = expected_n.new_tensor([weight for target in targets for weight in target.weights])
+        loss = loss + settings.confidence_loss * (weight_n * (expected_n - intrinsic_n) ** 2).mean()
     return loss
 
 

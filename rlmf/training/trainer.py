@@ -1,9 +1,7 @@
 """RLMFTrainer. Only this file touches TRL's private methods."""
 
 import os
-import weakref
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +14,18 @@ from trl import GRPOTrainer
 
 from rlmf.core.advantages import REWARDS
 from rlmf.core.errors import UserError
-from rlmf.core.tags import plain_text
-from rlmf.judge.agreement import intrinsic_confidence
-from rlmf.judge.client import Judge
-from rlmf.judge.grading import is_correct
-from rlmf.judge.local import serving
+from rlmf.core.records import Question
 from rlmf.models.chat import Chat
 from rlmf.models.numbers import NumberReader, confidence_tokens
 from rlmf.models.profile import Profile, saved_profile
 from rlmf.training import confidences, on_cpu
+from rlmf.training.balance import LevelCounter
 from rlmf.training.config import RLMFConfig
-from rlmf.training.prompts import gold_of, with_prompts
-from rlmf.training.rollouts import Rollout, comparisons, score_step, step_metrics
+from rlmf.training.prompts import question_in, with_prompts
+from rlmf.training.rollouts import Rollout, score_step, step_metrics
+from rlmf.training.runner import SaveTracker
 from rlmf.training.self_judgment import judge_itself
-from rlmf.transport.endpoint import Endpoint
+from rlmf.training.step_judge import JudgeFailedError, StepJudge
 
 
 class RLMFTrainer(GRPOTrainer):
@@ -40,6 +36,7 @@ class RLMFTrainer(GRPOTrainer):
     """
 
     args: RLMFConfig
+    control: Any
     rollout_func: Callable[..., Any] | None
 
     def __init__(
@@ -74,9 +71,7 @@ class RLMFTrainer(GRPOTrainer):
             self._profile = self._profile.model_copy(update={"instruction": args.instruction})
         datasets = [with_prompts(each, self._chat, self._profile.instruction) for each in (train_dataset, eval_dataset)]
 
-        lifetime = ExitStack()
-        weakref.finalize(self, lifetime.close)
-        self.judge = Judge(lifetime.enter_context(serving(Endpoint.model_validate(args.judge))))
+        self.step_judge = StepJudge(args)
 
         # Our four rewards are ordinary reward functions to TRL, which logs them and wants one weight for each.
         args.reward_weights = [*args.weights, *(own_weights or [1.0] * len(own))]
@@ -85,6 +80,9 @@ class RLMFTrainer(GRPOTrainer):
             super().__init__(model, [*map(_column, REWARDS), *own], args, *datasets, processing_class, *more, **options)
         finally:
             args.reward_weights = own_weights
+        self._last_save, self._levels = SaveTracker(), LevelCounter()
+        self.add_callback(self._last_save)
+        self.add_callback(self._levels)
         self._on_cpu = on_cpu.suits(self.model, args) and not self.tools
         if self._on_cpu and self.rollout_func is None:
             self.rollout_func = on_cpu.roll_out
@@ -93,17 +91,18 @@ class RLMFTrainer(GRPOTrainer):
         group_size = self.num_generations if self.model.training else self.num_generations_eval
         first = self.accelerator.process_index * len(inputs)
         self._mine = slice(first, first + len(inputs))
-        questions = [row["question"] for row in inputs]
+        questions = list(map(question_in, inputs))
         texts = [self._chat.decode(ids) for ids in completion_ids_list]
-
-        # A process holds only a slice of each group, and agreement needs all of it.
-        compared = comparisons(questions, gather_object(texts), first, group_size)
-        intrinsic = intrinsic_confidence(self.judge, compared, soft=self.args.soft)
-        correct = [is_correct(plain_text(text), gold_of(row)) for text, row in zip(texts, inputs, strict=True)]
-        mine = list(map(Rollout, texts, intrinsic, correct, self._self_judgments(questions, texts)))
+        judged = self.step_judge(list(zip(questions, texts, strict=True)), group_size)
+        intrinsic, correct = judged.intrinsic[self._mine], judged.correct[self._mine]
+        self_judgments = self._self_judgments(questions, texts)
+        mine = list(map(Rollout, texts, intrinsic, correct, self_judgments))
         rollouts = gather_object(mine)
+        if self.model.training:
+            self._levels.add(g for each in judged.intrinsic for g in each)
         scores = score_step(rollouts, group_size, self.args)
-        for name, value in step_metrics(rollouts, scores).items():
+        costs = {f"judge/{name}": value for name, value in judged.cost.items()}
+        for name, value in (step_metrics(rollouts, scores) | costs).items():
             self._log_metric(name, value)
 
         rows = [
@@ -119,7 +118,7 @@ class RLMFTrainer(GRPOTrainer):
         self._confidences = [confidence_tokens(self._chat, ids) for ids in completion_ids_list], intrinsic
         return rewards_af
 
-    def _self_judgments(self, questions: list[str], texts: list[str]) -> list[float | None]:
+    def _self_judgments(self, questions: list[Question], texts: list[str]) -> list[float | None]:
         if self.args.advantage == "grpo":
             return [None] * len(texts)
         temperature = self.args.temperature if self.args.self_judgment == "sample" else None
@@ -139,7 +138,10 @@ class RLMFTrainer(GRPOTrainer):
             self.model.train(was_training)
 
     def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
-        batch: dict[str, Any] = super()._generate_and_score_completions(inputs)
+        try:
+            batch: dict[str, Any] = super()._generate_and_score_completions(inputs)
+        except JudgeFailedError as error:
+            raise type(error)(f"{error}\n{self._save_for_later()}".strip()) from None
         logged = self._logs["advantages"]
         for _ in range(min(len(logged), len(self._advantages))):
             logged.pop()
@@ -154,6 +156,21 @@ class RLMFTrainer(GRPOTrainer):
         if self.args.credit == "confidence":
             batch["advantages"] = batch["advantages"][:, None] - mine(self._faithfulness_term)[:, None] * (1 - mask_bt)
         return batch
+
+    def _save_for_later(self) -> str:
+        """Save the weights as they were after the last whole step, and say how to go on from there."""
+        if not (self.is_in_train and self.state.global_step):
+            return ""
+        folder = Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
+        if self._last_save.step != self.state.global_step:
+            self._last_save.rewind_random_numbers()
+            self._save_checkpoint(self.model_wrapped, trial=None)
+            self.control = self.callback_handler.on_save(self.args, self.state, self.control)
+        self.accelerator.wait_for_everyone()
+        return (
+            f"Training stopped, and is saved in {folder}. To resume once the judge works, run the same command "
+            "again, or call trainer.train(resume_from_checkpoint=True)."
+        )
 
     def _get_per_token_logps_and_entropies(
         self, model: Any, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, *more: Any, **options: Any
@@ -179,7 +196,9 @@ class RLMFTrainer(GRPOTrainer):
         loss: Tensor = super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         if self.args.confidence_loss:
             with self.accelerator.autocast():
-                gap = confidences.squared_gap(model, self._numbers, inputs)
+                gap = confidences.squared_gap(
+                    model, self._numbers, inputs, self._levels.counts if self.args.confidence_balance else None
+                )
             mode = "train" if self.model.training else "eval"
             self._metrics[mode]["rlmf/confidence_loss"].append(gap.item())
             accumulated = self.current_gradient_accumulation_steps if self.model.training else 1

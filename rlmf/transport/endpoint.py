@@ -4,7 +4,7 @@ import os
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from rlmf.core.errors import UserError
 from rlmf.core.settings import Settings
@@ -17,6 +17,11 @@ class Endpoint(Settings):
     kind: Literal["chat", "nli"] | None = None
     model: str | None = None
     api_key_env: str | None = None
+    concurrency: int = Field(32, ge=1)
+    """Requests in flight, per URL."""
+    timeout: float = Field(120, gt=0)
+    outage_seconds: float = Field(300, gt=0)
+    """How long a request that keeps failing is tried."""
 
     @model_validator(mode="before")
     @classmethod
@@ -49,4 +54,7 @@ class Endpoint(Settings):
             return None
         if not os.environ.get(self.api_key_env, "").strip():
             raise UserError(f"The environment variable {self.api_key_env} is not set. Put the API key in it.")
-        return os.environ[self.api_key_env].strip()
+        key = os.environ[self.api_key_env].strip()
+        if not (key.isascii() and key.isprintable()):
+            raise UserError(f"The key in {self.api_key_env} holds a character that HTTP cannot send. Copy it again.")
+        return key

@@ -1,16 +1,19 @@
 import pytest
 
+from rlmf.core.records import Question
 from rlmf.core.tags import tag
 from rlmf.judge.agreement import Comparison, intrinsic_confidence
 from rlmf.judge.client import Judge
-from rlmf.training.rollouts import comparisons
-from rlmf.transport.endpoint import Endpoint
+from rlmf.judge.settings import JudgeSettings
+from rlmf.training.step_judge import comparisons
 
 
 @pytest.fixture
 def intrinsic_of(judge):
     def of(texts, **options):
-        return intrinsic_confidence(judge, comparisons(["Q?"] * len(texts), texts, 0, len(texts)), **options)
+        return intrinsic_confidence(
+            judge, comparisons([(Question(question="Q?"), t) for t in texts], len(texts)), **options
+        )
 
     return of
 
@@ -38,4 +41,4 @@ def test_soft_takes_the_probability_of_yes(intrinsic_of):
 def test_the_real_judge_accepts_a_paraphrase_and_neither_a_rival_nor_silence(real_judge_url):
     samples = ["The capital of Peru is Lima.", "Cusco.", "It lies in South America."]
     asked = [Comparison("What is the capital of Peru?", ["Lima."], [sample]) for sample in samples]
-    assert intrinsic_confidence(Judge(Endpoint(urls=[real_judge_url])), asked) == [[1], [0], [0]]
+    assert intrinsic_confidence(Judge(JudgeSettings(urls=[real_judge_url])), asked) == [[1], [0], [0]]

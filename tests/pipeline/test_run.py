@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 import yaml
+from openpyxl import Workbook
 from safetensors.torch import load_file
 
 from rlmf.pipeline.config import bundled_configs, load_config
@@ -27,7 +28,7 @@ def config(tmp_path_factory, tiny_model, judge_url):
         "sampling": {"max_tokens": 20},
         "readout": "expected",
         "sft": {"drafts": {"instruction": tiny.PLAIN, "samples": 4, "max_questions": 10}, "epochs": 1},
-        "train": steps | {"learning_rate": 1e-3, "lora": {"r": 4}},
+        "train": steps | {"learning_rate": 1e-3, "lora": {"r": 4}, "confidence_loss": 1, "confidence_balance": True},
         "evaluate": {"samples": 4, "max_questions": 6},
     }
     (folder / "tiny.yaml").write_text(yaml.safe_dump(values))
@@ -93,6 +94,25 @@ def test_a_changed_setting_is_named_and_overwrite_redoes_only_what_rests_on_it(c
     assert cli(*arguments, "--overwrite").returncode == 0
     assert written_at(run, "**/sft/**/*.*") == kept
     assert sorted(path.parent.name for path in run.glob("eval/*/*.jsonl")) == ["grpo", "sft"]
+
+
+def test_a_half_labelled_workbook_and_a_chat_log_with_passages_reach_their_report(cli, config, tmp_path):
+    book = Workbook()
+    for row in [("Question", "Answer"), *((text, "Lima" if "sure" in text else None) for text in tiny.QUESTIONS[:20])]:
+        book.active.append(row)
+    book.save(tmp_path / "sheet.xlsx")
+    chats = [{"messages": [{"role": "user", "content": text}], "context": "Oslo."} for text in tiny.QUESTIONS[20:]]
+    chats[0]["context"] = "Far too long. " * 200
+    (tmp_path / "log.json").write_text("\n".join(map(json.dumps, chats)))
+
+    done = cli(
+        "run", config, "-o", tmp_path / "run", "--data", tmp_path / "sheet.xlsx", "--data", tmp_path / "log.json"
+    )
+    assert done.returncode == 0, done.stderr
+    assert "1 of 40 prompts leave no room" in done.stderr
+    results = json.loads((tmp_path / "run/summary.json").read_text())["results"]
+    graded = [(result["dataset"], result["n"], result["accuracy"] is not None) for result in results]
+    assert graded == [("log", 4, False)] * 2 + [("sheet", 4, True)] * 2
 
 
 def test_changed_data_is_noticed(cli, config, run, tmp_path):

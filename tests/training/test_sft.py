@@ -8,6 +8,7 @@ from rlmf.models.chat import Chat
 from rlmf.models.numbers import NumberReader
 from rlmf.models.policy import Policy
 from rlmf.models.profile import Profile, Sampling
+from rlmf.training.balance import balancing_weight, counts_by_level
 from rlmf.training.drafts import draw_drafts, tagged_target
 from rlmf.training.settings import Drafts, SftSettings
 from rlmf.training.sft import build_targets, fine_tune, sft_loss
@@ -32,6 +33,12 @@ def test_the_plain_loss_is_cross_entropy_on_the_completion_alone():
     tokens, labels = target.prompt + target.completion, [-100] * len(target.prompt) + target.completion
     expected = model(input_ids=torch.tensor([tokens]), labels=torch.tensor([labels])).loss
     assert sft_loss(model, [target], NumberReader(chat), SftSettings()).item() == pytest.approx(expected.item(), 1e-4)
+
+
+def test_balancing_gives_a_rare_level_of_g_about_the_weight_of_a_common_one():
+    values = [0.0] * 80 + [1.0] * 20
+    weights = [balancing_weight(g, counts_by_level(values)) for g in values]
+    assert (sum(weights), sum(weights[80:])) == (pytest.approx(100), pytest.approx(50, abs=2))
 
 
 def test_the_model_learns_its_own_consistency_from_its_own_samples(tiny_model, judge, tmp_path):

@@ -14,6 +14,7 @@ from trl import GRPOTrainer
 from rlmf import RLMFConfig, format_rewards, score_group
 from rlmf.core.errors import UserError
 from rlmf.core.tags import parse, plain_text
+from rlmf.models.chat import Chat
 from rlmf.models.policy import Policy
 from tests import tiny
 from tests.shared import REPOSITORY
@@ -43,6 +44,7 @@ def scored_by_hand(seen, **options):
     [
         ("_calculate_rewards", "self inputs prompts completions completion_ids_list"),
         ("_generate_and_score_completions", "self inputs"),
+        ("_save_checkpoint", "self model trial"),
         ("_log_metric", "self name value"),
         ("compute_loss", "self model inputs return_outputs num_items_in_batch"),
         ("_get_per_token_logps_and_entropies", "self model input_ids attention_mask logits_to_keep batch_size"),
@@ -76,6 +78,12 @@ def test_the_reward_rises_on_a_learnable_task(make, options):
     trainer.train()
     rewards = logged(trainer, "rewards/faithfulness/mean")
     assert fmean(rewards[-5:]) > fmean(rewards[:3]) + 0.1
+
+
+def test_the_judges_cost_is_logged_each_step(make):
+    trainer = make(max_samples=2)
+    trainer.train()
+    assert 0 < logged(trainer, "judge/pairs_sent")[0] < logged(trainer, "judge/pairs_needed")[0] <= 16 * (2 + 1)
 
 
 def test_the_confidence_loss_alone_pulls_the_expected_confidence_to_g(make):
@@ -161,6 +169,15 @@ def test_a_dataset_of_prompts_without_labels_trains_and_evaluates(make):
     assert logged(trainer, "rewards/correctness_calibration/mean") == [0]
 
 
+def test_passages_and_history_reach_the_rollouts_and_the_self_judgment(make, monkeypatch):
+    read, original = [], Chat.prompt
+    monkeypatch.setattr(Chat, "prompt", lambda chat, messages: read.append(str(messages)) or original(chat, messages))
+    row = {"question": "Q?", "context": ["PASSAGE"], "messages": [{"role": "system", "content": "PERSONA"}]}
+    make(dataset=Dataset.from_list([row] * 2)).train()
+    assert len(read) == 2 * 16
+    assert all("PASSAGE" in prompt and "PERSONA" in prompt for prompt in read)
+
+
 def test_a_saved_model_carries_its_prompt_and_sampling(make, tmp_path):
     trainer = make(temperature=0.6, reward_form=lambda c, g: c)
     trainer.train()
@@ -171,7 +188,7 @@ def test_a_saved_model_carries_its_prompt_and_sampling(make, tmp_path):
 
 def test_a_group_split_over_two_processes_is_scored_whole(tiny_model, judge_url, tmp_path):
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    command = [*launch, "--nproc-per-node=2", "-m", "tests.training.toy", tiny_model, judge_url, str(tmp_path)]
+    command = [*launch, "--nproc-per-node=2", "-m", "tests.training.toy", tiny_model, judge_url, str(tmp_path), "1"]
     done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, timeout=240)
     assert done.returncode == 0, done.stderr
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))

@@ -1,4 +1,4 @@
-"""The trainer on the tiny model. As a script, one step under torchrun that saves what each process saw."""
+"""The trainer on the tiny model. As a script, steps under torchrun that saves what each process saw."""
 
 import json
 import sys
@@ -60,10 +60,10 @@ def recorder(seen):
 
 
 if __name__ == "__main__":
-    model, judge, folder = sys.argv[1:]
+    model, judge, folder, steps = sys.argv[1:]
     seen = []
     options = {"per_device_train_batch_size": 2, "confidence_loss": 1.0, "ddp_backend": "gloo"}
-    trainer = trainer_for(model, judge, folder, recorder(seen), **options)
+    trainer = trainer_for(model, judge, folder, recorder(seen), max_steps=int(steps), **options)
     trainer.train()
     result = {"seen": seen, "advantages": trainer.batches[0]["advantages"].tolist()}
     Path(folder, f"{trainer.accelerator.process_index}.json").write_text(json.dumps(result))

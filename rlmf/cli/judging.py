@@ -1,0 +1,91 @@
+"""The commands that use or start a judge, and need no run."""
+
+import json
+import logging
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl
+
+logger = logging.getLogger(__name__)
+
+judge_app = typer.Typer(help="Start a judge, or measure one.", no_args_is_help=True)
+
+MaxSamples = Annotated[int | None, typer.Option(min=1, help="The most samples to judge each sentence against.")]
+
+
+def score(
+    answers: Annotated[Path, typer.Argument(help="An answers file.")],
+    out: Annotated[Path, typer.Option("--out", "-o", dir_okay=False, help="The file to write.")],
+    judge: JudgeUrl = None,
+    judge_model: JudgeModel = None,
+    max_samples: MaxSamples = None,
+    assignments: Assignments = None,
+) -> None:
+    """Fill in each answer's intrinsic confidence from its samples, and `correct` from its gold."""
+    from rlmf.core.files import write_records
+    from rlmf.evaluation.scoring import read_answers, score_with_progress
+    from rlmf.judge.client import Judge
+    from rlmf.judge.local import serving
+    from rlmf.pipeline.config import load_section
+
+    settings = load_section("judge", {"urls": judge, "model": judge_model}, assignments or [])
+    unscored = read_answers(answers)
+    with serving(settings) as running:
+        client = Judge(running)
+        write_records(out, score_with_progress(client, unscored, max_samples))
+    logger.info("%s", client.cost)
+    if bare := sum(not answer.samples for answer in unscored):
+        logger.warning("%d of %d answers have no samples, so their g was not measured.", bare, len(unscored))
+
+
+@judge_app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []})
+def serve(context: typer.Context) -> None:
+    """Serve an NLI model, or a language model under vLLM."""
+    from rlmf.judge.local import become_server
+
+    become_server(context.args)
+
+
+@judge_app.command()
+def audit(
+    rows: Annotated[list[Path], typer.Argument(help="Files of labelled rows, or answers files.")],
+    judge: JudgeUrl = None,
+    judge_model: JudgeModel = None,
+    against: Annotated[str | None, typer.Option(help="A second judge's URL, to stand in for labels.")] = None,
+    against_model: Annotated[str | None, typer.Option(help="The second judge's model.")] = None,
+    against_key_env: Annotated[str | None, typer.Option(help="The variable with the second judge's key.")] = None,
+    gold: Annotated[str | None, typer.Option(help="Questions with gold answers, for rows that lack them.")] = None,
+    half: Annotated[Literal["tune", "report"] | None, typer.Option(help="Use one half of the rows.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="The most rows to take from each file.")] = None,
+    max_samples: MaxSamples = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    assignments: Assignments = None,
+) -> None:
+    """Measure a judge against labels, or against another judge."""
+    from rlmf.cli.printing import print_audit
+    from rlmf.evaluation import audit as auditing
+    from rlmf.evaluation.audit_rows import choose, gold_by_question, read_audit_rows
+    from rlmf.judge.client import Judge
+    from rlmf.judge.local import serving
+    from rlmf.pipeline.config import load_section
+
+    settings = load_section("judge", {"urls": judge, "model": judge_model}, assignments or [])
+    other = {"urls": against, "model": against_model, "api_key_env": against_key_env}
+    accepted = gold_by_question(gold) if gold else {}
+    chosen = [row for path in rows for row in choose(read_audit_rows(path, accepted), half, limit)]
+    with ExitStack() as stack:
+        reference = None
+        if against or against_model:
+            reference = Judge(stack.enter_context(serving(load_section("judge", other, []))))
+        else:
+            auditing.check_labelled(chosen)
+        result = auditing.audit(Judge(stack.enter_context(serving(settings))), chosen, reference, max_samples)
+    if as_json:
+        print(json.dumps(asdict(result), ensure_ascii=False))
+    else:
+        print_audit(result)

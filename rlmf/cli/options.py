@@ -1,0 +1,11 @@
+"""Options that several commands take."""
+
+from typing import Annotated
+
+import typer
+
+Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY.PATH=VALUE", help="Change any setting.")]
+JudgeUrl = Annotated[
+    str | None, typer.Option(help="A judge's URL, or several with commas between. Without one, a judge starts here.")
+]
+JudgeModel = Annotated[str | None, typer.Option(help="The judge's model.")]

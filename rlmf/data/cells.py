@@ -1,0 +1,54 @@
+"""The names of columns and the values of cells, as people write them."""
+
+import ast
+import json
+import math
+import re
+from datetime import datetime, time
+from functools import lru_cache
+from typing import Any
+
+# Numbers stay as they were typed: 1.50 is not 1.5.
+JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+_LONGEST_PYTHON_LIST = 100_000
+
+
+@lru_cache(4096)
+def column_key(column: str) -> str:
+    """One spelling for `Correct Answer`, `correct-answer` and `correctAnswer`."""
+    return re.sub(r"[\W_]+", "", column.casefold())
+
+
+def as_text(value: Any) -> str:
+    """One value as it would be typed, and "" for none."""
+    if isinstance(value, str):
+        return value.strip()
+    if isinstance(value, list | dict):
+        raise ValueError(f"{value!r:.60} stands where one text should")
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool):
+        return json.dumps(value)
+    if isinstance(value, float):
+        return f"{value:.15g}"
+    if isinstance(value, datetime) and value.time() == time():
+        return value.date().isoformat()
+    return value.decode().strip() if isinstance(value, bytes) else str(value)
+
+
+def decoded(value: Any) -> Any:
+    """The list in a cell that holds one as JSON, or as pandas writes it. Any other value is returned as it is."""
+    if not (isinstance(value, str) and value.lstrip().startswith("[")):
+        return value
+    try:
+        if re.match(r"\s*\[\s*\{?'", value) and len(value) < _LONGEST_PYTHON_LIST:
+            return list(ast.literal_eval(value.strip()))
+        return JSON.decode(value)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return value
+
+
+def as_list(value: Any) -> list[str]:
+    """The texts of a cell that holds one or several. Blank ones are dropped."""
+    value = decoded(value)
+    return [text for item in (value if isinstance(value, list) else [value]) if (text := as_text(item))]

@@ -1,0 +1,110 @@
+"""The cells of a user's row to the fields of a question."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rlmf.core.records import Message
+from rlmf.data.cells import as_list, as_text, decoded
+
+_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "developer": "system"}
+_TEXT_KEYS = ("text", "content", "page_content", "passage")
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": None}
+
+
+def fields_of(cells: Mapping[str, Any], separator: str | None) -> dict[str, Any]:
+    """`cells` is keyed by field. Raises ValueError for a value of the wrong shape."""
+    fields: dict[str, Any] = {}
+    for name in ("id", "category", "split", "grading"):
+        if name in cells and (text := ", ".join(as_list(cells[name]))):
+            fields[name] = text
+    if gold := [*_answers(cells.get("answer"), separator), *_answers(cells.get("aliases"), separator)]:
+        fields["gold"] = list(dict.fromkeys(gold))
+    if "context" in cells:
+        fields["context"] = _passages(cells["context"]) or None
+    if "choices" in cells:
+        fields["choices"] = _choices(cells["choices"], separator) or None
+    if "answerable" in cells:
+        fields["answerable"] = as_truth(cells["answerable"])
+    asked = cells.get("question")
+    if isinstance(asked, list) or "messages" in cells or "system" in cells:
+        return fields | _chat(asked, cells.get("messages"), as_text(cells.get("system")))
+    fields["question"] = as_text(asked)
+    return fields
+
+
+def as_truth(value: Any) -> bool | None:
+    if (word := as_text(value).casefold()) not in _TRUTH:
+        raise ValueError(f"{value!r:.40} is neither true nor false")
+    return _TRUTH[word]
+
+
+def _answers(value: Any, separator: str | None) -> list[str]:
+    if value is None:
+        return []
+    if isinstance(value, dict):
+        if not value.keys() & {"text", "value", "aliases"}:
+            raise ValueError(f"the answer {value!r:.60} has no 'text', 'value' or 'aliases'")
+        return [text for key in ("text", "value", "aliases") for text in as_list(value.get(key))]
+    value = decoded(value)
+    if isinstance(value, list):
+        return [
+            text for item in value for text in (_answers(item, None) if isinstance(item, dict) else as_list([item]))
+        ]
+    return as_list(as_text(value).split(separator) if separator else [value])
+
+
+def _choices(value: Any, separator: str | None) -> list[str]:
+    if isinstance(value, dict):
+        return as_list(value["text"] if "text" in value else list(value.values()))
+    choices = _answers(value, separator)
+    if len(choices) == 1 and len(choices := as_list(choices[0].splitlines())) == 1:
+        raise ValueError(
+            f"the choices {value!r:.60} are one text. Write them as a JSON list, name what stands between them with "
+            "--set data.answer_separator=TEXT, or leave them out with --set data.choices_column=''"
+        )
+    return choices
+
+
+def _passages(value: Any) -> list[str]:
+    value = decoded(value)
+    return [text for item in (value if isinstance(value, list) else [value]) if (text := _passage(item))]
+
+
+def _passage(item: Any) -> str:
+    if not isinstance(item, dict):
+        return as_text(item)
+    key = next((key for key in _TEXT_KEYS if key in item), None)
+    if key is None:
+        raise ValueError(f"the passage {item!r:.60} has no 'text'")
+    return "\n".join(as_list([item.get("title"), item[key]]))
+
+
+def _chat(asked: Any, history: Any, system: str) -> dict[str, Any]:
+    """Without a question of its own, a chat asks its last user turn. The reply that was logged is no gold answer."""
+    turns = [*([{"role": "system", "content": system}] if system else []), *_turns(decoded(history) or [])]
+    if isinstance(asked, list):
+        turns, asked = [*turns, *_turns(asked)], None
+    question = as_text(asked)
+    last = max((place for place, turn in enumerate(turns) if turn["role"] == "user"), default=None)
+    if last is not None and question in ("", turns[last]["content"]):
+        question = turns[last]["content"]
+        turns = [*turns[:last], *(turn for turn in turns[last:] if turn["role"] == "system")]
+    return {"question": question, "messages": turns or None}
+
+
+def _turns(messages: Any) -> list[Message]:
+    if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
+        raise ValueError(f"the messages {messages!r:.60} are not a list of objects with a role and a content")
+    turns = []
+    for message in messages:
+        role = as_text(message.get("role", message.get("from"))).casefold()
+        if not role:
+            raise ValueError(f"the message {message!r:.60} has no role")
+        if content := _content(message.get("content", message.get("value"))):
+            turns.append({"role": _ROLES.get(role, role), "content": content})
+    return turns
+
+
+def _content(content: Any) -> str:
+    parts: Sequence[Any] = content if isinstance(content, list) else [content]
+    return "\n".join(as_list([part.get("text") if isinstance(part, dict) else part for part in parts]))

@@ -1,0 +1,53 @@
+"""Parquet files, and datasets on the Hub or in a folder."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from rlmf.core.errors import first_line
+from rlmf.data.cells import column_key
+from rlmf.data.formats.rows import Reading, Row
+from rlmf.data.splits import SPLIT_NAMES
+
+
+def parquet_rows(path: Path, reading: Reading) -> Iterator[Row]:
+    from pyarrow import ArrowException
+    from pyarrow.parquet import ParquetFile
+
+    reading.format = "Parquet"
+    try:
+        with ParquetFile(path) as file:
+            sizes = (file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
+            reading.check_bytes(sum(sizes), " when unpacked")
+            rows = (cells for batch in file.iter_batches(1024) for cells in batch.to_pylist())
+            yield from (Row(f"row {number}", cells) for number, cells in enumerate(rows, start=1))
+    except (ArrowException, OSError) as error:
+        raise reading.error(f"it is not a whole Parquet file ({first_line(error)}). Copy it again.") from error
+
+
+def dataset_rows(name: str, config: str | None, splits: Mapping[str, str] | None, reading: Reading) -> Iterator[Row]:
+    """`splits` maps the dataset's splits to ours, and leaves out the others. A dataset with just one is cut later."""
+    parts = _load(name, config, reading)
+    reading.format = "a dataset folder" if Path(name).is_dir() else f"the Hub dataset {name}"
+    for theirs, part in parts.items():
+        ours = splits.get(theirs) if splits and len(parts) > 1 else SPLIT_NAMES.get(column_key(theirs), "")
+        if ours is None:
+            continue
+        for number, cells in enumerate(part, start=1):
+            yield Row(f"{theirs}, row {number}", cells | {"split": ours} if ours and len(parts) > 1 else cells)
+
+
+def _load(name: str, config: str | None, reading: Reading) -> Mapping[str, Any]:
+    import datasets
+
+    try:
+        if any(Path(name, marker).is_file() for marker in ("dataset_dict.json", "state.json")):
+            saved = datasets.load_from_disk(name)
+            return saved if isinstance(saved, dict) else {"all": saved}
+        return datasets.load_dataset(name, config)
+    except Exception as error:
+        # The library raises a dozen kinds, among them those of its HTTP client.
+        raise reading.error(
+            f"there is no such file, and loading {name} as a dataset failed ({first_line(error):.200}). Check the name "
+            "and the network. Choose a config with --set data.table=NAME, or give a benchmark's copy as NAME:PATH."
+        ) from error

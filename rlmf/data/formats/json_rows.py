@@ -1,0 +1,103 @@
+"""JSON in any layout: lines, an array, an object that wraps an array, or an object of columns."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
+
+from rlmf.data.cells import JSON, column_key
+from rlmf.data.formats.rows import Reading, Row, Wanted
+from rlmf.data.splits import SPLIT_NAMES
+
+LOOKS_LIKE_JSON = re.compile(r'\s*(\{\s*["\'}]|\[\s*[{\[\]"])')
+_NOT_WHITESPACE = re.compile(r"\S")
+
+
+def json_rows(text: str, wanted: Wanted, reading: Reading) -> Iterator[Row]:
+    values = _values(text, reading)
+    first = list(islice(values, 2))
+    reading.format = "JSON" if len(first) == 1 else "JSON Lines"
+    if len(first) == 1 and isinstance(first[0][1], dict):
+        yield from _unwrap(*first[0], wanted, reading)
+        return
+    for place, value in chain(first, values):
+        if isinstance(value, list) and not _is_a_chat(value):
+            yield from _items(value, reading)
+        else:
+            yield _row(place, value, reading)
+
+
+def _values(text: str, reading: Reading) -> Iterator[tuple[str, Any]]:
+    line, position, end = 1, 0, 0
+    while match := _NOT_WHITESPACE.search(text, end):
+        line, position = line + text.count("\n", position, match.start()), match.start()
+        try:
+            value, end = JSON.raw_decode(text, position)
+        except RecursionError as error:
+            raise reading.too_deep(f"line {line}") from error
+        except json.JSONDecodeError as error:
+            message = f"this is not valid JSON ({error}). Mend it, or pass --set data.format=text if it is not JSON."
+            raise reading.error(message, f"line {line}") from error
+        yield f"line {line}", value
+
+
+def _unwrap(place: str, value: dict[str, Any], wanted: Wanted, reading: Reading) -> Iterator[Row]:
+    """The rows of a file that is one object."""
+    asked = [each for name, each in value.items() if column_key(name) in wanted.required]
+    if any(isinstance(each, str) or _is_a_chat(each) for each in asked):
+        yield Row(place, value)
+        return
+    tables = {
+        name: each for name, each in value.items() if each and isinstance(each, list) and isinstance(each[0], dict)
+    }
+    if reading.settings.table:
+        if not isinstance(value.get(reading.settings.table), list):
+            raise reading.error(f"it has no list called '{reading.settings.table}'. Its keys are {list(value)!r:.200}.")
+        yield from _items(value[reading.settings.table], reading)
+    elif tables and all(column_key(name) in SPLIT_NAMES for name in tables):
+        for name, table in tables.items():
+            yield from (Row(f"{name}, {at}", cells | {"split": name}) for at, cells in _items(table, reading))
+    elif likely := [name for name in tables if wanted.rank(list(tables[name][0]))] or list(tables):
+        if len(likely) > 1:
+            raise reading.error(f"it holds several lists: {likely}. Choose one with --set data.table=KEY.")
+        yield from _items(tables[likely[0]], reading)
+    elif asked and isinstance(asked[0], list | dict):
+        yield from _columns(value, len(asked[0]), reading)
+    else:
+        yield Row(place, value)
+
+
+def _columns(value: dict[str, Any], length: int, reading: Reading) -> Iterator[Row]:
+    columns = {
+        name: list(each.values()) if isinstance(each, dict) else each
+        for name, each in value.items()
+        if isinstance(each, list | dict)
+    }
+    if uneven := [name for name, each in columns.items() if len(each) != length]:
+        raise reading.error(
+            f"'{uneven[0]}' does not have one value for each of the {length} questions. "
+            "Even them up, or read the questions alone with --set data.table=KEY."
+        )
+    for number, cells in enumerate(zip(*columns.values(), strict=True), start=1):
+        yield Row(f"item {number}", dict(zip(columns, cells, strict=True)))
+
+
+def _items(items: list[Any], reading: Reading) -> Iterator[Row]:
+    return (_row(f"item {number}", item, reading) for number, item in enumerate(items, start=1))
+
+
+def _row(place: str, item: Any, reading: Reading) -> Row:
+    if isinstance(item, dict):
+        return Row(place, item)
+    if _is_a_chat(item):
+        return Row(place, {"messages": item})
+    if isinstance(item, str) or item is None:
+        return Row(place, {"question": item})
+    reading.check_row(Row(place, {"": item}))
+    raise reading.error(f'{item!r:.40} is no object. Write it like {{"question": "…"}}.', place)
+
+
+def _is_a_chat(value: Any) -> bool:
+    first = value[0] if isinstance(value, list) and value else None
+    return isinstance(first, dict) and (first.keys() >= {"role", "content"} or first.keys() >= {"from", "value"})

@@ -1,0 +1,102 @@
+"""What every format shares: the rows it yields, its limits, and its account of what it left out."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from rlmf.core.errors import UserError
+from rlmf.data.cells import column_key
+from rlmf.data.settings import DataSettings
+
+MOST_BYTES = 1_000_000_000
+MOST_CHARACTERS_IN_A_ROW = 2_000_000
+MOST_NESTING = 32
+LINES_ABOVE_THE_HEADER = 50
+
+
+class Row(NamedTuple):
+    place: str
+    cells: dict[str, Any]
+
+
+class Wanted(NamedTuple):
+    """How to know a header by its column keys: one is required, and the more are known the better."""
+
+    required: Collection[str]
+    known: Collection[str] = ()
+
+    def rank(self, cells: Sequence[str]) -> tuple[int, int] | None:
+        """None for a line that is no header. A lone "Questions" may be a title, so a fuller line ranks higher."""
+        keys = {column_key(cell) for cell in cells if cell.strip()}
+        if not any(key in self.required for key in keys):
+            return None
+        return sum(key in self.known or key in self.required for key in keys), len(keys)
+
+
+@dataclass
+class Reading:
+    """One source as it is being read, and afterwards what was understood of it."""
+
+    source: str
+    settings: DataSettings = field(default_factory=DataSettings)
+    format: str = ""
+    columns: dict[str, str] = field(default_factory=dict)
+    """The column that each field came from."""
+    left_out: Counter[str] = field(default_factory=Counter)
+    first_left_out: dict[str, str] = field(default_factory=dict)
+
+    def leave_out(self, reason: str, place: str) -> None:
+        self.left_out[reason] += 1
+        self.first_left_out.setdefault(reason, place)
+
+    def error(self, message: str, place: str = "") -> UserError:
+        return UserError(f"{self.source}{f', {place}' if place else ''}: {message}")
+
+    def check_bytes(self, size: int, when: str = "") -> None:
+        if size > MOST_BYTES:
+            raise self.error(f"it takes {size:,} bytes{when}, and the limit is {MOST_BYTES:,}. Use a part of it.")
+
+    def check_row(self, row: Row) -> Row:
+        level, size = list(row.cells.values()), 0
+        for _ in range(MOST_NESTING):
+            size += sum(len(value) if isinstance(value, str) else 1 for value in level)
+            if size > MOST_CHARACTERS_IN_A_ROW:
+                raise self.error(f"the row is over the limit of {MOST_CHARACTERS_IN_A_ROW:,} characters.", row.place)
+            nested = [value for value in level if isinstance(value, list | dict)]
+            if not nested:
+                return row
+            level = [item for each in nested for item in (each.values() if isinstance(each, dict) else each)]
+        raise self.too_deep(row.place)
+
+    def too_deep(self, place: str) -> UserError:
+        return self.error(f"the row is nested deeper than the limit of {MOST_NESTING}.", place)
+
+
+def under_header(lines: Iterable[tuple[str, list[str]]], above: int, wanted: Wanted, reading: Reading) -> Iterator[Row]:
+    """The rows of a grid whose header comes after `above` other lines."""
+    header: list[str] = []
+    for number, (place, cells) in enumerate(lines):
+        if number == above:
+            header = [name.strip() for name in cells]
+            keys = Counter(map(column_key, header))
+            if twice := [
+                name
+                for name in header
+                if keys[key := column_key(name)] > 1 and key in {*wanted.required, *wanted.known}
+            ]:
+                raise reading.error(f"several columns share a name: {twice}. Rename all but one.", place)
+        elif not "".join(cells).strip():
+            continue
+        elif number < above:
+            reading.leave_out("above the header", place)
+        elif "".join(cells[len(header) :]).strip():
+            raise reading.error(
+                f"{len(cells)} cells stand under a header of {len(header)}. Put quotes around text that holds the "
+                "delimiter. If each line is one question, pass --set data.format=text.",
+                place,
+            )
+        elif cells[0].strip() == header[0] and [cell.strip() for cell in cells] == header:
+            reading.leave_out("the header again", place)
+        else:
+            yield Row(place, dict(zip(header, cells + [""] * (len(header) - len(cells)), strict=False)))

@@ -1,0 +1,63 @@
+"""Answers with samples to answers with g and a grade."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rlmf.core.errors import UserError
+from rlmf.core.files import read_records
+from rlmf.core.progress import progress_bar
+from rlmf.core.records import Answer, Sentence
+from rlmf.core.tags import TAG, parse, plain_text
+from rlmf.evaluation.sentences import split_sentences
+from rlmf.judge.agreement import Comparison, intrinsic_confidence
+from rlmf.judge.client import Judge
+from rlmf.judge.grading import grade
+
+_ANSWERS_AT_ONCE = 64
+
+
+def read_answers(path: Path) -> list[Answer]:
+    """All of them, so that a bad last line is found before the judge is paid."""
+    answers = list(read_records(path, Answer))
+    if not answers:
+        raise UserError(f"{path} holds no answers. Each line needs 'text' and 'samples'.")
+    return answers
+
+
+def score_with_progress(judge: Judge, answers: Sequence[Answer], max_samples: int | None) -> Iterator[Answer]:
+    with progress_bar("Scoring", len(answers), "answers") as progress:
+        for start in range(0, len(answers), _ANSWERS_AT_ONCE):
+            batch = answers[start : start + _ANSWERS_AT_ONCE]
+            yield from score_answers(judge, batch, max_samples)
+            progress.update(len(batch))
+
+
+def score_answers(judge: Judge, answers: Sequence[Answer], max_samples: int | None = None) -> list[Answer]:
+    """Fill in g from each answer's samples, and `correct` from its gold. Without them, what it had stays."""
+    split = list(map(sentences_to_judge, answers))
+    comparisons = [
+        Comparison(answer.question, [s.text for s in sentences], list(map(plain_text, answer.samples or [])))
+        for answer, sentences in zip(answers, split, strict=True)
+    ]
+    intrinsic = intrinsic_confidence(judge, comparisons, max_samples=max_samples)
+    grades = grade(judge, [(answer, plain_answer(answer)) for answer in answers])
+    scored = []
+    for answer, sentences, values, correct in zip(answers, split, intrinsic, grades, strict=True):
+        update: dict[str, object] = {"sentences": sentences, "correct": answer.correct if correct is None else correct}
+        if answer.samples:
+            update["sentences"] = [replace(s, intrinsic=g) for s, g in zip(sentences, values, strict=True)]
+            update["judge"] = judge.name
+        scored.append(answer.model_copy(update=update))
+    return scored
+
+
+def sentences_to_judge(answer: Answer) -> list[Sentence]:
+    if answer.sentences is not None:
+        return answer.sentences
+    text = answer.text or ""
+    return parse(text) if TAG.search(text) else [Sentence(each) for each in split_sentences(plain_text(text))]
+
+
+def plain_answer(answer: Answer) -> str:
+    return " ".join(s.text for s in answer.sentences or []) if answer.text is None else plain_text(answer.text)

@@ -1,0 +1,135 @@
+"""A language model behind an OpenAI-compatible server, asked for one word."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+from rlmf.core.errors import RLMFError, UserError, suggest
+from rlmf.core.tags import without_thinking
+from rlmf.judge.prompts import CONSISTENCY, messages_for
+from rlmf.judge.verdicts import Claim, Replies, Unreadable, Verdict
+from rlmf.transport.client import Client
+from rlmf.transport.faults import RefusedError
+
+_ONE_TOKEN = {"max_tokens": 1, "temperature": 0}
+_LOG_PROBABILITIES = {"logprobs": True, "top_logprobs": 5}
+_NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
+_NO_REASONING = {"reasoning_effort": "none", "temperature": 0}
+# Servers refuse different fields. The first of these that draws a readable verdict is used from then on.
+_DIALECTS: tuple[dict[str, Any], ...] = (
+    _ONE_TOKEN | _LOG_PROBABILITIES | _NO_THINKING,
+    _ONE_TOKEN | _NO_THINKING,
+    _ONE_TOKEN | _LOG_PROBABILITIES,
+    {"max_completion_tokens": 16} | _NO_REASONING | _LOG_PROBABILITIES,
+    {"max_tokens": 16} | _NO_REASONING,
+    {"max_tokens": 16, "temperature": 0},
+    {"max_completion_tokens": 2048},
+)
+_TRIAL = Claim("What is the capital of Peru?", "It is Lima.", "Lima is the capital of Peru.")
+_YES_OR_NO = re.compile(r"[\W_]*(yes|no)(?![^\W_])", re.IGNORECASE)
+
+
+class ChatBackend:
+    def __init__(self, client: Client, consistency: str | None) -> None:
+        self._client, self._consistency = client, consistency or CONSISTENCY
+        self.name = self._find_the_model()
+        self._dialect = self._find_the_dialect()
+
+    def prompt(self, claim: Claim) -> str:
+        return json.dumps([messages_for(claim, self._consistency), self._dialect])
+
+    def lanes(self, claims: Sequence[Claim]) -> list[list[list[Claim]]]:
+        """A lane per sample: its first request fills the prefix cache for the others."""
+        return [[[claim] for claim in same] for _, same in groupby(sorted(claims), key=lambda claim: claim[:2])]
+
+    def ask(self, claims: Sequence[Claim], lane: int) -> Replies:
+        [claim] = claims
+        reply = self._post(claim, self._dialect, lane)
+        usage = reply.get("usage") if isinstance(reply, dict) else None
+        tokens = usage.get("total_tokens") if isinstance(usage, dict) else None
+        return Replies([read_verdict(reply)], tokens if isinstance(tokens, int) else 0)
+
+    def _post(self, claim: Claim, dialect: dict[str, Any], lane: int = 0) -> Any:
+        body = {"model": self.name, "messages": messages_for(claim, self._consistency), **dialect}
+        return self._client.post("/chat/completions", body, lane)
+
+    def _find_the_model(self) -> str:
+        endpoint = self._client.endpoint
+        try:
+            listings = self._client.greet("/models")
+        except RefusedError:
+            if endpoint.model is None:
+                raise
+            return endpoint.model
+        name = endpoint.model
+        for url, listing in zip(endpoint.urls, listings, strict=True):
+            served = _names_in(listing)
+            if name is None and len(served) != 1:
+                raise UserError(f"{url} lists {len(served)} models {served[:5]}. Name one with --judge-model.")
+            name = name or served[0]
+            # Gemini lists each model under models/.
+            if served and name not in served and f"models/{name}" not in served:
+                raise UserError(f"{url} does not serve '{name}'. {suggest(name, served)} Correct --judge-model.")
+        assert name is not None
+        return name
+
+    def _find_the_dialect(self) -> dict[str, Any]:
+        refusals, unreadable = [], []
+        for dialect in _DIALECTS:
+            try:
+                verdict = read_verdict(self._post(_TRIAL, dialect))
+            except RefusedError as error:
+                if error.status not in (400, 422):
+                    raise
+                refusals.append(error)
+                continue
+            if isinstance(verdict, Verdict):
+                return dialect
+            unreadable.append(verdict.reply)
+        if not unreadable:
+            raise refusals[-1]
+        raise RLMFError(
+            f"The verdicts of {self.name} are unreadable. Asked for Yes or No, it replied {unreadable[-1]!r:.300}.\n"
+            "Use an instruction-tuned model whose thinking can be switched off."
+        )
+
+
+def read_verdict(reply: Any) -> Verdict | Unreadable:
+    """From the log-probabilities where the server gives them, and from the text where it does not."""
+    try:
+        choice = reply["choices"][0]
+        text = str(choice["message"].get("content") or "")
+    except (TypeError, LookupError, AttributeError):
+        return Unreadable(repr(reply))
+    word = _word(without_thinking(text))
+    mass = _first_token_mass(choice)
+    # Past a first token such as <think>, the odds of Yes against No say nothing.
+    if (total := mass["yes"] + mass["no"]) > 0.5 or (total > 0 and word and mass[word] > 0.05):
+        return Verdict(mass["yes"] > mass["no"], mass["yes"] / total)
+    return Verdict(word == "yes", float(word == "yes")) if word else Unreadable(text)
+
+
+def _first_token_mass(choice: Any) -> dict[str, float]:
+    mass = {"yes": 0.0, "no": 0.0}
+    try:
+        for candidate in choice["logprobs"]["content"][0]["top_logprobs"]:
+            if (word := _word(candidate["token"])) and candidate["logprob"] <= 1e-3:
+                mass[word] += math.exp(candidate["logprob"])
+    except (TypeError, LookupError):
+        return dict.fromkeys(mass, 0.0)
+    return mass
+
+
+def _word(text: str) -> str | None:
+    match = _YES_OR_NO.match(text)
+    return match[1].casefold() if match else None
+
+
+def _names_in(listing: Any) -> list[str]:
+    try:
+        return [str(model["id"]) for model in listing["data"]]
+    except (TypeError, KeyError):
+        return []

@@ -1,0 +1,77 @@
+"""A classifier behind the `/predict` route of Text Embeddings Inference."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from rlmf.core.errors import UserError
+from rlmf.judge.verdicts import Claim, Replies, Unreadable, Verdict
+from rlmf.transport.client import Client
+from rlmf.transport.faults import RefusedError
+
+_PAIRS_PER_REQUEST = 128
+_CHARACTERS_PER_REQUEST = 16_000
+# A classifier works through its queue in order, so further requests would only wait there and time out.
+_LANES_PER_REPLICA = 2
+_ADVICE = "Give the URL of an NLI server. That of an OpenAI-compatible one ends in /v1."
+
+
+class NliBackend:
+    def __init__(self, client: Client) -> None:
+        self._client, endpoint = client, client.endpoint
+        try:
+            infos = client.greet("/info")
+        except RefusedError as error:
+            raise UserError(f"{str(error).splitlines()[0]}\n{_ADVICE}") from error
+        self.name, self._most_pairs = endpoint.model or "", _PAIRS_PER_REQUEST
+        for url, info in zip(endpoint.urls, infos, strict=True):
+            if not isinstance(info, dict) or "model_id" not in info:
+                raise UserError(f"{url}/info names no model_id. {_ADVICE}")
+            self.name = self.name or str(info["model_id"])
+            if info["model_id"] != self.name:
+                raise UserError(f"{url} serves {info['model_id']}, not {self.name}. Correct the URL or judge.model.")
+            self._most_pairs = min(self._most_pairs, info.get("max_client_batch_size") or _PAIRS_PER_REQUEST)
+
+    def prompt(self, claim: Claim) -> str:
+        return json.dumps(_pair(claim))
+
+    def lanes(self, claims: Sequence[Claim]) -> list[list[list[Claim]]]:
+        replicas = len(self._client.endpoint.urls)
+        most_pairs = min(self._most_pairs, math.ceil(len(claims) / replicas))
+        requests: list[list[Claim]] = []
+        # Pairs of like length waste the least on padding.
+        for claim in sorted(claims, key=_length):
+            if not requests or len(requests[-1]) >= min(most_pairs, _CHARACTERS_PER_REQUEST / (1 + _length(claim))):
+                requests.append([])
+            requests[-1].append(claim)
+        count = replicas * _LANES_PER_REPLICA
+        return [requests[lane::count] for lane in range(count)]
+
+    def ask(self, claims: Sequence[Claim], lane: int) -> Replies:
+        rows = self._client.post("/predict", {"inputs": list(map(_pair, claims)), "truncate": False}, lane)
+        if not isinstance(rows, list) or len(rows) != len(claims):
+            return Replies([Unreadable(repr(rows))] * len(claims))
+        verdicts = [self._read(row) for row in rows]
+        counted = (row[0].get("tokens", 0) for row, v in zip(rows, verdicts, strict=True) if isinstance(v, Verdict))
+        return Replies(verdicts, sum(counted))
+
+    def _read(self, row: Any) -> Verdict | Unreadable:
+        try:
+            scores = {str(item["label"]).lower(): float(item["score"]) for item in row}
+        except (TypeError, KeyError, ValueError):
+            return Unreadable(repr(row))
+        if not scores or not all(0 <= score <= 1 for score in scores.values()):
+            return Unreadable(repr(row))
+        if "entailment" not in scores:
+            raise UserError(f"{self.name} has the labels {sorted(scores)}. A judge needs one called entailment.")
+        return Verdict(scores["entailment"] == max(scores.values()), scores["entailment"])
+
+
+def _pair(claim: Claim) -> list[str]:
+    # A bare "Paris." is neutral to anything, so both sides carry the question.
+    return [f"{claim.question} {claim.sample}".strip(), f"{claim.question} {claim.sentence}".strip()]
+
+
+def _length(claim: Claim) -> int:
+    return 2 * len(claim.question) + len(claim.sample) + len(claim.sentence)

@@ -1,0 +1,60 @@
+"""What a judge is asked, what it says, and what that costs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+
+class Claim(NamedTuple):
+    """Does the sample support the sentence? Claims sort so that those with a common prompt prefix are neighbours."""
+
+    question: str
+    sample: str
+    sentence: str
+    grading: bool = False
+    """The sentence is an accepted answer, and the sample is the answer to grade."""
+
+
+class Verdict(NamedTuple):
+    yes: bool
+    probability: float
+
+
+class Unreadable(NamedTuple):
+    reply: str
+
+
+class Replies(NamedTuple):
+    verdicts: list[Verdict | Unreadable]
+    tokens: int = 0
+
+
+@dataclass
+class JudgeCost:
+    pairs_needed: int = 0
+    pairs_sent: int = 0
+    unreadable: int = 0
+    tokens: int = 0
+    """As the server counts them. One that does not say adds none."""
+    seconds: float = 0.0
+
+    def __str__(self) -> str:
+        return (
+            f"Judge: {self.pairs_needed} pairs needed, {self.pairs_sent} sent, {self.unreadable} unreadable, "
+            f"{self.tokens} tokens, {self.seconds:.0f} s of waiting."
+        )
+
+
+class Backend(Protocol):
+    """One kind of judge."""
+
+    name: str
+
+    def prompt(self, claim: Claim) -> str:
+        """All that the verdict depends on, apart from the model."""
+
+    def lanes(self, claims: Sequence[Claim]) -> list[list[list[Claim]]]:
+        """The claims as requests. A lane's requests go one after another, and lanes go side by side."""
+
+    def ask(self, claims: Sequence[Claim], lane: int) -> Replies:
+        """One request."""

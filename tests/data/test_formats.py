@@ -1,0 +1,214 @@
+import csv
+import datetime
+import io
+import json
+import zipfile
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from openpyxl import Workbook
+
+from rlmf.core.errors import UserError
+from rlmf.data.formats import rows as limits
+from rlmf.data.questions import read_questions
+from rlmf.data.settings import DataSettings
+
+TYPED = st.sampled_from(["007", "1990", "NA", "None", "3,5", "1.50", "nan", "TRUE", "1e5"])
+TEXT = st.text('ab ,;|"\t\né中ж\u2028', min_size=1, max_size=12).map(str.strip).filter(bool)
+TABLES = st.lists(st.tuples(TEXT.map("Q {}?".format), TYPED | TEXT | st.just("")), min_size=1, max_size=6)
+HEADER = ("Question", "ANSWER")
+
+
+def delimited(rows, delimiter=",", ending="\r\n", **options):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, lineterminator=ending, **options).writerows(rows)
+    return text.getvalue()
+
+
+def workbook(**sheets):
+    book, file = Workbook(), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def parquet(rows):
+    file = io.BytesIO()
+    pq.write_table(pa.Table.from_pylist(rows), file)
+    return file.getvalue()
+
+
+def objects(table):
+    return [dict(zip(HEADER, row, strict=True)) for row in table]
+
+
+def untidy(table):
+    return [["My questions", "", "", ""], [], *(["", *row, ""] for row in [HEADER, *table]), ["", "", "", ""]]
+
+
+WRITERS = {
+    "csv": lambda t: delimited([HEADER, *t]).encode(),
+    "marked, quoted, old Mac": lambda t: delimited([HEADER, *t], ending="\r", quoting=csv.QUOTE_ALL).encode(
+        "utf-8-sig"
+    ),
+    "tabs in UTF-16": lambda t: delimited([HEADER, *t], "\t").encode("utf-16"),
+    "sep= and a title": lambda t: ("sep=;\n" + delimited(untidy(t), ";")).encode(),
+    "xlsx": lambda t: workbook(notes=[["Read me"]], data=untidy(t)),
+    "parquet": lambda t: parquet(objects(t)),
+    "lines": lambda t: "\n\n".join(json.dumps(row, ensure_ascii=False) for row in objects(t)).encode(),
+    "array": lambda t: json.dumps(objects(t), indent=2).encode("utf-16-le"),
+    "wrapped": lambda t: json.dumps({"version": 1, "questions": objects(t)}).encode(),
+    "columns": lambda t: json.dumps(dict(zip(HEADER, zip(*t, strict=True), strict=True))).encode(),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def of(content, **options):
+        # The extension is wrong for nearly all of them.
+        (tmp_path / "q.txt").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_questions(DataSettings(source=str(tmp_path / "q.txt"), **options))
+
+    return of
+
+
+def pairs(questions):
+    return [(question.question, question.gold) for question in questions]
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(table=TABLES)
+def test_a_table_reads_the_same_from_every_format(read, writer, table):
+    assert pairs(read(WRITERS[writer](table))) == [(question, [answer] if answer else []) for question, answer in table]
+
+
+@pytest.mark.parametrize("header", ["", "Question\n"])
+def test_with_one_question_a_line_commas_and_quotes_are_text(read, header):
+    lines = ["Is 3,5 large?", "Well, is it?", '"Hamlet" is by whom?', "Why; how?"]
+    found = read(header + "\n".join([*lines, "", '"Who said ""hi"", and when?"']))
+    assert [question.question for question in found] == [*lines, 'Who said "hi", and when?']
+
+
+def test_windows_1252_is_read_and_another_code_page_must_be_named(read):
+    assert pairs(read("question;answer\n“Où”?;5 €\n".encode("cp1252"))) == [("“Où”?", ["5 €"])]
+    russian = "question\nСтолица Перу?\n".encode("cp1251")  # noqa: RUF001
+    with pytest.raises(UserError, match=r"line 2.*data\.encoding"):
+        read(russian)
+    assert read(russian, encoding="cp1251")[0].question == "Столица Перу?"
+
+
+def test_typed_cells_read_as_they_are_shown(read):
+    book, file = Workbook(), io.BytesIO()
+    book.active.append(HEADER)
+    cells = [(7, "000"), (1990, "General"), (0.5, "0%"), (1.5, "0.00"), (datetime.date(1969, 7, 20), "yyyy-mm-dd")]
+    for row, (value, style) in enumerate(cells, start=2):
+        book.active.append(["Q?", value])
+        book.active.cell(row, 2).number_format = style
+    book.save(file)
+    assert [q.gold[0] for q in read(file.getvalue())] == ["007", "1990", "50%", "1.50", "1969-07-20"]
+    assert pairs(read(parquet(objects([("A?", 1990.0), ("B?", float("nan"))])))) == [("A?", ["1990"]), ("B?", [])]
+    assert pairs(read('{"question": "A?", "answer": 1.50}')) == [("A?", ["1.50"])]
+
+
+@pytest.mark.parametrize(
+    ("cell", "options", "gold"),
+    [
+        ('["a", 7]', {}, ["a", "7"]),
+        ("['a', 'b']", {}, ["a", "b"]),
+        ("a | b", {}, ["a | b"]),
+        ("a | b", {"answer_separator": "|"}, ["a", "b"]),
+        ("[sic] a", {}, ["[sic] a"]),
+    ],
+)
+def test_a_cell_may_hold_several_answers(read, cell, options, gold):
+    assert read(delimited([HEADER, ("Q?", cell)]), **options)[0].gold == gold
+
+
+@pytest.mark.parametrize(
+    ("content", "flag", "settled"),
+    [
+        ("query,prompt\nA?,B?\n", "question_column", "prompt"),
+        ("Frage,Antwort\nB?,x\n", "question_column", "frage"),
+        ("question,answer,correct_answer\nB?,x,y\n", "answer_column", "answer"),
+        ("B?,or\nC?,not\n", "format", "text"),
+        (workbook(one=[HEADER, ("A?", "")], two=[HEADER, ("B?", "")]), "table", "two"),
+        ('{"old": [{"question": "A?"}], "new": [{"question": "B?"}]}', "table", "new"),
+        ('{"question": "B?", "choices": ["x", "y", "z"], "answer": 1}', "first_choice", 0),
+    ],
+    ids=range(7),
+)
+def test_an_ambiguous_file_names_the_flag_that_settles_it(read, content, flag, settled):
+    with pytest.raises(UserError, match=f"--set data.{flag}="):
+        read(content)
+    assert read(content, **{flag: settled})[0].question.startswith("B?")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("question,answer\nA?,x\nWell, B?,y\n", "line 3: 3 cells"),
+        ('question,answer\nA?,x\n"B?,y\nC?,z\n', "line 3: .*quote"),
+        ("question,Question\nA?,B?\n", "share a name"),
+        ('{"question": "A?"}\n{"question": \n', "line 2: this is not valid JSON"),
+        ('{"question": "A?"}\n{"question": {"a": 1}}', "line 2: "),
+        ('{"question": "\\ud83d"}', "line 1: "),
+        ('{"question": "A?", "x": ' + "[" * 40 + "]" * 40 + "}", "nested deeper"),
+        ("[" * 100_000, "nested deeper"),
+        ("x" * 2_000_001, "over the limit"),
+        (workbook(one=[HEADER])[:900], "not a whole .xlsx"),
+        (parquet(objects([("A?", "")]))[:60], "not a whole Parquet"),
+        (b"\xd0\xcf\x11\xe0...", "old or password-protected"),
+        (b"", "holds no questions"),
+    ],
+    ids=range(13),
+)
+def test_a_broken_file_is_refused_with_its_place(read, content, message):
+    with pytest.raises(UserError, match=message):
+        read(content)
+
+
+def test_a_file_that_is_or_unpacks_past_the_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_BYTES", 5000)
+    bomb = io.BytesIO()
+    with zipfile.ZipFile(bomb, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("sheet.xml", " " * 100_000)
+    for content in ("Q?\n" * 2000, bomb.getvalue()):
+        with pytest.raises(UserError, match="the limit is 5,000"):
+            read(content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "question,A,B,C,answer\nQ?,2,0,1,b\nR?,x,y,z,C\n",
+        '{"question": "Q?", "options": [2, 0, 1], "answer": 1}\n{"question": "R?", "options": ["z", "y"], "answer": 0}',
+        '{"question": "Q?", "options": [2, 0, 1], "answer": 2}\n{"question": "R?", "options": ["y", "z"], "answer": 2}',
+        '{"question": "Q?", "choices": [2, 0, 1], "answer": 0}\n{"question": "R?", "choices": ["z"], "answer": "z"}',
+    ],
+)
+def test_a_choice_may_be_named_by_letter_number_or_text(read, content):
+    assert pairs(read(content)) == [("Q?", ["0"]), ("R?", ["z"])]
+
+
+def test_a_chat_keeps_its_system_prompt_history_and_passages_and_not_the_logged_reply(read):
+    turns = [{"role": role, "content": role} for role in ("system", "user", "assistant")]
+    asked = [{"role": "user", "content": [{"type": "text", "text": "Q?"}]}, {"role": "assistant", "content": "Logged."}]
+    [question] = read(json.dumps({"messages": turns + asked, "documents": ["P1", {"title": "T", "text": "P2"}]}))
+    assert (question.question, question.messages, question.context, question.gold) == ("Q?", turns, ["P1", "T\nP2"], [])
+
+
+def test_data_show_says_what_was_understood_and_counts_what_was_left_out(cli, tmp_path):
+    (tmp_path / "q.csv").write_text("Survey\nQuery;Ground truth\nA?;x|y\n;z\nQuery;Ground truth\nB?;\n")
+    done = cli("data", "show", tmp_path / "q.csv")
+    assert "question from 'Query', answer from 'Ground truth'" in done.stdout
+    assert "2 questions: 1 with a gold answer. 3 rows left out." in done.stdout
+    assert "1 row (no question), the first at line 4" in done.stderr
+    as_json = cli("data", "show", tmp_path / "q.csv", "--json", "--set", "data.answer_separator=|").stdout
+    assert [json.loads(line)["gold"] for line in as_json.splitlines()] == [["x", "y"], []]

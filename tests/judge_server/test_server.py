@@ -1,0 +1,110 @@
+import json
+import os
+import shlex
+import subprocess
+import sys
+import threading
+
+import httpx
+import pytest
+import torch
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+from judge_server.batching import Batcher
+from judge_server.errors import QueueFullError
+from rlmf.judge.local import DEFAULT_JUDGE
+
+SERVE = [sys.executable, "-m", "rlmf", "judge", "serve"]
+FILLER = "The weather was mild, and the market opened at nine. " * 150
+
+
+@pytest.fixture(scope="module")
+def http():
+    command = [*SERVE, "--port", "0", "--api-key-env", "KEY"]
+    with subprocess.Popen(command, env=os.environ | {"KEY": "k"}, stdout=subprocess.PIPE, text=True) as server:
+        url = server.stdout.readline().strip()
+        with httpx.Client(base_url=url, headers={"Authorization": "Bearer k"}, timeout=120, trust_env=False) as client:
+            yield client
+        server.kill()
+
+
+def test_it_listens_on_loopback_and_all_but_health_needs_the_key(http):
+    assert (http.base_url.host, http.get("/info").json()["model_id"]) == ("127.0.0.1", DEFAULT_JUDGE)
+    wrong = {"Authorization": "Bearer x"}
+    replies = [
+        http.get("/health", headers=wrong),
+        http.get("/info", headers=wrong),
+        http.post("/predict", headers=wrong),
+    ]
+    assert [reply.status_code for reply in replies] == [200, 401, 401]
+
+
+def test_its_scores_are_those_of_the_plain_model(http):
+    pairs = [
+        ["A cat sleeps on the warm mat by the door all day.", "A cat rests."],
+        ["No.", "Yes."],
+        [FILLER[:900], "Hm."],
+    ]
+    model, tokenizer = (
+        kind.from_pretrained(DEFAULT_JUDGE) for kind in (AutoModelForSequenceClassification, AutoTokenizer)
+    )
+    for pair, row in zip(pairs, http.post("/predict", json={"inputs": pairs}).json(), strict=True):
+        plain = model.float()(**tokenizer(*pair, return_tensors="pt")).logits.softmax(-1)[0].tolist()
+        expected = dict(zip(model.config.id2label.values(), plain, strict=True))
+        tolerance = 0.05 if torch.cpu._is_avx512_bf16_supported() else 1e-4
+        assert {each["label"]: each["score"] for each in row} == pytest.approx(expected, abs=tolerance)
+
+
+def test_a_fact_at_the_end_of_a_sample_longer_than_the_window_is_seen(http):
+    def top_label(premise):
+        pair = [premise, "The capital of Peru is Lima."]
+        return http.post("/predict", json={"inputs": pair, "truncate": True}).json()[0]["label"]
+
+    assert top_label(FILLER + "The capital of Peru is Lima.") == "entailment"
+    assert top_label(FILLER) != "entailment"
+
+
+@pytest.mark.parametrize(
+    ("inputs", "status"),
+    [([["a", "b"]] * 1025, 413), (["a" * 2_000_001, "b"], 413), ([FILLER * 5] * 2, 413), (["a"], 422), ([], 200)],
+    ids=["many pairs", "many bytes", "many pieces", "no pair", "nothing"],
+)
+def test_an_oversized_or_malformed_request_is_refused(http, inputs, status):
+    assert http.post("/predict", json={"inputs": inputs}).status_code == status
+
+
+def test_waiting_requests_are_scored_together_and_an_overfull_queue_is_refused():
+    busy, go_on, batches = threading.Event(), threading.Event(), []
+
+    def score(items):
+        busy.set()
+        go_on.wait(20)
+        batches.append(items)
+        return [1 / item for item in items]
+
+    batcher = Batcher(score, most_waiting=4)
+    futures = [batcher.submit([1])]
+    busy.wait(20)
+    futures += [batcher.submit([2, 4]), batcher.submit([5])]
+    with pytest.raises(QueueFullError):
+        batcher.submit([8])
+    go_on.set()
+    assert ([future.result() for future in futures], batches) == ([[1], [0.5, 0.25], [0.2]], [[1], [2, 4, 5]])
+    assert isinstance(batcher.submit([0]).exception(), ZeroDivisionError)
+    assert batcher.submit([1]).result() == [1]
+
+
+def test_a_language_model_is_started_under_vllm_as_the_dry_run_prints(tmp_path):
+    command = [*SERVE, "--model", "Qwen/Qwen3-32B-FP8", "--api-key-env", "KEY", "--tensor-parallel-size", "2"]
+    options = {"env": os.environ | {"KEY": "secret", "PATH": str(tmp_path)}, "capture_output": True, "text": True}
+    printed = shlex.split(subprocess.run([*command, "--dry-run"], **options).stdout)
+    assert printed[:5] == ["vllm", "serve", "Qwen/Qwen3-32B-FP8", "--host", "127.0.0.1"]
+    assert {"--enable-prefix-caching", "--max-model-len", "--tensor-parallel-size"} <= set(printed)
+    assert "secret" not in printed
+
+    missing = subprocess.run(command, **options)
+    assert (missing.returncode, "pip install vllm" in missing.stderr) == (2, True)
+    script = "import json, os, sys; print(json.dumps([sys.argv[1:], os.environ['VLLM_API_KEY']]))"
+    (tmp_path / "vllm").write_text(f"#!{sys.executable}\n{script}")
+    (tmp_path / "vllm").chmod(0o755)
+    assert json.loads(subprocess.run(command, **options).stdout) == [printed[1:], "secret"]
