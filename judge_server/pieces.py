@@ -1,5 +1,7 @@
-"""A pair of texts as inputs that fit the model's window."""
+"""A pair of texts that is too long for the model's window, as inputs that fit it."""
 
+import re
+from itertools import takewhile
 from typing import Any
 
 from judge_server.errors import TooLongError
@@ -8,23 +10,46 @@ Input = dict[str, list[int]]
 Pieces = list[list[Input]]
 """For each piece of the hypothesis, one input per piece of the premise."""
 
-MOST_PIECES = 64
+MOST_PIECES = 512
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f\n])")
 
 
 def in_pieces(tokenizer: Any, premise: str, hypothesis: str, window: int) -> Pieces:
-    # A piece may take a token or two more once it stands alone.
-    room = window - tokenizer.num_special_tokens_to_add(pair=True) - 8
-    hypotheses, longest = _cut(tokenizer, hypothesis, room * 2 // 3)
-    premises, _ = _cut(tokenizer, premise, room - longest)
+    """The premise goes one and two sentences at a time, because NLI models miss a fact in a long passage."""
+    lead = _shared_lead(premise, hypothesis)
+    if _length(tokenizer, lead) > window // 8:
+        lead = ""
+    # Two premise pieces, a hypothesis piece and two leads then fit, with room for the special tokens.
+    most = window // 4 - 8
+    sentences = [
+        piece
+        for sentence in _SENTENCE_END.split(premise.removeprefix(lead))
+        if sentence.strip()
+        for piece in _cut(tokenizer, sentence.strip(), most)
+    ]
+    premises = dict.fromkeys([*sentences, *map(" ".join, zip(sentences, sentences[1:], strict=False))] or [""])
+    hypotheses = _cut(tokenizer, hypothesis.removeprefix(lead), most)
     if len(premises) * len(hypotheses) > MOST_PIECES:
-        raise TooLongError(f"A pair takes more than {MOST_PIECES} windows of {window} tokens. Send it in parts.")
-    return [[dict(tokenizer(each, part)) for each in premises] for part in hypotheses]
+        raise TooLongError(f"A pair takes more than {MOST_PIECES} pieces. Send it in parts.")
+    return [
+        [dict(tokenizer(lead + each, lead + part, truncation=True, max_length=window)) for each in premises]
+        for part in hypotheses
+    ]
 
 
-def _cut(tokenizer: Any, text: str, most: int) -> tuple[list[str], int]:
-    """Pieces that overlap by a quarter, so that a fact on a border is whole in one, and the longest's length."""
+def _shared_lead(premise: str, hypothesis: str) -> str:
+    """The question that both begin with, which every piece needs."""
+    pairs = zip(premise, hypothesis, strict=False)
+    shared = premise[: sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))]
+    return shared[: shared.rfind("? ") + 2] if "? " in shared else ""
+
+
+def _length(tokenizer: Any, text: str) -> int:
+    return len(tokenizer.encode(text, add_special_tokens=False))
+
+
+def _cut(tokenizer: Any, text: str, most: int) -> list[str]:
+    """Pieces of at most so many tokens."""
     offsets = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
-    if len(offsets) <= most:
-        return [text], len(offsets)
-    starts = [*range(0, len(offsets) - most, most * 3 // 4), len(offsets) - most]
-    return [text[offsets[start][0] : offsets[start + most - 1][1]] for start in starts], most
+    starts = [0, *(start for start, _ in offsets[most::most])]
+    return [text[start:end] for start, end in zip(starts, [*starts[1:], len(text)], strict=True)]

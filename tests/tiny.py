@@ -40,20 +40,21 @@ def tokenizer(template=TEMPLATE):
 
 def untrained(config_class=LlamaConfig, model_class=LlamaForCausalLM, **changes):
     torch.manual_seed(0)
-    sizes = {"hidden_size": 48, "intermediate_size": 96, "num_hidden_layers": 2, "max_position_embeddings": 512}
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "max_position_embeddings": 512}
     tokens = {"vocab_size": 340, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
     return model_class(config_class(num_attention_heads=4, num_key_value_heads=2, **sizes | tokens | changes)).eval()
 
 
 def build(folder):
     words, model, draw = tokenizer(), untrained().train(), random.Random(0)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=8e-3)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=4e-3)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, total_iters=500)
     for _ in range(500):
         texts = [words.apply_chat_template(_conversation(draw), tokenize=False) for _ in range(16)]
         batch = words(texts, padding=True, padding_side="right", return_tensors="pt")
         labels = batch.input_ids.masked_fill(batch.attention_mask == 0, -100)
         model(input_ids=batch.input_ids, labels=labels).loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()

@@ -57,16 +57,22 @@ def test_its_scores_are_those_of_the_plain_model(http):
 
 def test_a_fact_at_the_end_of_a_sample_longer_than_the_window_is_seen(http):
     def top_label(premise):
-        pair = [premise, "The capital of Peru is Lima."]
+        pair = [f"What is the capital of Peru? {premise}", "What is the capital of Peru? Lima."]
         return http.post("/predict", json={"inputs": pair, "truncate": True}).json()[0]["label"]
 
-    assert top_label(FILLER + "The capital of Peru is Lima.") == "entailment"
-    assert top_label(FILLER) != "entailment"
+    assert top_label(FILLER + "It is Lima.") == "entailment"
+    assert top_label(FILLER + "It is Cusco.") != "entailment"
 
 
 @pytest.mark.parametrize(
     ("inputs", "status"),
-    [([["a", "b"]] * 1025, 413), (["a" * 2_000_001, "b"], 413), ([FILLER * 5] * 2, 413), (["a"], 422), ([], 200)],
+    [
+        ([["a", "b"]] * 1025, 413),
+        (["a" * 2_000_001, "b"], 413),
+        ([". ".join(map(str, range(999))), "b"], 413),
+        (["a"], 422),
+        ([], 200),
+    ],
     ids=["many pairs", "many bytes", "many pieces", "no pair", "nothing"],
 )
 def test_an_oversized_or_malformed_request_is_refused(http, inputs, status):

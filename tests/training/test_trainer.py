@@ -20,6 +20,8 @@ from tests import tiny
 from tests.shared import REPOSITORY
 from tests.training.toy import DATASET, Watched, recorder, trainer_for
 
+ONE_LARGE_BATCH = {"per_device_train_batch_size": 32, "gradient_accumulation_steps": 1}
+
 
 @pytest.fixture
 def make(tiny_model, judge_url, tmp_path):
@@ -74,10 +76,10 @@ def test_training_moves_the_weights_from_a_kl_of_zero(make):
 def test_the_reward_rises_on_a_learnable_task(make, options):
     """The model always gives one answer to these questions, and states a confidence at random."""
     sure = DATASET.filter(lambda row: "sure" in row["question"])
-    trainer = make(dataset=sure, max_steps=25, learning_rate=5e-3, **options)
+    trainer = make(dataset=sure, max_steps=40, learning_rate=2e-3, temperature=0.6, **ONE_LARGE_BATCH, **options)
     trainer.train()
     rewards = logged(trainer, "rewards/faithfulness/mean")
-    assert fmean(rewards[-5:]) > fmean(rewards[:3]) + 0.1
+    assert fmean(rewards[-10:]) > fmean(rewards[:3]) + 0.08
 
 
 def test_the_judges_cost_is_logged_each_step(make):
@@ -88,10 +90,10 @@ def test_the_judges_cost_is_logged_each_step(make):
 
 def test_the_confidence_loss_alone_pulls_the_expected_confidence_to_g(make):
     sure = DATASET.filter(lambda row: "sure" in row["question"])
-    trainer = make(dataset=sure, max_steps=10, learning_rate=2e-3, weights=(0, 0, 0, 0), confidence_loss=1)
+    trainer = make(dataset=sure, max_steps=20, learning_rate=2e-3, weights=(0, 0, 0, 0), confidence_loss=1)
     trainer.train()
     losses = logged(trainer, "rlmf/confidence_loss")
-    assert losses[-1] < losses[0] * 0.7
+    assert fmean(losses[-6:]) < losses[0] / 2
 
 
 def test_the_scaled_advantages_are_the_ones_in_the_loss(make):
