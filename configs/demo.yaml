@@ -33,9 +33,9 @@ sft:
   confidence_balance: true
 
 train:
-  max_questions: 400
+  max_questions: 120
   lora: {r: 16, alpha: 32, dropout: 0}
-  max_steps: 36
+  max_steps: 30
   num_generations: 8
   per_device_train_batch_size: 32
   gradient_accumulation_steps: 1

@@ -1,7 +1,7 @@
 """A pair of texts that is too long for the model's window, as inputs that fit it."""
 
 import re
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any
 
 from judge_server.errors import TooLongError
@@ -27,7 +27,7 @@ def in_pieces(tokenizer: Any, premise: str, hypothesis: str, window: int) -> Pie
         if sentence.strip()
         for piece in _cut(tokenizer, sentence.strip(), most)
     ]
-    premises = dict.fromkeys([*sentences, *map(" ".join, zip(sentences, sentences[1:], strict=False))] or [""])
+    premises = dict.fromkeys([*sentences, *map(" ".join, pairwise(sentences))] or [""])
     hypotheses = _cut(tokenizer, hypothesis.removeprefix(lead), most)
     if len(premises) * len(hypotheses) > MOST_PIECES:
         raise TooLongError(f"A pair takes more than {MOST_PIECES} pieces. Send it in parts.")

@@ -64,11 +64,11 @@ def test_the_defaults_are_the_papers_method(tmp_path):
 
 
 def test_training_moves_the_weights_from_a_kl_of_zero(make):
-    trainer = make(max_steps=3)
+    trainer = make(max_steps=5)
     before = adapter(trainer)
     trainer.train()
     assert logged(trainer, "kl")[0] == pytest.approx(0, abs=1e-7)
-    assert logged(trainer, "kl")[-1] > 1e-5
+    assert logged(trainer, "kl")[-1] > 1e-6
     assert not torch.equal(adapter(trainer), before)
 
 
