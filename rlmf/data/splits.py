@@ -22,7 +22,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 # Signs count, or "2+2" and "2-2" would be one question.
-_TOKEN = re.compile(r"\w+|[-+*/^=<>](?=[\s\d(])")
+_TOKEN = re.compile(r"\w+|[-+*/^=<>](?= ?[\d(])")
 
 
 def split_questions(questions: Sequence[Question], settings: DataSettings, seed: int) -> dict[str, list[Question]]:
