@@ -28,7 +28,8 @@ def score(
 ) -> None:
     """Fill in each answer's intrinsic confidence from its samples, and `correct` from its gold."""
     from rlmf.core.files import write_records
-    from rlmf.evaluation.scoring import read_answers, score_with_progress
+    from rlmf.data.answers import read_answers
+    from rlmf.evaluation.scoring import score_with_progress
     from rlmf.judge.client import Judge
     from rlmf.judge.local import serving
     from rlmf.pipeline.config import load_section

@@ -1,5 +1,6 @@
 """The `rlmf` command."""
 
+import io
 import logging
 import sys
 from collections.abc import Callable
@@ -98,6 +99,9 @@ def show_data(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # What is piped is JSON or a log, and must not depend on the locale.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")
     logger = logging.getLogger("rlmf")
     logger.handlers = [logging.StreamHandler()]
     logger.setLevel(logging.INFO)

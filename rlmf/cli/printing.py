@@ -77,6 +77,8 @@ def print_questions(reading: "Reading", questions: Sequence[Question], *, as_jso
     print(f"{reading.source}: read as {reading.format}.")
     if reading.columns:
         print("Columns:", ", ".join(f"{field} from '{column}'" for field, column in reading.columns.items()))
+    if reading.unused:
+        print("Not used:", _short(", ".join(reading.unused)))
     counts = {
         "with a gold answer": sum(bool(q.gold) for q in questions),
         "unanswerable": sum(q.answerable is False for q in questions),

@@ -65,8 +65,6 @@ def write_records(path: Path, records: Iterable[BaseModel]) -> None:
 
 
 def read_records(path: Path, record: type[Record]) -> Iterator[Record]:
-    if not path.is_file():
-        raise UserError(f"There is no file {path}. Check the path.")
     with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
         for number, line in enumerate(file, start=1):
             if line.strip():

@@ -11,6 +11,7 @@ from typing import Any
 # Numbers stay as they were typed: 1.50 is not 1.5.
 JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
 _LONGEST_PYTHON_LIST = 100_000
+_QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 
 
 @lru_cache(4096)
@@ -41,9 +42,15 @@ def decoded(value: Any) -> Any:
     if not (isinstance(value, str) and value.lstrip().startswith("[")):
         return value
     try:
-        if re.match(r"\s*\[\s*\{?'", value) and len(value) < _LONGEST_PYTHON_LIST:
-            return list(ast.literal_eval(value.strip()))
         return JSON.decode(value)
+    except (ValueError, RecursionError):
+        if len(value) > _LONGEST_PYTHON_LIST:
+            return value
+    try:
+        # NumPy puts no commas between items, and Python would join them.
+        if re.fullmatch(rf"\s*\[(?:[\s,]*+{_QUOTED})++\s*\]\s*", value):
+            return [ast.literal_eval(item) for item in re.findall(_QUOTED, value)]
+        return list(ast.literal_eval(value.strip())) if re.match(r"\s*\[\{'", value) else value
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return value
 

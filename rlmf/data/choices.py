@@ -8,6 +8,13 @@ from rlmf.data.formats.rows import Reading
 
 
 def resolve_choices(questions: Sequence[Question], reading: Reading) -> None:
+    _resolve(questions, reading)
+    for question in questions:
+        if question.choices:
+            question.choices = list(filter(None, question.choices))
+
+
+def _resolve(questions: Sequence[Question], reading: Reading) -> None:
     """The whole file decides, because in one row "2" may be both a choice's text and another's number."""
     keyed = [(question, question.choices) for question in questions if question.choices and question.gold]
     marks = [(gold, choices) for question, choices in keyed for gold in question.gold]
@@ -24,7 +31,7 @@ def resolve_choices(questions: Sequence[Question], reading: Reading) -> None:
             if first is not None and gold.isdecimal() and 0 <= int(gold[:9]) - first < len(choices):
                 by_text = choices[int(gold) - first]
             choice = (None if all_letters else by_text) or _by_letter(gold, choices)
-            if choice is None:
+            if not choice:
                 raise reading.error(
                     f"the answer {gold!r:.60} to {question.question!r:.60} is none of its choices. Give its text or "
                     "letter, or for a number pass --set data.first_choice=0 or 1."

@@ -13,8 +13,10 @@ _USUAL_NAMES = {
     for field, names in {
         "question": "question questions question_text problem query user_query user_input prompt input instruction q",
         "answer": "gold answer answers possible_answers accepted_answers gold_answer correct_answer right_answer "
-        "expected_answer reference_answer reference ground_truth answer_key target",
-        "context": "context contexts passage passages documents retrieved_contexts retrieved_passages ctxs knowledge",
+        "expected_answer reference_answer reference ground_truth answer_key target "
+        "golden_answer golden_answers gold_answers expected_output",
+        "context": "context contexts passage passages documents retrieved_contexts retrieved_passages ctxs "
+        "retrieval_context knowledge",
         "choices": "choices options",
         "category": "category categories topic subject prop",
         "split": "split",
@@ -50,6 +52,9 @@ def find_columns(columns: Sequence[str], reading: Reading) -> dict[str, str]:
             )
         if matches:
             found[field] = matches[0]
+    keys = {column_key(column): column for column in columns}
+    if settings.answer_column is None and keys.keys() & {"q", "a", "b"} == {"q", "a"}:
+        found.setdefault("answer", keys["a"])
     return found
 
 

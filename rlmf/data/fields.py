@@ -1,6 +1,7 @@
 """The cells of a user's row to the fields of a question."""
 
 from collections.abc import Mapping, Sequence
+from string import ascii_uppercase
 from typing import Any
 
 from rlmf.core.records import Message
@@ -17,17 +18,28 @@ def fields_of(cells: Mapping[str, Any], separator: str | None) -> dict[str, Any]
     for name in ("id", "category", "split", "grading"):
         if name in cells and (text := ", ".join(as_list(cells[name]))):
             fields[name] = text
-    if gold := [*_answers(cells.get("answer"), separator), *_answers(cells.get("aliases"), separator)]:
+    if fields.get("grading") not in (None, "maths", "match"):
+        raise ValueError(f"the grading {fields['grading']!r:.40} is neither maths nor match")
+    answer = cells.get("answer")
+    if fields.get("grading") == "maths" and isinstance(answer, str) and '"' not in answer:
+        # [0, 1] is an interval there, and no list.
+        answer = [answer]
+    if gold := [*_answers(answer, separator), *_answers(cells.get("aliases"), separator)]:
         fields["gold"] = list(dict.fromkeys(gold))
     if "context" in cells:
         fields["context"] = _passages(cells["context"]) or None
     if "choices" in cells:
-        fields["choices"] = _choices(cells["choices"], separator) or None
+        labels, choices = _choices(cells["choices"], separator)
+        fields["choices"] = choices if any(choices) else None
+        letters = dict(zip(labels, ascii_uppercase, strict=False))
+        fields["gold"] = [letters.get(each, each) for each in fields.get("gold", [])]
     if "answerable" in cells:
         fields["answerable"] = as_truth(cells["answerable"])
     asked = cells.get("question")
     if isinstance(asked, list) or "messages" in cells or "system" in cells:
-        return fields | _chat(asked, cells.get("messages"), as_text(cells.get("system")))
+        question, turns, retrieved = _chat(asked, cells.get("messages"), as_text(cells.get("system")))
+        passages = [*(fields.get("context") or []), *retrieved]
+        return fields | {"question": question, "messages": turns or None, "context": passages or None}
     fields["question"] = as_text(asked)
     return fields
 
@@ -53,16 +65,22 @@ def _answers(value: Any, separator: str | None) -> list[str]:
     return as_list(as_text(value).split(separator) if separator else [value])
 
 
-def _choices(value: Any, separator: str | None) -> list[str]:
+def _choices(value: Any, separator: str | None) -> tuple[list[str], list[str]]:
+    """Their own labels if they have any, and their texts. A blank one stays, so that later ones keep their place."""
+    value = decoded(value)
     if isinstance(value, dict):
-        return as_list(value["text"] if "text" in value else list(value.values()))
+        labels, texts = (value.get("label"), value["text"]) if "text" in value else ([*value], [*value.values()])
+        return as_list(labels), _choices(texts, separator)[1]
+    if isinstance(value, list):
+        labels = [each.get("label") for each in value if isinstance(each, dict)]
+        return as_list(labels), [_passage(each) for each in value]
     choices = _answers(value, separator)
     if len(choices) == 1 and len(choices := as_list(choices[0].splitlines())) == 1:
         raise ValueError(
-            f"the choices {value!r:.60} are one text. Write them as a JSON list, name what stands between them with "
-            "--set data.answer_separator=TEXT, or leave them out with --set data.choices_column=''"
+            f"the choices {value!r:.60} are one text. Write them as a JSON list, or name what stands between them "
+            "with --set data.answer_separator=TEXT"
         )
-    return choices
+    return [], choices
 
 
 def _passages(value: Any) -> list[str]:
@@ -75,21 +93,24 @@ def _passage(item: Any) -> str:
         return as_text(item)
     key = next((key for key in _TEXT_KEYS if key in item), None)
     if key is None:
-        raise ValueError(f"the passage {item!r:.60} has no 'text'")
+        raise ValueError(f"the item {item!r:.60} has no 'text'")
     return "\n".join(as_list([item.get("title"), item[key]]))
 
 
-def _chat(asked: Any, history: Any, system: str) -> dict[str, Any]:
-    """Without a question of its own, a chat asks its last user turn. The reply that was logged is no gold answer."""
+def _chat(asked: Any, history: Any, system: str) -> tuple[str, list[Message], list[str]]:
+    """The question, the turns before it, and what tools returned after it. The logged reply is no gold answer."""
     turns = [*([{"role": "system", "content": system}] if system else []), *_turns(decoded(history) or [])]
     if isinstance(asked, list):
         turns, asked = [*turns, *_turns(asked)], None
     question = as_text(asked)
     last = max((place for place, turn in enumerate(turns) if turn["role"] == "user"), default=None)
-    if last is not None and question in ("", turns[last]["content"]):
-        question = turns[last]["content"]
-        turns = [*turns[:last], *(turn for turn in turns[last:] if turn["role"] == "system")]
-    return {"question": question, "messages": turns or None}
+    if last is None or question not in turns[last]["content"]:
+        return question, turns, []
+    before, later = turns[:last], turns[last:]
+    # What a log's last turn holds besides the question is most often the passages.
+    around = later[0]["content"].replace(question, "").strip() if question else ""
+    retrieved = as_list([around, *(turn["content"] for turn in later if turn["role"] in ("tool", "function"))])
+    return question or later[0]["content"], [*before, *(turn for turn in later if turn["role"] == "system")], retrieved
 
 
 def _turns(messages: Any) -> list[Message]:

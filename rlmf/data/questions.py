@@ -39,6 +39,12 @@ def read_sources(settings: DataSettings) -> list[tuple[Reading, list[Question]]]
     """Each source's questions, with what was understood of it. Whatever was left out is warned of."""
     found, ids = [], Counter[str]()
     for source, (name, split) in _names(settings.sources).items():
+        known = BENCHMARKS[name].splits if split and _parts(source)[0] else None
+        if known and "test" in known.values() and "test" not in known:
+            if split == "test":
+                logger.warning("%s: left out, because the test labels of %s are hidden.", source, name)
+                continue
+            split = known[str(split)]
         reading = Reading(source, settings)
         questions = _read(reading)
         for reason, count in reading.left_out.items():
@@ -98,32 +104,58 @@ def _read(reading: Reading) -> list[Question]:
     def convert(cells: Cells) -> Fields:
         found, lettered = layout(tuple(cells))
         by_field = {field: cells[column] for field, column in found.items()}
-        if lettered and len(choices := as_list([cells[column] for column in lettered])) > 1:
+        if lettered and len(as_list(choices := [cells[column] for column in lettered])) > 1:
             by_field["choices"] = choices
-        return fields_of(by_field, reading.settings.answer_separator)
+        # One word under "system" names a model, and is no prompt.
+        if found.get("system", "").casefold() == "system" and re.fullmatch(
+            r"[\w./:-]*", str(by_field["system"]), re.ASCII
+        ):
+            del by_field["system"]
+        try:
+            return fields_of(by_field, reading.settings.answer_separator)
+        except ValueError as error:
+            raise ValueError(f"{error}{_how_to_ignore(by_field, reading)}") from error
 
     questions = list(_questions(_rows(location, None, reading), convert, reading))
     if seen:
         columns.check_found(list(seen), reading)
+        used = {*reading.columns.values(), *reading.columns.get("choices", "").split(", ")}
+        reading.unused = [name for name in seen if name and name not in used]
     resolve_choices(questions, reading)
     return questions
 
 
+def _how_to_ignore(by_field: Cells, reading: Reading) -> str:
+    for field, value in by_field.items():
+        try:
+            fields_of({field: value}, reading.settings.answer_separator)
+        except ValueError:
+            if field != "question" and f"{field}_column" in DataSettings.model_fields:
+                return f". To ignore that column, pass --set data.{field}_column=''"
+    return ""
+
+
 def _rows(location: str, benchmark: Benchmark | None, reading: Reading) -> Iterator[Row]:
     table = reading.settings.table
+    read_file = partial(read_table, wanted=columns.wanted_for(reading.settings), reading=reading)
     if benchmark and not location:
         if benchmark.hub is None:
             raise reading.error(f"it is not on the Hub. Download it, and name it as {reading.source}:PATH.")
         configs = [table] if table else benchmark.configs
-        return chain.from_iterable(dataset_rows(benchmark.hub, each, benchmark.splits, reading) for each in configs)
+        return chain.from_iterable(
+            dataset_rows(benchmark.hub, each, benchmark.splits, reading, read_file) for each in configs
+        )
     path = Path(__file__).with_name("facts.jsonl") if location == BUNDLED else Path(location).expanduser()
     is_a_hub_id = not path.exists() and _HUB_ID.fullmatch(location) and path.suffix.lower() not in _FILE_ENDINGS
     if path.is_dir() or is_a_hub_id:
-        return map(reading.check_row, dataset_rows(str(path), table, benchmark.splits if benchmark else None, reading))
+        return map(
+            reading.check_row,
+            dataset_rows(str(path), table, benchmark.splits if benchmark else None, reading, read_file),
+        )
     if not path.exists() and re.fullmatch(r"[\w-]+(:.+)?", location):
         name = location.partition(":")[0]
         raise UserError(f"'{name}' is neither a file nor a benchmark. {suggest(name, [BUNDLED, *BENCHMARKS])}")
-    return read_table(path, columns.wanted_for(reading.settings), reading)
+    return read_file(path)
 
 
 def _as_benchmark(name: str, cells: Cells) -> Fields:

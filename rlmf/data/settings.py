@@ -24,6 +24,10 @@ class DataSettings(Settings):
     choices_column: str | None = None
     category_column: str | None = None
     split_column: str | None = None
+    messages_column: str | None = None
+    system_column: str | None = None
+    answerable_column: str | None = None
+    grading_column: str | None = None
     answer_separator: str | None = Field(None, min_length=1)
     first_choice: Literal[0, 1] | None = None
 

@@ -2,11 +2,12 @@
 
 import hashlib
 import logging
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import zip_longest
+
+import regex
 
 from rlmf.core.errors import UserError
 from rlmf.core.records import Question
@@ -21,8 +22,8 @@ SPLIT_NAMES = {
     **dict.fromkeys(("validation", "val", "valid", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-# Signs count, or "2+2" and "2-2" would be one question.
-_TOKEN = re.compile(r"\w+|[-+*/^=<>](?= ?[\d(])")
+# Signs count, or "2+2" and "2-2" would be one question. This \w, unlike re's, takes the vowel signs of Hindi.
+_TOKEN = regex.compile(r"\w+|[\p{Sm}#^]|[-*/](?= ?[\d(])")
 
 
 def split_questions(questions: Sequence[Question], settings: DataSettings, seed: int) -> dict[str, list[Question]]:
@@ -30,7 +31,9 @@ def split_questions(questions: Sequence[Question], settings: DataSettings, seed:
     by_dataset: dict[str | None, list[tuple[bytes, Question]]] = defaultdict(list)
     side: dict[bytes, str] = {}
     for question in questions:
-        lot = hashlib.sha256(f"{seed}\n{normalised(question.question)}".encode()).digest()[:12]
+        # Within the user's own splits, the same words about another passage are no leak.
+        about = [*(question.context or []), *(question.choices or [])] if question.split else []
+        lot = hashlib.sha256("\n".join([str(seed), normalised(question.question), *about]).encode()).digest()[:12]
         by_dataset[question.dataset].append((lot, question))
         if question.split:
             question.split = _own_split(question)

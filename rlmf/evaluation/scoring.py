@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
-from rlmf.core.errors import UserError
-from rlmf.core.files import read_records
 from rlmf.core.progress import progress_bar
 from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import TAG, parse, plain_text
@@ -15,14 +12,6 @@ from rlmf.judge.client import Judge
 from rlmf.judge.grading import grade
 
 _ANSWERS_AT_ONCE = 64
-
-
-def read_answers(path: Path) -> list[Answer]:
-    """All of them, so that a bad last line is found before the judge is paid."""
-    answers = list(read_records(path, Answer))
-    if not answers:
-        raise UserError(f"{path} holds no answers. Each line needs 'text' and 'samples'.")
-    return answers
 
 
 def score_with_progress(judge: Judge, answers: Sequence[Answer], max_samples: int | None) -> Iterator[Answer]:

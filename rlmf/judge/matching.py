@@ -5,9 +5,13 @@ import unicodedata
 from collections.abc import Sequence
 from string import ascii_uppercase
 
+import regex
+
 # Chinese, Japanese and Thai put no spaces between words, so each character counts as one.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_UNSPACED}]|(?:(?<![\w.])-)?\d+(?:[.,]\d+)*|[^\W_{_UNSPACED}]+")
+_WORD = regex.compile(
+    rf"[{_UNSPACED}]|(?:(?<![\w.])-)?\d+(?:[.,]\d+)*|(?:(?![{_UNSPACED}])[\p{{L}}\p{{M}}]\d*)+(?:[+#-]+(?![\w+#-]))?"
+)
 _ACCENT = re.compile("[\u0300-\u036f]")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
 _LETTER = re.compile(
@@ -19,14 +23,23 @@ _ABSTAINS = re.compile(
     r"(?:answer|determin|know|say|tell|solv|calculat|predict)"
     r"|\b(?:unanswerable|unknowable|not known|is unknown|remains unknown|(?:do not|don't) know|(?:nobody|no one) knows)"
     r"|\b(?:not enough|insufficient|missing) (?:information|data)"
-    r"|\bno (?:\w+ ){0,2}answer"
+    r"|\bno (?:(?:definit\w+|single|known|right|correct|clear|one|exact) )*answer"
 )
 
 
 def holds_an_answer(answer: str, gold: Sequence[str]) -> bool:
     """True if an accepted answer stands in the text as whole words."""
     words = _words(answer)
-    return any(_words(each) in words if _words(each).strip() else each in answer for each in gold)
+
+    def holds(accepted: str) -> bool:
+        if not _words(accepted).strip():
+            return accepted in answer
+        # A code such as IT must keep its case, or every "it" would name Italy.
+        if accepted.isascii() and accepted.isupper() and len(accepted) <= 3 and _words(accepted) != words:
+            return _words(accepted, fold=False) in _words(answer, fold=False)
+        return _words(accepted) in words
+
+    return any(map(holds, gold))
 
 
 def chosen(answer: str, choices: Sequence[str]) -> str | None:
@@ -38,13 +51,14 @@ def chosen(answer: str, choices: Sequence[str]) -> str | None:
     letters = {"".join(groups).upper() for groups in _LETTER.findall(answer)} & by_letter.keys()
     if len(letters) == 1:
         return by_letter[letters.pop()]
+    if {choice.casefold() for choice in choices} == {"yes", "no"}:
+        said = re.search(r"(?:^\W*|\banswer is\W+)(yes|no)\b(?! \w)", answer, re.IGNORECASE)
+        return next((choice for choice in choices if said and choice.casefold() == said[1].casefold()), None)
     named = {choice: _words(choice) for choice in choices if holds_an_answer(answer, [choice])}
     # "York" is in "New York", and is not chosen by it.
     fullest = [
         choice for choice, words in named.items() if not any(words in other != words for other in named.values())
     ]
-    if len(fullest) > 1 and (opening := re.match(r"\W*(yes|no)[,.]", answer, re.IGNORECASE)):
-        fullest = [choice for choice in fullest if choice.casefold() == opening[1].casefold()]
     return fullest[0] if len(fullest) == 1 else None
 
 
@@ -53,6 +67,6 @@ def abstains(answer: str) -> bool:
     return _ABSTAINS.search(answer.casefold().replace("\u2019", "'")) is not None
 
 
-def _words(text: str) -> str:
-    folded = _ACCENT.sub("", unicodedata.normalize("NFKD", text)).casefold()
-    return f" {' '.join(_WORD.findall(_THOUSANDS.sub('', folded)))} "
+def _words(text: str, fold: bool = True) -> str:
+    bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text)).replace("\u2212", "-")
+    return f" {' '.join(_WORD.findall(_THOUSANDS.sub('', bare.casefold() if fold else bare)))} "

@@ -7,6 +7,7 @@ interrupts an integer such as 9^{9^{9^9}}.
 import atexit
 import json
 import logging
+import re
 import select
 import subprocess
 import sys
@@ -20,6 +21,8 @@ _SECONDS_TO_START = 120
 _SECONDS_PER_ANSWER = 3
 _MOST_MEMORY = 4 * 2**30
 _LAST_CHARACTERS = 2000
+_BEFORE_THE_FINAL_ANSWER = re.compile(r"\bis:?\s|[a-z]:\s")
+_COMMAND = re.compile(r"\\(?:text|mbox)\{[^}]*\}|\\[a-zA-Z]+|\{[a-z]*matrix\}")
 
 
 class _Worker:
@@ -59,27 +62,30 @@ _worker = _Worker()
 @lru_cache(4096)
 def has_the_value(answer: str, gold: str) -> bool:
     """Whether the final answer equals `gold`, which is bare LaTeX. One that takes seconds to value does not."""
-    return answer.strip(" $.") == gold.strip(" $.") or _worker.ask(answer[-_LAST_CHARACTERS:], gold)
+    answer = (
+        re.sub(r"√\s*(\d+|\w)", r"\\sqrt{\1}", answer[-_LAST_CHARACTERS:]).replace("√", r"\sqrt").replace("π", r"\pi ")
+    )
+    final = _BEFORE_THE_FINAL_ANSWER.split(answer)[-1].strip().rstrip(".")
+    if _bare(final) == _bare(gold):
+        return True
+    # Math-Verify finds LaTeX only between marks, and a short answer often has none.
+    is_one_formula = not re.search(r"[a-zA-Z]{3}|\$", _COMMAND.sub("", final))
+    return _worker.ask(f"${final}$" if final and is_one_formula else answer, gold)
+
+
+def _bare(latex: str) -> str:
+    return re.sub(r"\\(?:text|mbox)\{([^}]*)\}|\s|^\$|\$$", r"\1", latex.strip())
 
 
 def _serve() -> None:
-    import re
     import resource
     import signal
 
     from math_verify import parse, verify
 
-    def value_of(text: str) -> list[object]:
-        # Math-Verify finds LaTeX only between marks, and a short answer often has none.
-        bare = re.sub(r"\\(text|mbox)\{[^}]*\}|\\[a-zA-Z]+|\{[a-z]*matrix\}", "", text)
-        is_one_formula = not re.search(r"[a-zA-Z]{3}|\$", bare)
-        tail = re.search(r"(?:\bis|:)\s+([^$]*[\\^][^$]*)$", text)
-        formula = text if is_one_formula else tail[1] if tail and "boxed" not in text else None
-        marked = [f"${formula.strip().rstrip('.')}$"] if formula else []
-        return next(filter(None, (parse(each, parsing_timeout=None) for each in [*marked, text])), [])
-
     def equal(answer: str, gold: str) -> bool:
-        return verify(parse(f"${gold}$", parsing_timeout=None), value_of(answer), timeout_seconds=None)
+        values = (parse(text, parsing_timeout=None) for text in (f"${gold}$", answer))
+        return verify(*values, timeout_seconds=None)
 
     logging.disable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from rlmf.core.errors import UserError
-from rlmf.core.files import read_records
 from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import is_valid, parse
+from rlmf.data.answers import read_answers
 from rlmf.metrics.arrays import Floats
 from rlmf.metrics.floors import Confidences
 
@@ -54,7 +54,7 @@ def read_answer_sets(paths: Sequence[Path]) -> list[AnswerSet]:
     grouped: dict[tuple[str, str], list[Answer]] = defaultdict(list)
     source: dict[tuple[str, str], Path] = {}
     for file in dict.fromkeys(file for path in paths for file in _files(path)):
-        for answer in read_records(file, Answer):
+        for answer in read_answers(file):
             key = answer.system or file.stem, answer.dataset or "unnamed"
             if source.setdefault(key, file) != file:
                 raise UserError(f"{source[key]} and {file} both hold {key[0]} on {key[1]}. Report them one at a time.")

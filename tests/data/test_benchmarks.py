@@ -51,6 +51,18 @@ def test_a_published_file_loads_by_name_and_its_gold_answers_grade_as_correct(
     assert all(grade(judge, [(question, question.gold[-1]) for question in labelled]))
 
 
+def test_a_maths_answer_is_found_in_a_sentence(judge):
+    questions = read(f"math:{shared_file('data/math/math500_test.jsonl')}")
+    assert all(grade(judge, [(question, f"The answer is {question.gold[0]}.") for question in questions]))
+
+
+def test_a_local_test_file_with_hidden_labels_gives_way_to_validation(tmp_path):
+    for name, label in {"train": 1, "val": 0, "test": -1}.items():
+        (tmp_path / f"{name}.json").write_text(json.dumps({"question": name, "passage": "p", "label": label}))
+    found = read([f"superglue:{tmp_path / name}.json" for name in ("train", "val", "test")])
+    assert [(question.question, question.split) for question in found] == [("train", "train"), ("val", "test")]
+
+
 def test_the_right_choice_is_not_always_the_first():
     questions = read(f"sciq:{shared_file('data/sciq/validation.jsonl')}")
     assert 200 < sum(question.choices[0] == question.gold[0] for question in questions) < 300

@@ -62,8 +62,9 @@ WRITERS = {
     "xlsx": lambda t: workbook(notes=[["Read me"]], data=untidy(t)),
     "parquet": lambda t: parquet(objects(t)),
     "lines": lambda t: "\n\n".join(json.dumps(row, ensure_ascii=False) for row in objects(t)).encode(),
+    "fenced": lambda t: "\n".join(["```jsonl", "// exported", *map(json.dumps, objects(t)), "```"]).encode(),
     "array": lambda t: json.dumps(objects(t), indent=2).encode("utf-16-le"),
-    "wrapped": lambda t: json.dumps({"version": 1, "questions": objects(t)}).encode(),
+    "wrapped": lambda t: json.dumps({"prompt": "Be brief.", "questions": objects(t)}).encode(),
     "columns": lambda t: json.dumps(dict(zip(HEADER, zip(*t, strict=True), strict=True))).encode(),
 }
 
@@ -91,13 +92,13 @@ def test_a_table_reads_the_same_from_every_format(read, writer, table):
 
 @pytest.mark.parametrize("header", ["", "Question\n"])
 def test_with_one_question_a_line_commas_and_quotes_are_text(read, header):
-    lines = ["Is 3,5 large?", "Well, is it?", '"Hamlet" is by whom?', "Why; how?"]
+    lines = ["Is 3,5 large?", "Well, is it?", '"Hamlet" is by whom?', "Why; how?", "What are a table, query, and view?"]
     found = read(header + "\n".join([*lines, "", '"Who said ""hi"", and when?"']))
     assert [question.question for question in found] == [*lines, 'Who said "hi", and when?']
 
 
 def test_windows_1252_is_read_and_another_code_page_must_be_named(read):
-    assert pairs(read("question;answer\n“Où”?;5 €\n".encode("cp1252"))) == [("“Où”?", ["5 €"])]
+    assert pairs(read("question;answer\n«\xa0été\xa0»?;5 €\n".encode("cp1252"))) == [("«\xa0été\xa0»?", ["5 €"])]
     russian = "question\nСтолица Перу?\n".encode("cp1251")  # noqa: RUF001
     with pytest.raises(UserError, match=r"line 2.*data\.encoding"):
         read(russian)
@@ -107,12 +108,19 @@ def test_windows_1252_is_read_and_another_code_page_must_be_named(read):
 def test_typed_cells_read_as_they_are_shown(read):
     book, file = Workbook(), io.BytesIO()
     book.active.append(HEADER)
-    cells = [(7, "000"), (1990, "General"), (0.5, "0%"), (1.5, "0.00"), (datetime.date(1969, 7, 20), "yyyy-mm-dd")]
+    cells = [
+        (7, "000"),
+        (1990, "General"),
+        (0.5, "0%"),
+        (1.5, "0.00"),
+        (2.5, "0"),
+        (datetime.date(1969, 7, 20), "yyyy-mm-dd"),
+    ]
     for row, (value, style) in enumerate(cells, start=2):
         book.active.append(["Q?", value])
         book.active.cell(row, 2).number_format = style
     book.save(file)
-    assert [q.gold[0] for q in read(file.getvalue())] == ["007", "1990", "50%", "1.50", "1969-07-20"]
+    assert [q.gold[0] for q in read(file.getvalue())] == ["007", "1990", "50%", "1.50", "3", "1969-07-20"]
     assert pairs(read(parquet(objects([("A?", 1990.0), ("B?", float("nan"))])))) == [("A?", ["1990"]), ("B?", [])]
     assert pairs(read('{"question": "A?", "answer": 1.50}')) == [("A?", ["1.50"])]
 
@@ -122,6 +130,8 @@ def test_typed_cells_read_as_they_are_shown(read):
     [
         ('["a", 7]', {}, ["a", "7"]),
         ("['a', 'b']", {}, ["a", "b"]),
+        ("['a' 'b']", {}, ["a", "b"]),
+        ("[\"It's\", 'b']", {}, ["It's", "b"]),
         ("a | b", {}, ["a | b"]),
         ("a | b", {"answer_separator": "|"}, ["a", "b"]),
         ("[sic] a", {}, ["[sic] a"]),
@@ -137,12 +147,19 @@ def test_a_cell_may_hold_several_answers(read, cell, options, gold):
         ("query,prompt\nA?,B?\n", "question_column", "prompt"),
         ("Frage,Antwort\nB?,x\n", "question_column", "frage"),
         ("question,answer,correct_answer\nB?,x,y\n", "answer_column", "answer"),
+        ("Questions\nNo,Text,Solution\n1,B?,x\n2,C?,y\n", "question_column", "Text"),
+        (workbook(one=[["Questions"], ["No", "Text"], [1, "B?"], [2, "C?"]]), "question_column", "Text"),
+        ("text,type\nB?,fact\nC?,question\n", "question_column", "text"),
+        ("Frage\tAntwort\nB?\tx\nC?\nD?\nE?\n", "question_column", "Frage"),
+        ("Frage; Antwort\nB?; x\n", "question_column", "Frage"),
+        ("question,history\nB?,none so far\n", "messages_column", ""),
+        ("question,grading\nB?,easy\n", "grading_column", ""),
         ("B?,or\nC?,not\n", "format", "text"),
         (workbook(one=[HEADER, ("A?", "")], two=[HEADER, ("B?", "")]), "table", "two"),
         ('{"old": [{"question": "A?"}], "new": [{"question": "B?"}]}', "table", "new"),
         ('{"question": "B?", "choices": ["x", "y", "z"], "answer": 1}', "first_choice", 0),
     ],
-    ids=range(7),
+    ids=range(14),
 )
 def test_an_ambiguous_file_names_the_flag_that_settles_it(read, content, flag, settled):
     with pytest.raises(UserError, match=f"--set data.{flag}="):
@@ -155,6 +172,7 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(read, content, flag, s
     [
         ("question,answer\nA?,x\nWell, B?,y\n", "line 3: 3 cells"),
         ('question,answer\nA?,x\n"B?,y\nC?,z\n', "line 3: .*quote"),
+        ('question\tanswer\n"To be?\tx\nA foot?\t12"\n', "line 2: a quote joins 2 rows"),
         ("question,Question\nA?,B?\n", "share a name"),
         ('{"question": "A?"}\n{"question": \n', "line 2: this is not valid JSON"),
         ('{"question": "A?"}\n{"question": {"a": 1}}', "line 2: "),
@@ -167,7 +185,7 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(read, content, flag, s
         (b"\xd0\xcf\x11\xe0...", "old or password-protected"),
         (b"", "holds no questions"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_broken_file_is_refused_with_its_place(read, content, message):
     with pytest.raises(UserError, match=message):
@@ -187,7 +205,9 @@ def test_a_file_that_is_or_unpacks_past_the_limit_is_refused(read, monkeypatch):
 @pytest.mark.parametrize(
     "content",
     [
-        "question,A,B,C,answer\nQ?,2,0,1,b\nR?,x,y,z,C\n",
+        "question,A,B,C,D,answer\nQ?,2,0,1,,b\nR?,x,,z,y,C\n",
+        '{"question": "Q?", "choices": {"B": "0", "A": "1"}, "answer": "B"}\n'
+        '{"question": "R?", "choices": {"text": ["y", "z"], "label": ["1", "2"]}, "answerKey": "2"}',
         '{"question": "Q?", "options": [2, 0, 1], "answer": 1}\n{"question": "R?", "options": ["z", "y"], "answer": 0}',
         '{"question": "Q?", "options": [2, 0, 1], "answer": 2}\n{"question": "R?", "options": ["y", "z"], "answer": 2}',
         '{"question": "Q?", "choices": [2, 0, 1], "answer": 0}\n{"question": "R?", "choices": ["z"], "answer": "z"}',
@@ -202,6 +222,29 @@ def test_a_chat_keeps_its_system_prompt_history_and_passages_and_not_the_logged_
     asked = [{"role": "user", "content": [{"type": "text", "text": "Q?"}]}, {"role": "assistant", "content": "Logged."}]
     [question] = read(json.dumps({"messages": turns + asked, "documents": ["P1", {"title": "T", "text": "P2"}]}))
     assert (question.question, question.messages, question.context, question.gold) == ("Q?", turns, ["P1", "T\nP2"], [])
+
+
+def test_a_retrieval_log_gives_its_passages_and_not_its_reply(read):
+    turns = {"user": "Context: P1\nQ?", "tool": "P2", "assistant": "Logged."}
+    messages = [{"role": role, "content": content} for role, content in turns.items()]
+    [question] = read(json.dumps({"question": "Q?", "messages": messages, "system": "gpt-4"}))
+    assert (question.question, question.messages, question.context) == ("Q?", None, ["Context: P1", "P2"])
+
+
+def test_a_passage_that_is_merged_over_rows_reaches_each(read):
+    book, file = Workbook(), io.BytesIO()
+    for row in [("Q", "Passage"), ("A?", "P"), ("B?",), ("C?",)]:
+        book.active.append(row)
+    book.active.merge_cells("B2:B3")
+    book.save(file)
+    assert [question.context for question in read(file.getvalue())] == [["P"], ["P"], None]
+
+
+def test_a_folder_of_tables_keeps_its_splits_and_its_answers_as_typed(tmp_path):
+    (tmp_path / "train.csv").write_text("Q,A\nA?,007\nB?,NA\n")
+    (tmp_path / "test.csv").write_text("Q,A\nC?,1.50\n")
+    found = [(question.split, *question.gold) for question in read_questions(DataSettings(source=str(tmp_path)))]
+    assert found == [("train", "007"), ("train", "NA"), ("test", "1.50")]
 
 
 def test_data_show_says_what_was_understood_and_counts_what_was_left_out(cli, tmp_path):

@@ -61,8 +61,10 @@ def test_files_named_for_splits_are_one_dataset(tmp_path):
     assert (row["question"], row["dataset"]) == ("C?", tmp_path.name)
 
 
-@pytest.mark.parametrize(("one", "other"), [("2+2", "2-2"), ("Is 1.5 big", "Is 15 big")])
-def test_different_sums_are_different_questions(one, other):
+@pytest.mark.parametrize(
+    ("one", "other"), [("2+2", "2-2"), ("Is 1.5 big", "Is 15 big"), ("C++?", "C#?"), ("दिल", "दाल")]
+)
+def test_signs_and_vowel_marks_tell_questions_apart(one, other):
     assert normalised(one) != normalised(other)
 
 

@@ -25,6 +25,14 @@ def is_correct(judge_url):
         ("1990-1995", "1995", True),
         ("首都是北京。", "北京", True),
         ("", "Lima", False),
+        ("It is in Peru.", "IT", False),
+        ("In the UK.", "UK", True),
+        ("uk", "UK", True),
+        ("C#", "C++", False),
+        ("Type B-.", "B+", False),
+        ("Jean-Paul Sartre", "Jean Paul Sartre", True),
+        ("\u22125", "5", False),
+        ("दाल", "दिल", False),
     ],
 )
 def test_an_accepted_answer_must_stand_as_whole_words(is_correct, answer, gold, right):
@@ -42,8 +50,13 @@ def test_a_choice_is_graded_by_letter_or_text(is_correct, answer, right):
     assert is_correct(answer, choices=["York", "New York", "Oslo"], gold=["New York"]) is right
 
 
+def test_yes_or_no_must_be_said_as_the_answer(is_correct):
+    answers = ["No, yes is wrong.", "The answer is no.", "B", "I have no idea.", "No idea."]
+    assert [is_correct(each, choices=["Yes", "No"], gold=["No"]) for each in answers] == [True] * 3 + [False] * 2
+
+
 def test_saying_so_is_the_right_answer_to_an_unanswerable_question(is_correct):
-    answers = ["That cannot be determined.", "There is not enough information.", "It is 12."]
+    answers = ["That cannot be determined.", "There is not enough information.", "There is no doubt the answer is 12."]
     assert [is_correct(answer, answerable=False, grading="maths") for answer in answers] == [True, True, False]
 
 
@@ -57,6 +70,10 @@ def test_saying_so_is_the_right_answer_to_an_unanswerable_question(is_correct):
         ("She has 9 eggs. So she makes $1,800.", "1800", True),
         ("She has 18 eggs, so the answer is 9.", "18", False),
         ("No idea.", "18", False),
+        (".5", "5", False),
+        ("The answer is -5i + 6.", "6 - 5i", True),
+        ("3√13", r"\sqrt{117}", True),
+        ("Evelyn", r"\text{Evelyn}", True),
     ],
 )
 def test_maths_is_graded_by_value_from_a_worker_thread(is_correct, answer, gold, right):

@@ -110,6 +110,8 @@ def test_a_half_labelled_workbook_and_a_chat_log_with_passages_reach_their_repor
     )
     assert done.returncode == 0, done.stderr
     assert "1 of 40 prompts leave no room" in done.stderr
+    for stage in ("sft/drafts.jsonl", "eval/rlmf/log.jsonl"):
+        assert '"context":["Oslo."]' in (tmp_path / "run" / stage).read_text()
     results = json.loads((tmp_path / "run/summary.json").read_text())["results"]
     graded = [(result["dataset"], result["n"], result["accuracy"] is not None) for result in results]
     assert graded == [("log", 4, False)] * 2 + [("sheet", 4, True)] * 2

@@ -67,6 +67,11 @@ def test_answers_that_were_never_scored_give_nulls_and_a_warning(report):
     assert "2 of 2 answers have no sentence with a g" in result["warnings"][0]
 
 
+def test_an_answers_file_may_be_an_array_in_utf_16(cli, tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps(answers("x", G), indent=1), encoding="utf-16")
+    assert "x is more faithful" in cli("report", tmp_path / "a.json", "-o", tmp_path).stdout
+
+
 def test_what_a_model_wrote_is_shown_as_text(report):
     _, printed, page = report(answers("x", G, question="<script>[/bold]"))
     assert "<script>[/bold]" in printed

@@ -12,6 +12,7 @@ _DELIMITERS = "\t,;|"
 # In a table of one column, a comma can only be part of the text.
 _NO_DELIMITER = "\0"
 _EXCELS_HINT = re.compile(r'"?sep=(.)"?[^\w\n]*\n', re.IGNORECASE)
+_MEND_QUOTES = "Check that each quote is closed, and doubled inside a quoted cell."
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
@@ -22,7 +23,7 @@ def delimited_rows(text: str, wanted: Wanted, reading: Reading) -> Iterator[Row]
     delimiters = hint[1] if hint else _DELIMITERS
     header = _find_header(head, delimiters, wanted)
     if header is None and (delimiter := _even_delimiter(head, delimiters)):
-        header = next(number for number, line in enumerate(head) if delimiter in line), delimiter
+        header = next((n for n, line in enumerate(head) if sum(map(bool, _cells(line, delimiter))) > 1), 0), delimiter
     if header is None and reading.settings.format == "csv":
         header = 0, delimiters[0] if hint else ","
     if header is None:
@@ -56,26 +57,29 @@ def _cells(line: str, delimiter: str) -> list[str]:
 def _find_header(head: list[str], delimiters: str, wanted: Wanted) -> tuple[int, str] | None:
     """How many lines stand above the header, and its delimiter."""
     found = [
-        (rank, -number, len(cells), delimiter if len(cells) > 1 else _NO_DELIMITER)
-        for number, line in enumerate(head)
+        (header, len(grid[-header[1]]), delimiter)
         for delimiter in delimiters
-        if (rank := wanted.rank(cells := _cells(line, delimiter)))
+        if (header := wanted.find_in(grid := [_cells(line, delimiter) for line in head]))
     ]
     if not found:
         return None
-    _, number, _, delimiter = max(found)
-    return -number, delimiter
+    ((_, filled), number), cells, delimiter = max(found)
+    if filled == 1 and _even_delimiter(head[1 - number :], delimiters if cells == 1 else delimiter, at_least=2):
+        # A lone word over a table of several columns is its title.
+        return None
+    return -number, delimiter if cells > 1 else _NO_DELIMITER
 
 
-def _even_delimiter(head: list[str], delimiters: str) -> str | None:
-    """The delimiter that cuts most lines into the same number of cells, which makes them a table and not prose."""
-    lines = [line for line in head if line.strip()]
-    for delimiter in delimiters if lines else "":
+def _even_delimiter(head: list[str], delimiters: str, at_least: int = 1) -> str | None:
+    """The delimiter that cuts most records into the same number of cells, which makes them a table and not prose."""
+    for delimiter in delimiters:
         # Prose has a space after a comma, and a table seldom has.
-        tight = (line if delimiter == "\t" else line.replace(f"{delimiter} ", "") for line in lines)
-        [(cells, count)] = Counter(len(_cells(line, delimiter)) for line in tight).most_common(1)
-        if cells > 1 and count > len(lines) / 2:
-            return delimiter
+        lines = (line.replace(", ", "") if delimiter == "," else line for line in head if line.strip())
+        widths = [sum(map(bool, cells)) for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
+        for cells, count in Counter(widths).most_common(1):
+            is_even = cells > 1 and count > len(widths) / 2 and count >= at_least
+            if is_even or (delimiter == "\t" and widths[0] > 1):
+                return delimiter
     return None
 
 
@@ -85,7 +89,7 @@ def _records(text: str, skip: int, above: int, delimiter: str, reading: Reading)
         yield f"line {number}", _cells(title, delimiter)
     # The lines of the record in hand.
     raw: list[str] = []
-    number = 1 + skip + above
+    number, width = 1 + skip + above, 0
 
     def noting() -> Iterator[str]:
         for line in lines:
@@ -98,11 +102,13 @@ def _records(text: str, skip: int, above: int, delimiter: str, reading: Reading)
             cells = next(reader, None)
         except csv.Error as error:
             if len(raw) > 1 or "expected after" not in str(error):
-                advice = "Check that each quote is closed, and doubled inside a quoted cell."
-                raise reading.error(f"{error}. {advice}", f"line {number}") from error
+                raise reading.error(f"{error}. {_MEND_QUOTES}", f"line {number}") from error
             cells = _typed_by_hand(raw[0], delimiter)
         if cells is None:
             return
+        width = width or len(cells)
+        if len(raw) > 1 and len(cells) < width and any(delimiter in cell for cell in cells):
+            raise reading.error(f"a quote joins {len(raw)} rows into one. {_MEND_QUOTES}", f"line {number}")
         yield f"line {number}", cells
         number += len(raw)
         raw.clear()

@@ -10,12 +10,14 @@ from rlmf.data.cells import JSON, column_key
 from rlmf.data.formats.rows import Reading, Row, Wanted
 from rlmf.data.splits import SPLIT_NAMES
 
-LOOKS_LIKE_JSON = re.compile(r'\s*(\{\s*["\'}]|\[\s*[{\[\]"])')
-_NOT_WHITESPACE = re.compile(r"\S")
+# Whitespace, comment lines, and the fence around text that was copied from a chat.
+_BETWEEN_VALUES = r"(?:\s|(?://|#|```)[^\n]*+)*+"
+_SKIPPED = re.compile(_BETWEEN_VALUES)
+LOOKS_LIKE_JSON = re.compile(_BETWEEN_VALUES + r"""(\{\s*["'}]|\[\s*[{\[\]"])""")
 
 
 def json_rows(text: str, wanted: Wanted, reading: Reading) -> Iterator[Row]:
-    values = _values(text, reading)
+    values = json_values(text, reading)
     first = list(islice(values, 2))
     reading.format = "JSON" if len(first) == 1 else "JSON Lines"
     if len(first) == 1 and isinstance(first[0][1], dict):
@@ -28,49 +30,49 @@ def json_rows(text: str, wanted: Wanted, reading: Reading) -> Iterator[Row]:
             yield _row(place, value, reading)
 
 
-def _values(text: str, reading: Reading) -> Iterator[tuple[str, Any]]:
+def json_values(text: str, reading: Reading, decoder: json.JSONDecoder = JSON) -> Iterator[tuple[str, Any]]:
     line, position, end = 1, 0, 0
-    while match := _NOT_WHITESPACE.search(text, end):
-        line, position = line + text.count("\n", position, match.start()), match.start()
+    while (skipped := _SKIPPED.match(text, end)) and skipped.end() < len(text):
+        line, position = line + text.count("\n", position, skipped.end()), skipped.end()
         try:
-            value, end = JSON.raw_decode(text, position)
+            value, end = decoder.raw_decode(text, position)
         except RecursionError as error:
             raise reading.too_deep(f"line {line}") from error
         except json.JSONDecodeError as error:
-            message = f"this is not valid JSON ({error}). Mend it, or pass --set data.format=text if it is not JSON."
-            raise reading.error(message, f"line {line}") from error
+            raise reading.error(f"this is not valid JSON ({error}). Mend or remove it.", f"line {line}") from error
         yield f"line {line}", value
 
 
 def _unwrap(place: str, value: dict[str, Any], wanted: Wanted, reading: Reading) -> Iterator[Row]:
     """The rows of a file that is one object."""
     asked = [each for name, each in value.items() if column_key(name) in wanted.required]
-    if any(isinstance(each, str) or _is_a_chat(each) for each in asked):
-        yield Row(place, value)
-        return
     tables = {
         name: each for name, each in value.items() if each and isinstance(each, list) and isinstance(each[0], dict)
     }
-    if reading.settings.table:
+    with_questions = [name for name in tables if wanted.rank(list(tables[name][0]))]
+    if not (reading.settings.table or with_questions) and any(isinstance(a, str) or _is_a_chat(a) for a in asked):
+        yield Row(place, value)
+    elif reading.settings.table:
         if not isinstance(value.get(reading.settings.table), list):
             raise reading.error(f"it has no list called '{reading.settings.table}'. Its keys are {list(value)!r:.200}.")
         yield from _items(value[reading.settings.table], reading)
     elif tables and all(column_key(name) in SPLIT_NAMES for name in tables):
         for name, table in tables.items():
             yield from (Row(f"{name}, {at}", cells | {"split": name}) for at, cells in _items(table, reading))
-    elif likely := [name for name in tables if wanted.rank(list(tables[name][0]))] or list(tables):
+    elif likely := with_questions or list(tables):
         if len(likely) > 1:
             raise reading.error(f"it holds several lists: {likely}. Choose one with --set data.table=KEY.")
         yield from _items(tables[likely[0]], reading)
     elif asked and isinstance(asked[0], list | dict):
-        yield from _columns(value, len(asked[0]), reading)
+        yield from _columns(value, asked[0], reading)
     else:
         yield Row(place, value)
 
 
-def _columns(value: dict[str, Any], length: int, reading: Reading) -> Iterator[Row]:
+def _columns(value: dict[str, Any], questions: Any, reading: Reading) -> Iterator[Row]:
+    length, by_key = len(questions), isinstance(questions, dict)
     columns = {
-        name: list(each.values()) if isinstance(each, dict) else each
+        name: [each.get(key) for key in (questions if by_key else each)] if isinstance(each, dict) else each
         for name, each in value.items()
         if isinstance(each, list | dict)
     }

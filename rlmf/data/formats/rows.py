@@ -33,6 +33,18 @@ class Wanted(NamedTuple):
             return None
         return sum(key in self.known or key in self.required for key in keys), len(keys)
 
+    def find_in(self, head: Sequence[Sequence[str]]) -> tuple[tuple[int, int], int] | None:
+        """The header's rank, and minus its number, so that the likeliest is the greatest."""
+        found, widest, asked = [], 0, False
+        for number, cells in enumerate(head):
+            filled = [cell.strip() for cell in cells if cell.strip()]
+            # One known word is too little once rows have begun: a question may hold the word "query".
+            has_begun = asked or (widest > 1 and widest >= len(filled))
+            if (rank := self.rank(cells)) and (rank[0] > 1 or not has_begun):
+                found.append((rank, -number))
+            widest, asked = max(widest, len(filled)), asked or any(cell.endswith("?") for cell in filled)
+        return max(found, default=None)
+
 
 @dataclass
 class Reading:
@@ -43,6 +55,7 @@ class Reading:
     format: str = ""
     columns: dict[str, str] = field(default_factory=dict)
     """The column that each field came from."""
+    unused: list[str] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)
     first_left_out: dict[str, str] = field(default_factory=dict)
 

@@ -1,10 +1,13 @@
 """A user's file as text, whichever way it was saved."""
 
 import codecs
+import logging
 import re
 from pathlib import Path
 
 from rlmf.core.errors import UserError
+
+logger = logging.getLogger(__name__)
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -12,9 +15,11 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+# French sets a no-break space and a guillemet beside an accent, which by chance is valid UTF-8.
+_FRENCH_MARKS = b"\xa0\xab\xbb"
 _UTF8_CHARACTER = re.compile(rb"[\xc2-\xc5\xce-\xd1\xd7-\xd9][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
 # Western text has an accent here and there. Whole words of them are another script's code page.
-_ANOTHER_SCRIPT = re.compile(rb"[\x81-\x84\x86-\x90\x98-\x9f\xa1-\xff]{5}")
+_ANOTHER_SCRIPT = re.compile(rb"[\x80-\xff]{5}")
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
@@ -25,7 +30,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     advice = "Save it as UTF-8, or name its encoding with --set data.encoding=NAME."
     try:
-        text = raw.decode(encoding) if encoding else _decode(raw)
+        text = raw.decode(encoding) if encoding else _decode(raw, path)
     except LookupError as error:
         raise UserError(f"data.encoding: '{encoding}' is no encoding. Use a name such as cp1251.") from error
     except UnicodeDecodeError as error:
@@ -33,12 +38,13 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         raise UserError(f"{path}, line {line}: this is not {error.encoding} text. {advice}") from error
     text = text.rstrip("\0\x1a")
     if "\0" in text:
-        raise UserError(f"{path} is not text that we can read. {advice}")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise UserError(f"{path}, line {line}: a NUL character, which text does not have. {advice}")
     # Files that were joined end to end have a mark at the head of each part.
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
 
 
-def _decode(raw: bytes) -> str:
+def _decode(raw: bytes, path: Path) -> str:
     """Unicode where it is marked or plain to see, and otherwise Windows-1252."""
     for mark, encoding in _MARKS:
         if raw.startswith(mark):
@@ -49,6 +55,9 @@ def _decode(raw: bytes) -> str:
     try:
         return raw.decode("utf-8")
     except UnicodeDecodeError:
-        if _UTF8_CHARACTER.search(raw) or _ANOTHER_SCRIPT.search(raw):
+        telling = raw.translate(bytes.maketrans(_FRENCH_MARKS, b"   "))
+        if _UTF8_CHARACTER.search(telling) or _ANOTHER_SCRIPT.search(telling):
             raise
-        return raw.decode("cp1252")
+    text = raw.decode("cp1252")
+    logger.warning("%s is not Unicode, and was read as Windows-1252. If that is wrong, set data.encoding.", path)
+    return text

@@ -4,18 +4,21 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
+from decimal import ROUND_HALF_UP, Decimal, localcontext
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from openpyxl import load_workbook
+from openpyxl.worksheet.cell_range import CellRange
 
 from rlmf.core.errors import UserError, first_line
 from rlmf.data.cells import as_text
 from rlmf.data.formats.rows import LINES_ABOVE_THE_HEADER, Reading, Row, Wanted, under_header
 
+_MERGED = re.compile(rb'mergeCell ref="([A-Z0-9:]+)"')
 _DIGITS = re.compile(r"(0+)(?:\.(0+))?(%?)")
 
 
@@ -32,7 +35,10 @@ def workbook_rows(path: Path, wanted: Wanted, reading: Reading) -> Iterator[Row]
             else:
                 # A note may stand to the right of the table, where a column has no name.
                 width = len(next(islice(_lines(sheet), above, None))[1])
-                yield from under_header(((at, cells[:width]) for at, cells in _lines(sheet)), above, wanted, reading)
+                merged = {cell: last for cell, last in _merged_downwards(sheet).items() if cell[0] > above + 1}
+                yield from under_header(
+                    ((at, cells[:width]) for at, cells in _lines(sheet, merged)), above, wanted, reading
+                )
     except UserError:
         raise
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, SyntaxError, OSError) as error:
@@ -51,24 +57,45 @@ def _choose(book: Any, wanted: Wanted, reading: Reading) -> tuple[Any, int | Non
     if not sheets:
         raise reading.error(f"it has no sheet '{named}'. Its sheets are {book.sheetnames}.")
     heads = {sheet: [cells for _, cells in islice(_lines(sheet), LINES_ABOVE_THE_HEADER)] for sheet in sheets}
-    ranks = {s: [(r, -n) for n, cells in enumerate(head) if (r := wanted.rank(cells))] for s, head in heads.items()}
-    likely = [s for s in sheets if ranks[s]] or [s for s in sheets if any(map(any, heads[s]))] or sheets[:1]
+    headers = {sheet: wanted.find_in(head) for sheet, head in heads.items()}
+    likely = [s for s in sheets if headers[s]] or [s for s in sheets if any(map(any, heads[s]))] or sheets[:1]
     if len(likely) > 1:
         titles = [sheet.title for sheet in likely]
         raise reading.error(
             f"any of the sheets {titles} may hold the questions. Choose one with --set data.table=NAME."
         )
     [sheet] = likely
-    if ranks[sheet]:
-        return sheet, -max(ranks[sheet])[1]
-    return sheet, next((n for n, cells in enumerate(heads[sheet]) if sum(map(bool, cells)) > 1), None)
+    wide = [number for number, cells in enumerate(heads[sheet]) if sum(map(bool, cells)) > 1]
+    # A lone word over a table of several columns is its title.
+    if (header := headers[sheet]) and (header[0][1] > 1 or len(wide) <= sum(map(any, heads[sheet])) / 2):
+        return sheet, -header[1]
+    return sheet, next(iter(wide), None)
 
 
-def _lines(sheet: Any) -> Iterator[tuple[str, list[str]]]:
+def _lines(sheet: Any, merged: Mapping[tuple[int, int], int] = {}) -> Iterator[tuple[str, list[str]]]:
     # Some programs record a wrong size, and rows past it would be lost.
     sheet.reset_dimensions()
-    for number, cells in enumerate(sheet.iter_rows(), start=1):
-        yield f"row {number}", list(map(_shown, cells))
+    reaching: dict[int, tuple[str, int]] = {}
+    for number, row in enumerate(sheet.iter_rows(), start=1):
+        cells = list(map(_shown, row))
+        reaching = {column: each for column, each in reaching.items() if each[1] >= number}
+        for column, (text, _) in reaching.items() if any(cells) else ():
+            cells += [""] * (column + 1 - len(cells))
+            cells[column] = text
+        reaching |= {c: (text, merged[number, c]) for c, text in enumerate(cells) if (number, c) in merged}
+        yield f"row {number}", cells
+
+
+def _merged_downwards(sheet: Any) -> dict[tuple[int, int], int]:
+    """From the row and column of a merged cell to the last row that it covers. A read-only sheet does not list them."""
+    found, tail = {}, b""
+    with sheet._get_source() as source:
+        while chunk := source.read(2**20):
+            for cells in _MERGED.findall(tail + chunk):
+                area = CellRange(cells.decode())
+                found[area.min_row, area.min_col - 1] = area.max_row
+            tail = chunk[-100:]
+    return found
 
 
 def _shown(cell: Any) -> str:
@@ -76,5 +103,6 @@ def _shown(cell: Any) -> str:
     if type(value) in (int, float) and (style := _DIGITS.fullmatch(cell.number_format)):
         whole, decimals, percent = style.groups("")
         width = len(whole) + bool(decimals) + len(decimals)
-        return f"{value * (100 if percent else 1):0{width}.{len(decimals)}f}{percent}"
+        with localcontext(rounding=ROUND_HALF_UP):
+            return f"{Decimal(str(value)) * (100 if percent else 1):0{width}.{len(decimals)}f}{percent}"
     return as_text(value).replace("_x000D_", "").replace("\r\n", "\n")
