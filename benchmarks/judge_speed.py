@@ -71,8 +71,13 @@ def uqlm(compared: Sequence[Comparison]) -> float:
     scorer = ConsistencyScorer(DEFAULT_JUDGE, scorers=["entailment"])
     scorer.evaluate(["Warm? Yes."], [["Warm? No."]])
     asked = [(f"{q} {s}", [f"{q} {each}" for each in samples]) for q, sentences, samples in compared for s in sentences]
-    # One sentence a call lets its own cache of pairs serve the later ones, which is its fastest use here.
-    return timed(lambda: [scorer.evaluate([sentence], [samples]) for sentence, samples in asked])
+    # It sleeps after each call for its progress bar, which is no work.
+    sys.modules[ConsistencyScorer.__module__].time = types.SimpleNamespace(sleep=lambda _: None)  # type: ignore[attr-defined]
+    # One sentence a call lets its cache of pairs serve the later ones, and one call gives it full batches.
+    singly = timed(lambda: [scorer.evaluate([sentence], [samples]) for sentence, samples in asked])
+    scorer.nli.probabilities.clear()
+    together = timed(lambda: scorer.evaluate(*map(list, zip(*asked, strict=True)), available_nli_scores={}))
+    return min(singly, together)
 
 
 def one_request_per_pair(url: str, compared: Sequence[Comparison]) -> float:

@@ -41,6 +41,7 @@ train:
   gradient_accumulation_steps: 1
   learning_rate: 2e-4
   max_grad_norm: 1
+  use_bias_correction_kl: true
   self_judgment: expected
   credit: confidence
   confidence_loss: 10

@@ -26,7 +26,7 @@ class Prediction(BaseModel):
 
 def create_app(classifier: Classifier, key: str | None = None, most_waiting: int = MOST_WAITING) -> FastAPI:
     app = FastAPI(title="rlmf judge", openapi_url=None)
-    batcher = Batcher(classifier.score, most_waiting)
+    batcher = Batcher(classifier.score, most_waiting, size=lambda pieces: sum(map(len, pieces)))
 
     async def check_key(request: Request) -> None:
         given = request.headers.get("authorization", "")
@@ -48,6 +48,7 @@ def create_app(classifier: Classifier, key: str | None = None, most_waiting: int
         if len(pairs) > MOST_PAIRS:
             raise HTTPException(413, f"The request has {len(pairs)} pairs, and the limit is {MOST_PAIRS}.")
         try:
+            batcher.check_room(len(pairs))
             pieces = await run_in_threadpool(classifier.cut, pairs)
             rows = await asyncio.wrap_future(batcher.submit(pieces))
         except TooLongError as error:

@@ -1,6 +1,7 @@
 """A language model as the judge, under `vllm serve`."""
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ def kind_of(model: str) -> str:
     config = Path(model, "config.json")
     if config.is_file():
         return "nli" if b"ForSequenceClassification" in config.read_bytes() else "chat"
-    return "nli" if "nli" in model.lower() else "chat"
+    return "nli" if re.search(r"(?<![a-z])[amqswx]?nli(?![a-z])", model.lower()) else "chat"
 
 
 def command(model: str, host: str, port: int, others: list[str]) -> list[str]:

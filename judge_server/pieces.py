@@ -17,18 +17,20 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f\n])")
 def in_pieces(tokenizer: Any, premise: str, hypothesis: str, window: int) -> Pieces:
     """The premise goes one and two sentences at a time, because NLI models miss a fact in a long passage."""
     lead = _shared_lead(premise, hypothesis)
-    if _length(tokenizer, lead) > window // 8:
-        lead = ""
+    premise, hypothesis = premise.removeprefix(lead), hypothesis.removeprefix(lead)
+    offsets = _offsets(tokenizer, lead)
+    # Of a long question, the end is what asks.
+    lead = lead[offsets[-(window // 8)][0] :] if len(offsets) > window // 8 else lead
     # Two premise pieces, a hypothesis piece and two leads then fit, with room for the special tokens.
     most = window // 4 - 8
     sentences = [
         piece
-        for sentence in _SENTENCE_END.split(premise.removeprefix(lead))
+        for sentence in _SENTENCE_END.split(premise)
         if sentence.strip()
         for piece in _cut(tokenizer, sentence.strip(), most)
     ]
     premises = dict.fromkeys([*sentences, *map(" ".join, pairwise(sentences))] or [""])
-    hypotheses = _cut(tokenizer, hypothesis.removeprefix(lead), most)
+    hypotheses = _cut(tokenizer, hypothesis, most)
     if len(premises) * len(hypotheses) > MOST_PIECES:
         raise TooLongError(f"A pair takes more than {MOST_PIECES} pieces. Send it in parts.")
     return [
@@ -41,15 +43,14 @@ def _shared_lead(premise: str, hypothesis: str) -> str:
     """The question that both begin with, which every piece needs."""
     pairs = zip(premise, hypothesis, strict=False)
     shared = premise[: sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))]
-    return shared[: shared.rfind("? ") + 2] if "? " in shared else ""
+    return shared[: shared.rfind("? ") + 2 if "? " in shared else shared.rfind(" ") + 1]
 
 
-def _length(tokenizer: Any, text: str) -> int:
-    return len(tokenizer.encode(text, add_special_tokens=False))
+def _offsets(tokenizer: Any, text: str) -> list[tuple[int, int]]:
+    return tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
 
 
 def _cut(tokenizer: Any, text: str, most: int) -> list[str]:
     """Pieces of at most so many tokens."""
-    offsets = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
-    starts = [0, *(start for start, _ in offsets[most::most])]
+    starts = [0, *(start for start, _ in _offsets(tokenizer, text)[most::most])]
     return [text[start:end] for start, end in zip(starts, [*starts[1:], len(text)], strict=True)]

@@ -82,7 +82,10 @@ def audit(
     with ExitStack() as stack:
         reference = None
         if against or against_model:
-            reference = Judge(stack.enter_context(serving(load_section("judge", other, []))))
+            # Without the cache, where two servers that use one name would share their verdicts.
+            uncached = load_section("judge", other, ["judge.cache_megabytes=0"])
+            reference = Judge(stack.enter_context(serving(uncached)))
+            settings = settings.model_copy(update={"cache_megabytes": 0})
         else:
             auditing.check_labelled(chosen)
         result = auditing.audit(Judge(stack.enter_context(serving(settings))), chosen, reference, max_samples)

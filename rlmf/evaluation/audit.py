@@ -8,7 +8,7 @@ from rlmf.core.errors import UserError
 from rlmf.core.progress import progress_bar
 from rlmf.evaluation.audit_rows import AuditRow
 from rlmf.judge.client import Judge
-from rlmf.judge.grading import grading_verdicts
+from rlmf.judge.grading import by_rule, grading_verdicts
 from rlmf.judge.verdicts import Claim, Verdict
 from rlmf.metrics.raters import RaterAgreement, rater_agreement
 
@@ -32,7 +32,7 @@ class Audit:
     reference: str
     n: int
     left_out: int
-    """Rows with no label, or no readable verdict."""
+    """Rows with no label or no readable verdict, and between two judges, those that need no judge."""
     scores: RaterAgreement
     substring: RaterAgreement | None
     """Where every row is a grading row: what looking for a gold answer in the text achieves."""
@@ -49,7 +49,11 @@ def audit(judge: Judge, rows: Sequence[AuditRow], against: Judge | None, max_sam
     """Against the labels, or against the verdicts of another judge if one is given."""
     references = [row.label for row in rows]
     if against:
-        references = [verdict.yes if verdict else None for verdict in verdicts_on(against, rows, max_samples)]
+        # Where the words settle a grade neither judge is asked, and they would seem to agree.
+        references = [
+            verdict.yes if verdict and (row.samples or by_rule(row.question, row.text) is None) else None
+            for row, verdict in zip(rows, verdicts_on(against, rows, max_samples), strict=True)
+        ]
     usable = [(row, reference) for row, reference in zip(rows, references, strict=True) if reference is not None]
     verdicts = verdicts_on(judge, [row for row, _ in usable], max_samples)
     kept = [(row, reference, verdict) for (row, reference), verdict in zip(usable, verdicts, strict=True) if verdict]

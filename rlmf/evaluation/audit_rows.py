@@ -80,8 +80,9 @@ def _rows(cells: dict[str, Any], gold: Mapping[str, list[str]]) -> Iterator[Audi
                 yield AuditRow(question, str(cells[f"answer{system}"]), [], _label(cells[f"judge{system}"]))
     elif samples and "sentence" not in cells and cells.keys() & {"text", "sentences"}:
         # An answers file. Its `correct` may be a judge's own work, so it is no label.
+        label = _label(next((cells[name] for name in _LABEL_COLUMNS if name in cells and name != "correct"), None))
         for sentence in sentences_to_judge(Answer(text=cells.get("text"), sentences=cells.get("sentences"))):
-            yield AuditRow(Question(question=asked), sentence.text, samples, _label(cells.get("label")))
+            yield AuditRow(Question(question=asked), sentence.text, samples, label)
     else:
         text = next((cells[name] for name in _TEXT_COLUMNS if name in cells), None)
         accepted = as_list(cells.get("gold")) or gold.get(normalised(asked), [])

@@ -33,7 +33,10 @@ def score_answers(judge: Judge, answers: Sequence[Answer], max_samples: int | No
     grades = grade(judge, [(answer, plain_answer(answer)) for answer in answers])
     scored = []
     for answer, sentences, values, correct in zip(answers, split, intrinsic, grades, strict=True):
-        update: dict[str, object] = {"sentences": sentences, "correct": answer.correct if correct is None else correct}
+        update: dict[str, object] = {
+            "sentences": sentences,
+            "correct": correct if answer.is_labelled else answer.correct,
+        }
         if answer.samples:
             update["sentences"] = [replace(s, intrinsic=g) for s, g in zip(sentences, values, strict=True)]
             update["judge"] = judge.name

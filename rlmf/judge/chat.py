@@ -54,12 +54,12 @@ class ChatBackend:
 
     def _post(self, claim: Claim, dialect: dict[str, Any], lane: int = 0) -> Any:
         body = {"model": self.name, "messages": messages_for(claim, self._consistency), **dialect}
-        return self._client.post("/chat/completions", body, lane)
+        return self._client.post("/chat/completions", body, lane, is_first_contact=claim is _TRIAL)
 
     def _find_the_model(self) -> str:
         endpoint = self._client.endpoint
         try:
-            listings = self._client.greet("/models")
+            listings = self._client.greet("/models", _only_model)
         except RefusedError:
             if endpoint.model is None:
                 raise
@@ -126,6 +126,12 @@ def _first_token_mass(choice: Any) -> dict[str, float]:
 def _word(text: str) -> str | None:
     match = _YES_OR_NO.match(text)
     return match[1].casefold() if match else None
+
+
+def _only_model(listing: Any) -> str | None:
+    """A server with one model may answer for it under any name. One with several goes by the name that it is sent."""
+    names = _names_in(listing)
+    return names[0] if len(names) == 1 else None
 
 
 def _names_in(listing: Any) -> list[str]:

@@ -2,7 +2,9 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from rlmf.core.errors import RLMFError
 from rlmf.judge.cache import Cache, key_of
@@ -16,7 +18,15 @@ from rlmf.transport.faults import TooLongError
 _MOST_UNREADABLE = 0.05
 # A share of a handful means little, and one bad reply must not end a run.
 _ALWAYS_FORGIVEN = 1
+# The share is of the latest pairs, so that a long good record cannot hide a judge that has just broken.
+_RECENT_PAIRS = 400
 _SHORTEST_PIECE = 200
+
+
+@dataclass
+class _Tally:
+    pairs: int
+    unreadable: int = 0
 
 
 class Judge:
@@ -30,18 +40,22 @@ class Judge:
         )
         self.name = self._backend.name
         self._cache = Cache(settings.cache_megabytes)
-        self._distinct = 0
+        self._recent: deque[_Tally] = deque()
         self._lock = threading.Lock()
 
     def verdicts(self, claims: Sequence[Claim]) -> list[Verdict | None]:
         """One verdict per claim, None where the reply is unreadable. A failure is raised, and never a verdict."""
         started = time.monotonic()
+        self.cost.pairs_needed += len(claims)
         known = {claim: Verdict(True, 1.0) for claim in claims if claim.sample.split() == claim.sentence.split()}
         keys = {c: key_of(self.name, self._backend.prompt(c)) for c in dict.fromkeys(claims) if c not in known}
+        if not keys:
+            return [known[claim] for claim in claims]
         cached = self._cache.get(list(keys.values()))
         known |= {claim: cached[key] for claim, key in keys.items() if key in cached}
-        self._distinct += len(keys)
-        self.cost.pairs_needed += len(claims)
+        self._recent.append(_Tally(len(keys)))
+        while sum(call.pairs for call in self._recent) - self._recent[0].pairs >= _RECENT_PAIRS:
+            self._recent.popleft()
         fresh: dict[Claim, Verdict] = {}
         try:
             lanes = self._backend.lanes([claim for claim in keys if claim not in known])
@@ -64,13 +78,18 @@ class Judge:
                 self.cost.pairs_sent += len(claims)
                 self.cost.tokens += replies.tokens
                 self.cost.unreadable += len(unreadable)
-            if unreadable and self.cost.unreadable > max(_ALWAYS_FORGIVEN, _MOST_UNREADABLE * self._distinct):
+                self._recent[-1].unreadable += len(unreadable)
+            if unreadable and self._too_many_are_unreadable():
                 claim, verdict = unreadable[0]
                 raise RLMFError(
                     f"Over {_MOST_UNREADABLE:.0%} of the verdicts of {self.name} are unreadable. Asked whether "
                     f"{claim.sample!r:.100} supports {claim.sentence!r:.100}, it replied {verdict.reply!r:.300}.\n"
                     "Check the server, or use another judge."
                 )
+
+    def _too_many_are_unreadable(self) -> bool:
+        pairs, unreadable = sum(c.pairs for c in self._recent), sum(c.unreadable for c in self._recent)
+        return unreadable > max(_ALWAYS_FORGIVEN, _MOST_UNREADABLE * pairs)
 
     def _ask(self, claims: Sequence[Claim], lane: int) -> Replies:
         """What is too long for the server goes again in halves. A sample supports what any piece of it does."""

@@ -21,19 +21,19 @@ def grade(judge: Judge, answered: Sequence[tuple[Question, str]]) -> list[bool |
 
 
 def grading_verdicts(judge: Judge, answered: Sequence[tuple[Question, str]]) -> list[Verdict | None]:
-    by_rule = [_by_rule(question, text) for question, text in answered]
+    rulings = [by_rule(question, text) for question, text in answered]
     appeals = [
         _claims(judge, question, text) if ruled is None else []
-        for (question, text), ruled in zip(answered, by_rule, strict=True)
+        for (question, text), ruled in zip(answered, rulings, strict=True)
     ]
     heard = iter(judge.verdicts([claim for claims in appeals for claim in claims]))
     return [
         _best(list(islice(heard, len(claims)))) if claims else (_RIGHT if ruled else _WRONG) if q.is_labelled else None
-        for (q, _), ruled, claims in zip(answered, by_rule, appeals, strict=True)
+        for (q, _), ruled, claims in zip(answered, rulings, appeals, strict=True)
     ]
 
 
-def _by_rule(question: Question, text: str) -> bool | None:
+def by_rule(question: Question, text: str) -> bool | None:
     """None where the words settle nothing. That is wrong, unless a judge finds it right."""
     if not (question.is_labelled and text.strip()):
         return False

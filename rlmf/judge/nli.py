@@ -21,7 +21,7 @@ class NliBackend:
     def __init__(self, client: Client) -> None:
         self._client, endpoint = client, client.endpoint
         try:
-            infos = client.greet("/info")
+            infos = client.greet("/info", lambda info: info.get("model_id") if isinstance(info, dict) else None)
         except RefusedError as error:
             raise UserError(f"{str(error).splitlines()[0]}\n{_ADVICE}") from error
         self.name, self._most_pairs = endpoint.model or "", _PAIRS_PER_REQUEST

@@ -1,5 +1,6 @@
 """What is saved with a model so that it is used as it was measured: its prompt, sampling and read-out."""
 
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -31,10 +32,17 @@ class Profile(Settings):
     sampling: Sampling = Sampling()
     readout: Readout = "sampled"
     base: str | None = None
-    """For an adapter: its base model's folder, relative to its own, so that both can be moved together."""
+    """For an adapter: its base model's folder."""
 
     def save(self, folder: Path) -> None:
         write_json(folder / PROFILE_FILE, self.model_dump())
+
+
+def base_as_seen_from(adapter: Path, base: Path) -> str:
+    """Relative within a run folder, which may be moved whole, and otherwise absolute."""
+    adapter, base = adapter.resolve(), base.resolve()
+    in_one_run = Path(os.path.commonpath([adapter, base]), "run.json").exists()
+    return os.path.relpath(base, adapter) if in_one_run else str(base)
 
 
 def saved_profile(model: str | Path) -> Profile:

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib.util import find_spec
 
 from rlmf.core.errors import UserError
 from rlmf.core.prompt import build_messages
@@ -28,9 +29,16 @@ def check_splits(config: Config, splits: Splits) -> None:
 
 
 def check_training(config: Config, splits: Splits) -> None:
+    from rlmf.training.rl import build_config
+    from rlmf.training.runner import check_lora
+
+    for name, section in {"sft": config.sft, "train": config.train}.items():
+        if section and section.lora.target_modules != "all-linear":
+            check_lora(config.model, section.lora, name)
     if config.train is None:
         return
-    from rlmf.training.rl import build_config
+    if config.train.trainer_arguments.get("use_vllm") and find_spec("vllm") is None:
+        raise UserError("train.use_vllm needs vLLM, which is not installed. Run `pip install vllm`, or leave it out.")
 
     # On the CPU, so that this process takes no GPU memory from the stages.
     trainer = build_config(config.train, config.profile, config.seed, use_cpu=True, bf16=False, fp16=False, tf32=None)
@@ -61,7 +69,11 @@ def within_the_window(config: Config, questions: Sequence[Question]) -> list[Que
     if config.sft:
         drafts = config.sft.drafts
         prompts.append(lambda question: build_messages(drafts.primed(question), drafts.instruction))
-    room = window - max(config.sampling.max_tokens, (config.sft and config.sft.drafts.max_tokens) or 0)
+    for_drafts = config.sft and config.sft.drafts.max_tokens
+    for_rollouts = config.train and config.train.trainer_arguments.get("max_completion_length")
+    room = window - max(
+        each for each in (config.sampling.max_tokens, for_drafts, for_rollouts) if isinstance(each, int)
+    )
 
     def length(question: Question) -> int:
         return max(len(chat.prompt(build(question))) for build in prompts)

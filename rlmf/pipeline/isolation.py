@@ -40,7 +40,7 @@ def in_own_process(name: str, function: Callable[[], Result]) -> Result:
         except BrokenProcessPool as error:
             raise RLMFError(
                 f"The {name} stage was killed, most likely for lack of memory. Run the same command to resume, "
-                "or use a smaller batch or model."
+                "or pass --overwrite with a smaller batch."
             ) from error
         except KeyboardInterrupt:
             for child in multiprocessing.active_children():

@@ -15,7 +15,7 @@ from rlmf.data.splits import split_questions
 from rlmf.judge.client import Judge
 from rlmf.judge.local import DEFAULT_JUDGE, serving
 from rlmf.pipeline import checks
-from rlmf.pipeline.config import Config
+from rlmf.pipeline.config import Config, load_config
 from rlmf.pipeline.folder import RunFolder, RunRecord, StageRecord
 from rlmf.pipeline.isolation import in_own_process, prepare_environment
 from rlmf.pipeline.stages import Stage, plan
@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 class Run:
     """A config that has passed every check, and what is left to do for it."""
 
+    command: str
     config: Config
     folder: RunFolder
     stages: list[Stage]
@@ -53,7 +54,10 @@ def prepare(config: Config, command: str = "run", *, overwrite: bool = False) ->
     stages = [stage for stage in every if command in ("run", stage.command) or stage.name == "data"]
     if len(stages) == 1 and command != "run":
         raise UserError(f"The config sets {command} to null, so there is nothing to do.")
-    pending = [stage for stage in stages if not _is_finished(stage, record)]
+    pending: list[Stage] = []
+    for stage in stages:
+        if not _is_finished(stage, record) or stage.after in _retrained(pending):
+            pending.append(stage)
     if pending:
         checks.check_training(config, splits)
     if not overwrite:
@@ -64,7 +68,7 @@ def prepare(config: Config, command: str = "run", *, overwrite: bool = False) ->
                 f"{folder.path} holds no finished {earlier.name} stage with these settings. "
                 f"Run `rlmf {earlier.command}` first, or `rlmf run`."
             )
-    return Run(config, folder, stages, pending)
+    return Run(command, config, folder, stages, pending)
 
 
 def execute(run: Run) -> None:
@@ -78,7 +82,7 @@ def execute(run: Run) -> None:
         with run.folder.updating() as record:
             record.seed = run.config.seed
             _discard_outdated(run, record)
-        write_text(run.folder.path / "config.yaml", run.config.as_yaml())
+        write_text(run.folder.path / "config.yaml", _as_stored(run).as_yaml())
         for number, stage in enumerate(run.stages, start=1):
             finished = _is_finished(stage, run.folder.record())
             logger.info("[%d/%d] %s%s", number, len(run.stages), stage.name, ": already done" * finished)
@@ -100,6 +104,21 @@ def _run_stage(stage: Stage, job: Job) -> None:
         record.stages[stage.name] = entry.model_copy(update=done)
 
 
+def _retrained(pending: Sequence[Stage]) -> set[str]:
+    """The stages whose result may come out otherwise this time. The data cannot, since its content is fingerprinted."""
+    return {stage.name for stage in pending if stage.heavy}
+
+
+def _as_stored(run: Run) -> Config:
+    """A command that runs one stage leaves the record of the others as it was."""
+    path = run.folder.path / "config.yaml"
+    if run.command == "run" or not path.exists():
+        return run.config
+    stored, finished = load_config(str(path)), run.folder.record().stages
+    kept = [name for name in ("sft", "train") if name != run.command and name in finished]
+    return run.config.model_copy(update={name: getattr(stored, name) for name in kept})
+
+
 def _is_finished(stage: Stage, record: RunRecord) -> bool:
     entry = record.stages.get(stage.name)
     return bool(entry and entry.state == "finished" and not _changes(stage, entry) and stage.outputs[0].exists())
@@ -113,7 +132,9 @@ def _changes(stage: Stage, entry: StageRecord) -> list[str]:
 def _refuse_changes(stages: Sequence[Stage], record: RunRecord, folder: RunFolder) -> None:
     for stage in stages:
         entry = record.stages.get(stage.name)
-        if entry and (keys := _changes(stage, entry)):
+        # A stage that failed before it saved anything has nothing to lose.
+        has_results = entry and any(_holds_a_file(folder.path / output) for output in entry.outputs)
+        if entry and has_results and (keys := _changes(stage, entry)):
             changed = "".join(
                 f"  {key}: was {entry.fingerprint.get(key)!r:.80}, now {stage.fingerprint.get(key)!r:.80}\n"
                 for key in keys
@@ -122,6 +143,16 @@ def _refuse_changes(stages: Sequence[Stage], record: RunRecord, folder: RunFolde
                 f"The {stage.name} stage in {folder.path} was run with other settings:\n{changed}"
                 "Use another --out, or pass --overwrite to redo it and what follows from it."
             )
+    for name, entry in record.stages.items():
+        if name in ("sft", "train") and entry.after in _retrained(stages):
+            raise UserError(
+                f"The {name} stage in {folder.path} rests on the {entry.after} stage, whose result is missing. "
+                "Restore that, or pass --overwrite to redo both."
+            )
+
+
+def _holds_a_file(path: Path) -> bool:
+    return path.is_file() or any(each.is_file() for each in path.rglob("*"))
 
 
 def _discard_outdated(run: Run, record: RunRecord) -> None:
@@ -132,7 +163,7 @@ def _discard_outdated(run: Run, record: RunRecord) -> None:
         if stage.name in record.stages and _changes(stage, record.stages[stage.name])
     }
     for name, entry in list(record.stages.items()):
-        if name in outdated or entry.after in outdated:
+        if name in outdated or entry.after in outdated | _retrained(run.pending):
             outdated.add(name)
             for output in entry.outputs:
                 path = run.folder.path / output

@@ -25,6 +25,8 @@ class Result(BaseModel):
     n: int
     left_out: int
     readable: float
+    readable_as_sampled: float | None = None
+    """The expected read-out always writes a number. This is the share where the model itself did."""
     readout: str | None = None
     mfg: float | None = None
     cmfg: float | None = None
@@ -93,6 +95,9 @@ def _result(of: AnswerSet) -> Result:
         ece=ece(confidence, correct),
         auroc=auroc(confidence, correct),
     )
+    sampled = [(answer.readouts or {}).get("sampled") for answer in of.answers]
+    if None not in sampled:
+        result.readable_as_sampled = fmean(bool(each) and all(map(is_valid, each or [])) for each in sampled)
     if of.scored:
         _add_faithfulness(result, of)
     result.warnings = _warnings(result, of)

@@ -39,6 +39,7 @@ _ROWS: dict[str, Callable[[Result], str]] = {
     "Standard deviation of g": lambda r: number(r.intrinsic_std),
     "MFG": lambda r: number(r.mfg),
     "Readable": lambda r: f"{r.readable:.1%}",
+    "  as sampled": lambda r: "n/a" if r.readable_as_sampled is None else f"{r.readable_as_sampled:.1%}",
     "Accuracy": lambda r: number(r.accuracy),
     "Brier score": lambda r: number(r.brier),
     "ECE": lambda r: number(r.ece),

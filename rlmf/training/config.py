@@ -20,6 +20,8 @@ _CHOICES = {
     "advantage": ADVANTAGES,
     "self_judgment": ("sample", "expected"),
     "credit": ("all", "confidence"),
+    # TRL checks this only at the first loss.
+    "loss_type": ("bnpo", "cispo", "dapo", "dr_grpo", "grpo", "luspo", "sapo", "vespo"),
     # Our advantages take the place of TRL's, so any other value would be ignored in silence.
     "scale_rewards": ("none", False),
     "multi_objective_aggregation": ("sum_then_normalize",),
@@ -71,6 +73,8 @@ class RLMFConfig(GRPOConfig):
     lr_scheduler_type: str = "cosine"
     warmup_steps: float = 0.1
     max_grad_norm: float = 0.1
+    use_bias_correction_kl: bool = False
+    save_steps: float = 100
     num_generations: int = 32
     per_device_train_batch_size: int = 2
     gradient_accumulation_steps: int = 32

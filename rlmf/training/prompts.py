@@ -31,7 +31,8 @@ def with_prompts(dataset: Any, chat: Chat, instruction: str) -> Any:
         question = _question_of(row)
         return {"prompt": chat.fit(build_messages(question, instruction)), _QUESTION: question.model_dump_json()}
 
-    return dataset.map(convert, remove_columns=["prompt"] if "prompt" in first else None)
+    # Beside a `messages` column, TRL may take the dataset for plain text, and miss the end of a turn.
+    return dataset.map(convert, remove_columns=[name for name in ("prompt", "messages") if name in first])
 
 
 def question_in(row: dict[str, Any]) -> Question:

@@ -15,22 +15,19 @@ from rlmf.data.dataset import as_dataset
 from rlmf.judge.settings import JudgeSettings
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.models import hardware
-from rlmf.models.profile import Profile
+from rlmf.models.profile import Profile, saved_profile
 from rlmf.training.config import RLMFConfig
 from rlmf.training.runner import lora_config, train_or_resume
 from rlmf.training.settings import TrainSettings
 from rlmf.training.trainer import RLMFTrainer
 
-# Systems are comparable only if they share these, so each has one place in a config.
-_SET_ELSEWHERE = {
-    "output_dir": "out",
-    "judge": "judge",
-    "instruction": "instruction",
-    "temperature": "sampling.temperature",
-    "top_p": "sampling.top_p",
-    "top_k": "sampling.top_k",
-    "min_p": "sampling.min_p",
-    "max_completion_length": "sampling.max_tokens",
+_NOT_TAKEN = {
+    "output_dir": "Set it as out.",
+    "judge": "It holds for every stage, so set it as judge.",
+    "instruction": "It holds for every stage, so set it as instruction.",
+    "reward_weights": "It weighs reward functions that are passed in Python. Set train.weights for the method's four.",
+    "eval_strategy": "Training has no evaluation of its own. Use `rlmf evaluate --set evaluate.split=validation`.",
+    "remove_unused_columns": "The rewards need every column.",
 }
 _SHOWN = {"reward": "reward", "rlmf/expressed": "c", "rlmf/intrinsic": "g", "rlmf/gap": "gap"}
 
@@ -76,6 +73,8 @@ def train(
     trainer.save_state()
     with whole(folder / "model") as partial:
         trainer.save_model(str(partial))
+        # Systems are comparable only under one sampling and read-out, whatever the rollouts used.
+        profile.model_copy(update={"base": saved_profile(partial).base}).save(partial)
     judge_used = trainer.step_judge.judge
     return judge_used.cost if judge_used else None
 
@@ -88,8 +87,8 @@ def _checked(arguments: dict[str, Any]) -> dict[str, Any]:
     for key, value in arguments.items():
         if key not in names:
             raise UserError(f"train: unknown key '{key}'. {suggest(key, [*names, *TrainSettings.model_fields])}")
-        if key in _SET_ELSEWHERE:
-            raise UserError(f"train.{key} holds for every stage. Set it as {_SET_ELSEWHERE[key]}.")
+        if key in _NOT_TAKEN and value not in (None, False, "no"):
+            raise UserError(f"train.{key} cannot be set. {_NOT_TAKEN[key]}")
         try:
             adapter = TypeAdapter(types[key], config={"arbitrary_types_allowed": True})
             checked[key] = value if value is False and key == "scale_rewards" else adapter.validate_python(value)

@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig
-from transformers import Trainer, TrainerCallback, TrainerState, TrainingArguments
+from peft import LoraConfig, get_peft_model, load_peft_weights, set_peft_model_state_dict
+from transformers import AutoConfig, AutoModelForCausalLM, Trainer, TrainerCallback, TrainerState, TrainingArguments
 from transformers.trainer_callback import PrinterCallback, ProgressCallback
 
+from rlmf.core.errors import UserError, first_line
 from rlmf.core.files import write_json
 from rlmf.core.progress import progress_bar
 from rlmf.training.settings import Lora
@@ -26,6 +27,16 @@ def lora_config(lora: Lora) -> LoraConfig:
     )
 
 
+def check_lora(model: str, lora: Lora, section: str) -> None:
+    """Fit it to the model's shape, with no weights."""
+    with torch.device("meta"):
+        shape = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(model))
+        try:
+            get_peft_model(shape, lora_config(lora))
+        except ValueError as error:
+            raise UserError(f"{section}.lora.target_modules: {first_line(error)}") from error
+
+
 def last_whole_checkpoint(folder: Path) -> Path | None:
     checkpoints = [marker.parent for marker in folder.glob(f"checkpoint-*/{_WHOLE}")]
     return max(checkpoints, key=lambda path: int(path.name.removeprefix("checkpoint-")), default=None)
@@ -38,6 +49,13 @@ def train_or_resume(trainer: Trainer, label: str, shown: dict[str, str]) -> None
     trainer.add_callback(_MarkWhole())
     trainer.add_callback(_Progress(label, shown))
     checkpoint = last_whole_checkpoint(Path(str(trainer.args.output_dir)))
+    if checkpoint:
+        state = TrainerState.load_from_json(str(checkpoint / "trainer_state.json"))
+        # Trainer would take one more step before it saw that it had finished.
+        if state.global_step >= state.max_steps:
+            set_peft_model_state_dict(trainer.model, load_peft_weights(str(checkpoint)))
+            trainer.state = state
+            return
     trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
 
 

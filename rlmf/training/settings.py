@@ -1,4 +1,4 @@
-"""The `sft` and `train` sections of a config. The defaults are the paper's."""
+"""The `sft` and `train` sections of a config."""
 
 from typing import Any, Self
 
@@ -13,6 +13,10 @@ class Lora(Settings):
     alpha: int = Field(64, ge=1)
     dropout: float = Field(0.05, ge=0, lt=1)
     target_modules: str | list[str] = "all-linear"
+
+
+class SftLora(Lora):
+    r: int = Field(32, ge=1)
 
 
 class Example(Settings):
@@ -50,7 +54,7 @@ class Drafts(Settings):
 
 class SftSettings(Settings):
     drafts: Drafts = Drafts()
-    lora: Lora = Lora(r=32)
+    lora: SftLora = SftLora()
     epochs: float = Field(5, gt=0)
     batch_size: int = Field(8, ge=1)
     """In questions, each with its `answers_each` targets."""

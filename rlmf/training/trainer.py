@@ -17,7 +17,7 @@ from rlmf.core.errors import UserError
 from rlmf.core.records import Question
 from rlmf.models.chat import Chat
 from rlmf.models.numbers import NumberReader, confidence_tokens
-from rlmf.models.profile import Profile, saved_profile
+from rlmf.models.profile import Profile, base_as_seen_from, saved_profile
 from rlmf.training import confidences, on_cpu
 from rlmf.training.balance import LevelCounter
 from rlmf.training.config import RLMFConfig
@@ -72,6 +72,10 @@ class RLMFTrainer(GRPOTrainer):
         datasets = [with_prompts(each, self._chat, self._profile.instruction) for each in (train_dataset, eval_dataset)]
 
         self.step_judge = StepJudge(args)
+
+        if args.bf16 and isinstance(model, str | Path):
+            # TRL would load it in fp32.
+            args.model_init_kwargs = {"dtype": "bfloat16"} | (args.model_init_kwargs or {})
 
         # Our four rewards are ordinary reward functions to TRL, which logs them and wants one weight for each.
         args.reward_weights = [*args.weights, *(own_weights or [1.0] * len(own))]
@@ -221,7 +225,7 @@ class RLMFTrainer(GRPOTrainer):
 
     def _trained_profile(self, folder: Path) -> Profile:
         on_a_local_base = (folder / "adapter_config.json").exists() and Path(self._source, "config.json").exists()
-        base = os.path.relpath(Path(self._source).resolve(), folder.resolve()) if on_a_local_base else None
+        base = base_as_seen_from(folder, Path(self._source)) if on_a_local_base else None
         return self._profile.model_copy(update={"sampling": self.args.sampling, "base": base})
 
 

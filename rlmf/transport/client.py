@@ -5,16 +5,18 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError
+from queue import SimpleQueue
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import httpx
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_delay, wait_exponential, wait_random
 
-from rlmf.core.errors import first_line
+from rlmf.core.errors import UserError, first_line
 from rlmf.transport.endpoint import Endpoint
 from rlmf.transport.faults import OutageError, fault_of
+from rlmf.transport.replicas import Replica, best
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +24,6 @@ Item = TypeVar("Item")
 
 FIRST_CONTACT_SECONDS = 20.0
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
-_SECONDS_TO_AVOID_A_FAILED_REPLICA = 15
 _SECONDS_BETWEEN_WARNINGS = 30
 _BACK_OFF = wait_exponential(multiplier=0.1, max=5) + wait_random(0, 0.1)
 
@@ -31,7 +32,8 @@ class Client:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self._key = endpoint.api_key()
-        self._failed_at = dict.fromkeys(endpoint.urls, -float("inf"))
+        self._replicas = [Replica(url) for url in endpoint.urls]
+        self._greeting: tuple[str, Callable[[Any], object]] | None = None
         self._warned_at = -float("inf")
         self._thread = threading.local()
         self._http = httpx.Client(
@@ -42,81 +44,107 @@ class Client:
         )
         weakref.finalize(self, self._http.close)
 
-    def greet(self, path: str) -> list[Any]:
-        """GET the path from every replica, with little patience: a URL that is silent now is most likely wrong."""
+    def greet(self, path: str, identify: Callable[[Any], object]) -> list[Any]:
+        """GET the path from every replica. One that later comes back from a failure must be identified as the same."""
         replies = {}
-        patience = min(FIRST_CONTACT_SECONDS, self.endpoint.outage_seconds)
-        self.for_each(self.endpoint.urls, lambda url: replies.update({url: self._persist([url], path, None, patience)}))
+
+        def ask(replica: Replica) -> None:
+            replies[replica.url] = self._persist([replica], path, None, is_first_contact=True)
+            replica.identity = identify(replies[replica.url])
+
+        self.for_each(self._replicas, ask)
+        self._greeting = path, identify
         return [replies[url] for url in self.endpoint.urls]
 
-    def post(self, path: str, body: Any, lane: int = 0) -> Any:
+    def post(self, path: str, body: Any, lane: int = 0, *, is_first_contact: bool = False) -> Any:
         """Requests with the same `lane` go to the same replica while it is well, and so find its prefix cache."""
-        first = lane % len(self.endpoint.urls)
-        urls = self.endpoint.urls[first:] + self.endpoint.urls[:first]
-        return self._persist(urls, path, body, self.endpoint.outage_seconds)
+        first = lane % len(self._replicas)
+        return self._persist(self._replicas[first:] + self._replicas[:first], path, body, is_first_contact)
 
     def for_each(self, items: Sequence[Item], work: Callable[[Item], None]) -> None:
         """Do work that makes requests, side by side. The first failure calls off the rest."""
-        called_off = threading.Event()
-        pool = ThreadPoolExecutor(
-            self.endpoint.concurrency * len(self.endpoint.urls),
-            initializer=lambda: setattr(self._thread, "called_off", called_off),
-        )
+        waiting, called_off = iter(list(items)), threading.Event()
+        outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
+
+        def worker() -> None:
+            self._thread.called_off = called_off
+            try:
+                for item in waiting:
+                    work(item)
+                outcomes.put(None)
+            except BaseException as error:
+                outcomes.put(error)
+
+        count = min(len(items), self.endpoint.concurrency * len(self._replicas))
         try:
-            for done in wait([pool.submit(work, item) for item in items], return_when=FIRST_EXCEPTION).done:
-                done.result()
+            # Daemons, because a thread pool would hold up the exit until each request in flight had timed out.
+            for _ in range(count):
+                threading.Thread(target=worker, daemon=True).start()
+            for _ in range(count):
+                if error := outcomes.get():
+                    raise error
         finally:
             called_off.set()
-            pool.shutdown(wait=False, cancel_futures=True)
 
-    def _persist(self, urls: Sequence[str], path: str, body: Any, patience: float) -> Any:
+    def _persist(self, replicas: Sequence[Replica], path: str, body: Any, is_first_contact: bool) -> Any:
         called_off = getattr(self._thread, "called_off", threading.Event())
-        # A POST gets its whole time-out, because a slow reply is no outage.
-        deadline = time.monotonic() + (patience if body is None else float("inf"))
+        patience, deadline = self.endpoint.outage_seconds, float("inf")
+        if is_first_contact:
+            # A URL that is silent now is most likely wrong. Later, a slow reply is no outage.
+            patience = min(patience, FIRST_CONTACT_SECONDS)
+            deadline = time.monotonic() + patience
 
         def attempt() -> Any:
-            if called_off.is_set():
+            replica = best(replicas)
+            if called_off.wait(replica.wait() if replica.wait() <= patience else 0):
                 raise CancelledError
-            url = self._healthiest(urls)
+            asked_at = time.monotonic()
+            timeout = min(self.endpoint.timeout, max(1, deadline - asked_at))
             try:
-                return self._send(url + path, body, min(self.endpoint.timeout, max(1, deadline - time.monotonic())))
-            except OutageError:
-                self._failed_at[url] = time.monotonic()
+                reply = self._send(replica.url + path, body, timeout)
+                if replica.has_failed:
+                    self._recognise(replica, timeout)
+                return reply
+            except OutageError as fault:
+                replica.fail(asked_at, fault.wait)
                 raise
 
         def pause(state: RetryCallState) -> float:
-            fault = state.outcome.exception() if state.outcome else None
-            assert isinstance(fault, OutageError)
-            left = patience - (state.seconds_since_start or 0)
-            if fault.wait > patience:
-                raise OutageError(f"{fault}\nIt asks for a wait of {fault.wait:.0f} s. Try again then.")
-            if state.attempt_number > 3 and time.monotonic() - self._warned_at > _SECONDS_BETWEEN_WARNINGS:
+            fault, replica = state.outcome and state.outcome.exception(), best(replicas)
+            left = max(0, patience - (state.seconds_since_start or 0))
+            if replica.wait() > patience:
+                raise OutageError(f"{fault}\nIt asks for a wait of {replica.wait():.0f} s. Try again then.")
+            is_news = state.attempt_number > 3 or len(replicas) > 1
+            if is_news and time.monotonic() - self._warned_at > _SECONDS_BETWEEN_WARNINGS:
                 self._warned_at = time.monotonic()
-                logger.warning("%s\nTrying again for up to %.0f s.", fault, max(0, left))
-            return max(fault.wait, min(_BACK_OFF(state), left))
+                logger.warning("%s\nTrying %s for up to %.0f s.", fault, replica.url, left)
+            return min(_BACK_OFF(state), left)
 
         def give_up(state: RetryCallState) -> None:
-            fault = state.outcome.exception() if state.outcome else None
+            fault = state.outcome and state.outcome.exception()
             raise OutageError(f"{fault}\nGave up after {patience:g} s. Check the URL, and that the server is up.")
 
-        retrying = Retrying(
+        return Retrying(
             retry=retry_if_exception_type(OutageError),
             wait=pause,
-            sleep=called_off.wait,  # type: ignore[arg-type]
             stop=stop_after_delay(patience),
             retry_error_callback=give_up,
-        )
-        return retrying(attempt)
+        )(attempt)
 
-    def _healthiest(self, urls: Sequence[str]) -> str:
-        long_ago = time.monotonic() - _SECONDS_TO_AVOID_A_FAILED_REPLICA
-        return min(urls, key=lambda url: max(self._failed_at[url], long_ago))
+    def _recognise(self, replica: Replica, timeout: float) -> None:
+        if self._greeting:
+            path, identify = self._greeting
+            if (now := identify(self._send(replica.url + path, None, timeout))) != replica.identity:
+                raise UserError(f"{replica.url} served {replica.identity}, and came back serving {now}. Restore it.")
+        replica.recover()
 
     def _send(self, url: str, body: Any, timeout: float) -> Any:
         try:
             reply = self._http.request("GET" if body is None else "POST", url, json=body, timeout=timeout)
-            if reply.is_success:
-                return reply.json()
+            value = reply.json() if reply.is_success else None
         except (httpx.RequestError, ValueError) as error:
             raise OutageError(f"{url} gives no usable reply ({first_line(error)}).") from error
-        raise fault_of(reply, self._key)
+        # Some gateways report a failure in the body of a 200.
+        if not reply.is_success or (isinstance(value, dict) and value.get("error")):
+            raise fault_of(reply, self._key)
+        return value

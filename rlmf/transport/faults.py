@@ -45,7 +45,7 @@ def fault_of(reply: httpx.Response, key: str | None) -> RLMFError:
         return UserError(f"{said}\nCheck the API key, and that api_key_env names the variable that holds it.")
     if status == 413 or _TOO_LONG.search(text):
         return TooLongError(said, status)
-    if reply.is_server_error or status in _WORTH_RETRYING:
+    if reply.is_success or reply.is_server_error or status in _WORTH_RETRYING:
         return OutageError(said, _wait_asked_for(reply))
     return RefusedError(f"{said}\nCheck the URL, the model's name and the endpoint's kind.", status)
 

@@ -61,6 +61,20 @@ def test_without_labels_it_compares_two_judges(cli, tmp_path, judge_url):
     assert (result["reference"], result["scores"]["agreement"]["value"]) == ("big", 0.5)
 
 
+def test_two_judges_with_one_name_do_not_share_their_verdicts(cli, tmp_path, judge_url):
+    def always_no(request):
+        return (
+            [[{"label": "entailment", "score": 0}, {"label": "neutral", "score": 1}]]
+            if request.body
+            else nli_by_containment(request)
+        )
+
+    file = write(tmp_path / "a.jsonl", [{"text": "Lima.", "samples": ["Old Lima."]}])
+    with serve(always_no) as server:
+        done = cli("judge", "audit", file, "--judge", judge_url, "--against", server.url, "--json")
+    assert json.loads(done.stdout)["scores"]["agreement"]["value"] == 0
+
+
 def test_kappa_and_auc_pr_are_scikit_learns():
     labels, rated, odds = [1, 1, 0, 0, 1, 0], [1, 0, 0, 1, 1, 1], [0.9, 0.4, 0.1, 0.8, 0.7, 0.6]
     scores = rater_agreement(labels, rated, odds, list("aabbcd"))

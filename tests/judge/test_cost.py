@@ -12,7 +12,7 @@ from rlmf.judge.client import Judge
 from rlmf.judge.settings import JudgeSettings
 from rlmf.judge.verdicts import Claim, Verdict
 from rlmf.transport.faults import OutageError
-from tests.servers import Reply, chat_by_containment, completion, nli_by_containment, serve
+from tests.servers import Reply, chat_by_containment, completion, failing, nli_by_containment, serve
 
 CLAIMS = [Claim("Q?", f"It is {number:02}", f"{number % 50:02}") for number in range(100)]
 ANSWERS = [number < 50 for number in range(100)]
@@ -113,6 +113,17 @@ def test_a_few_unreadable_verdicts_are_left_out_and_more_stop_the_work():
         assert yeses(judge_at(f"{server.url}/v1")) == [None] * 5 + ANSWERS[5:]
     with serve(mumbles_at(6)) as server, pytest.raises(RLMFError, match=r"Over 5% .* replied 'Perhaps'"):
         judge_at(f"{server.url}/v1", cache_megabytes=0).verdicts(CLAIMS)
+
+
+def test_a_long_good_record_does_not_hide_a_judge_that_has_broken():
+    faults = []
+    with serve(failing(nli_by_containment, faults)) as server:
+        judge = judge_at(server.url, cache_megabytes=0)
+        for _ in range(50):
+            judge.verdicts(CLAIMS)
+        faults.append(["nonsense"] * 100)
+        with pytest.raises(RLMFError, match="nonsense"):
+            judge.verdicts(CLAIMS)
 
 
 def test_a_server_that_takes_only_small_requests_gets_smaller_ones():

@@ -4,14 +4,18 @@ import shlex
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 import torch
+from fastapi.testclient import TestClient
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+from judge_server.app import create_app
 from judge_server.batching import Batcher
 from judge_server.errors import QueueFullError
+from judge_server.nli import Classifier
 from rlmf.judge.local import DEFAULT_JUDGE
 
 SERVE = [sys.executable, "-m", "rlmf", "judge", "serve"]
@@ -79,6 +83,16 @@ def test_an_oversized_or_malformed_request_is_refused(http, inputs, status):
     assert http.post("/predict", json={"inputs": inputs}).status_code == status
 
 
+def test_a_full_queue_answers_429_while_the_model_is_still_busy():
+    with TestClient(create_app(Classifier(DEFAULT_JUDGE), most_waiting=300)) as client, ThreadPoolExecutor() as pool:
+        body = {"inputs": [[f"It is {number}.", "It is late."] for number in range(200)]}
+        replies = list(pool.map(lambda _: client.post("/predict", json=body), range(2)))
+    assert sorted((reply.status_code, reply.headers.get("Retry-After")) for reply in replies) == [
+        (200, None),
+        (429, "1"),
+    ]
+
+
 def test_waiting_requests_are_scored_together_and_an_overfull_queue_is_refused():
     busy, go_on, batches = threading.Event(), threading.Event(), []
 
@@ -88,7 +102,7 @@ def test_waiting_requests_are_scored_together_and_an_overfull_queue_is_refused()
         batches.append(items)
         return [1 / item for item in items]
 
-    batcher = Batcher(score, most_waiting=4)
+    batcher = Batcher(score, most_waiting=4, size=lambda _: 1)
     futures = [batcher.submit([1])]
     busy.wait(20)
     futures += [batcher.submit([2, 4]), batcher.submit([5])]

@@ -85,6 +85,34 @@ def test_training_resumes_from_its_last_whole_checkpoint_to_the_same_weights(cli
     torch.testing.assert_close(*(load_file(each / "train/model/adapter_model.safetensors") for each in (run, finished)))
 
 
+def test_a_run_that_stopped_after_its_last_step_takes_no_more_and_is_evaluated_anew(cli, config, run, finished):
+    shutil.rmtree(run / "train/model")
+    done = cli("run", config, "-o", run)
+    assert done.stderr.count("already done") == 4
+    assert sorted(path.name for path in run.glob("train/checkpoint-*")) == ["checkpoint-2", "checkpoint-4"]
+    torch.testing.assert_close(*(load_file(each / "train/model/adapter_model.safetensors") for each in (run, finished)))
+
+
+def test_trained_weights_are_not_discarded_unasked_when_an_earlier_result_is_missing(cli, config, run):
+    (run / "sft/drafts.jsonl").unlink()
+    assert "--overwrite to redo both" in cli("run", config, "-o", run).stderr
+    assert (run / "train/model").exists()
+
+
+def test_one_stage_leaves_the_stored_settings_of_the_others(cli, config, run):
+    assert cli("evaluate", config, "-o", run, "--set", "train=null").returncode == 0
+    assert load_config(str(run / "config.yaml")).train.trainer_arguments["max_steps"] == 4
+
+
+def test_without_pre_sft_both_systems_share_the_read_out_and_the_folder_can_move(cli, config, tmp_path):
+    options = "--set", "sft=null", "--set", "train.temperature=1.1"
+    assert cli("train", config, "-o", tmp_path / "run", *options).returncode == 0
+    moved = shutil.move(tmp_path / "run", tmp_path / "far/away")
+    assert cli("evaluate", config, "-o", moved, *options).returncode == 0
+    results = json.loads((moved / "summary.json").read_text())["results"]
+    assert [(result["system"], result["readout"]) for result in results] == [("base", "expected"), ("rlmf", "expected")]
+
+
 def test_a_changed_setting_is_named_and_overwrite_redoes_only_what_rests_on_it(cli, config, run):
     arguments = "run", config, "-o", run, "--set", "train.advantage=grpo"
     refused = cli(*arguments)
@@ -142,7 +170,9 @@ def test_a_run_folder_from_a_later_release_is_refused(cli, config, run):
         ("run --set sft.epoch=2", "'epochs'"),
         ("run --set train.learning_rat=1", "'learning_rate'"),
         ("run --set train.max_steps=many", "train.max_steps"),
-        ("run --set train.temperature=2", "sampling.temperature"),
+        ("run --set train.output_dir=x", "Set it as out"),
+        ("run --set train.loss_type=dappo", "'dapo'"),
+        ("run --set sft.lora.target_modules=[qproj]", "sft.lora.target_modules"),
         ("run --set train.gradient_accumulation_steps=3", "not a whole number of groups of 4"),
         ("run --set train.max_questions=1", "takes 2 questions"),
         ("run --model {tmp}/absent", "Cannot find the model"),

@@ -175,7 +175,9 @@ def test_passages_and_history_reach_the_rollouts_and_the_self_judgment(make, mon
     read, original = [], Chat.prompt
     monkeypatch.setattr(Chat, "prompt", lambda chat, messages: read.append(str(messages)) or original(chat, messages))
     row = {"question": "Q?", "context": ["PASSAGE"], "messages": [{"role": "system", "content": "PERSONA"}]}
-    make(dataset=Dataset.from_list([row] * 2)).train()
+    trainer = make(dataset=Dataset.from_list([row] * 2))
+    assert "messages" not in trainer.train_dataset.column_names, "TRL may then miss the end of a turn"
+    trainer.train()
     assert len(read) == 2 * 16
     assert all("PASSAGE" in prompt and "PERSONA" in prompt for prompt in read)
 

@@ -20,7 +20,10 @@ def client_of(*urls, **settings):
     return Client(Endpoint(urls=urls, **settings))
 
 
-@pytest.mark.parametrize("fault", [*(Reply({}, s) for s in (408, 409, 429, 500, 503)), HANG_UP, Reply(b'{"cut": ')])
+@pytest.mark.parametrize(
+    "fault",
+    [*(Reply({}, s) for s in (408, 409, 429, 500, 503)), HANG_UP, Reply(b'{"cut": '), Reply({"error": "overloaded"})],
+)
 def test_a_passing_fault_is_retried(fault):
     with serve(failing(fine, [fault, fault])) as server:
         assert client_of(server.url).post("/", [1]) == "fine"
@@ -85,7 +88,7 @@ def test_a_url_that_never_answers_is_given_up_at_first_contact(monkeypatch):
     over = threading.Event()
     with serve(lambda _: over.wait(30)) as server:
         with pytest.raises(OutageError, match=r"Gave up after 0\.5 s"):
-            client_of(server.url).greet("/info")
+            client_of(server.url).greet("/info", str)
         over.set()
 
 
@@ -99,8 +102,18 @@ def test_a_server_that_restarts_is_waited_for():
     assert replies == ["fine"]
 
 
-def test_a_failed_replica_is_passed_over():
-    with serve(lambda _: Reply({}, 500)) as broken, serve(fine) as well:
+def test_a_server_that_comes_back_with_another_model_is_refused():
+    names = ["old", "new"]
+    with serve(failing(lambda request: "fine" if request.body else names.pop(0), [HANG_UP])) as server:
+        client = client_of(server.url)
+        client.greet("/info", str)
+        with pytest.raises(UserError, match="came back serving new"):
+            client.post("/", [1])
+
+
+@pytest.mark.parametrize("headers", [{}, {"Retry-After": "600"}])
+def test_a_failed_replica_is_passed_over(headers):
+    with serve(lambda _: Reply({}, 503, headers)) as broken, serve(fine) as well:
         client = client_of(broken.url, well.url)
         assert [client.post("/", [1], lane) for lane in range(6)] == ["fine"] * 6
     assert len(broken.requests) == 1
