@@ -11,12 +11,12 @@ import sys
 from pathlib import Path
 
 # Each is a credit, a confidence_loss and a learning rate.
-REMEDIES = ["all,0,2e-4", "confidence,0,2e-4", "all,10,2e-4", "confidence,10,2e-4"]
+REMEDIES = ["all,0,2e-4", "confidence,0,2e-4", "confidence,2,2e-4", "confidence,10,2e-4"]
 KEYS = ["train.credit", "train.confidence_loss", "train.learning_rate"]
 
 
 def run(folder: Path, settings: list[str]) -> None:
-    options = [word for setting in ["evaluate.split=validation", *settings] for word in ("--set", setting)]
+    options = [word for setting in ["evaluate.split=validation", "evaluate.max_questions=352", *settings] for word in ("--set", setting)]
     command = [sys.executable, "-m", "rlmf", "run", "demo", "--out", str(folder), *options]
     subprocess.run(command, check=True, stdout=sys.stderr)
 

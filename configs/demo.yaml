@@ -51,5 +51,5 @@ train:
   save_total_limit: 2
 
 evaluate:
-  max_questions: 352
+  max_questions: 256
   samples: 10
