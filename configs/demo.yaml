@@ -44,7 +44,7 @@ train:
   use_bias_correction_kl: true
   self_judgment: expected
   credit: confidence
-  confidence_loss: 10
+  confidence_loss: 2
   confidence_balance: true
   logging_steps: 5
   save_steps: 10
