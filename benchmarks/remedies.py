@@ -16,7 +16,11 @@ KEYS = ["train.credit", "train.confidence_loss", "train.learning_rate"]
 
 
 def run(folder: Path, settings: list[str]) -> None:
-    options = [word for setting in ["evaluate.split=validation", "evaluate.max_questions=352", *settings] for word in ("--set", setting)]
+    options = [
+        word
+        for setting in ["evaluate.split=validation", "evaluate.max_questions=352", *settings]
+        for word in ("--set", setting)
+    ]
     command = [sys.executable, "-m", "rlmf", "run", "demo", "--out", str(folder), *options]
     subprocess.run(command, check=True, stdout=sys.stderr)
 
@@ -44,7 +48,10 @@ def main(root: Path, names: list[str]) -> None:
         if not (root / name).exists():
             # Our files are replaced and never rewritten, so a hard link is as good as a copy.
             shutil.copytree(start, root / name, copy_function=os.link, ignore=shutil.ignore_patterns(".locks"))
-        run(root / name, [f"{key}={value}" for key, value in zip(KEYS, name.split(","), strict=True)])
+        run(
+            root / name,
+            ["train.max_steps=30"] + [f"{key}={value}" for key, value in zip(KEYS, name.split(","), strict=True)],
+        )
         print(row(name, root / name), flush=True)
 
 

@@ -35,7 +35,7 @@ sft:
 train:
   max_questions: 120
   lora: {r: 16, alpha: 32, dropout: 0}
-  max_steps: 30
+  max_steps: 20
   num_generations: 8
   per_device_train_batch_size: 32
   gradient_accumulation_steps: 1
@@ -51,5 +51,5 @@ train:
   save_total_limit: 2
 
 evaluate:
-  max_questions: 256
+  max_questions: 224
   samples: 10
