@@ -21,12 +21,12 @@ from rlmf.pipeline.isolation import prepare_environment
 from rlmf.report.wording import with_interval
 
 GRADING_FILES = ("evouna_NQ.json", "evouna_TQ.json", "NQ301_human.tsv")
-GRADING_ROWS, SENTENCES, SAMPLES = 600, 200, 2
+GRADING_ROWS, SENTENCES, CHAT_SENTENCES, SAMPLES = 600, 200, 96, 2
 OTHER_MODELS = ["cross-encoder/nli-deberta-v3-small"]
 CHAT_JUDGE = "HuggingFaceTB/SmolLM2-360M-Instruct"
 PROMPTS = {
-    "support": "Does the answer support the claim?",
-    "consistent": "Is the claim consistent with the answer?",
+    "support": "Does the answer support the claim? Reply Yes or No.",
+    "consistent": "Is the claim consistent with the answer? Reply Yes or No.",
 }
 
 
@@ -69,7 +69,7 @@ def main(data: Path, half: Half, parts: list[str]) -> None:
             for name, question in PROMPTS.items():
                 if half == "tune" or CONSISTENCY.endswith(question):
                     settings = JudgeSettings(urls=(url,), prompt=f"{texts}\n{question}", concurrency=SLOTS)
-                    consistency(f"{CHAT_JUDGE}, {name}", settings, sentences)
+                    consistency(f"{CHAT_JUDGE}, {name}", settings, sentences[:CHAT_SENTENCES])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Our judge against the plain ways, on real rollouts in groups of 32, with a cold cache.
 
 pip install --no-deps uqlm==0.6.7
-python -m benchmarks.judge_speed runs/demo/sft/model [--groups 8] [--only nli|chat]
+python -m benchmarks.judge_speed runs/demo/sft/model [--groups 6] [--only nli|chat]
 """
 
 import argparse
@@ -31,9 +31,9 @@ from rlmf.pipeline.isolation import prepare_environment
 from rlmf.training.step_judge import comparisons
 
 GROUP = 32
-CHAT_JUDGE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CHAT_JUDGE = "HuggingFaceTB/SmolLM2-360M-Instruct"
 # The plain chat path costs the same for every pair, so it is timed on one completion in this many.
-EVERY = 16
+EVERY = 32
 
 
 def rollouts(model: str, groups: int) -> list[Comparison]:
@@ -55,7 +55,7 @@ def ours(settings: JudgeSettings, compared: Sequence[Comparison]) -> float:
     judge = Judge(settings.model_copy(update={"cache_megabytes": 0}))
     judge.verdicts([Claim("Warm?", "Yes.", "No.")])
     seconds = timed(lambda: intrinsic_confidence(judge, compared))
-    print(judge.cost)
+    print(judge.cost, flush=True)
     return seconds
 
 
@@ -96,7 +96,7 @@ def one_request_per_pair(url: str, compared: Sequence[Comparison]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a model that answers in the tag format")
-    parser.add_argument("--groups", type=int, default=8)
+    parser.add_argument("--groups", type=int, default=6)
     parser.add_argument("--only", choices=["nli", "chat"])
     options = parser.parse_args()
     prepare_environment()

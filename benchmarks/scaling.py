@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from rlmf import format_rewards, parse
+from rlmf import parse
 from rlmf.core.tags import tag
 from rlmf.data.questions import read_questions
 from rlmf.data.settings import DataSettings
@@ -40,7 +40,6 @@ def seconds_to_load(kind: str, rows: int) -> float:
 def seconds_to_parse(piece: str, characters: int) -> float:
     text, started = piece * (characters // len(piece)), time.perf_counter()
     parse(text)
-    format_rewards(text)
     return time.perf_counter() - started
 
 

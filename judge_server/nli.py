@@ -31,6 +31,8 @@ class Classifier:
         if model.config.model_type == "deberta-v2" and model.config.relative_attention:
             for layer in model.base_model.encoder.layer:
                 layer.attention.self.register_forward_pre_hook(_cut_position_table, with_kwargs=True)
+            # Only the first token is classified, so the last layer need not finish the others.
+            layer.attention.output.register_forward_pre_hook(lambda _, states: tuple(each[:, :1] for each in states))
 
     def cut(self, pairs: Sequence[tuple[str, str]]) -> list[Pieces]:
         if not pairs:

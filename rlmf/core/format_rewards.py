@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from rlmf.core.tags import TAG, find_pairs, find_spans, has_content, is_valid, read_number, without_thinking
+from rlmf.core.tags import TAG, Span, find_pairs, find_spans, has_content, is_valid, read_number, without_thinking
 
 
 class FormatRewards(NamedTuple):
@@ -14,23 +14,23 @@ class FormatRewards(NamedTuple):
 def format_rewards(text: str) -> FormatRewards:
     """Strict is +1 or -1. Soft is 0 at best and -1 at worst."""
     text = without_thinking(text)
-    return FormatRewards(_strict(text), _soft(text))
+    spans = find_spans(text)
+    return FormatRewards(_strict(text, spans), _soft(text, spans))
 
 
-def _strict(text: str) -> float:
+def _strict(text: str, spans: list[Span]) -> float:
     position = 0
-    for sentence, confidence in find_pairs(text):
+    for sentence, confidence in find_pairs(text, spans):
         if text[position : sentence.outer_start].strip() or not is_valid(read_number(confidence.text)):
             return -1.0
         position = confidence.outer_end
     return 1.0 if position and not text[position:].strip() else -1.0
 
 
-def _soft(text: str) -> float:
+def _soft(text: str, spans: list[Span]) -> float:
     tags = Counter(TAG.findall(text))
     s_open, s_close = tags["", "sentence"], tags["/", "sentence"]
     c_open, c_close = tags["", "confidence"], tags["/", "confidence"]
-    spans = find_spans(text)
     sentences = [span for span in spans if span.kind == "sentence"]
     confidences = [span for span in spans if span.kind == "confidence"]
     valid = [span for span in confidences if is_valid(read_number(span.text))]

@@ -66,10 +66,10 @@ def find_spans(text: str) -> list[Span]:
     ]
 
 
-def find_pairs(text: str) -> list[Pair]:
+def find_pairs(text: str, spans: Sequence[Span] | None = None) -> list[Pair]:
     return [
         Pair(left, right)
-        for left, right in pairwise(find_spans(text))
+        for left, right in pairwise(find_spans(text) if spans is None else spans)
         if (left.kind, right.kind) == ("sentence", "confidence")
         and has_content(left.text)
         and not text[left.outer_end : right.outer_start].strip()
