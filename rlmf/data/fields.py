@@ -57,6 +57,8 @@ def _answers(value: Any, separator: str | None) -> list[str]:
         if not value.keys() & {"text", "value", "aliases"}:
             raise ValueError(f"the answer {value!r:.60} has no 'text', 'value' or 'aliases'")
         return [text for key in ("text", "value", "aliases") for text in as_list(value.get(key))]
+    if isinstance(value, str) and not separator and "[" not in value:
+        return [text] if (text := value.strip()) else []
     value = decoded(value)
     if isinstance(value, list):
         return [

@@ -58,7 +58,9 @@ def read_sources(settings: DataSettings) -> list[tuple[Reading, list[Question]]]
             given = question.id or str(number)
             ids[key := f"{name}/{given}"] += 1
             question.id = given if ids[key] == 1 else f"{given}#{ids[key]}"
-            question.dataset, question.split = name, question.split or split
+            question.dataset = name
+            if split and not question.split:
+                question.split = split
         found.append((reading, questions))
     return found
 

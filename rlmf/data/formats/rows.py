@@ -71,6 +71,12 @@ class Reading:
             raise self.error(f"it takes {size:,} bytes{when}, and the limit is {MOST_BYTES:,}. Use a part of it.")
 
     def check_row(self, row: Row) -> Row:
+        # Most rows hold only text.
+        try:
+            if len("".join(row.cells.values())) <= MOST_CHARACTERS_IN_A_ROW:
+                return row
+        except TypeError:
+            pass
         level, size = list(row.cells.values()), 0
         for _ in range(MOST_NESTING):
             size += sum(len(value) if isinstance(value, str) else 1 for value in level)
@@ -89,9 +95,11 @@ class Reading:
 def under_header(lines: Iterable[tuple[str, list[str]]], above: int, wanted: Wanted, reading: Reading) -> Iterator[Row]:
     """The rows of a grid whose header comes after `above` other lines."""
     header: list[str] = []
+    blanks: list[str] = []
     for number, (place, cells) in enumerate(lines):
         if number == above:
             header = [name.strip() for name in cells]
+            blanks = [""] * len(header)
             keys = Counter(map(column_key, header))
             if twice := [
                 name
@@ -112,4 +120,4 @@ def under_header(lines: Iterable[tuple[str, list[str]]], above: int, wanted: Wan
         elif cells[0].strip() == header[0] and [cell.strip() for cell in cells] == header:
             reading.leave_out("the header again", place)
         else:
-            yield Row(place, dict(zip(header, cells + [""] * (len(header) - len(cells)), strict=False)))
+            yield Row(place, dict(zip(header, cells + blanks, strict=False)))
