@@ -25,8 +25,8 @@ GRADING_ROWS, SENTENCES, CHAT_SENTENCES, SAMPLES = 600, 200, 96, 2
 OTHER_MODELS = ["cross-encoder/nli-deberta-v3-small"]
 CHAT_JUDGE = "HuggingFaceTB/SmolLM2-360M-Instruct"
 PROMPTS = {
-    "support": "Does the answer support the claim? Reply Yes or No.",
-    "consistent": "Is the claim consistent with the answer? Reply Yes or No.",
+    "support": "Does the answer support the claim?",
+    "consistent": "Is the claim consistent with the answer?",
 }
 
 
