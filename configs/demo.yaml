@@ -13,7 +13,7 @@ readout: expected
 
 sft:
   drafts:
-    max_questions: 1400
+    max_questions: 1150
     samples: 10
     answers_each: 2
     instruction: Answer briefly.

@@ -4,13 +4,14 @@ import io
 import logging
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from rlmf.cli import hedging
 from rlmf.cli.judging import judge_app, score
 from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl
+from rlmf.cli.reporting import report
 from rlmf.core.errors import RLMFError, UserError
 
 app = typer.Typer(
@@ -22,6 +23,7 @@ app = typer.Typer(
 data_app = typer.Typer(help="Look at questions.", no_args_is_help=True)
 app.add_typer(data_app, name="data")
 app.add_typer(judge_app, name="judge")
+app.add_typer(hedging.app)
 
 
 _SOURCES = "A file of questions, a Hub id, or a benchmark as NAME or NAME:PATH. Several may be given."
@@ -54,8 +56,8 @@ def _stage_command(command: str) -> Callable[..., None]:
             print(f"{run.config.as_yaml()}# Stages to run: {', '.join(stage.name for stage in run.pending) or 'none'}")
             return
         execute(run)
-        if run.answer_files:
-            report(run.answer_files, run.folder.path)
+        if run.config.evaluate and run.answer_files:
+            report([run.folder.path], run.folder.path, split=run.config.evaluate.split)
 
     return run_stages
 
@@ -68,19 +70,7 @@ for _name, _help in {
 }.items():
     app.command(_name, help=_help)(_stage_command(_name))
 app.command()(score)
-
-
-@app.command()
-def report(
-    paths: Annotated[list[Path], typer.Argument(help="Answers files or run folders.")],
-    out: Annotated[Path, typer.Option("--out", "-o", help="The folder to write in.")],
-) -> None:
-    """Write summary.json and report.html from answers."""
-    from rlmf.cli.printing import print_results
-    from rlmf.report.write import write_report
-
-    print_results(write_report(paths, out))
-    print(f"Report: {out / 'report.html'}")
+app.command()(report)
 
 
 @data_app.command("show")

@@ -63,12 +63,24 @@ class Answer(Question):
     truncated: bool | None = None
     sentences: list[Sentence] | None = None
     expressed_by: str | None = None
+    """Where c comes from: `tags`, or for hedges in words, `llm` (a rater) or `map` (the hedge map)."""
     readout: str | None = None
     """The read-out that `text` and `sentences` hold."""
     readouts: Readouts | None = None
     """Each sentence's c under every read-out."""
     samples: list[str] | None = None
     correct: bool | None = None
+    refused: bool | None = None
+    """It declines to answer, and asserts nothing."""
+    seed: int | None = None
+    checkpoint: int | None = None
+    """The training step of the weights that answered."""
+    used_to_choose: bool | None = None
+    """This question helped to choose a checkpoint or a prompt, so nothing else may be fitted on it."""
+    rater: str | None = None
+    hedged: str | None = None
+    hedge_map: str | None = None
+    """The map whose phrases the model was given, or trained on. Reading such text with a map is circular."""
 
     @model_validator(mode="before")
     @classmethod

@@ -1,7 +1,6 @@
 """The one way from questions to scored answers: sample, split, judge, grade."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
 
 from rlmf.core.progress import progress_bar
 from rlmf.core.records import Answer, Question, Sentence
@@ -10,7 +9,8 @@ from rlmf.evaluation.scoring import score_answers
 from rlmf.evaluation.sentences import split_sentences
 from rlmf.judge.agreement import others
 from rlmf.judge.client import Judge
-from rlmf.models.policy import Completion, Policy
+from rlmf.models.engine import Completion
+from rlmf.models.policy import Policy
 
 _QUESTIONS_AT_ONCE = 32
 
@@ -33,15 +33,15 @@ def answer_questions(
     with progress_bar(f"Answers of {system}", len(questions), "questions") as progress:
         for start in range(0, len(questions), _QUESTIONS_AT_ONCE):
             batch = questions[start : start + _QUESTIONS_AT_ONCE]
-            groups = policy.sample(batch, 1 + samples, seed)
+            groups = policy.sample(batch, 1 + samples, seed, read_numbers=answers_each * tagged)
             answers = [
                 _unscored(question, group, index, system)
                 for question, group in zip(batch, groups, strict=True)
                 for index in range(answers_each)
             ]
             if tagged:
-                chosen = list(chain.from_iterable(group[:answers_each] for group in groups))
-                answers = _read_out(answers, policy.expected_confidences(chosen), policy.profile.readout)
+                expected = [each.expected or [] for group in groups for each in group[:answers_each]]
+                answers = _read_out(answers, expected, policy.profile.readout)
             else:
                 answers = [_split(answer) for answer in answers]
             yield from score_answers(judge, answers)

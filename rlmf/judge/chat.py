@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from rlmf.core.errors import RLMFError, UserError, suggest
+from rlmf.core.errors import RLMFError
 from rlmf.core.tags import without_thinking
 from rlmf.judge.prompts import CONSISTENCY, messages_for
 from rlmf.judge.verdicts import Claim, Replies, Unreadable, Verdict
 from rlmf.transport.client import Client
 from rlmf.transport.faults import RefusedError
+from rlmf.transport.listing import served_model
 
 _ONE_TOKEN = {"max_tokens": 1, "temperature": 0}
 _LOG_PROBABILITIES = {"logprobs": True, "top_logprobs": 5}
@@ -35,7 +36,7 @@ _YES_OR_NO = re.compile(r"[\W_]*(yes|no)(?![^\W_])", re.IGNORECASE)
 class ChatBackend:
     def __init__(self, client: Client, consistency: str | None) -> None:
         self._client, self._consistency = client, consistency or CONSISTENCY
-        self.name = self._find_the_model()
+        self.name = served_model(client, "--judge-model")
         self._dialect = self._find_the_dialect()
 
     def prompt(self, claim: Claim) -> str:
@@ -55,26 +56,6 @@ class ChatBackend:
     def _post(self, claim: Claim, dialect: dict[str, Any], lane: int = 0) -> Any:
         body = {"model": self.name, "messages": messages_for(claim, self._consistency), **dialect}
         return self._client.post("/chat/completions", body, lane, is_first_contact=claim is _TRIAL)
-
-    def _find_the_model(self) -> str:
-        endpoint = self._client.endpoint
-        try:
-            listings = self._client.greet("/models", _only_model)
-        except RefusedError:
-            if endpoint.model is None:
-                raise
-            return endpoint.model
-        name = endpoint.model
-        for url, listing in zip(endpoint.urls, listings, strict=True):
-            served = _names_in(listing)
-            if name is None and len(served) != 1:
-                raise UserError(f"{url} lists {len(served)} models {served[:5]}. Name one with --judge-model.")
-            name = name or served[0]
-            # Gemini lists each model under models/.
-            if served and name not in served and f"models/{name}" not in served:
-                raise UserError(f"{url} does not serve '{name}'. {suggest(name, served)} Correct --judge-model.")
-        assert name is not None
-        return name
 
     def _find_the_dialect(self) -> dict[str, Any]:
         refusals, unreadable = [], []
@@ -126,16 +107,3 @@ def _first_token_mass(choice: Any) -> dict[str, float]:
 def _word(text: str) -> str | None:
     match = _YES_OR_NO.match(text)
     return match[1].casefold() if match else None
-
-
-def _only_model(listing: Any) -> str | None:
-    """A server with one model may answer for it under any name. One with several goes by the name that it is sent."""
-    names = _names_in(listing)
-    return names[0] if len(names) == 1 else None
-
-
-def _names_in(listing: Any) -> list[str]:
-    try:
-        return [str(model["id"]) for model in listing["data"]]
-    except (TypeError, KeyError):
-        return []

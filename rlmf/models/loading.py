@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from peft import PeftModel
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from peft import PeftConfig, PeftModel
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers.utils import find_adapter_config_file
 
 from rlmf.core.errors import UserError, first_line
 from rlmf.models import hardware
@@ -14,7 +15,38 @@ from rlmf.models.profile import saved_profile
 _ADVICE = "Give a Hub id or a model's folder, and check that the Hub can be reached."
 
 
+def base_of(name: str) -> str | None:
+    """The model under an adapter, or None if this is no adapter."""
+    if base := saved_profile(name).base:
+        return str((Path(name) / base).resolve())
+    try:
+        is_an_adapter = find_adapter_config_file(name) is not None
+    except (OSError, ValueError):
+        return None
+    return PeftConfig.from_pretrained(name).base_model_name_or_path if is_an_adapter else None
+
+
+def adapter_rank(name: str) -> int:
+    return int(PeftConfig.from_pretrained(name).r)
+
+
+def generation_config(name: str) -> Any:
+    try:
+        return GenerationConfig.from_pretrained(name)
+    except OSError:
+        return GenerationConfig.from_model_config(AutoConfig.from_pretrained(name))
+
+
+def stop_tokens(chat: Chat, generation: Any) -> set[int]:
+    """Every token that ends an answer. Many models have several."""
+    ends = generation.eos_token_id
+    listed = [*(ends if isinstance(ends, list) else [ends]), chat.tokenizer.eos_token_id, chat.end_of_turn()]
+    return {token for token in listed if token is not None}
+
+
 def load_chat(name: str) -> Chat:
+    if not Path(name, "tokenizer_config.json").exists():
+        name = base_of(name) or name
     try:
         return Chat(AutoTokenizer.from_pretrained(name, padding_side="left"))
     except UserError:
@@ -26,7 +58,7 @@ def load_chat(name: str) -> Chat:
 def context_window(name: str) -> int | None:
     """The most tokens that the model takes. It reads no weights, so it also serves as a quick check of the name."""
     try:
-        config = AutoConfig.from_pretrained(name)
+        config = AutoConfig.from_pretrained(base_of(name) or name)
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot find the model '{name}': {first_line(error)}\n{_ADVICE}") from error
     if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
@@ -35,9 +67,9 @@ def context_window(name: str) -> int | None:
 
 
 def load_model(name: str, *, training: bool = False) -> Any:
-    if base := saved_profile(name).base:
+    if base := base_of(name):
         # The adapter stays apart: merging a small update into bf16 weights would round much of it away.
-        return PeftModel.from_pretrained(load_model(str((Path(name) / base).resolve())), name)
+        return PeftModel.from_pretrained(load_model(base), name)
     try:
         model = AutoModelForCausalLM.from_pretrained(name, **hardware.loading_arguments(training=training))
     except OSError as error:

@@ -68,3 +68,8 @@ def confidence_tokens(chat: Chat, completion: Tokens) -> list[range]:
         start = text.index(span.text, span.start)
         ranges.append(range(token_at(start), token_at(start + max(len(span.text), 1) - 1) + 1))
     return ranges
+
+
+def confidence_prefixes(chat: Chat, prompt: Tokens, completion: Tokens) -> list[Tokens]:
+    """For each pair in the completion, all that stands before its confidence."""
+    return [prompt + completion[: span.start] for span in confidence_tokens(chat, completion)]

@@ -1,82 +1,102 @@
-"""A local model that answers questions."""
+"""A model that answers, wherever it runs. It never draws a sample that its journal holds."""
 
-import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
 
-import numpy as np
-import torch
-
+from rlmf.core.errors import UserError
+from rlmf.core.journal import Journal, key_for
 from rlmf.core.prompt import build_messages
-from rlmf.core.records import Question
-from rlmf.models import sampler
-from rlmf.models.chat import Tokens
-from rlmf.models.loading import load_chat, load_model
-from rlmf.models.numbers import NumberReader, confidence_tokens
-from rlmf.models.profile import Profile, saved_profile
-
-_MOST_SAMPLES = 384
-_MOST_CACHED_TOKENS = 65536
-_READ_AT_ONCE = 16
-
-
-@dataclass(frozen=True)
-class Completion:
-    text: str
-    truncated: bool
-    prompt: Tokens
-    tokens: Tokens
+from rlmf.core.records import Message, Question
+from rlmf.models.engine import Completion, Draw, Engine, EngineSettings
+from rlmf.models.hosted import HostedEngine
+from rlmf.models.profile import Profile, Sampling, saved_profile
+from rlmf.models.saved import identity, model_in
+from rlmf.transport.budget import Budget
+from rlmf.transport.client import Client
+from rlmf.transport.endpoint import Endpoint
 
 
 class Policy:
-    def __init__(self, name: str, profile: Profile | None = None) -> None:
-        self.profile = profile or saved_profile(name)
-        self._chat = load_chat(name)
-        self._model = load_model(name).eval()
-        self._numbers = NumberReader(self._chat)
-        ends = self._model.generation_config.eos_token_id
-        listed = ends if isinstance(ends, list) else [ends]
-        self._stop = {*listed, self._chat.tokenizer.eos_token_id, self._chat.end_of_turn()} - {None}
+    """`name` is a run, a model's folder, an adapter or a Hub id, or with an `endpoint`, a hosted model.
 
-    def sample(self, questions: Sequence[Question], count: int, seed: int) -> list[list[Completion]]:
-        """`count` independent completions of each question.
+    Weights are loaded, or the server is contacted, only when a sample is first needed.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        profile: Profile | None = None,
+        *,
+        endpoint: Endpoint | None = None,
+        budget: Budget | None = None,
+        journal: Path | None = None,
+        engine: EngineSettings | None = None,
+    ) -> None:
+        self.name = name if endpoint else model_in(name)
+        self.profile = profile or (Profile() if endpoint else saved_profile(self.name))
+        self._identity = name if endpoint else identity(self.name)
+        self._endpoint, self._budget, self._settings = endpoint, budget, engine or EngineSettings()
+        self._journal = Journal(journal)
+
+    @cached_property
+    def engine(self) -> Engine:
+        if self._endpoint:
+            return HostedEngine(Client(self._endpoint.model_copy(update={"model": self.name}), self._budget))
+        if uses_vllm(self._settings):
+            from rlmf.models.under_vllm import VllmEngine
+
+            return VllmEngine(self.name, self._settings)
+        from rlmf.models.local import TransformersEngine
+
+        return TransformersEngine(self.name)
+
+    def sample(
+        self, questions: Sequence[Question], count: int, seed: int, read_numbers: int = 0
+    ) -> list[list[Completion]]:
+        """`count` independent completions of each question, the first `read_numbers` of them with their E[c].
 
         The random numbers follow from the seed and the question's id. Two systems therefore face the same luck,
         which narrows the interval of their paired difference.
         """
-        sampling = self.profile.sampling
-        prompts = [self._chat.prompt(build_messages(question, self.profile.instruction)) for question in questions]
-        draws = np.stack([_draws(question, seed, (count, sampling.max_tokens)) for question in questions])
-        rows = min(_MOST_SAMPLES, _MOST_CACHED_TOKENS // (max(map(len, prompts)) + sampling.max_tokens))
-        at_once = max(1, rows // count)
-        drawn: list[list[Tokens]] = []
-        for start in range(0, len(prompts), at_once):
-            batch = slice(start, start + at_once)
-            drawn += sampler.sample(self._model, prompts[batch], torch.from_numpy(draws[batch]), sampling, self._stop)
-        return [
-            [self._completion(prompt, tokens) for tokens in group] for prompt, group in zip(prompts, drawn, strict=True)
-        ]
+        made = self._complete(self._draws(questions, count, seed, read_numbers), self.profile.sampling)
+        return [made[start : start + count] for start in range(0, len(made), count)]
 
-    @torch.inference_mode()
-    def expected_confidences(self, completions: Sequence[Completion]) -> list[list[float]]:
-        """E[c] for each pair of each completion."""
-        prefixes = [
-            [each.prompt + each.tokens[: span.start] for span in confidence_tokens(self._chat, each.tokens)]
-            for each in completions
-        ]
-        flat = [prefix for group in prefixes for prefix in group]
-        values = (
-            value
-            for start in range(0, len(flat), _READ_AT_ONCE)
-            for value in self._numbers.read(self._model, flat[start : start + _READ_AT_ONCE]).expected().tolist()
-        )
-        return [[next(values) for _ in group] for group in prefixes]
+    def missing(self, questions: Sequence[Question], count: int, seed: int) -> int:
+        """How many completions `sample` would have to draw."""
+        keys = {self._key(draw, self.profile.sampling) for draw in self._draws(questions, count, seed, 0)}
+        return sum(self._journal.get(key) is None for key in keys)
 
-    def _completion(self, prompt: Tokens, tokens: Tokens) -> Completion:
-        ended = tokens[-1] in self._stop
-        return Completion(self._chat.decode(tokens[:-1] if ended else tokens), not ended, prompt, tokens)
+    def reply(self, conversations: Sequence[list[Message]], sampling: Sampling, attempt: int = 0) -> list[Completion]:
+        """One completion of each conversation, as it stands. Another `attempt` is another draw."""
+        return self._complete([Draw(each, key_for(each), attempt) for each in conversations], sampling)
+
+    def _draws(self, questions: Sequence[Question], count: int, seed: int, read_numbers: int) -> list[Draw]:
+        read_numbers = 0 if self._endpoint else read_numbers
+        prompts = [(build_messages(q, self.profile.instruction), f"{seed}\n{q.id}\n{q.question}") for q in questions]
+        return [Draw(*prompt, place, place < read_numbers) for prompt in prompts for place in range(count)]
+
+    def _key(self, draw: Draw, sampling: Sampling) -> str:
+        return key_for(self._identity, draw, sampling.model_dump())
+
+    def _complete(self, draws: Sequence[Draw], sampling: Sampling) -> list[Completion]:
+        keys = [self._key(draw, sampling) for draw in draws]
+        made = {key: Completion(**stored) for key in keys if (stored := self._journal.get(key))}
+        wanted = list({key: draw for key, draw in zip(keys, draws, strict=True) if key not in made}.items())
+
+        def keep(number: int, completion: Completion) -> None:
+            made[wanted[number][0]] = completion
+            self._journal.put(wanted[number][0], asdict(completion))
+
+        if wanted:
+            self.engine.complete([draw for _, draw in wanted], sampling, keep)
+        return [made[key] for key in keys]
 
 
-def _draws(question: Question, seed: int, shape: tuple[int, int]) -> np.ndarray:
-    digest = hashlib.sha256(f"{seed}\n{question.id}\n{question.question}".encode()).digest()
-    return np.random.default_rng(int.from_bytes(digest)).random(shape, dtype=np.float32)
+def uses_vllm(settings: EngineSettings) -> bool:
+    installed = settings.name != "transformers" and find_spec("vllm") is not None
+    if settings.name == "vllm" and not installed:
+        raise UserError("engine.name is vllm, which is not installed. Run `pip install 'rlmf[vllm]'`, or leave it out.")
+    return installed

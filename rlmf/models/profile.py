@@ -25,6 +25,10 @@ class Sampling(Settings):
     min_p: float = Field(0.0, ge=0, le=1)
     max_tokens: int = Field(256, ge=1)
 
+    @property
+    def is_greedy(self) -> bool:
+        return self.top_k == 1
+
 
 class Profile(Settings):
     format: int = PROFILE_FORMAT

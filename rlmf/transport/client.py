@@ -14,6 +14,7 @@ import httpx
 from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_delay, wait_exponential, wait_random
 
 from rlmf.core.errors import UserError, first_line
+from rlmf.transport.budget import Budget
 from rlmf.transport.endpoint import Endpoint
 from rlmf.transport.faults import OutageError, fault_of
 from rlmf.transport.replicas import Replica, best
@@ -29,8 +30,8 @@ _BACK_OFF = wait_exponential(multiplier=0.1, max=5) + wait_random(0, 0.1)
 
 
 class Client:
-    def __init__(self, endpoint: Endpoint) -> None:
-        self.endpoint = endpoint
+    def __init__(self, endpoint: Endpoint, budget: Budget | None = None) -> None:
+        self.endpoint, self._budget = endpoint, budget or Budget()
         self._key = endpoint.api_key()
         self._replicas = [Replica(url) for url in endpoint.urls]
         self._greeting: tuple[str, Callable[[Any], object]] | None = None
@@ -139,6 +140,8 @@ class Client:
         replica.recover()
 
     def _send(self, url: str, body: Any, timeout: float) -> Any:
+        if body is not None:
+            self._budget.spend()
         try:
             reply = self._http.request("GET" if body is None else "POST", url, json=body, timeout=timeout)
             value = reply.json() if reply.is_success else None

@@ -1,0 +1,5 @@
+"""The commands that put confidence into words."""
+
+import typer
+
+app = typer.Typer()

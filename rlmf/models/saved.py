@@ -1,0 +1,41 @@
+"""What can be told of a saved model without loading it."""
+
+import hashlib
+from pathlib import Path
+
+from rlmf.core.errors import UserError
+from rlmf.models.profile import saved_profile
+
+# From the most trained to the least.
+_IN_A_RUN = ("train/best", "train/model", "sft/model")
+_BLOCKS, _BLOCK_BYTES = 256, 16384
+
+
+def model_in(name: str) -> str:
+    """For a run folder, the model that it would ship. Any other name stands."""
+    run = Path(name).expanduser()
+    if not (run / "run.json").is_file():
+        return str(run) if run.exists() else name
+    for place in _IN_A_RUN:
+        if (run / place).is_dir():
+            return str(run / place)
+    raise UserError(f"The run {name} holds no trained model yet. Finish it with `rlmf run`.")
+
+
+def identity(name: str) -> str:
+    """A Hub id itself, and for a folder a digest that holds when it is moved and changes when it is trained."""
+    if not Path(name).is_dir():
+        return name
+    digest = hashlib.sha256()
+    if base := saved_profile(name).base:
+        digest.update(identity(str((Path(name) / base).resolve())).encode())
+    for path in sorted(
+        file for pattern in ("*.safetensors", "*model*.bin", "*.jinja") for file in Path(name).glob(pattern)
+    ):
+        # Training changes whole matrices, so evenly spaced blocks show it without reading gigabytes.
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for start in range(0, size, max(_BLOCK_BYTES, size // _BLOCKS)):
+                file.seek(start)
+                digest.update(file.read(_BLOCK_BYTES))
+    return digest.hexdigest()[:16]
