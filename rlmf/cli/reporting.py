@@ -5,19 +5,18 @@ from typing import Annotated, Literal
 
 import typer
 
+_ERROR_RATE = "The share of wrong answers that you accept among those not handed over to a person, such as 0.1."
+
 
 def report(
     paths: Annotated[list[Path], typer.Argument(help="Answers files or run folders.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The folder to write in.")],
     split: Annotated[Literal["test", "validation"], typer.Option(help="Which of a run's answers to report.")] = "test",
+    error_rate: Annotated[float | None, typer.Option(help=_ERROR_RATE)] = None,
 ) -> None:
-    """Write summary.json and report.html from answers."""
+    """Write report.html, summary.json, results.csv and the plots from answers."""
     from rlmf.cli.printing import print_results
     from rlmf.report.write import write_report
 
-    if split == "validation":
-        paths = [
-            file for path in paths for file in (path.glob("eval/*/validation/*.jsonl") if path.is_dir() else [path])
-        ]
-    print_results(write_report(paths, out))
+    print_results(write_report(paths, out, split, error_rate))
     print(f"Report: {out / 'report.html'}")

@@ -49,11 +49,11 @@ def sentences_of(answer: Answer) -> list[Sentence]:
     return parse(answer.text or "") if answer.sentences is None else answer.sentences
 
 
-def read_answer_sets(paths: Sequence[Path]) -> list[AnswerSet]:
+def read_answer_sets(paths: Sequence[Path], split: str) -> list[AnswerSet]:
     """Read answers files, or the test answers of run folders. Systems come in the order in which they are trained."""
     grouped: dict[tuple[str, str], list[Answer]] = defaultdict(list)
     source: dict[tuple[str, str], Path] = {}
-    for file in dict.fromkeys(file for path in paths for file in _files(path)):
+    for file in dict.fromkeys(file for path in paths for file in _files(path, split)):
         for answer in read_answers(file):
             key = answer.system or file.stem, answer.dataset or "unnamed"
             if source.setdefault(key, file) != file:
@@ -69,10 +69,11 @@ def read_answer_sets(paths: Sequence[Path]) -> list[AnswerSet]:
     ]
 
 
-def _files(path: Path) -> list[Path]:
+def _files(path: Path, split: str) -> list[Path]:
     if not path.exists():
         raise UserError(f"{path} does not exist. Name an answers file or a run folder.")
-    return sorted(path.glob("eval/*/*.jsonl")) if path.is_dir() else [path]
+    pattern = "eval/*/[!.]*.jsonl" if split == "test" else "eval/*/validation/[!.]*.jsonl"
+    return sorted(path.glob(pattern)) if path.is_dir() else [path]
 
 
 def _floats(values: Sequence[float | None]) -> Floats:

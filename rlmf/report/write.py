@@ -6,6 +6,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from rlmf.core.errors import UserError
 from rlmf.core.files import write_json, write_text
 from rlmf.report import wording
 from rlmf.report.plots import expressed_against_intrinsic
@@ -22,8 +23,12 @@ class Section:
     differences: list[Difference]
 
 
-def write_report(paths: Sequence[Path], folder: Path) -> list[Section]:
-    sets = read_answer_sets(paths)
+def write_report(
+    paths: Sequence[Path], folder: Path, split: str = "test", error_rate: float | None = None
+) -> list[Section]:
+    if error_rate is not None and not 0 < error_rate < 1:
+        raise UserError(f"--error-rate is {error_rate:g}, and must lie between 0 and 1. For 10%, write 0.1.")
+    sets = read_answer_sets(paths, split)
     summary = summarise(sets)
     sections = [
         Section(
