@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from rlmf.cli import hedging
+from rlmf.cli import hedging, probing
 from rlmf.cli.judging import judge_app, score
 from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl
 from rlmf.cli.reporting import report
@@ -24,6 +24,7 @@ data_app = typer.Typer(help="Look at questions.", no_args_is_help=True)
 app.add_typer(data_app, name="data")
 app.add_typer(judge_app, name="judge")
 app.add_typer(hedging.app)
+app.add_typer(probing.app, name="probe")
 
 
 _SOURCES = "A file of questions, a Hub id, or a benchmark as NAME or NAME:PATH. Several may be given."

@@ -78,6 +78,10 @@ class Answer(Question):
     used_to_choose: bool | None = None
     """This question helped to choose a checkpoint or a prompt, so nothing else may be fitted on it."""
     rater: str | None = None
+    signals: dict[str, float | None] | None = None
+    """Other measures of confidence in this answer, such as `p_true`."""
+    signal_tokens: dict[str, float | None] | None = None
+    """What each signal cost."""
     hedged: str | None = None
     hedge_map: str | None = None
     """The map whose phrases the model was given, or trained on. Reading such text with a map is circular."""
