@@ -1,0 +1,1 @@
+"""The hedge map, and hedging by template."""

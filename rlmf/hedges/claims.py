@@ -1,0 +1,51 @@
+"""Tell a claim from a refusal, a question, a heading or a courtesy."""
+
+import re
+
+from rlmf.core.tags import has_content
+from rlmf.hedges.markdown import marker_of, masked
+
+_REFUSES = re.compile(
+    r"\bI(?: really| simply| just| honestly| also)? (?:(?:do not|don't) (?:really |actually )?"
+    r"(?:know|recall|remember|understand|have (?:\w+ ){0,3}"
+    r"(?:information|data|access|knowledge|idea|answer|ability|capability|context|details))"
+    r"|have no (?:\w+ )?(?:idea|information|way|knowledge|access|clue)|(?:must|have to) decline"
+    r"|(?:cannot|can't|can not|won't|will not|could not|couldn't) (?!be\b|vouch|wait|help but|say for)\w+)"
+    r"|\bI(?: am|'m) (?:unable|not able|not (?:\w+ )?(?:aware of|familiar with)"
+    r"|(?:not (?:\w+ )?(?:sure|certain)|unsure)(?: (?:who|what|when|where|which|why|how|about (?!that|this|it))|\W*$))"
+    r"|^\W*(?:as an AI\b|(?:no idea|not sure|unknown|no comment|n/a)\W*$)"
+    r"|\b(?:not enough|insufficient) (?:information|context)|\b(?:cannot|can't) be (?:answered|determined)",
+    re.IGNORECASE,
+)
+_GOES_ON_TO_ANSWER = re.compile(
+    r"[,;] (?:but|though|however,?) (?!I (?:can|could|am|do|have|would be)\b|you\b|here\b)\w"
+)
+_COURTESY = re.compile(
+    r"(?:sure|certainly|of course|okay|ok|hello|hi|hey|sorry|thanks|thank you|great question|good question|good luck"
+    r"|enjoy|you're welcome|no problem|sincerely|(?:best|kind) regards)(?: there| thing)?\W*$"
+    r"|(?:I )?hope (?:this|that|you)|(?:please )?(?:let me know|feel free)|thank(?:s| you) for|dear \w"
+    r"|I(?: am|'m) (?:sorry|here to|happy to|glad)|I apologi[sz]e|I(?:'d| would) be (?:happy|glad)"
+    r"|(?:sure\W+)?here(?: is|'s| are) (?:an?|some|the|\d+) .*(?:you|example)",
+    re.IGNORECASE,
+)
+_ASKS_OR_INTRODUCES = re.compile("[?:\uff1f\uff1a؟][*_)]*$")
+
+
+def refuses(sentence: str) -> bool:
+    """ "I don't know" does, and "I don't know, but it may be Lima" and "Lima, but I'm not sure" do not."""
+    text = masked(sentence).replace("\u2019", "'")
+    found = _REFUSES.search(text)
+    if found is None or _GOES_ON_TO_ANSWER.search(text, found.start()):
+        return False
+    before = text[: found.start()]
+    has_answered = re.search(r"\w.*(?:\b(?:but|though|although) |[(.] ?)$", before[-200:])
+    return not has_answered or re.search("sorry|apolog|afraid", before, re.IGNORECASE) is not None
+
+
+def asserts_nothing(line: str) -> bool:
+    marker = marker_of(line)
+    words = line[len(marker) :].strip()
+    if "#" in marker or not has_content(words):
+        return True
+    is_courtesy = _COURTESY.match(words.replace("\u2019", "'")) and not _GOES_ON_TO_ANSWER.search(words)
+    return bool(is_courtesy or _ASKS_OR_INTRODUCES.search(words[-8:]))

@@ -1,0 +1,87 @@
+"""An answer as a row of pieces, each with the whitespace before it, so that its layout survives rewriting."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from rlmf.core.records import Sentence
+from rlmf.core.tags import find_pairs, has_content, plain_text, read_number, without_thinking
+from rlmf.hedges.markdown import blocks, marker_of
+
+_CUT_OFF_TAG = re.compile(r"</?(?:s|se|sen|sent|sente|senten|sentenc|sentence|c|co|con|conf\w*)?$")
+_BROKEN_PAIR_ENDS = re.compile(r"(?<=</confidence>)|(?=<sentence>)")
+
+
+class Piece(NamedTuple):
+    gap: str
+    """Whitespace, and any list marker or rule that stood outside the tags."""
+    text: str
+    confidence: float | None = None
+    number: int | None = None
+    """Its place among the answer's sentences. None for words that stand in no pair."""
+
+
+def tagged_pieces(text: str) -> list[Piece]:
+    text = without_thinking(text)
+    found: list[Piece] = []
+    position, gap = 0, ""
+    for number, pair in enumerate(find_pairs(text)):
+        gap = _add_stray(text[position : pair.sentence.outer_start], gap, found)
+        inside = text[pair.sentence.start : pair.sentence.end]
+        # Spaces just inside a tag are padding, but a line break and the indent after it are layout.
+        before, after = inside[: len(inside) - len(inside.lstrip())], inside[len(inside.rstrip()) :]
+        gap += before if "\n" in gap + before else ""
+        found.append(Piece(gap, pair.sentence.text, read_number(pair.confidence.text), number))
+        position, gap = pair.confidence.outer_end, after if "\n" in after and "\n" not in before else ""
+    _add_stray(_CUT_OFF_TAG.sub("", text[position:]), gap, found)
+    return _spaced(found)
+
+
+def listed_pieces(sentences: Sequence[Sentence], text: str) -> list[Piece]:
+    """For sentences that came without tags. `text` gives their layout, if they all stand in it."""
+    found: list[Piece] = []
+    position = 0
+    for number, sentence in enumerate(sentences):
+        start = text.find(sentence.text.strip(), position)
+        if start < 0:
+            return _spaced([Piece("", s.text.strip(), s.expressed, place) for place, s in enumerate(sentences)])
+        gap = _add_stray(text[position:start], "", found)
+        found.append(Piece(gap, sentence.text.strip(), sentence.expressed, number))
+        position = start + len(sentence.text.strip())
+    _add_stray(text[position:], "", found)
+    return _spaced(found)
+
+
+def joined(pieces: Sequence[Piece], texts: Iterable[str]) -> str:
+    return "".join(piece.gap + text for piece, text in zip(pieces, texts, strict=True))
+
+
+def _add_stray(outside: str, gap: str, found: list[Piece]) -> str:
+    """Add what stands outside the pairs, a line at a time, and return the gap that is left after it."""
+    if not outside.strip():
+        return gap + outside
+    for part in _BROKEN_PAIR_ENDS.split(outside):
+        words = plain_text(part)
+        gap += part[: len(part) - len(part.lstrip())]
+        position = 0
+        for start, end, is_code in blocks(words):
+            line = words[start:end]
+            is_marker = end == len(words) and marker_of(f"{line} x").strip() == line.strip()
+            if is_code or (has_content(line) and not is_marker):
+                start += len(line) - len(line.lstrip())
+                found.append(Piece(gap + words[position:start], line.strip()))
+                position, gap = start + len(line.strip()), ""
+        gap += words[position:] + (part[len(part.rstrip()) :] if part.strip() else "")
+    return gap
+
+
+def _spaced(found: list[Piece]) -> list[Piece]:
+    spaced = [piece._replace(gap=piece.gap.lstrip()) for piece in found[:1]]
+    for piece in found[1:]:
+        previous = spaced[-1].text
+        is_fenced = piece.text.startswith(("```", "~~~")) or previous.endswith(("```", "~~~"))
+        starts_a_line = is_fenced or piece.text.startswith("|") or marker_of(piece.text) or "#" in marker_of(previous)
+        if is_fenced and not piece.gap.strip(" "):
+            piece = piece._replace(gap="\n")
+        spaced.append(piece if piece.gap else piece._replace(gap="\n" if starts_a_line else " "))
+    return spaced

@@ -1,0 +1,147 @@
+"""Find a map's hedges in a sentence: how decisive it is, and what it says without them."""
+
+import re
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from itertools import product
+from typing import NamedTuple
+
+from rlmf.hedges.map import CLAIM, Hedge, HedgeMap
+from rlmf.hedges.markdown import marker_of, masked
+
+Words = tuple[str, ...]
+
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+(?:['-][^\W_]+)*%?|\ufffc+")
+_LONG_FORMS = {
+    "i'm": ["i am"],
+    "i'd": ["i would"],
+    "it's": ["it is"],
+    "that's": ["that is", "this is", "it's", "it is"],
+    "there's": ["there is"],
+    "can't": ["cannot"],
+    "don't": ["do not"],
+    "wouldn't": ["would not"],
+}
+_CONNECTIVES = ("but", "though", "although")
+# "More likely" compares, "not certainly" denies, and "the likely cause" names.
+_NOT_AFTER = frozenset(
+    ["more", "less", "least", "as", "how", "equally", "not", "the", "a", "an", "their", "its", "his"]
+)
+_JOINED_BEFORE = re.compile(r"(?:[,;\u2013—]|\s-)?\s*(?:\b(?:but|though|although|and)\s+)?$", re.IGNORECASE)
+_JOINED_AFTER = re.compile(r"(?:\s+that\b(?!'|\s+(?:is|was)\b))?[,:;]?(?:\s+but\b)?\s*")
+_ENDS = re.compile(r"(?:\s+(?:about|of) (?:it|that|this))?(?=\s*(?:[.!?;,)。]|$))")
+_PLURAL = re.compile(r"\b(?:[Tt]hey|[Ww]e|[Yy]ou|[Tt]hese|[Tt]hose|[a-z]+[^\Wsui]s) $")
+
+
+class Cue(NamedTuple):
+    """A phrase, or one half of it, where it stands in a sentence."""
+
+    start: int
+    end: int
+    words: Words
+    hedge: Hedge
+
+
+@dataclass(frozen=True)
+class _Index:
+    by_first_word: dict[str, list[tuple[Words, Words]]]
+    """Each spelling and the words that it stands for, the longest first."""
+    by_halves: dict[tuple[Words, ...], Hedge]
+
+
+def find_cues(sentence: str, hedge_map: HedgeMap) -> list[Cue]:
+    index, text = _index(hedge_map), masked(sentence).replace("\u2019", "'")
+    words = tuple(word.lower() for word in _WORD.findall(text))
+    matches, position = [], 0
+    for number, word in enumerate(words):
+        for spelling, meant in index.by_first_word.get(word, ()) if number >= position else ():
+            if words[number : number + len(spelling)] == spelling:
+                position = number + len(spelling)
+                matches.append((number, position, meant))
+                break
+    spans = [found.span() for found in _WORD.finditer(text)] if matches else []
+    cues = [
+        (first, last, Cue(spans[first][0], spans[last - 1][1], meant, index.by_halves[meant,]))
+        for first, last, meant in matches
+    ]
+    if hedge_map.language != "en":
+        return [cue for _, _, cue in cues]
+    return [cue for first, last, cue in cues if _is_a_hedge(cue, text, words[first - 1] if first else "", words[last:])]
+
+
+def decisiveness(cues: list[Cue], hedge_map: HedgeMap) -> float:
+    """1 with no hedge, and the lowest value of several."""
+    if whole := _index(hedge_map).by_halves.get(tuple(cue.words for cue in cues)):
+        return whole.value
+    return min((cue.hedge.value for cue in cues), default=1.0)
+
+
+def without_cues(sentence: str, cues: list[Cue]) -> str:
+    for cue in reversed(cues):
+        before, after = sentence[: cue.start], sentence[cue.end :]
+        marker = marker_of(before + "x")
+        if plain := cue.hedge.plain:
+            if _PLURAL.search(before):
+                plain = {"is": "are", "was": "were", "has": "have"}.get(plain, plain)
+            sentence = before + (_capitalised(plain) if before == marker else plain) + after
+        elif (opened := re.search(r"\s*\((?:but |though )?$", before)) and (closed := re.match(r"\.?\)", after)):
+            sentence = before[: opened.start()] + after[closed.end() :]
+        elif before == marker or re.search(r"[.!?] $", before):
+            rest = re.sub("^the answer is ", "", _JOINED_AFTER.sub("", after, count=1).lstrip(".! "))
+            sentence = before + (_capitalised(rest) if sentence[cue.start].isupper() else rest)
+        elif ends := _ENDS.match(after):
+            rest = after[ends.end() :]
+            is_inserted = before.endswith(", ") and rest.startswith(",")
+            kept = before[:-40] + _JOINED_BEFORE.sub("", before[-40:], count=1)
+            sentence = kept + (rest[1:] if is_inserted or (kept.endswith(".") and rest.startswith(".")) else rest)
+        else:
+            sentence = before + _JOINED_AFTER.sub("", after, count=1)
+    return sentence.strip()
+
+
+@lru_cache(4096)
+def halves(phrase: str) -> tuple[Words, ...]:
+    """The words before and after the claim, less those that only join them to it."""
+    found = []
+    for half in phrase.lower().replace("\u2019", "'").split(CLAIM):
+        words = tuple(_WORD.findall(half))
+        words = words[len(words) > 1 and words[0] in _CONNECTIVES :]
+        found.append(words[:-1] if len(words) > 1 and half.endswith(" that ") else words)
+    return tuple(filter(None, found))
+
+
+@cache
+def _index(hedge_map: HedgeMap) -> _Index:
+    by_halves: dict[tuple[Words, ...], Hedge] = {}
+    for hedge in hedge_map.hedges:
+        by_halves.setdefault(halves(hedge.phrase), hedge)
+    for hedge in hedge_map.hedges:
+        for half in halves(hedge.phrase):
+            by_halves.setdefault((half,), hedge)
+    meanings = {key[0]: key[0] for key in by_halves if len(key) == 1}
+    for half in list(meanings):
+        for spelling in product(*([word, *_LONG_FORMS.get(word, [])] for word in half)):
+            meanings.setdefault(tuple(" ".join(spelling).split()), half)
+    by_first_word: dict[str, list[tuple[Words, Words]]] = {}
+    for spelling in sorted(meanings, key=len, reverse=True):
+        by_first_word.setdefault(spelling[0], []).append((spelling, meanings[spelling]))
+    return _Index(by_first_word, by_halves)
+
+
+def _is_a_hedge(cue: Cue, text: str, previous: str, following: Words) -> bool:
+    said = text[cue.start : cue.end]
+    starts = not re.search(
+        r"[^\W\d]\W?\s*$", text[max(0, cue.start - 4) : cue.start].replace(".", "  ").replace(":", "  ")
+    )
+    # "Definitely Maybe" is a title.
+    if said.istitle() and not said.startswith("I ") and (not starts or " " in said):
+        return False
+    if previous in _NOT_AFTER and text[cue.start - 2].isalpha() and cue.words[0] != "i":
+        return False
+    return not (cue.words[-1] == "likely" and following[:1] == ("to",))
+
+
+def _capitalised(text: str) -> str:
+    first = text.partition(" ")[0]
+    return text[0].upper() + text[1:] if first.islower() else text

@@ -1,0 +1,147 @@
+"""Confidence into words, with no model."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from rlmf.core.tags import is_valid
+from rlmf.hedges.claims import asserts_nothing, refuses
+from rlmf.hedges.grammar import Shape, apply, in_brackets, names_in, shape_of
+from rlmf.hedges.language import is_covered
+from rlmf.hedges.layout import Piece, joined, tagged_pieces
+from rlmf.hedges.map import Hedge, HedgeMap, bin_of, load_map
+from rlmf.hedges.markdown import blocks, fence_after, looks_like_code, marker_of
+from rlmf.hedges.reading import Words, decisiveness, find_cues, halves, without_cues
+
+Flag = Literal["unreadable", "other_language", "already_hedged", "refusal", "code", "no_claim"]
+
+PLAIN_FROM = 0.98
+"""A person who is this sure just says it."""
+_NEIGHBOURING_VALUES = 0.1
+_REMEMBERED = 3
+
+
+@dataclass(frozen=True)
+class HedgedSentence:
+    text: str
+    """With its hedge."""
+    original: str
+    confidence: float | None
+    """None where it is unreadable."""
+    phrase: str | None = None
+    flags: tuple[Flag, ...] = ()
+    """Why it has no phrase of the map."""
+
+
+@dataclass(frozen=True)
+class Hedged:
+    text: str
+    sentences: list[HedgedSentence]
+
+
+class Hedger:
+    """Hedges one answer, sentence by sentence. The question, if given, tells names and the language."""
+
+    def __init__(self, hedge_map: HedgeMap, seed: int = 0, question: str = "") -> None:
+        self._map, self._luck = hedge_map, zlib.crc32(f"{seed}\n{question}".encode(errors="replace"))
+        self._names = names_in(question)
+        self._is_covered = is_covered(question, hedge_map) is not False
+        self._fence: str | None = None
+        self._recent: list[set[Words]] = []
+
+    def sentence(self, text: str, confidence: float | None) -> HedgedSentence:
+        confidence = confidence if is_valid(confidence) else None
+        flags: tuple[Flag, ...] = ("unreadable",) if confidence is None else ()
+        start, end, flag = self._place(text)
+        if flag:
+            return HedgedSentence(text, text, confidence, flags=(*flags, flag))
+        words, phrase, flag = self._hedge(text[start:end], confidence, is_item=bool(text[:start].strip()))
+        flags += (flag,) if flag else ()
+        return HedgedSentence(text[:start] + words + text[end:], text, confidence, phrase, flags)
+
+    def _place(self, text: str) -> tuple[int, int, Flag | None]:
+        """The last line that makes a claim, without its marker. Or why there is none."""
+        found = list(blocks(text, self._fence))
+        for line in text.split("\n"):
+            self._fence = fence_after(line, self._fence)
+        flag: Flag = "no_claim"
+        for start, end, is_code in reversed(found):
+            line = text[start:end].rstrip()
+            if is_code or line.lstrip().startswith("|") or looks_like_code(line):
+                flag = "code"
+            elif not asserts_nothing(line):
+                return start + len(marker_of(line)), start + len(line), None
+        return 0, 0, "refusal" if flag == "no_claim" and refuses(text) else flag
+
+    def _hedge(self, text: str, confidence: float | None, *, is_item: bool) -> tuple[str, str | None, Flag | None]:
+        if (covered := is_covered(text, self._map)) is not None:
+            self._is_covered = covered
+        if not self._is_covered:
+            return in_brackets(text, "?") if confidence is None else text, None, "other_language"
+        if refuses(text):
+            return text, None, "refusal"
+        cues = find_cues(text, self._map)
+        if decisiveness(cues, self._map) < 1:
+            self._remember({cue.words for cue in cues})
+            return text, None, "already_hedged"
+        if confidence is not None and confidence >= PLAIN_FROM:
+            return text, None, None
+        # What is left is a word such as "definitely", which the hedge would contradict.
+        text = without_cues(text, cues) or text
+        if confidence is None:
+            return in_brackets(text, self._map.unknown), None, None
+        self._names |= names_in(text)
+        is_english = self._map.language == "en"
+        shape = shape_of(text, self._names, is_item=is_item) if is_english else Shape(text)
+        chosen = self._choose(shape, confidence)
+        self._remember(set(halves(chosen.phrase)))
+        return apply(chosen, shape), chosen.phrase, None
+
+    def _choose(self, shape: Shape, confidence: float) -> Hedge:
+        own = self._map.bins[bin_of(confidence)]
+        fitting = [each for each in own if shape.takes(each)] or own
+        choices = _unlike(fitting, self._recent) or _unlike(fitting, self._recent[-1:])
+        if not choices:
+            nearby = self._map.nearest(confidence, len(self._map.hedges), _NEIGHBOURING_VALUES)
+            choices = _unlike(nearby, self._recent[-1:])[:1] or fitting
+        self._luck = zlib.crc32(shape.text.encode(errors="replace"), self._luck)
+        # The low bits of a CRC follow its input too closely to vary with the seed.
+        return choices[(self._luck * 2654435761 >> 16) % len(choices)]
+
+    def _remember(self, used: set[Words]) -> None:
+        self._recent = [*self._recent, used][-_REMEMBERED:]
+
+
+class _FixedHedger(Hedger):
+    def _choose(self, shape: Shape, confidence: float) -> Hedge:
+        own = self._map.bins[bin_of(confidence)]
+        return next((each for each in own if not each.lead and not each.adverb), own[0])
+
+
+def hedge(text: str, *, hedge_map: HedgeMap | str | Path | None = None, seed: int = 0) -> str:
+    """A tagged answer, with its confidences in words. `hedge_map` is a map or its file; by default, the English one."""
+    return hedge_text(text, hedge_map if isinstance(hedge_map, HedgeMap) else load_map(hedge_map), seed).text
+
+
+def hedge_text(text: str, hedge_map: HedgeMap, seed: int = 0, question: str = "") -> Hedged:
+    """Words outside the pairs are kept, as sentences whose confidence is unreadable."""
+    return hedge_pieces(tagged_pieces(text), Hedger(hedge_map, seed, question))
+
+
+def hedge_pieces(pieces: Sequence[Piece], hedger: Hedger) -> Hedged:
+    sentences = [hedger.sentence(piece.text, piece.confidence) for piece in pieces]
+    return Hedged(joined(pieces, (sentence.text for sentence in sentences)), sentences)
+
+
+def hedge_fixed(sentence: str, confidence: float, hedge_map: HedgeMap) -> str:
+    """The sentence with the one phrase that stands for its bin."""
+    # Just short of a plain statement, so that the last bin has one wording too.
+    capped = PLAIN_FROM - 0.01 if PLAIN_FROM <= confidence <= 1 else confidence
+    return _FixedHedger(hedge_map).sentence(sentence, capped).text
+
+
+def _unlike(hedges: Sequence[Hedge], recent: Sequence[set[Words]]) -> list[Hedge]:
+    used = set().union(*recent)
+    return [each for each in hedges if used.isdisjoint(halves(each.phrase))]
