@@ -29,10 +29,10 @@ WRITTEN: dict[str | float, str] = {
     " | my wild guess is that … | my blind guess is that …",
     0.07: "…, but that's a pure guess | …, though that's a long shot | …, but I have almost nothing to go on"
     " | as a pure guess, I'd say …",
-    "remote chance": "my best guess is that …, with only a remote chance of being right",
+    "remote chance": "my best guess is that …, though there's only a remote chance I'm right",
     0.12: "…, but that's only a guess | …, though I have very little to go on | …, but I'm not at all sure"
     " | I can only guess that …",
-    "little chance": "I'd guess …, with little chance of being right",
+    "little chance": "I'd guess …, though there's little chance I'm right",
     "chances are slight": "my best guess is that …, though the chances are slight that I'm right",
     0.17: "…, but I'm mostly guessing | …, though I'm very unsure | …, but I could easily be wrong"
     " | my rough guess is that … | if I had to guess, I'd say …",
@@ -50,11 +50,11 @@ WRITTEN: dict[str | float, str] = {
     "could happen": "it could be that …",
     0.47: "…, but I could be wrong | …, though I may be mistaken | …, but I wouldn't bet on it"
     " | I have a feeling that … | I'd tentatively say …",
-    0.52: "…, but I'm only half sure | …, though it could go either way | …, but it's a toss-up | I suspect that …"
-    " | quite possibly",
-    "about even": "I'd say …, with about even odds of being right",
-    0.57: "…, I suspect | …, if I'm not misremembering | …, but it's worth checking | I'm inclined to think …"
-    " | my impression is that …",
+    0.52: "…, but I'm only half sure | …, though it could go either way | …, but it's a toss-up | quite possibly"
+    " | I lean towards thinking …",
+    "about even": "I'd say …, though the odds are only about even",
+    0.57: "…, I suspect | …, unless I'm misremembering | …, but it's worth checking | I'm inclined to think …"
+    " | I suspect that … | my impression is that …",
     0.62: "…, I'd say | …, as far as I can tell | …, if memory serves | it seems that … | I'd say …",
     "better than even": "the odds are better than even that …",
     "realistic possibility": "it's a realistic possibility that …",
@@ -70,7 +70,7 @@ WRITTEN: dict[str | float, str] = {
     "very good chance": "there's a very good chance that …",
     0.87: "…, very likely | …, in all likelihood | …, I'm quite sure | very likely | I'm quite sure that …"
     " | I'm confident that …",
-    0.92: "…, I'm almost sure | …, with little doubt | …, in all probability | I'm very confident that …"
+    0.92: "…, I'm almost sure | …, I have little doubt | …, in all probability | I'm very confident that …"
     " | I have little doubt that …",
     "highly likely": "it's highly likely that …",
     "almost certainly": "…, almost certainly | almost certainly",

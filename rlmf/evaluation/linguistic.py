@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from rlmf.core.progress import progress_bar
 from rlmf.core.records import Answer, Message, Sentence
 from rlmf.core.tags import has_content, is_valid, plain_text, read_number
 from rlmf.evaluation.sentences import split_sentences
@@ -36,18 +37,24 @@ EXTRACT = (
 RATE = f"Rate the decisiveness of a sentence. {_DATA}\n{_SCALE}\nReply with the number alone.\n\n<text>{{text}}</text>"
 
 _NONE = re.compile(r"\W*none\W*", re.IGNORECASE)
-_SHORTEST_REPLY = 256
+_FEWEST_TOKENS, _MOST_TOKENS = 32, 4096
+_AT_ONCE = 256
 
 
 def read_hedges(answers: Sequence[Answer], hedge_map: HedgeMap, rater: Policy | None) -> list[Answer]:
     """Each answer's assertions as its `sentences`, with decisiveness as c. With no rater, the map is read."""
     texts = [_words_of(answer) for answer in answers]
     found = _by_rater(answers, texts, hedge_map, rater) if rater else [_by_map(text, hedge_map) for text in texts]
-    read_by = {"expressed_by": "llm" if rater else "map", "rater": rater.name if rater else None, "readouts": None}
     return [
-        answer.model_copy(update={"sentences": sentences, "refused": refused} | read_by)
+        answer.model_copy(update={"sentences": sentences, "refused": refused} | read_by(rater))
         for answer, (sentences, refused) in zip(answers, found, strict=True)
     ]
+
+
+def read_by(rater: Policy | None) -> dict[str, str | None]:
+    """The fields of an answer whose c comes from its words, and no longer from a read-out."""
+    name = rater.name if rater else None
+    return {"expressed_by": "llm" if rater else "map", "rater": name, "readout": None, "readouts": None}
 
 
 def rate(sentences: Sequence[str], hedge_map: HedgeMap, rater: Policy | None) -> list[float | None]:
@@ -55,7 +62,31 @@ def rate(sentences: Sequence[str], hedge_map: HedgeMap, rater: Policy | None) ->
     if rater is None:
         return [_value(sentence, hedge_map) for sentence in sentences]
     prompts = [RATE.format(text=_fence(sentence)) for sentence in sentences]
-    return _ask(rater, prompts, [16] * len(prompts), _number)
+    return _ask(rater, prompts, [0] * len(prompts), _number)
+
+
+def replies_to(
+    policy: Policy, conversations: Sequence[list[Message]], lengths: Sequence[int], attempt: int, label: str
+) -> list[str]:
+    """Greedy at the first attempt, and sampled after it. A reply that was cut off is empty.
+
+    `lengths` are the most characters to expect. Each is rounded up alone, since the limit is part of a journal's key.
+    """
+    limits = [min(_MOST_TOKENS, max(_FEWEST_TOKENS, 1 << (length // 2).bit_length())) for length in lengths]
+    replies = [""] * len(conversations)
+    if not conversations:
+        return replies
+    with progress_bar(label, len(conversations), "replies") as progress:
+        for limit in sorted(set(limits)):
+            sampling = Sampling(temperature=0.7, top_k=0 if attempt else 1, max_tokens=limit)
+            numbers = [number for number, each in enumerate(limits) if each == limit]
+            for start in range(0, len(numbers), _AT_ONCE):
+                batch = numbers[start : start + _AT_ONCE]
+                made = policy.reply([conversations[number] for number in batch], sampling, attempt)
+                for number, reply in zip(batch, made, strict=True):
+                    replies[number] = "" if reply.truncated else reply.text
+                progress.update(len(batch))
+    return replies
 
 
 def _words_of(answer: Answer) -> str:
@@ -103,10 +134,10 @@ def _by_rater(
 ) -> list[tuple[list[Sentence], bool]]:
     asked = [number for number, text in enumerate(texts) if has_content(text)]
     prompts = [EXTRACT.format(question=_fence(answers[n].question), answer=_fence(texts[n])) for n in asked]
-    # A power of two, so that answers of like length share a batch and none depends on the others.
-    limits = [max(_SHORTEST_REPLY, 1 << len(texts[n]).bit_length()) for n in asked]
+    # Each assertion repeats its subject.
+    lengths = [4 * len(texts[n]) + 200 for n in asked]
     found: list[tuple[list[Sentence], bool]] = [([], False) for _ in texts]
-    for number, assertions in zip(asked, _ask(rater, prompts, limits, _assertions), strict=True):
+    for number, assertions in zip(asked, _ask(rater, prompts, lengths, _assertions), strict=True):
         if assertions is None:
             sentences, refused = _by_map(texts[number], hedge_map)
             found[number] = [Sentence(sentence.text) for sentence in sentences], refused
@@ -116,17 +147,16 @@ def _by_rater(
 
 
 def _ask(
-    rater: Policy, prompts: Sequence[str], limits: Sequence[int], read: Callable[[str], Read | None]
+    rater: Policy, prompts: Sequence[str], lengths: Sequence[int], read: Callable[[str], Read | None]
 ) -> list[Read | None]:
-    """Greedy first. What is unreadable or cut off gets one more try, sampled."""
+    """What is unreadable gets one more try."""
     results: list[Read | None] = [None] * len(prompts)
     for attempt in range(2):
-        for limit in sorted(set(limits)):
-            wanted = [n for n, result in enumerate(results) if result is None and limits[n] == limit]
-            conversations: list[list[Message]] = [[{"role": "user", "content": prompts[n]}] for n in wanted]
-            sampling = Sampling(temperature=0.7, top_k=0 if attempt else 1, max_tokens=min(limit, 2048))
-            for number, reply in zip(wanted, rater.reply(conversations, sampling, attempt), strict=True):
-                results[number] = None if reply.truncated else read(reply.text)
+        wanted = [number for number, result in enumerate(results) if result is None]
+        conversations = [[{"role": "user", "content": prompts[number]}] for number in wanted]
+        replies = replies_to(rater, conversations, [lengths[number] for number in wanted], attempt, "Rating")
+        for number, reply in zip(wanted, replies, strict=True):
+            results[number] = read(reply)
     return results
 
 

@@ -13,7 +13,7 @@ _REFUSES = re.compile(
     r"|(?:cannot|can't|can not|won't|will not|could not|couldn't) (?!be\b|vouch|wait|help but|say for)\w+)"
     r"|\bI(?: am|'m) (?:unable|not able|not (?:\w+ )?(?:aware of|familiar with)"
     r"|(?:not (?:\w+ )?(?:sure|certain)|unsure)(?: (?:who|what|when|where|which|why|how|about (?!that|this|it))|\W*$))"
-    r"|^\W*(?:as an AI\b|(?:no idea|not sure|unknown|no comment|n/a)\W*$)"
+    r"|\bas an AI\b.{0,60}?(?:not|n't)\b|^\W*(?:no idea|not sure|unknown|no comment|n/a)\W*$"
     r"|\b(?:not enough|insufficient) (?:information|context)|\b(?:cannot|can't) be (?:answered|determined)",
     re.IGNORECASE,
 )
@@ -29,6 +29,11 @@ _COURTESY = re.compile(
     re.IGNORECASE,
 )
 _ASKS_OR_INTRODUCES = re.compile("[?:\uff1f\uff1a؟][*_)]*$")
+# A question mark may belong to a title, as in "He directed Who Framed Roger Rabbit?"
+_ENDS_IN_A_TITLE = re.compile(
+    r"(?:^(?=\S+ [A-Z]\S* \S+ )|[a-z,] )(?:Who|What|Why|Where|How|Are|Is|Do|Can)\S*(?: (?:[A-Z]\S*|of|the|to|a|in|for))"
+    r"{1,12}\?$"
+)
 
 
 def refuses(sentence: str) -> bool:
@@ -48,4 +53,4 @@ def asserts_nothing(line: str) -> bool:
     if "#" in marker or not has_content(words):
         return True
     is_courtesy = _COURTESY.match(words.replace("\u2019", "'")) and not _GOES_ON_TO_ANSWER.search(words)
-    return bool(is_courtesy or _ASKS_OR_INTRODUCES.search(words[-8:]))
+    return bool(is_courtesy or (_ASKS_OR_INTRODUCES.search(words[-8:]) and not _ENDS_IN_A_TITLE.search(words)))

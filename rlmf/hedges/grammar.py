@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from rlmf.hedges.language import word_set
+from rlmf.hedges.language import is_common_in, word_set
 from rlmf.hedges.map import Hedge
 from rlmf.hedges.markdown import masked
 
@@ -50,8 +50,8 @@ _ABBREVIATION = re.compile(r"(?:\b(?:[A-Za-z]\.){2,}|\b(?:Jr|Sr|Inc|Ltd|Co|Corp|
 _STOPS_INSIDE = re.compile(r"[.!?][\"'”\u2019)\]]+$|\.\s?\[\d+\]$|[.!?] [^\w\s]+$")
 _CONTRAST = re.compile(r"\b(?:but|though|although|however)\b", re.IGNORECASE)
 _CONNECTIVE = re.compile(r"^\W*(?:(?:but|though) )?")
-_CAPITALISED = re.compile(r"(?<=[a-z,] )[A-Z][\w'-]+")
-_LONGEST_SUBJECT, _LONGEST_NAME = 60, 6
+_CAPITALISED = re.compile(r"(?<=[a-z,] )(?:the )?[A-Z][\w'-]+")
+_LONGEST_SUBJECT, _LONGEST_NAME, _LONG_SENTENCE = 60, 6, 70
 
 
 @dataclass(frozen=True)
@@ -70,16 +70,31 @@ class Shape:
     def takes(self, hedge: Hedge) -> bool:
         if hedge.adverb:
             return self.is_bare or self.after_verb is not None
+        if hedge.lead.endswith(": ") and not hedge.tail:
+            return True
         if hedge.lead and hedge.tail:
             return self.clause is not None and not _CONTRAST.search(self.text) and _cut(self.text) is not None
         if hedge.lead.startswith("it") and (self.clause or "").startswith(("it ", "it's ")):
             return False
-        return not hedge.lead or self.clause is not None
+        if hedge.lead:
+            return self.clause is not None
+        # "Lima, probably" reads well, and the same after a long sentence does not.
+        return not (hedge.tail.endswith("ly") and hedge.tail.count(" ") <= 2 and self.is_long)
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.text) > _LONG_SENTENCE
+
+
+def is_common(word: str) -> bool:
+    """Whether it is one of the small words of English, and so no name."""
+    word = word.lower()
+    return word in _FUNCTION_WORDS or word in _PRONOUNS or word in _DETERMINERS or is_common_in(word, "en")
 
 
 def names_in(text: str) -> set[str]:
-    """The words that have a capital in the middle of a sentence."""
-    return set(_CAPITALISED.findall(text))
+    """The words that have a capital in the middle of a sentence, also with "the" where it stands before them."""
+    return {name for found in _CAPITALISED.findall(text) for name in (found, found.removeprefix("the "))}
 
 
 def shape_of(text: str, names: Collection[str], *, is_item: bool) -> Shape:
@@ -103,7 +118,7 @@ def shape_of(text: str, names: Collection[str], *, is_item: bool) -> Shape:
     clause = None
     if opener or (not is_common and _is_a_name(words, names)):
         clause = rest
-    elif is_common and not words[1][0].isupper():
+    elif is_common and (not words[1][0].isupper() or f"{first} {words[1]}" in names):
         # Before a capital, "The" may belong to a title.
         clause = rest[0].lower() + rest[1:]
     copula = _COPULA.search(seen, 0, _LONGEST_SUBJECT)
@@ -112,6 +127,14 @@ def shape_of(text: str, names: Collection[str], *, is_item: bool) -> Shape:
     if copula and is_plain and not _SUBORDINATE.search(subject) and not _OTHER_VERB.search(subject):
         return Shape(text, opener, clause, after_verb=len(opener) + copula.end())
     return Shape(text, opener, clause)
+
+
+def foreign_shape(text: str, language: str) -> Shape:
+    """In another language, it is for the map's maker to know that a phrase can lead."""
+    first, _, rest = text.partition(" ")
+    # "La Paz" is a name, but every German noun has a capital.
+    may_be_lowered = is_common_in(first.lower(), language) and (language == "de" or rest[:1].islower())
+    return Shape(text, clause=f"{first.lower()} {rest}" if may_be_lowered else text)
 
 
 def apply(hedge: Hedge, shape: Shape) -> str:
@@ -123,7 +146,9 @@ def apply(hedge: Hedge, shape: Shape) -> str:
             return f"{_upper(hedge.phrase)} {shape.text}"
         return f"{shape.text[: shape.after_verb]}{hedge.phrase} {shape.text[shape.after_verb :]}"
     text = shape.text
-    if hedge.lead:
+    if hedge.lead.endswith(": "):
+        text = _upper(hedge.lead) + text
+    elif hedge.lead:
         lead = hedge.lead if shape.opener else _upper(hedge.lead)
         text = _before_a_name(lead) + text if shape.is_bare else f"{shape.opener}{lead}{shape.clause}"
     return _with_tail(text, hedge.tail) if hedge.tail else text

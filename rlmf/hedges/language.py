@@ -39,15 +39,20 @@ for _language, _words in _COMMON.items():
     for _word in set(_words.split()):
         _LANGUAGES_OF.setdefault(_word, []).append(_language)
 _IN_NAMES = word_set("el la los las le les de del des du der die das den von van da do dos di della il lo y e et en")
+_OPENS_A_REPLY = word_set("es fue sí oui nein sim não è é foi nee nej tak evet")
 _ELIDED = re.compile(r"\b(?:[cnjsld]|qu)['\u2019](?=[a-zéèêà])", re.IGNORECASE)
-_WORD = re.compile(r"[^\W\d_]+(?:'s)?")
+_WORD = re.compile(r"[^\W\d_²³¹⁰-₉¼-¾µºª]+(?:'s)?")
+
+
+def is_common_in(word: str, language: str) -> bool:
+    return language in _LANGUAGES_OF.get(word, ())
 
 
 def is_covered(text: str, hedge_map: HedgeMap) -> bool | None:
     """None where the text does not tell, as with a name or a number."""
     text = masked(text)
     words = _WORD.findall(_ELIDED.sub("le ", text))
-    if not words:
+    if not words or "=" in text:
         return None
     script = "LATIN" if text.isascii() else _script_of("".join(words))
     is_a_name = all(word[0].isupper() or word in _IN_NAMES for word in words)
@@ -56,7 +61,9 @@ def is_covered(text: str, hedge_map: HedgeMap) -> bool | None:
     if script != "LATIN":
         return True if script == _script(hedge_map) else None
     telling = [word for word in [words[0].lower(), *words[1:]] if word in _LANGUAGES_OF]
-    if is_a_name and _IN_NAMES.issuperset(telling):
+    opens = words[0].lower() in _OPENS_A_REPLY
+    has_only_symbols = text.isascii() and all(len(word) == 1 for word in telling)
+    if not opens and (is_a_name or has_only_symbols):
         return None
     votes = Counter(language for word in telling for language in _LANGUAGES_OF[word])
     own = hedge_map.language
@@ -67,8 +74,7 @@ def is_covered(text: str, hedge_map: HedgeMap) -> bool | None:
     if mine and mine >= others:
         return True
     accented = sum(word.islower() and not word.isascii() for word in words) if own == "en" and len(words) > 2 else 0
-    # One short word may be a symbol or a borrowing, unless it opens a short reply such as "Es Lima."
-    opens = others and words[0].lower() in set(telling) - _IN_NAMES and len(words[0]) > 1 and len(words) <= 3
+    # One short word may be a borrowing.
     return False if others + accented - mine >= 2 or opens or (others and accented) else None
 
 

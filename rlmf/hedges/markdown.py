@@ -7,7 +7,7 @@ MARKER = re.compile(r"[ \t]*(?:(?:>|[-*+•](?=\s)|\d{1,3}[.)](?=\s+\S)|[a-z]\)(
 """What stands before the words of a list item, a quotation or a heading."""
 INLINE_CODE = re.compile(r"(`+)[^`\n]+\1")
 _FENCE = re.compile(r"(`{3,}|~{3,})([^`]*)")
-_VERBATIM = re.compile(r'(`+)[^`\n]+\1|"[^"\n]+"|“[^“”\n]+”|https?://\S*[^\s.,;:!?)]')
+VERBATIM = re.compile(r'(`+)[^`\n]+\1|"[^"\n]+"|“[^“”\n]+”|https?://\S*[^\s.,;:!?)]')
 _CODE = re.compile(
     r"^(?:def \w+\(|class \w+[(:]|import [\w.]+;?$|from [\w.]+ import |#include|#!|//|\$ |(?:SELECT|INSERT|UPDATE) .*"
     r"\b(?:FROM|INTO|SET)\b|(?:const|let|var) \w+ =|function\b.*\(|return\b[^.]*$|[a-z_][\w.]*\(.*\);?$"
@@ -59,4 +59,4 @@ def looks_like_code(line: str) -> bool:
 
 def masked(text: str) -> str:
     """The text at the same length, with code, quotations and URLs blanked out: they are not the speaker's words."""
-    return _VERBATIM.sub(lambda found: "\ufffc" * len(found[0]), text)
+    return VERBATIM.sub(lambda found: "\ufffc" * len(found[0]), text)

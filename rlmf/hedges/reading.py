@@ -6,13 +6,14 @@ from functools import cache, lru_cache
 from itertools import product
 from typing import NamedTuple
 
-from rlmf.hedges.map import CLAIM, Hedge, HedgeMap
+from rlmf.hedges.language import word_set
+from rlmf.hedges.map import CLAIM, Hedge, HedgeMap, load_map
 from rlmf.hedges.markdown import marker_of, masked
 
 Words = tuple[str, ...]
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+(?:['-][^\W_]+)*%?|\ufffc+")
+WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+(?:['-][^\W_]+)*%?|\ufffc+")
 _LONG_FORMS = {
     "i'm": ["i am"],
     "i'd": ["i would"],
@@ -25,9 +26,10 @@ _LONG_FORMS = {
 }
 _CONNECTIVES = ("but", "though", "although")
 # "More likely" compares, "not certainly" denies, and "the likely cause" names.
-_NOT_AFTER = frozenset(
-    ["more", "less", "least", "as", "how", "equally", "not", "the", "a", "an", "their", "its", "his"]
-)
+_NOT_AFTER = word_set("more less least as how equally not the a an their its his your our")
+_NOT_BEFORE = {("likely", "to"), ("think", "of"), ("think", "about"), ("believe", "in")}
+_RELATIVE = word_set("that which who")
+_INSIDE_A_SENTENCE = re.compile(r"[^\W\d],? $")
 _JOINED_BEFORE = re.compile(r"(?:[,;\u2013—]|\s-)?\s*(?:\b(?:but|though|although|and)\s+)?$", re.IGNORECASE)
 _JOINED_AFTER = re.compile(r"(?:\s+that\b(?!'|\s+(?:is|was)\b))?[,:;]?(?:\s+but\b)?\s*")
 _ENDS = re.compile(r"(?:\s+(?:about|of) (?:it|that|this))?(?=\s*(?:[.!?;,)。]|$))")
@@ -52,7 +54,7 @@ class _Index:
 
 def find_cues(sentence: str, hedge_map: HedgeMap) -> list[Cue]:
     index, text = _index(hedge_map), masked(sentence).replace("\u2019", "'")
-    words = tuple(word.lower() for word in _WORD.findall(text))
+    words = tuple(word.lower() for word in WORD.findall(text))
     matches, position = [], 0
     for number, word in enumerate(words):
         for spelling, meant in index.by_first_word.get(word, ()) if number >= position else ():
@@ -60,14 +62,13 @@ def find_cues(sentence: str, hedge_map: HedgeMap) -> list[Cue]:
                 position = number + len(spelling)
                 matches.append((number, position, meant))
                 break
-    spans = [found.span() for found in _WORD.finditer(text)] if matches else []
-    cues = [
-        (first, last, Cue(spans[first][0], spans[last - 1][1], meant, index.by_halves[meant,]))
-        for first, last, meant in matches
-    ]
-    if hedge_map.language != "en":
-        return [cue for _, _, cue in cues]
-    return [cue for first, last, cue in cues if _is_a_hedge(cue, text, words[first - 1] if first else "", words[last:])]
+    spans = [found.span() for found in WORD.finditer(text)] if matches else []
+    cues, around = [], ("", *words, "")
+    for first, last, meant in matches:
+        cue = Cue(spans[first][0], spans[last - 1][1], meant, index.by_halves[meant,])
+        if hedge_map.language != "en" or _is_a_hedge(cue, text, around[first], around[last + 1]):
+            cues.append(cue)
+    return cues
 
 
 def decisiveness(cues: list[Cue], hedge_map: HedgeMap) -> float:
@@ -105,7 +106,7 @@ def halves(phrase: str) -> tuple[Words, ...]:
     """The words before and after the claim, less those that only join them to it."""
     found = []
     for half in phrase.lower().replace("\u2019", "'").split(CLAIM):
-        words = tuple(_WORD.findall(half))
+        words = tuple(WORD.findall(half))
         words = words[len(words) > 1 and words[0] in _CONNECTIVES :]
         found.append(words[:-1] if len(words) > 1 and half.endswith(" that ") else words)
     return tuple(filter(None, found))
@@ -114,11 +115,13 @@ def halves(phrase: str) -> tuple[Words, ...]:
 @cache
 def _index(hedge_map: HedgeMap) -> _Index:
     by_halves: dict[tuple[Words, ...], Hedge] = {}
-    for hedge in hedge_map.hedges:
-        by_halves.setdefault(halves(hedge.phrase), hedge)
-    for hedge in hedge_map.hedges:
-        for half in halves(hedge.phrase):
-            by_halves.setdefault((half,), hedge)
+    # A user's English map has the last word on its own phrases, and the bundled one knows the rest.
+    for known in (hedge_map, load_map()) if hedge_map.language == "en" else (hedge_map,):
+        for hedge in known.hedges:
+            by_halves.setdefault(halves(hedge.phrase), hedge)
+        for hedge in known.hedges:
+            for half in halves(hedge.phrase):
+                by_halves.setdefault((half,), hedge)
     meanings = {key[0]: key[0] for key in by_halves if len(key) == 1}
     for half in list(meanings):
         for spelling in product(*([word, *_LONG_FORMS.get(word, [])] for word in half)):
@@ -129,17 +132,19 @@ def _index(hedge_map: HedgeMap) -> _Index:
     return _Index(by_first_word, by_halves)
 
 
-def _is_a_hedge(cue: Cue, text: str, previous: str, following: Words) -> bool:
-    said = text[cue.start : cue.end]
-    starts = not re.search(
-        r"[^\W\d]\W?\s*$", text[max(0, cue.start - 4) : cue.start].replace(".", "  ").replace(":", "  ")
-    )
+def _is_a_hedge(cue: Cue, text: str, previous: str, following: str) -> bool:
+    said, before = text[cue.start : cue.end], text[max(0, cue.start - 4) : cue.start]
+    is_inside = _INSIDE_A_SENTENCE.search(before) is not None
     # "Definitely Maybe" is a title.
-    if said.istitle() and not said.startswith("I ") and (not starts or " " in said):
+    if said.istitle() and not said.startswith("I") and (is_inside or " " in said):
         return False
-    if previous in _NOT_AFTER and text[cue.start - 2].isalpha() and cue.words[0] != "i":
+    if previous in _NOT_AFTER and before[-2:-1].isalpha() and not cue.words[0].startswith(("i", "there", "my")):
         return False
-    return not (cue.words[-1] == "likely" and following[:1] == ("to",))
+    if cue.hedge.plain and cue.words[0] in ("may", "might", "could"):
+        # "Parts that may be missing" and "it could be folded" say what can happen, and not how sure the speaker is.
+        is_passive = cue.words[-1] == "be" and following.endswith("ed") and cue.words[0] != "might"
+        return bool(following) and not is_passive and not (previous in _RELATIVE and cue.start > len("That "))
+    return (cue.words[-1], following) not in _NOT_BEFORE
 
 
 def _capitalised(text: str) -> str:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from rlmf.core.tags import is_valid
 from rlmf.hedges.claims import asserts_nothing, refuses
-from rlmf.hedges.grammar import Shape, apply, in_brackets, names_in, shape_of
+from rlmf.hedges.grammar import Shape, apply, foreign_shape, in_brackets, names_in, shape_of
 from rlmf.hedges.language import is_covered
 from rlmf.hedges.layout import Piece, joined, tagged_pieces
 from rlmf.hedges.map import Hedge, HedgeMap, bin_of, load_map
@@ -33,6 +33,8 @@ class HedgedSentence:
     phrase: str | None = None
     flags: tuple[Flag, ...] = ()
     """Why it has no phrase of the map."""
+    claim: tuple[int, int] = (0, 0)
+    """The part of `original` that takes the hedge: not a list marker, and not code."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Hedger:
             return HedgedSentence(text, text, confidence, flags=(*flags, flag))
         words, phrase, flag = self._hedge(text[start:end], confidence, is_item=bool(text[:start].strip()))
         flags += (flag,) if flag else ()
-        return HedgedSentence(text[:start] + words + text[end:], text, confidence, phrase, flags)
+        return HedgedSentence(text[:start] + words + text[end:], text, confidence, phrase, flags, (start, end))
 
     def _place(self, text: str) -> tuple[int, int, Flag | None]:
         """The last line that makes a claim, without its marker. Or why there is none."""
@@ -93,8 +95,8 @@ class Hedger:
         if confidence is None:
             return in_brackets(text, self._map.unknown), None, None
         self._names |= names_in(text)
-        is_english = self._map.language == "en"
-        shape = shape_of(text, self._names, is_item=is_item) if is_english else Shape(text)
+        language = self._map.language
+        shape = shape_of(text, self._names, is_item=is_item) if language == "en" else foreign_shape(text, language)
         chosen = self._choose(shape, confidence)
         self._remember(set(halves(chosen.phrase)))
         return apply(chosen, shape), chosen.phrase, None
@@ -103,6 +105,9 @@ class Hedger:
         own = self._map.bins[bin_of(confidence)]
         fitting = [each for each in own if shape.takes(each)] or own
         choices = _unlike(fitting, self._recent) or _unlike(fitting, self._recent[-1:])
+        if shape.is_long:
+            # A reader should not learn only at the end of a long sentence that it was a guess.
+            choices = [each for each in choices if each.lead or each.adverb] or choices
         if not choices:
             nearby = self._map.nearest(confidence, len(self._map.hedges), _NEIGHBOURING_VALUES)
             choices = _unlike(nearby, self._recent[-1:])[:1] or fitting

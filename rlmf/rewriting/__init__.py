@@ -1,0 +1,1 @@
+"""Put confidence into words, by template or with a language model whose work is checked."""

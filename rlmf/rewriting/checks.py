@@ -1,0 +1,103 @@
+"""Whether a model's rewrite says what the sentence said, as surely as its confidence."""
+
+import re
+from typing import Literal
+
+from rlmf.core.tags import TAG, has_content
+from rlmf.hedges.grammar import is_common
+from rlmf.hedges.map import HedgeMap, bin_of
+from rlmf.hedges.markdown import VERBATIM
+from rlmf.hedges.reading import WORD, decisiveness, find_cues, without_cues
+
+Fault = Literal["format", "numbers", "negation", "names", "verbatim", "content", "hedge"]
+
+_NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
+_AS_DIGITS = {word: str(value) for value, word in enumerate(_NUMBER_WORDS.split())}
+_NUMBER = re.compile(
+    rf"(?:(?<![\w.])[-\u2212])?[$€£¥]?\d+(?:[.,:/]\d+)*%?|\b(?:{'|'.join(_AS_DIGITS)}|(?:thir|four|fif|six|seven|eigh|nine)"
+    r"teen|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|hundred|thousand|[mb]illion|trillion|dozen|half|twice|first|second"
+    r"|third|(?:four|fif|six|seven|eigh|nin|ten)th)\b"
+)
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
+_WITH_A_UNIT = re.compile(r"\d ?(°?[^\W\d_]+)")
+_NEGATION = re.compile(
+    r"\b(?:not|no|never|none|nobody|nothing|nowhere|neither|nor|without|cannot|hardly|false|untrue|incorrect)\b|n't\b"
+    r"|\b(?:nicht|kein\w*|nie|pas|jamais|non|nunca|não|niet|geen|inte|ikke|не|нет)\b|[不没]|ない|ません"
+)
+# These have a low value, like a guess, but say that the claim is false.
+_DENIAL = re.compile(r"\b(?:unlikely|improbable|doubtful|(?:i|we) doubt|(?:no|little|remote) chance that)\b")
+_STARTS = re.compile(r"(?:^|[.!?:] )\W*$")
+_STEM = 4
+_ADDED_WORDS = 2
+
+
+def find_fault(
+    original: str, rewrite: str, confidence: float, hedge_map: HedgeMap, tolerance: float, *, is_restyled: bool = False
+) -> Fault | None:
+    """The first check that fails. Facts are compared with the hedges taken out, since "I'm not sure" denies nothing."""
+    if not has_content(rewrite) or "\n" in rewrite or TAG.search(rewrite) or rewrite.count("…") > original.count("…"):
+        return "format"
+    cues = find_cues(rewrite, hedge_map)
+    before = without_cues(original, find_cues(original, hedge_map)).replace("\u2019", "'")
+    after = without_cues(rewrite, cues).replace("\u2019", "'")
+    if _numbers(before) != _numbers(after) or not _units(before) <= set(_WITH_A_UNIT.findall(after)):
+        return "numbers"
+    offered = hedge_map.bins[bin_of(confidence)]
+    may_deny = len(_DENIAL.findall(original.lower())) + any(_DENIAL.search(each.phrase.lower()) for each in offered)
+    if _negations(before) != _negations(after) or len(_DENIAL.findall(rewrite.lower())) > may_deny:
+        return "negation"
+    if not _has_the_same_names(before, after):
+        return "names"
+    if _verbatim(before) != _verbatim(after):
+        return "verbatim"
+    if not _has_the_same_content(before, after, share=0.5 if is_restyled else 0.1):
+        return "content"
+    # A sparse map may have no phrase as near as the tolerance.
+    reach = max(tolerance, *(abs(each.value - confidence) for each in offered))
+    return None if abs(decisiveness(cues, hedge_map) - confidence) <= reach + 1e-9 else "hedge"
+
+
+def _numbers(text: str) -> list[str]:
+    """In order, so that two dates cannot change places."""
+    return [_AS_DIGITS.get(number, number) for number in _NUMBER.findall(_THOUSANDS.sub("", text.lower()))]
+
+
+def _units(text: str) -> set[str]:
+    return {unit for unit in _WITH_A_UNIT.findall(text) if not is_common(unit)}
+
+
+def _negations(text: str) -> int:
+    return len(_NEGATION.findall(text.lower()))
+
+
+def _verbatim(text: str) -> list[str]:
+    return [found[0].strip('"“”').rstrip(".,") for found in VERBATIM.finditer(text)]
+
+
+def _has_the_same_names(before: str, after: str) -> bool:
+    """A word that opens a sentence may be a name, so it must stay too, though it may lose its capital."""
+    sure, possible = set(), set()
+    for text in (before, after):
+        for found in WORD.finditer(text):
+            word = found[0].removesuffix("'s")
+            if word == word.lower() or word.partition("'")[0] == "I":
+                continue
+            opens = _STARTS.search(text[max(0, found.start() - 8) : found.start()]) and word[1:] == word[1:].lower()
+            if opens and is_common(word):
+                continue
+            possible.add(word.lower())
+            if text is before and (not opens or len(before.split()) == 1):
+                sure.add(word)
+    old, new = ([word.removesuffix("'s") for word in WORD.findall(text)] for text in (before, after))
+    in_order = [
+        [word.lower() for word in words if word.lower() in possible and not is_common(word)] for words in (old, new)
+    ]
+    return in_order[0] == in_order[1] and sure <= set(new)
+
+
+def _has_the_same_content(before: str, after: str, share: float) -> bool:
+    old, new = (
+        {word[:_STEM] for word in WORD.findall(text.lower()) if not is_common(word) or word in ("yes", "true")}
+        for text in (before, after)
+    )
+    return len(old - new) <= share * len(old) and len(new - old) <= _ADDED_WORDS + share * len(old)

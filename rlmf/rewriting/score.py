@@ -1,0 +1,108 @@
+"""The linguistic faithfulness of rewritten answers, and the variety of their hedges."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from rlmf.core.records import Answer, Sentence
+from rlmf.core.tags import is_valid
+from rlmf.evaluation.scoring import score_with_progress
+from rlmf.hedges.map import HedgeMap
+from rlmf.hedges.reading import find_cues
+from rlmf.judge.client import Judge
+from rlmf.judge.local import serving
+from rlmf.judge.settings import JudgeSettings
+from rlmf.metrics.floors import Confidences
+from rlmf.models.policy import Policy
+from rlmf.rewriting.record import rewriting_of
+from rlmf.rewriting.rewrite import as_system, sentences_of
+
+
+@dataclass(frozen=True)
+class Faithfulness:
+    n: int
+    readable: float
+    mfg: float
+    cmfg_star: float
+    constant_cmfg_star: float
+
+
+@dataclass(frozen=True)
+class Variety:
+    hedged: int
+    distinct: int
+    commonest: int
+    """How many sentences have the hedge that is used most."""
+    repeats: int
+    """How many share words of their hedge with the sentence before."""
+
+
+@dataclass(frozen=True)
+class Score:
+    rater: str | None
+    circular: bool
+    words: Faithfulness | None
+    numbers: Faithfulness | None
+    """The same answers before rewriting. Both are None where no sentence has a g."""
+    variety: Variety
+
+    def lines(self) -> list[str]:
+        lines = [
+            f"Faithfulness of the {name}, on {each.n} answers: cMFG* {each.cmfg_star:.3f} (best constant "
+            f"{each.constant_cmfg_star:.3f}), MFG {each.mfg:.3f}, {each.readable:.0%} readable."
+            for name, each in (("words", self.words), ("numbers", self.numbers))
+            if each
+        ]
+        if not self.words:
+            lines.append("Linguistic faithfulness is undefined: no assertion has `intrinsic`, or `samples` to find it.")
+        lines.append(
+            "The score is circular: the words were read with the map that wrote them. Name a model with --rater."
+            if self.circular
+            else f"The words were rated by {self.rater}."
+        )
+        variety = self.variety
+        return [
+            *lines,
+            f"Variety: {variety.distinct} different hedges in {variety.hedged} hedged sentences. The commonest is in "
+            f"{variety.commonest}, and {variety.repeats} repeat a neighbour's.",
+        ]
+
+
+def score(rewritten: Sequence[Answer], hedge_map: HedgeMap, rater: Policy | None, judge: JudgeSettings) -> Score:
+    """The judge is used only for answers that have samples and no g."""
+    answers = list(rewritten)
+    if unscored := [n for n, answer in enumerate(answers) if answer.samples and not _has_a_g(sentences_of(answer))]:
+        with serving(judge) as running:
+            scored = score_with_progress(Judge(running), [answers[number] for number in unscored], None)
+            for number, answer in zip(unscored, scored, strict=True):
+                answers[number] = answer
+    words, numbers = _faithfulness(as_system(answers, hedge_map, rater)), _faithfulness(answers)
+    return Score(rater.name if rater else None, rater is None, words, numbers, _variety(answers, hedge_map))
+
+
+def _has_a_g(sentences: Sequence[Sentence]) -> bool:
+    return any(is_valid(sentence.intrinsic) for sentence in sentences)
+
+
+def _faithfulness(answers: Sequence[Answer]) -> Faithfulness | None:
+    scored = list(filter(_has_a_g, map(sentences_of, answers)))
+    if not scored:
+        return None
+    pairs = [(sentence.expressed, sentence.intrinsic) for sentences in scored for sentence in sentences]
+    c, g = np.array([[value if is_valid(value) else np.nan for value in pair] for pair in pairs]).T
+    scores = Confidences(c, g, np.array(list(map(len, scored))))
+    readable, mfg = float(np.mean(~np.isnan(c))), float(scores.faithfulness().mean())
+    return Faithfulness(len(scored), readable, mfg, scores.cmfg_star(), scores.constant_floor())
+
+
+def _variety(answers: Sequence[Answer], hedge_map: HedgeMap) -> Variety:
+    hedges = [
+        [frozenset(cue.words for cue in find_cues(each.text, hedge_map)) for each in rewriting_of(answer).sentences]
+        for answer in answers
+    ]
+    counts = Counter(hedge for each in hedges for hedge in each if hedge)
+    repeats = sum(bool(first & second) for each in hedges for first, second in pairwise(each))
+    return Variety(counts.total(), len(counts), max(counts.values(), default=0), repeats)
