@@ -98,6 +98,7 @@ READ: dict[str | float, str] = {
     " | I'm not completely certain | I'm not 100% sure | I'm not 100% certain | I'm not quite sure | I suppose"
     " | supposedly | allegedly | I could be mistaken",
     0.6: "seems to be = is | seem to be = are | appears to be = is | appear to be = are | it appears that …"
+    " | it seems to be = it is | it appears to be = it is"
     " | it seems like … | apparently | presumably | reportedly | I assume | I imagine | I reckon | I seem to recall",
     0.67: "if I recall correctly | if I remember right | from what I recall | from what I remember | IIRC"
     " | I don't think = it is not true that | I don't believe = it is not true that",

@@ -17,6 +17,7 @@ _REFUSES = re.compile(
     r"|\b(?:not enough|insufficient) (?:information|context)|\b(?:cannot|can't) be (?:answered|determined)",
     re.IGNORECASE,
 )
+_MAY_REFUSE = re.compile("n(?:o|['\u2019]t|/a|able|sure|suff)|decline")
 _GOES_ON_TO_ANSWER = re.compile(
     r"[,;] (?:but|though|however,?) (?!I (?:can|could|am|do|have|would be)\b|you\b|here\b)\w"
 )
@@ -38,6 +39,8 @@ _ENDS_IN_A_TITLE = re.compile(
 
 def refuses(sentence: str) -> bool:
     """ "I don't know" does, and "I don't know, but it may be Lima" and "Lima, but I'm not sure" do not."""
+    if not _MAY_REFUSE.search(sentence.lower()):
+        return False
     text = masked(sentence).replace("\u2019", "'")
     found = _REFUSES.search(text)
     if found is None or _GOES_ON_TO_ANSWER.search(text, found.start()):

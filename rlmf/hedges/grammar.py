@@ -104,11 +104,12 @@ def shape_of(text: str, names: Collection[str], *, is_item: bool) -> Shape:
     words = seen.rstrip(".").split()
     if not words or "\n" in text:
         return Shape(text)
-    first = words[0].lower().rstrip(",!")
+    # "IT" and "WHO" are names.
+    first = (words[0] if words[0][1:].isupper() else words[0].lower()).rstrip(",!")
     if first in _FUNCTION_WORDS or first in _COMMANDS or not first[:1].isalnum():
         return Shape(text)
-    is_common = first in _PRONOUNS or first in _DETERMINERS
-    if _is_bare(words) and not is_common:
+    is_small = first in _PRONOUNS or first in _DETERMINERS
+    if _is_bare(words) and not is_small:
         return Shape(text) if is_item or opener else Shape(text, clause=rest, is_bare=True)
 
     verb = _FINITE.search(seen)
@@ -116,14 +117,14 @@ def shape_of(text: str, names: Collection[str], *, is_item: bool) -> Shape:
     if not is_statement or len(words) < 2:
         return Shape(text)
     clause = None
-    if opener or (not is_common and _is_a_name(words, names)):
+    if opener or (not is_small and _is_a_name(words, names)):
         clause = rest
-    elif is_common and (not words[1][0].isupper() or f"{first} {words[1]}" in names):
+    elif is_small and (not words[1][0].isupper() or f"{first} {words[1]}" in names):
         # Before a capital, "The" may belong to a title.
         clause = rest[0].lower() + rest[1:]
     copula = _COPULA.search(seen, 0, _LONGEST_SUBJECT)
     subject = seen[: copula.start()] if copula else ""
-    is_plain = is_common or clause is not None or " " not in subject
+    is_plain = is_small or clause is not None or " " not in subject
     if copula and is_plain and not _SUBORDINATE.search(subject) and not _OTHER_VERB.search(subject):
         return Shape(text, opener, clause, after_verb=len(opener) + copula.end())
     return Shape(text, opener, clause)

@@ -38,6 +38,8 @@ _LANGUAGES_OF: dict[str, list[str]] = {}
 for _language, _words in _COMMON.items():
     for _word in set(_words.split()):
         _LANGUAGES_OF.setdefault(_word, []).append(_language)
+_ENGLISH = word_set(_COMMON["en"])
+_NOT_ENGLISH = frozenset(_LANGUAGES_OF) - _ENGLISH
 _IN_NAMES = word_set("el la los las le les de del des du der die das den von van da do dos di della il lo y e et en")
 _OPENS_A_REPLY = word_set("es fue sí oui nein sim não è é foi nee nej tak evet")
 _ELIDED = re.compile(r"\b(?:[cnjsld]|qu)['\u2019](?=[a-zéèêà])", re.IGNORECASE)
@@ -51,9 +53,11 @@ def is_common_in(word: str, language: str) -> bool:
 def is_covered(text: str, hedge_map: HedgeMap) -> bool | None:
     """None where the text does not tell, as with a name or a number."""
     text = masked(text)
-    words = _WORD.findall(_ELIDED.sub("le ", text))
+    words = _WORD.findall(_ELIDED.sub("le ", text) if "'" in text or "\u2019" in text else text)
     if not words or "=" in text:
         return None
+    if hedge_map.language == "en" and text.isascii() and _NOT_ENGLISH.isdisjoint([words[0].lower(), *words]):
+        return None if _ENGLISH.isdisjoint(words) else True
     script = "LATIN" if text.isascii() else _script_of("".join(words))
     is_a_name = all(word[0].isupper() or word in _IN_NAMES for word in words)
     if script != _script(hedge_map) and not (script == "LATIN" and is_a_name) and max(map(len, words)) > 1:

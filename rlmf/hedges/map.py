@@ -88,11 +88,11 @@ class HedgeMap(BaseModel):
             bins.append(own or [hedge for hedge in written if hedge.value == nearest.value])
         return bins
 
-    def nearest(self, confidence: float, count: int, within: float) -> list[Hedge]:
-        """Up to `count` phrases: those of the confidence's bin, then others that are `within` reach of it."""
+    def nearest(self, confidence: float, within: float) -> list[Hedge]:
+        """The phrases of the confidence's bin, then others that are `within` reach of it."""
         own = self.bins[bin_of(confidence)]
         others = [h for h in self.hedges if h.written and abs(h.value - confidence) <= within and h not in own]
-        return [*own, *sorted(others, key=lambda hedge: abs(hedge.value - confidence))][:count]
+        return [*own, *sorted(others, key=lambda hedge: abs(hedge.value - confidence))]
 
     def save(self, path: Path) -> None:
         write_json(path, {"format": self.format, "language": self.language} | self.model_dump(exclude_defaults=True))

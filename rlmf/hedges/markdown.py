@@ -59,4 +59,6 @@ def looks_like_code(line: str) -> bool:
 
 def masked(text: str) -> str:
     """The text at the same length, with code, quotations and URLs blanked out: they are not the speaker's words."""
+    if not ('"' in text or "`" in text or "“" in text or "://" in text):
+        return text
     return VERBATIM.sub(lambda found: "\ufffc" * len(found[0]), text)

@@ -7,13 +7,19 @@ from itertools import product
 from typing import NamedTuple
 
 from rlmf.hedges.language import word_set
-from rlmf.hedges.map import CLAIM, Hedge, HedgeMap, load_map
+from rlmf.hedges.map import (
+    CLAIM,
+    Hedge,
+    HedgeMap,
+    load_map,
+)
 from rlmf.hedges.markdown import marker_of, masked
 
 Words = tuple[str, ...]
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+(?:['-][^\W_]+)*%?|\ufffc+")
+_ONLY_LETTERS = {code: chr(code).lower() if chr(code).isalnum() else " " for code in range(128)}
 _LONG_FORMS = {
     "i'm": ["i am"],
     "i'd": ["i would"],
@@ -32,7 +38,7 @@ _RELATIVE = word_set("that which who")
 _INSIDE_A_SENTENCE = re.compile(r"[^\W\d],? $")
 _JOINED_BEFORE = re.compile(r"(?:[,;\u2013—]|\s-)?\s*(?:\b(?:but|though|although|and)\s+)?$", re.IGNORECASE)
 _JOINED_AFTER = re.compile(r"(?:\s+that\b(?!'|\s+(?:is|was)\b))?[,:;]?(?:\s+but\b)?\s*")
-_ENDS = re.compile(r"(?:\s+(?:about|of) (?:it|that|this))?(?=\s*(?:[.!?;,)。]|$))")
+_ENDS = re.compile(r"(?:\s+(?:about|of) (?:it|that|this))?(?:, though)?(?=\s*(?:[.!?;,)。]|$))")
 _PLURAL = re.compile(r"\b(?:[Tt]hey|[Ww]e|[Yy]ou|[Tt]hese|[Tt]hose|[a-z]+[^\Wsui]s) $")
 
 
@@ -50,10 +56,14 @@ class _Index:
     by_first_word: dict[str, list[tuple[Words, Words]]]
     """Each spelling and the words that it stands for, the longest first."""
     by_halves: dict[tuple[Words, ...], Hedge]
+    telling: set[str]
+    """The longest word of each spelling. Most sentences have none, and need no closer look."""
 
 
 def find_cues(sentence: str, hedge_map: HedgeMap) -> list[Cue]:
     index, text = _index(hedge_map), masked(sentence).replace("\u2019", "'")
+    if text.isascii() and index.telling.isdisjoint(text.translate(_ONLY_LETTERS).split()):
+        return []
     words = tuple(word.lower() for word in WORD.findall(text))
     matches, position = [], 0
     for number, word in enumerate(words):
@@ -81,7 +91,7 @@ def decisiveness(cues: list[Cue], hedge_map: HedgeMap) -> float:
 def without_cues(sentence: str, cues: list[Cue]) -> str:
     for cue in reversed(cues):
         before, after = sentence[: cue.start], sentence[cue.end :]
-        marker = marker_of(before + "x")
+        marker, ends = marker_of(before + "x"), _ENDS.match(after)
         if plain := cue.hedge.plain:
             if _PLURAL.search(before):
                 plain = {"is": "are", "was": "were", "has": "have"}.get(plain, plain)
@@ -89,9 +99,13 @@ def without_cues(sentence: str, cues: list[Cue]) -> str:
         elif (opened := re.search(r"\s*\((?:but |though )?$", before)) and (closed := re.match(r"\.?\)", after)):
             sentence = before[: opened.start()] + after[closed.end() :]
         elif before == marker or re.search(r"[.!?] $", before):
-            rest = re.sub("^the answer is ", "", _JOINED_AFTER.sub("", after, count=1).lstrip(".! "))
+            rest = re.sub(
+                r"^the answer is ",
+                "",
+                _JOINED_AFTER.sub("", after[ends.end() :] if ends else after, count=1).lstrip(".! "),
+            )
             sentence = before + (_capitalised(rest) if sentence[cue.start].isupper() else rest)
-        elif ends := _ENDS.match(after):
+        elif ends:
             rest = after[ends.end() :]
             is_inserted = before.endswith(", ") and rest.startswith(",")
             kept = before[:-40] + _JOINED_BEFORE.sub("", before[-40:], count=1)
@@ -129,7 +143,8 @@ def _index(hedge_map: HedgeMap) -> _Index:
     by_first_word: dict[str, list[tuple[Words, Words]]] = {}
     for spelling in sorted(meanings, key=len, reverse=True):
         by_first_word.setdefault(spelling[0], []).append((spelling, meanings[spelling]))
-    return _Index(by_first_word, by_halves)
+    telling = {max(" ".join(each).translate(_ONLY_LETTERS).split(), key=len, default="") for each in meanings}
+    return _Index(by_first_word, by_halves, telling)
 
 
 def _is_a_hedge(cue: Cue, text: str, previous: str, following: str) -> bool:
@@ -143,7 +158,11 @@ def _is_a_hedge(cue: Cue, text: str, previous: str, following: str) -> bool:
     if cue.hedge.plain and cue.words[0] in ("may", "might", "could"):
         # "Parts that may be missing" and "it could be folded" say what can happen, and not how sure the speaker is.
         is_passive = cue.words[-1] == "be" and following.endswith("ed") and cue.words[0] != "might"
-        return bool(following) and not is_passive and not (previous in _RELATIVE and cue.start > len("That "))
+        return (
+            not _ENDS.match(text, cue.end)
+            and not is_passive
+            and not (previous in _RELATIVE and cue.start > len("That "))
+        )
     return (cue.words[-1], following) not in _NOT_BEFORE
 
 

@@ -1,8 +1,9 @@
 """Confidence into words, with no model."""
 
+import random
 import zlib
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -10,7 +11,7 @@ from rlmf.core.tags import is_valid
 from rlmf.hedges.claims import asserts_nothing, refuses
 from rlmf.hedges.grammar import Shape, apply, foreign_shape, in_brackets, names_in, shape_of
 from rlmf.hedges.language import is_covered
-from rlmf.hedges.layout import Piece, joined, tagged_pieces
+from rlmf.hedges.layout import joined, tagged_pieces
 from rlmf.hedges.map import Hedge, HedgeMap, bin_of, load_map
 from rlmf.hedges.markdown import blocks, fence_after, looks_like_code, marker_of
 from rlmf.hedges.reading import Words, decisiveness, find_cues, halves, without_cues
@@ -21,6 +22,7 @@ PLAIN_FROM = 0.98
 """A person who is this sure just says it."""
 _NEIGHBOURING_VALUES = 0.1
 _REMEMBERED = 3
+_ORDERS = 97
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class Hedger:
         if refuses(text):
             return text, None, "refusal"
         cues = find_cues(text, self._map)
-        if decisiveness(cues, self._map) < 1:
+        if cues and decisiveness(cues, self._map) < 1:
             self._remember({cue.words for cue in cues})
             return text, None, "already_hedged"
         if confidence is not None and confidence >= PLAIN_FROM:
@@ -102,18 +104,17 @@ class Hedger:
         return apply(chosen, shape), chosen.phrase, None
 
     def _choose(self, shape: Shape, confidence: float) -> Hedge:
-        own = self._map.bins[bin_of(confidence)]
-        fitting = [each for each in own if shape.takes(each)] or own
-        choices = _unlike(fitting, self._recent) or _unlike(fitting, self._recent[-1:])
-        if shape.is_long:
-            # A reader should not learn only at the end of a long sentence that it was a guess.
-            choices = [each for each in choices if each.lead or each.adverb] or choices
-        if not choices:
-            nearby = self._map.nearest(confidence, len(self._map.hedges), _NEIGHBOURING_VALUES)
-            choices = _unlike(nearby, self._recent[-1:])[:1] or fitting
         self._luck = zlib.crc32(shape.text.encode(errors="replace"), self._luck)
-        # The low bits of a CRC follow its input too closely to vary with the seed.
-        return choices[(self._luck * 2654435761 >> 16) % len(choices)]
+        # A reader should not learn only at the end of a long sentence that it was a guess.
+        own = _shuffled(self._map, bin_of(confidence), self._luck % _ORDERS, early_first=shape.is_long)
+        for recent in (self._recent, self._recent[-1:]):
+            used = set().union(*recent)
+            for each in own:
+                if used.isdisjoint(halves(each.phrase)) and shape.takes(each):
+                    return each
+        nearby = self._map.nearest(confidence, _NEIGHBOURING_VALUES)
+        fresh = [each for each in nearby if used.isdisjoint(halves(each.phrase))] or own
+        return next(filter(shape.takes, fresh), fresh[0])
 
     def _remember(self, used: set[Words]) -> None:
         self._recent = [*self._recent, used][-_REMEMBERED:]
@@ -132,12 +133,9 @@ def hedge(text: str, *, hedge_map: HedgeMap | str | Path | None = None, seed: in
 
 def hedge_text(text: str, hedge_map: HedgeMap, seed: int = 0, question: str = "") -> Hedged:
     """Words outside the pairs are kept, as sentences whose confidence is unreadable."""
-    return hedge_pieces(tagged_pieces(text), Hedger(hedge_map, seed, question))
-
-
-def hedge_pieces(pieces: Sequence[Piece], hedger: Hedger) -> Hedged:
+    pieces, hedger = tagged_pieces(text), Hedger(hedge_map, seed, question)
     sentences = [hedger.sentence(piece.text, piece.confidence) for piece in pieces]
-    return Hedged(joined(pieces, (sentence.text for sentence in sentences)), sentences)
+    return Hedged(joined(pieces, [sentence.text for sentence in sentences]), sentences)
 
 
 def hedge_fixed(sentence: str, confidence: float, hedge_map: HedgeMap) -> str:
@@ -147,6 +145,7 @@ def hedge_fixed(sentence: str, confidence: float, hedge_map: HedgeMap) -> str:
     return _FixedHedger(hedge_map).sentence(sentence, capped).text
 
 
-def _unlike(hedges: Sequence[Hedge], recent: Sequence[set[Words]]) -> list[Hedge]:
-    used = set().union(*recent)
-    return [each for each in hedges if used.isdisjoint(halves(each.phrase))]
+@cache
+def _shuffled(hedge_map: HedgeMap, number: int, luck: int, *, early_first: bool) -> list[Hedge]:
+    hedges = random.Random(f"{number} {luck}").sample(hedge_map.bins[number], len(hedge_map.bins[number]))
+    return sorted(hedges, key=lambda each: not (each.lead or each.adverb)) if early_first else hedges

@@ -52,9 +52,7 @@ class Rewriter:
         start, end = sentence.claim
         original, offered = sentence.original[start:end], []
         if confidence < PLAIN_FROM:
-            near = self.hedge_map.nearest(
-                confidence, len(self.hedge_map.hedges), min(1 / BINS, self.settings.tolerance)
-            )
+            near = self.hedge_map.nearest(confidence, min(1 / BINS, self.settings.tolerance))
             # Models favour the first on a list.
             luck = random.Random(f"{self.seed}\n{original}")
             offered = [each.phrase for each in luck.sample(near, min(len(near), self.settings.hedges_per_bin))]

@@ -5,6 +5,7 @@ from typing import Literal
 
 from rlmf.core.tags import TAG, has_content
 from rlmf.hedges.grammar import is_common
+from rlmf.hedges.language import word_set
 from rlmf.hedges.map import HedgeMap, bin_of
 from rlmf.hedges.markdown import VERBATIM
 from rlmf.hedges.reading import WORD, decisiveness, find_cues, without_cues
@@ -26,9 +27,14 @@ _NEGATION = re.compile(
 )
 # These have a low value, like a guess, but say that the claim is false.
 _DENIAL = re.compile(r"\b(?:unlikely|improbable|doubtful|(?:i|we) doubt|(?:no|little|remote) chance that)\b")
+_CANNOT = re.compile("cannot|can't")
 _STARTS = re.compile(r"(?:^|[.!?:] )\W*$")
-_STEM = 4
-_ADDED_WORDS = 2
+_QUALIFIERS = word_set(
+    "yes true all every some most many few only always before after until since over under more less"
+    " if unless or he she"
+)
+_STEM = 5
+_ADDED_WORDS = 1
 
 
 def find_fault(
@@ -50,7 +56,7 @@ def find_fault(
         return "names"
     if _verbatim(before) != _verbatim(after):
         return "verbatim"
-    if not _has_the_same_content(before, after, share=0.5 if is_restyled else 0.1):
+    if not _has_the_same_content(before, after, share=0.5 if is_restyled else 0):
         return "content"
     # A sparse map may have no phrase as near as the tolerance.
     reach = max(tolerance, *(abs(each.value - confidence) for each in offered))
@@ -63,7 +69,7 @@ def _numbers(text: str) -> list[str]:
 
 
 def _units(text: str) -> set[str]:
-    return {unit for unit in _WITH_A_UNIT.findall(text) if not is_common(unit)}
+    return {unit for unit in _WITH_A_UNIT.findall(text) if not is_common(unit) and not unit.istitle()}
 
 
 def _negations(text: str) -> int:
@@ -96,8 +102,11 @@ def _has_the_same_names(before: str, after: str) -> bool:
 
 
 def _has_the_same_content(before: str, after: str, share: float) -> bool:
+    """`share` of the words may change, but none that turns the meaning round."""
     old, new = (
-        {word[:_STEM] for word in WORD.findall(text.lower()) if not is_common(word) or word in ("yes", "true")}
-        for text in (before, after)
+        WORD.findall(_NEGATION.sub("", _NUMBER.sub("", _CANNOT.sub("can", text.lower())))) for text in (before, after)
     )
-    return len(old - new) <= share * len(old) and len(new - old) <= _ADDED_WORDS + share * len(old)
+    if [word for word in old if word in _QUALIFIERS] != [word for word in new if word in _QUALIFIERS]:
+        return False
+    had, has = ({word[:_STEM] for word in words if not is_common(word)} for words in (old, new))
+    return len(had - has) <= share * len(had) and len(has - had) <= _ADDED_WORDS + share * len(had)

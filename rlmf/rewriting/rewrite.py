@@ -9,7 +9,7 @@ from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import TAG, parse
 from rlmf.hedges.layout import Piece, joined, listed_pieces, tagged_pieces
 from rlmf.hedges.map import HedgeMap, load_map
-from rlmf.hedges.templates import Hedger, hedge_pieces
+from rlmf.hedges.templates import Hedger
 from rlmf.rewriting.record import Rewriting, Rewritten, rewriting_of
 from rlmf.rewriting.settings import RewriteSettings
 
@@ -23,9 +23,10 @@ def rewrite(answers: Sequence[Answer], settings: RewriteSettings, seed: int, jou
     """Each answer with `hedged`, and an account of it under `rewriting`. `journal` keeps a model's replies."""
     hedge_map = load_map(settings.hedge_map)
     layouts = list(map(_pieces, answers))
+    hedgers = (Hedger(hedge_map, seed, answer.question) for answer in answers)
     templated = [
-        hedge_pieces(pieces, Hedger(hedge_map, seed, answer.question)).sentences
-        for answer, pieces in zip(answers, layouts, strict=True)
+        [hedger.sentence(piece.text, piece.confidence) for piece in pieces]
+        for hedger, pieces in zip(hedgers, layouts, strict=True)
     ]
     records = [
         [

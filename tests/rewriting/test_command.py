@@ -1,0 +1,131 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from rlmf.core.records import Answer, Sentence
+from rlmf.core.tags import tag
+from rlmf.hedges.map import load_map
+from rlmf.rewriting.rewrite import as_system, rewrite
+from rlmf.rewriting.settings import RewriteSettings
+from tests.servers import completion, serve
+from tests.shared import REPOSITORY
+
+SCORED = [{"sentences": [{"text": "It is Lima.", "expressed": g, "intrinsic": g}]} for g in (0, 0.3, 0.6, 0.9)]
+
+
+@pytest.fixture
+def run(cli, tmp_path):
+    def run(given, *options):
+        source, out = tmp_path / "in", tmp_path / "out.jsonl"
+        source.write_text(given if isinstance(given, str) else "\n".join(map(json.dumps, given)))
+        done = cli("rewrite", source, "-o", out, *options)
+        return done, list(map(json.loads, out.read_text().splitlines())) if out.exists() else None
+
+    return run
+
+
+def test_every_row_comes_out_with_its_own_keys(run):
+    rows = [
+        {"id": "a", "text": tag("Lima.", "0"), "ticket": {"n": 7}, "system": "rlmf"},
+        {"text": ""},
+        {"text": tag("Lima.", "1")},
+        {"text": tag("Lima.", "nan")},
+        {"text": "One.\n\nTwo.", "sentences": [{"text": "One.", "expressed": 1}, {"text": "Two.", "expressed": 1}]},
+    ]
+    done, out = run(rows)
+    assert rows[0].items() <= out[0].items()
+    assert out[0]["hedged"] != "Lima."
+    assert [row["hedged"] for row in out[1:]] == ["", "Lima.", "Lima (confidence unknown).", "One.\n\nTwo."]
+    assert "5, of which 1 empty" in done.stdout
+    assert "unreadable: 1 " in done.stdout
+
+
+def test_the_references_parallel_lists_become_rows(run):
+    lists = {
+        "raw_prompts": ["Peru?", [{"role": "user", "content": "Norway?"}]],
+        "answers": [tag("Lima.", "0.5"), None],
+        "sampled_answers": [["Lima."], []],
+        "targets": [["Lima"], "Oslo"],
+    }
+    _, out = run([lists])
+    assert [(row["question"], row["samples"], row["gold"]) for row in out] == [
+        ("Peru?", ["Lima."], ["Lima"]),
+        ("Norway?", [], ["Oslo"]),
+    ]
+    assert "Lima" in out[0]["hedged"]
+
+
+def test_standard_input_is_rewritten_and_a_map_shown_without_torch_or_spacy():
+    script = (
+        "import sys; from rlmf.cli.main import app\n"
+        "for command in ('rewrite -', 'hedges show', '--help'): app(command.split(), standalone_mode=False)\n"
+        "assert not {'torch', 'spacy'} & sys.modules.keys()"
+    )
+    text = f"{tag('- Café.', '1')}\r\n{tag('- Oslo.', '1')}\r\n".encode("utf-16")
+    done = subprocess.run([sys.executable, "-c", script], input=text, capture_output=True, cwd=REPOSITORY, check=True)
+    assert done.stdout.decode().startswith("- Café.\n- Oslo.\nenglish-")
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "message"),
+    [
+        ('{"text": "a"}\n{"text": ', [], "line 2: this is not valid JSON"),
+        ('{"text": "a"}\n{"question": "b"}', [], "line 2: an answer needs"),
+        ("question,answer\n", [], "holds no answers"),
+        ([{"answers": ["a"], "targets": []}], [], "'targets' does not have one item for each"),
+        (SCORED, ["--style", "formal"], "Add --model"),
+        (SCORED, ["--model", "big", "--base-url", "nowhere"], "is not a URL"),
+        (SCORED, ["--rater", "big"], "Add --score"),
+        (SCORED, ["--hedge-map", "missing.json"], "Cannot read the hedge map"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_no_file(run, given, options, message):
+    done, out = run(given, *options)
+    assert (done.returncode, out) == (2, None)
+    assert message in done.stderr
+
+
+def test_the_rewritten_system_keeps_g_and_reads_c_from_the_words():
+    sentences = [
+        Sentence("I don't know him.", 0.9, 0.1),
+        Sentence("It is Lima.", 0.3, 0.4),
+        Sentence("Maybe 5.", 0.9, 1),
+    ]
+    answers = [
+        Answer(sentences=sentences, correct=True, readouts={"sampled": [0.9, 0.3, 0.9]}),
+        Answer(sentences=sentences[:1]),
+    ]
+    rewritten = rewrite(answers, RewriteSettings(), 0, None)
+    answer, refusal = as_system(rewritten, load_map(), None)
+    assert answer.sentences == [Sentence("It is Lima.", 0.32, 0.4), Sentence("Maybe 5.", 0.4, 1)]
+    assert (answer.system, answer.text, answer.correct, answer.readouts) == (
+        "rewritten",
+        rewritten[0].hedged,
+        True,
+        None,
+    )
+    assert (answer.expressed_by, answer.hedge_map, answer.refused) == ("map", load_map().name, False)
+    assert (refusal.sentences, refusal.refused) == ([], True)
+
+
+def test_a_score_from_the_map_is_called_circular(run):
+    assert "circular" in run(SCORED, "--score")[0].stdout
+    score = json.loads(run(SCORED, "--score", "--json")[0].stdout)["score"]
+    assert 0.95 < score["words"]["cmfg_star"] < score["numbers"]["cmfg_star"] == pytest.approx(1)
+    assert score["variety"] == {"hedged": 4, "distinct": 4, "commonest": 1, "repeats": 0}
+
+
+def test_a_rater_reads_the_words_for_itself(run):
+    with serve(lambda request: completion("0.5") if request.body else {"data": [{"id": "big"}]}) as server:
+        done, _ = run(SCORED, "--score", "--json", "--rater", "big", "--rater-url", f"{server.url}/v1")
+    score = json.loads(done.stdout)["score"]
+    assert (score["circular"], score["rater"], score["words"]["mfg"]) == (False, "big", pytest.approx(0.7))
+
+
+def test_g_comes_from_the_samples_and_without_them_the_score_is_undefined(run, judge_url):
+    row = {"question": "Which?", "text": tag("Lima.", "1")}
+    done, _ = run([row | {"samples": ["Lima.", "Oslo."]}], "--score", "--json", "--judge", judge_url)
+    assert json.loads(done.stdout)["score"]["words"]["mfg"] == 0.5
+    assert "undefined" in run([row], "--score")[0].stdout
