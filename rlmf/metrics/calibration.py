@@ -1,11 +1,29 @@
 """Confidence against being right. Rows with a None are left out."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
-from rlmf.metrics.arrays import equal_count_bins, equal_width_bins, known_pairs, shared_among_ties
+from rlmf.metrics.arrays import Floats, equal_count_bins, equal_width_bins, known_pairs, shared_among_ties
+
+
+class Reliability(NamedTuple):
+    """One entry per bin of confidence."""
+
+    confidence: Floats
+    accuracy: Floats
+    share: Floats
+
+
+class RiskCoverage(NamedTuple):
+    """For each distinct confidence, highest first: the share of answers at or above it, and how many are wrong."""
+
+    threshold: Floats
+    coverage: Floats
+    risk: Floats
 
 
 def brier(confidence: ArrayLike, correct: ArrayLike) -> float | None:
@@ -13,19 +31,56 @@ def brier(confidence: ArrayLike, correct: ArrayLike) -> float | None:
     return float(np.mean((c - y) ** 2)) if len(c) else None
 
 
-def ece(confidence: ArrayLike, correct: ArrayLike, *, bins: int = 10, equal_width: bool = False) -> float | None:
-    """Expected calibration error. Answers with equal confidence share their mean correctness."""
+def log_loss(confidence: ArrayLike, correct: ArrayLike) -> float | None:
+    """In nats. As in scikit-learn, 0 and 1 are moved in by the machine epsilon, so that it stays finite."""
+    c, y = known_pairs(confidence, correct)
+    p = np.clip(c, np.finfo(float).eps, 1 - np.finfo(float).eps)
+    return float(-np.mean(y * np.log(p) + (1 - y) * np.log1p(-p))) if len(c) else None
+
+
+def reliability(
+    confidence: ArrayLike, correct: ArrayLike, *, bins: int = 10, equal_width: bool = False
+) -> Reliability | None:
+    """Answers with equal confidence share their mean correctness, so that row order cannot matter."""
     c, y = known_pairs(confidence, correct)
     if not len(c):
         return None
-    gap = c - shared_among_ties(y, c)
+    y = shared_among_ties(y, c)
     binned = equal_width_bins(c, bins) if equal_width else equal_count_bins(c, bins)
-    return float(sum(abs(gap[rows].sum()) for rows in binned) / len(c))
+    return Reliability(*np.array([(c[rows].mean(), y[rows].mean(), len(rows) / len(c)) for rows in binned]).T)
+
+
+def ece(confidence: ArrayLike, correct: ArrayLike, *, bins: int = 10, equal_width: bool = False) -> float | None:
+    """Expected calibration error."""
+    found = reliability(confidence, correct, bins=bins, equal_width=equal_width)
+    return None if found is None else float(found.share @ np.abs(found.confidence - found.accuracy))
+
+
+def rms_calibration_error(
+    confidence: ArrayLike, correct: ArrayLike, *, bins: int = 10, equal_width: bool = False
+) -> float | None:
+    found = reliability(confidence, correct, bins=bins, equal_width=equal_width)
+    return None if found is None else float(np.sqrt(found.share @ (found.confidence - found.accuracy) ** 2))
 
 
 def auroc(confidence: ArrayLike, correct: ArrayLike) -> float | None:
     c, y = known_pairs(confidence, correct)
     return float(roc_auc_score(y, c)) if len(np.unique(y)) == 2 else None
+
+
+def risk_coverage(confidence: ArrayLike, correct: ArrayLike) -> RiskCoverage | None:
+    c, y = known_pairs(confidence, correct)
+    if not len(c):
+        return None
+    levels, level = np.unique(-c.round(12), return_inverse=True)
+    answered, wrong = np.bincount(level).cumsum(), np.bincount(level, weights=1 - y).cumsum()
+    return RiskCoverage(-levels, answered / len(c), wrong / answered)
+
+
+def aurc(confidence: ArrayLike, correct: ArrayLike) -> float | None:
+    """The area under risk against coverage. Lower is better, and a constant confidence gets the error rate."""
+    curve = risk_coverage(confidence, correct)
+    return None if curve is None else float(np.diff(curve.coverage, prepend=0) @ curve.risk)
 
 
 def d_prime(says_yes: ArrayLike, correct: ArrayLike) -> float | None:

@@ -49,7 +49,7 @@ class Confidences:
         return Confidences(self.c[sentences], self.g[sentences], lengths)
 
     def best_constant(self) -> float:
-        return self._best_constant_for(np.ones(len(self.g), dtype=bool))
+        return float(self._best_constants(np.zeros(len(self.g), dtype=np.intp))[0])
 
     def constant_floor(self) -> float:
         return float(self.weights @ self._faithfulness(np.abs(self.best_constant() - self.g)))
@@ -57,8 +57,7 @@ class Confidences:
     def category_floor(self, categories: Sequence[str]) -> float:
         """The score of the best constant per category, given one category per answer."""
         category = np.unique(categories, return_inverse=True)[1][self.owner]
-        constants = np.array([self._best_constant_for(category == each) for each in range(category.max() + 1)])
-        return replace(self, c=constants[category]).cmfg_star()
+        return replace(self, c=self._best_constants(category)).cmfg_star()
 
     def shuffled_floor(self) -> float:
         """The mean score over every shuffle of the model's own confidences, so that it needs no seed."""
@@ -71,10 +70,12 @@ class Confidences:
     def _faithfulness(self, gaps: Floats) -> Floats:
         return 1 - self.per_answer(np.nan_to_num(gaps, nan=1.0))
 
-    def _best_constant_for(self, chosen: np.ndarray) -> float:
+    def _best_constants(self, group: Indices) -> Floats:
+        """For each sentence, the best constant of its group. Groups are numbered from 0."""
         # cMFG* is a weighted sum of |c - g|, which a weighted median makes smallest.
-        chosen = chosen & ~np.isnan(self.g)
-        weights = (self.weights / self.lengths)[self.owner][chosen]
-        if weights.sum() == 0:
-            return float(np.median(self.g[chosen]))
-        return float(np.quantile(self.g[chosen], 0.5, weights=weights, method="inverted_cdf"))
+        known = np.flatnonzero(~np.isnan(self.g))
+        order = known[np.lexsort((self.g[known], group[known]))]
+        weights = (self.weights / self.lengths)[self.owner][order]
+        totals, sizes = np.bincount(group[order], weights=weights), np.bincount(group[order])
+        median = np.searchsorted(weights.cumsum(), totals.cumsum() - totals / 2)
+        return self.g[order][np.clip(median, sizes.cumsum() - sizes, sizes.cumsum() - 1)][group]

@@ -37,7 +37,8 @@ def test_cmfg_star_is_the_mfg_when_every_g_is_equal():
 @given(st.lists(st.tuples(TENTHS, TENTHS), min_size=1, max_size=40), st.randoms())
 def test_row_order_changes_no_metric(rows, random):
     shuffled = random.sample(rows, len(rows))
-    for metric in (metrics.cmfg, metrics.cmfg_star, metrics.ece):
+    for name in ("cmfg", "cmfg_star", "ece", "rms_calibration_error", "brier", "log_loss", "aurc"):
+        metric = getattr(metrics, name)
         assert metric(*zip(*shuffled, strict=True)) == pytest.approx(metric(*zip(*rows, strict=True)))
 
 
@@ -53,6 +54,8 @@ def test_calibration_against_known_values():
 
 def test_an_undefined_metric_is_none():
     assert [metrics.auroc([0.1, 0.9], [1, 1]), metrics.cmfg_star([], []), metrics.brier([None], [1])] == [None] * 3
+    for metric in (metrics.log_loss, metrics.ece, metrics.rms_calibration_error, metrics.risk_coverage, metrics.aurc):
+        assert metric([0.5], [None]) is None
 
 
 @given(st.lists(TENTHS, min_size=1, max_size=40))
