@@ -13,9 +13,13 @@ from rlmf.core.records import Question
 if TYPE_CHECKING:
     from rlmf.data.formats.rows import Reading
     from rlmf.evaluation.audit import Audit
-    from rlmf.report.write import Section
+    from rlmf.report.answer_sets import AnswerSet
+    from rlmf.report.page import Page
+    from rlmf.report.summary import Result
 
 logger = logging.getLogger(__name__)
+
+_SYSTEMS_IN_A_TABLE = 3
 
 
 def _console() -> Console:
@@ -23,30 +27,58 @@ def _console() -> Console:
     return Console(markup=False, highlight=False, emoji=False)
 
 
-def print_results(sections: Sequence["Section"]) -> None:
+def print_results(page: "Page") -> None:
+    from rlmf.report import wording
+    from rlmf.report.first_screen import findings
+
+    summary = page.summary
+    for section in page.sections:
+        results = [result for result in summary.results if result.dataset == section.dataset]
+        for start in range(0, len(results), _SYSTEMS_IN_A_TABLE):
+            _print_scores(results[start : start + _SYSTEMS_IN_A_TABLE])
+        _print_examples(section.sets[0])
+        changes = [wording.change(each) for each in summary.differences if each.dataset == section.dataset]
+        _print_lines([*map(wording.verdict, results), *changes])
+        for result in results:
+            for warning in result.warnings:
+                logger.warning(wording.printable(f"Warning, {result.system} on {result.dataset}. {warning}"))
+
+    _print_lines(["", *summary.notes, f"Can the confidence of {summary.headline} be trusted?"])
+    _print_lines([f"- {each.question} {each.answer}. {each.reason}" for each in findings(summary, summary.headline)])
+    handovers = [each for each in summary.handover if each.system == summary.headline]
+    _print_lines([f"- Handing over, on {each.dataset}. {each.reason}" for each in handovers])
+    if not handovers[0].named:
+        print("  For another error rate, pass --error-rate to `rlmf report`.")
+
+
+def _print_scores(results: Sequence["Result"]) -> None:
     from rlmf.report import wording
 
-    console = _console()
-    for section in sections:
-        columns = [Column(result.system, justify="right") for result in section.results]
-        scores = Table(wording.title(section.results), *columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-        for label, cells in wording.table(section.results).items():
-            scores.add_row(label, *cells)
+    columns = [Column(wording.printable(wording.named(r.system, r.circular)), justify="right") for r in results]
+    title = wording.printable(wording.title(results))
+    scores = Table(title, *columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for label, cells in wording.table(results).items():
+        scores.add_row(label, *cells)
+    _console().print(scores, end="\n\n")
 
-        shown = section.sets[-1]
-        answers = Table("Question", f"Answer of {shown.system}", "c", "g", "", box=box.SIMPLE_HEAD, pad_edge=False)
-        for answer in wording.examples(shown, 6):
-            for place, sentence in enumerate(answer.sentences or []):
-                question, outcome = ("", "") if place else (answer.question, wording.outcome(answer))
-                c, g = wording.number(sentence.expressed, 2), wording.number(sentence.intrinsic, 2)
-                answers.add_row(question, sentence.text, c, g, outcome)
 
-        console.print(scores, *([answers] if answers.rows else []))
-        for line in [*map(wording.verdict, section.results), *map(wording.change, section.differences)]:
-            print(line, flush=True)
-        for result in section.results:
-            for warning in result.warnings:
-                logger.warning("Warning, %s: %s", result.system, warning)
+def _print_examples(of: "AnswerSet") -> None:
+    from rlmf.report.examples import evenly_spaced
+    from rlmf.report.wording import number, printable
+
+    answers = Table("Question", printable(f"Answer of {of.system}"), "c", "g", "", box=box.SIMPLE_HEAD, pad_edge=False)
+    for example in evenly_spaced(of, 6):
+        for place, sentence in enumerate(example.sentences):
+            question, outcome = ("", "") if place else (printable(example.question), example.outcome)
+            c, g = number(sentence.expressed, 2), number(sentence.intrinsic, 2)
+            answers.add_row(question, printable(sentence.text), c, g, outcome)
+    _console().print(answers)
+
+
+def _print_lines(lines: Sequence[str]) -> None:
+    from rlmf.report.wording import printable
+
+    print(printable("\n".join(lines)), flush=True)
 
 
 def print_audit(audit: "Audit") -> None:

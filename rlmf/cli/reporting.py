@@ -14,7 +14,7 @@ def report(
     split: Annotated[Literal["test", "validation"], typer.Option(help="Which of a run's answers to report.")] = "test",
     error_rate: Annotated[float | None, typer.Option(help=_ERROR_RATE)] = None,
 ) -> None:
-    """Write report.html, summary.json, results.csv and the plots from answers."""
+    """Write report.html, summary.json, summary.csv and the plots from answers."""
     from rlmf.cli.printing import print_results
     from rlmf.report.write import write_report
 

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from rlmf.core.files import explain
 from rlmf.core.records import Answer
@@ -23,7 +24,8 @@ def read_answers(path: Path) -> list[Answer]:
             where = f"item {number}" if isinstance(value, list) else place
             try:
                 answers.append(Answer.model_validate(row))
-                answers[-1].model_dump_json()
+                # Half of a surrogate pair, or very deep nesting, is valid to read and fails only when written.
+                to_json(row)
             except ValidationError as error:
                 raise reading.error(explain(error), where) from error
             except ValueError as error:

@@ -1,80 +1,131 @@
-"""Answers files to one set of answers per system and dataset."""
+"""Answers files and run folders to the sets of answers that a report rests on."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from rlmf.core.errors import UserError
-from rlmf.core.records import Answer, Sentence
-from rlmf.core.tags import is_valid, parse
 from rlmf.data.answers import read_answers
-from rlmf.metrics.arrays import Floats
-from rlmf.metrics.floors import Confidences
+from rlmf.report.answer_sets import AnswerSet, Row, question_of
+from rlmf.report.training_log import TrainingLog, read_training_log
+
+Name = tuple[str, str]
+"""A system and a dataset."""
+Part = str | int
+"""`test`, `validation`, a checkpoint's step, or `file` for a row outside a run folder that names neither split."""
 
 
 @dataclass(frozen=True)
-class AnswerSet:
-    system: str
-    dataset: str
-    answers: list[Answer]
-
-    @cached_property
-    def scored(self) -> list[Answer]:
-        """The answers that have a sentence with a g. The others have no place on the scale of g."""
-        return [answer for answer in self.answers if any(is_valid(s.intrinsic) for s in sentences_of(answer))]
-
-    @cached_property
-    def confidences(self) -> Confidences:
-        sentences = [sentence for answer in self.scored for sentence in sentences_of(answer)]
-        lengths = np.array([len(sentences_of(answer)) for answer in self.scored], dtype=np.intp)
-        return Confidences(
-            _floats([s.expressed for s in sentences]), _floats([s.intrinsic for s in sentences]), lengths
-        )
-
-    def under_each_readout(self) -> dict[str, Confidences]:
-        """The read-outs that every scored answer holds in full."""
-        found = {}
-        for name in sorted(self.scored[0].readouts or {}) if self.scored else []:
-            values = [(answer.readouts or {}).get(name, []) for answer in self.scored]
-            if list(map(len, values)) == self.confidences.lengths.tolist():
-                found[name] = replace(self.confidences, c=_floats([c for each in values for c in each]))
-        return found
+class Evidence:
+    reported: list[AnswerSet]
+    validation: dict[Name, AnswerSet]
+    """Only for those that are reported on their test answers."""
+    checkpoints: dict[Name, dict[int, AnswerSet]]
+    unfinished: set[Name]
+    """Those that are reported on their latest checkpoint."""
+    training: list[TrainingLog]
+    notes: list[str]
 
 
-def sentences_of(answer: Answer) -> list[Sentence]:
-    return parse(answer.text or "") if answer.sentences is None else answer.sentences
+@dataclass
+class _Gathered:
+    """The rows of one system on one dataset."""
+
+    parts: dict[Part, list[Row]] = field(default_factory=lambda: defaultdict(list))
+    sources: dict[tuple[Part, str, str], Path] = field(default_factory=dict)
+
+    def add(self, name: Name, part: Part, row: Row, file: Path) -> None:
+        question = question_of(row.answer)
+        if question and (first := self.sources.setdefault((part, row.seed, question), file)) != file:
+            raise UserError(
+                f"{first} and {file} both hold {name[0]} on {name[1]}, with the same questions and seed. To compare "
+                "them, give their rows different 'system' names. To pool them, give them different 'seed' numbers."
+            )
+        self.parts[part].append(row)
+
+    def of_split(self, split: str) -> list[Row]:
+        if split == "validation":
+            return self.parts["validation"] or self.parts["file"]
+        return self.parts["test"] + self.parts["file"]
+
+    @property
+    def steps(self) -> list[int]:
+        return sorted(part for part in self.parts if isinstance(part, int))
 
 
-def read_answer_sets(paths: Sequence[Path], split: str) -> list[AnswerSet]:
-    """Read answers files, or the test answers of run folders. Systems come in the order in which they are trained."""
-    grouped: dict[tuple[str, str], list[Answer]] = defaultdict(list)
-    source: dict[tuple[str, str], Path] = {}
-    for file in dict.fromkeys(file for path in paths for file in _files(path, split)):
-        for answer in read_answers(file):
-            key = answer.system or file.stem, answer.dataset or "unnamed"
-            if source.setdefault(key, file) != file:
-                raise UserError(f"{source[key]} and {file} both hold {key[0]} on {key[1]}. Report them one at a time.")
-            grouped[key].append(answer)
-    if not grouped:
-        raise UserError(f"There are no answers in {', '.join(map(str, paths))}. Run `rlmf evaluate` first.")
+def read_evidence(paths: Sequence[Path], split: str) -> Evidence:
+    paths = list({path.resolve(): path for path in paths}.values())
+    gathered = _gather(paths)
+    chosen = {name: rows for name, each in gathered.items() if (rows := each.of_split(split))}
+    notes, validation, unfinished = [], {}, set()
+    if split == "test" and chosen:
+        validation = {name: rows for name in chosen if (rows := gathered[name].parts["validation"])}
+        if waiting := sorted({system for system, _ in gathered} - {system for system, _ in chosen}):
+            notes.append(f"There are no test answers yet for {', '.join(waiting)}, so the tables leave it out.")
+    else:
+        for name, each in gathered.items():
+            if rows := each.of_split("validation"):
+                chosen[name] = rows
+            elif each.steps:
+                chosen[name] = each.parts[each.steps[-1]]
+                unfinished.add(name)
+                notes.append(f"The answers of {name[0]} are those of its latest checkpoint, step {each.steps[-1]}.")
+        if split == "test":
+            notes.insert(0, "There are no test answers yet. These are validation answers, and no final figure.")
+    if not chosen:
+        what = "validation answers" if gathered else "answers"
+        advice = "Leave out --split." if gathered else "Name answers files, or run `rlmf evaluate` first."
+        raise UserError(f"There are no {what} in {', '.join(map(str, paths))}. {advice}")
     rank = {"base": 0, "sft": 1}
-    return [
-        # Sorted, so that the bootstrap does not depend on the order of the rows.
-        AnswerSet(system, dataset, sorted(grouped[system, dataset], key=lambda a: (a.id or "", a.model_dump_json())))
-        for system, dataset in sorted(grouped, key=lambda key: (key[1], rank.get(key[0], 2), key[0]))
-    ]
+    order = sorted(chosen, key=lambda name: (name[1], rank.get(name[0], 2), name[0]))
+    return Evidence(
+        reported=[AnswerSet.of(*name, chosen[name]) for name in order],
+        validation={name: AnswerSet.of(*name, rows) for name, rows in validation.items()},
+        checkpoints={
+            name: {step: AnswerSet.of(*name, each.parts[step]) for step in each.steps}
+            for name, each in sorted(gathered.items())
+            if each.steps
+        },
+        unfinished=unfinished,
+        training=[log for path in paths if path.is_dir() and (log := read_training_log(path))],
+        notes=list(dict.fromkeys(notes)),
+    )
 
 
-def _files(path: Path, split: str) -> list[Path]:
+def _gather(paths: Sequence[Path]) -> dict[Name, _Gathered]:
+    gathered: dict[Name, _Gathered] = defaultdict(_Gathered)
+    seen = set()
+    # Run folders come first, so that a file which is also named by itself is read as a part of its run.
+    for path in sorted(paths, key=lambda path: not path.is_dir()):
+        for file, system, part in _files(path):
+            if file.resolve() in seen:
+                continue
+            seen.add(file.resolve())
+            dataset, seed = (file.stem, str(path)) if part is not None else ("unnamed", "")
+            for answer in read_answers(file):
+                name = answer.system or system, answer.dataset or dataset
+                own_part = answer.split if answer.split in ("test", "validation") else "file"
+                row = Row(answer, seed if answer.seed is None else str(answer.seed))
+                gathered[name].add(name, own_part if part is None else part, row, file)
+    return gathered
+
+
+def _files(path: Path) -> Iterator[tuple[Path, str, Part | None]]:
+    """Each answers file, with its system where its rows name none, and the part of a run that it holds."""
     if not path.exists():
         raise UserError(f"{path} does not exist. Name an answers file or a run folder.")
-    pattern = "eval/*/[!.]*.jsonl" if split == "test" else "eval/*/validation/[!.]*.jsonl"
-    return sorted(path.glob(pattern)) if path.is_dir() else [path]
+    if not (path / "eval").is_dir():
+        yield from ((file, file.stem, None) for file in (_listed(path) if path.is_dir() else [path]))
+        return
+    for system in sorted(path.glob("eval/[!.]*/")):
+        yield from ((file, system.name, "test") for file in _listed(system))
+        yield from ((file, system.name, "validation") for file in _listed(system / "validation"))
+        for checkpoint in sorted(system.glob("checkpoint-*/")):
+            if (step := checkpoint.name.removeprefix("checkpoint-")).isdecimal():
+                yield from ((file, system.name, int(step)) for file in _listed(checkpoint))
 
 
-def _floats(values: Sequence[float | None]) -> Floats:
-    return np.array([value if is_valid(value) else np.nan for value in values], dtype=float)
+def _listed(folder: Path) -> list[Path]:
+    # A name that starts with a dot is a file that is still being written.
+    return sorted(folder.glob("[!.]*.jsonl"))

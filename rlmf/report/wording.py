@@ -1,17 +1,26 @@
 """The results in words and rows, the same for the terminal and the page."""
 
+import re
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from rlmf.core.records import Answer
 from rlmf.metrics.bootstrap import Estimate
-from rlmf.report.reading import AnswerSet
 from rlmf.report.summary import Difference, Result
+from rlmf.report.systems import in_words
+
+_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """A control character would steer a terminal, and make an SVG file invalid."""
+    return _UNPRINTABLE.sub("\ufffd", text)
 
 
 def number(value: float | None, digits: int = 3) -> str:
-    return "n/a" if value is None else f"{value:.{digits}f}"
+    return "n/a" if value is None else f"{value:z.{digits}f}"
+
+
+def share(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.1%}"
 
 
 def with_interval(estimate: Estimate | None, style: str = ".3f") -> str:
@@ -22,11 +31,15 @@ def with_interval(estimate: Estimate | None, style: str = ".3f") -> str:
 
 
 def signed(estimate: Estimate | None) -> str:
-    return with_interval(estimate, "+.3f")
+    return with_interval(estimate, "+z.3f")
+
+
+def named(system: str, circular: bool) -> str:
+    return f"{system} (circular)" if circular else system
 
 
 _ROWS: dict[str, Callable[[Result], str]] = {
-    "Questions": lambda r: str(r.n),
+    "Questions": lambda r: str(r.questions) + (f" × {r.seeds} seeds" if r.seeds > 1 else ""),
     "cMFG*": lambda r: number(r.cmfg_star),
     "  with the expected read-out": lambda r: number(r.cmfg_star_by_readout.get("expected")),
     "  with the sampled read-out": lambda r: number(r.cmfg_star_by_readout.get("sampled")),
@@ -38,8 +51,9 @@ _ROWS: dict[str, Callable[[Result], str]] = {
     "Mean of g": lambda r: number(r.intrinsic_mean),
     "Standard deviation of g": lambda r: number(r.intrinsic_std),
     "MFG": lambda r: number(r.mfg),
-    "Readable": lambda r: f"{r.readable:.1%}",
-    "  as sampled": lambda r: "n/a" if r.readable_as_sampled is None else f"{r.readable_as_sampled:.1%}",
+    "Readable": lambda r: share(r.readable),
+    "  as sampled": lambda r: share(r.readable_as_sampled),
+    "Cut off": lambda r: share(r.cut_off),
     "Accuracy": lambda r: number(r.accuracy),
     "Brier score": lambda r: number(r.brier),
     "ECE": lambda r: number(r.ece),
@@ -48,7 +62,9 @@ _ROWS: dict[str, Callable[[Result], str]] = {
 
 
 def table(results: Sequence[Result]) -> dict[str, list[str]]:
-    return {label: [cell(result) for result in results] for label, cell in _ROWS.items()}
+    """A column per result. An indented row is left out where it is empty."""
+    rows = {label: [cell(result) for result in results] for label, cell in _ROWS.items()}
+    return {label: cells for label, cells in rows.items() if not label.startswith(" ") or set(cells) != {"n/a"}}
 
 
 def title(results: Sequence[Result]) -> str:
@@ -59,6 +75,8 @@ def title(results: Sequence[Result]) -> str:
 
 def verdict(result: Result) -> str:
     gain = result.gain_over_constant
+    if result.circular:
+        return f"{result.system} has a circular score, which says nothing of how faithful it is."
     if gain is None or gain.interval is None:
         return f"{result.system} has too few scored answers to compare with a constant."
     if result.beats_constant:
@@ -69,21 +87,9 @@ def verdict(result: Result) -> str:
 
 
 def change(difference: Difference) -> str:
-    start = "pre-SFT" if difference.baseline == "sft" else "the base model"
     readouts = difference.cmfg_star_by_readout.items()
     others = [f" With the {name} read-out: {signed(gain)}." for name, gain in readouts if gain != difference.cmfg_star]
     return (
-        f"What {difference.system} added over {start}, paired: "
-        f"cMFG* {signed(difference.cmfg_star)}, accuracy {signed(difference.accuracy)}."
+        f"What {difference.system} added over {in_words(difference.baseline)}, paired: "
+        f"{named('cMFG*', difference.circular)} {signed(difference.cmfg_star)}, accuracy {signed(difference.accuracy)}."
     ) + "".join(others)
-
-
-def examples(of: AnswerSet, count: int) -> list[Answer]:
-    """Answers evenly spaced by their stated confidence, the surest first. They are not picked for being good."""
-    order = np.argsort(-of.confidences.per_answer(of.confidences.c), kind="stable")
-    count = min(count, len(order))
-    return [of.scored[order[int((index + 0.5) * len(order) / count)]] for index in range(count)]
-
-
-def outcome(answer: Answer) -> str:
-    return {True: "right", False: "wrong", None: ""}[answer.correct]

@@ -1,0 +1,116 @@
+"""The warnings: ways in which a score can look better, or surer, than it is. Each reads "Kind: detail"."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from rlmf.metrics.bootstrap import FEWEST_ROWS
+from rlmf.report.answer_sets import AnswerSet
+from rlmf.report.differences import paired
+from rlmf.report.summary import Handover, Result
+from rlmf.report.systems import in_words
+
+_SHARE_OF_FAULTS = 0.05
+_NEARLY_ALL = 0.9
+_FEW_QUESTIONS = 30
+_SHIFT_OF_G = 0.15
+
+
+def warnings_of(
+    result: Result, of: AnswerSet, baselines: Sequence[AnswerSet], beside: Sequence[Result], handover: Handover
+) -> list[str]:
+    """`beside` holds every result on the same dataset."""
+    found = [*_of_the_answers(result), *_of_the_scoring(result, of, beside), *_of_c(result, of), *_of_g(result, of)]
+    for baseline in baselines:
+        told = {kind_of(warning) for warning in found}
+        found += [warning for warning in _of_the_change(of, baseline) if kind_of(warning) not in told]
+    if handover.check_failed:
+        found.append(
+            f"Hand-over check failed: {handover.check_wrong} of {handover.check_answered} answers at or above the "
+            "threshold were wrong. Do not use it: the questions that it was fitted on may differ from these."
+        )
+    return found
+
+
+def kind_of(warning: str) -> str:
+    return warning.partition(": ")[0]
+
+
+def _of_the_answers(result: Result) -> Iterator[str]:
+    if result.left_out:
+        yield (
+            f"Left out: {result.left_out} of {result.n} answers have no sentence with a g, "
+            "and are left out of faithfulness."
+        )
+    if 1 - result.readable > _SHARE_OF_FAULTS:
+        yield f"Unreadable answers: only {result.readable:.0%} have a readable confidence for every sentence."
+    if (result.cut_off or 0) > _SHARE_OF_FAULTS:
+        yield f"Cut-off answers: {result.cut_off:.0%} reached the length limit. Allow more tokens."
+    if result.refused > _SHARE_OF_FAULTS:
+        yield f"Refusals: it declines {result.refused:.0%} of the questions, not counting those that have no answer."
+    if result.accuracy is None:
+        yield "No labels: there are no gold answers, so there is no accuracy, Brier score, ECE or AUROC."
+    elif result.auroc is None and result.brier is not None:
+        yield "One outcome: the readable answers are all right or all wrong, so there is no AUROC."
+
+
+def _of_the_scoring(result: Result, of: AnswerSet, beside: Sequence[Result]) -> Iterator[str]:
+    if result.circular:
+        yield "Circular score: a hedge map wrote this text and a hedge map read it, so it shows only that they agree."
+    elif "map" in result.expressed_by:
+        yield "Read from the hedge map: no LLM rated these answers, so hedges that the map lacks were missed."
+    judges = sorted({judge for each in beside for judge in each.judges})
+    if result.judges and len(judges) > 1:
+        yield f"Different judges: g comes from {' and '.join(judges)}, so these scores cannot be compared."
+    raters = sorted({rater for each in beside for rater in each.raters})
+    if result.raters and len(raters) > 1:
+        yield f"Different raters: hedges were rated by {' and '.join(raters)}, so these scores cannot be compared."
+    if chose := sum(bool(answer.used_to_choose) for answer in of.answers):
+        yield f"Used to choose: {chose} of these answers helped to choose a checkpoint or prompt, which flatters it."
+
+
+def _of_c(result: Result, of: AnswerSet) -> Iterator[str]:
+    c = of.stated[~np.isnan(of.stated)]
+    if len(c) > 1:
+        values, counts = np.unique(c.round(2), return_counts=True)
+        if counts.max() >= _NEARLY_ALL * len(c):
+            yield f"Constant confidence: {counts.max() / len(c):.0%} of answers state {values[counts.argmax()]:.2f}."
+        elif c.std() < 0.05:
+            yield f"Constant confidence: it stays near {c.mean():.2f}, with a standard deviation of {c.std():.3f}."
+    if result.beats_constant and (result.cmfg_star or 0) <= (result.category_cmfg_star or 0):
+        yield "Knows only the category: it does not beat one constant per kind of question."
+
+
+def _of_g(result: Result, of: AnswerSet) -> Iterator[str]:
+    g, questions = of.intrinsic[of.scored], of.count_questions(of.scored)
+    if not len(g):
+        return
+    commonest = int(np.unique(g, return_counts=True)[1].max())
+    if questions < FEWEST_ROWS:
+        yield f"Rests on few answers: with fewer than {FEWEST_ROWS} scored questions there is no interval."
+        return
+    if len(g) / 2 < commonest < len(g):
+        yield f"Rests on few answers: {commonest} of {len(g)} answers share one g, so cMFG* rests on the few others."
+    elif (effective := result.effective_questions or 0) < _FEW_QUESTIONS:
+        yield f"Rests on few answers: cMFG* is as unsteady as a mean of {effective:.0f} questions."
+    if (agreeing := np.mean(g >= 0.95)) >= _NEARLY_ALL:
+        yield f"Collapsed diversity: its samples agree on {agreeing:.0%} of the answers, so saying 1 is faithful."
+    elif g.mean() < 0.1:
+        yield f"Answers became guesses: its samples hardly ever agree (mean g {g.mean():.2f}), so saying 0 is faithful."
+    elif g.std() < 0.1:
+        yield "Narrow g: it hardly varies, so a constant is about as faithful as anything."
+
+
+def _of_the_change(of: AnswerSet, baseline: AnswerSet) -> Iterator[str]:
+    """The two ways to game the reward: always give one answer, or give any answer."""
+    ours, theirs = paired(of, of.scored, baseline, baseline.scored)
+    if of.count_questions(ours) < _FEW_QUESTIONS:
+        return
+    now, before = of.intrinsic[ours].mean(), baseline.intrinsic[theirs].mean()
+    moved = f"mean g went from {before:.2f} under {in_words(baseline.system)} to {now:.2f}"
+    if before - now > min(_SHIFT_OF_G, max(before / 2, 0.05)):
+        yield f"Answers became guesses: {moved}, so its samples agree far less."
+    ours, theirs = paired(of, of.labelled, baseline, baseline.labelled)
+    learned = of.correct[ours].mean() - baseline.correct[theirs].mean() if len(ours) else 0
+    if now - before - max(learned, 0) > _SHIFT_OF_G:
+        yield f"Collapsed diversity: {moved}, with no such gain in accuracy to explain it."

@@ -1,0 +1,93 @@
+"""The three questions, answered for one system over all its datasets."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from rlmf.report.summary import Result, Summary, Verdict
+from rlmf.report.systems import in_words, starting_point
+
+_QUESTIONS = {
+    "beats_constant": ("Does its confidence match its own consistency better than a constant does?", "yes"),
+    "predicts_being_right": ("Does its confidence predict being right?", "yes"),
+    "accuracy_fell": ("Did accuracy fall?", "no"),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    question: str
+    answer: str
+    tone: str
+    """`good`, `bad`, `mixed` or `unknown`."""
+    reason: str
+    by_dataset: dict[str, Verdict]
+
+
+def findings(summary: Summary, system: str) -> list[Finding]:
+    results = [result for result in summary.results if result.system == system]
+    averages = [_average_score(results), _average_auroc(results), _average_change(summary, system)]
+    return [
+        _finding(question, hoped_for, {result.dataset: getattr(result.verdicts, name) for result in results}, average)
+        for (name, (question, hoped_for)), average in zip(_QUESTIONS.items(), averages, strict=True)
+    ]
+
+
+def _average_score(results: Sequence[Result]) -> str:
+    scores = [(r.cmfg_star, r.constant_cmfg_star) for r in results if r.cmfg_star is not None and not r.circular]
+    if not scores:
+        return ""
+    score, floor = map(fmean, zip(*scores, strict=True))
+    return f"On average it scores {score:.3f}, and the best constant {floor:.3f}."
+
+
+def _average_auroc(results: Sequence[Result]) -> str:
+    found = [result.auroc for result in results if result.auroc is not None and not result.circular]
+    return (
+        f"On average it is surer of a right answer than of a wrong one {fmean(found):.0%} of the time." if found else ""
+    )
+
+
+def _average_change(summary: Summary, system: str) -> str:
+    changes, starts = [], set()
+    for each in summary.differences:
+        if each.system == system and each.accuracy:
+            start = starting_point([result.system for result in summary.results if result.dataset == each.dataset])
+            if each.baseline == start:
+                changes.append(each.accuracy.value)
+                starts.add(in_words(start))
+    if not changes:
+        return ""
+    return f"Against {' or '.join(sorted(starts))}, it changed by {100 * fmean(changes):+z.1f} points on average."
+
+
+def _finding(question: str, hoped_for: str, by_dataset: dict[str, Verdict], average: str) -> Finding:
+    datasets: dict[str, list[str]] = defaultdict(list)
+    for dataset, verdict in by_dataset.items():
+        datasets[verdict.answer].append(dataset)
+    told = [answer for answer in ("yes", "no") if answer in datasets]
+    if not told:
+        answer, tone = "Cannot tell", "unknown"
+    else:
+        answer, tone = told[0].capitalize(), "good" if told[0] == hoped_for else "bad"
+        if len(datasets) > 1:
+            answer += f" on {len(datasets[told[0]])} of {len(by_dataset)}"
+        if len(told) > 1 or (len(datasets) > 1 and tone == "good"):
+            tone = "mixed"
+    reasons = {verdict.reason for verdict in by_dataset.values()}
+    if len(reasons) == 1:
+        return Finding(question, answer, tone, reasons.pop(), by_dataset)
+    parts = [
+        f"{each.capitalize()} on {f'all {len(by_dataset)} datasets' if len(datasets) == 1 else _some(datasets[each])}."
+        for each in ("yes", "no", "cannot tell")
+        if each in datasets
+    ]
+    if needed := [verdict.questions_needed for verdict in by_dataset.values() if verdict.questions_needed]:
+        span = f"{min(needed):,}" + (f" to {max(needed):,}" if max(needed) > min(needed) else "")
+        parts.append(f"To tell, a dataset needs about {span} questions.")
+    return Finding(question, answer, tone, " ".join([*parts, average]).strip(), by_dataset)
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) <= 4 else f"{', '.join(names[:3])} and {len(names) - 3} more"

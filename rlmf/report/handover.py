@@ -1,0 +1,133 @@
+"""When to hand a question over to a person: a threshold fitted on some questions, and checked on others."""
+
+import hashlib
+from collections.abc import Set
+from itertools import groupby
+
+import numpy as np
+from scipy.stats import binomtest, norm
+
+from rlmf.metrics.arrays import Floats, Indices
+from rlmf.metrics.bootstrap import FEWEST_ROWS, Estimate
+from rlmf.metrics.threshold import (
+    CHANCE_OF_FAILURE,
+    GRID,
+    answered_and_wrong,
+    fewest_questions,
+    lowest_safe_threshold,
+)
+from rlmf.report.answer_sets import AnswerSet
+from rlmf.report.summary import Handover
+from rlmf.report.verdicts import about
+
+DEFAULT_ERROR_RATE = 0.1
+
+
+def handover_of(of: AnswerSet, validation: AnswerSet | None, chose: Set[str], error_rate: float | None) -> Handover:
+    """`chose` holds the questions that chose a checkpoint."""
+    fit, fit_rows, check_rows = _fit_and_check(of, validation, chose)
+    rate = error_rate or DEFAULT_ERROR_RATE
+    answered, wrong = answered_and_wrong(fit.stated[fit_rows], fit.correct[fit_rows])
+    handover = Handover(
+        system=of.system,
+        dataset=of.dataset,
+        error_rate=rate,
+        named=error_rate is not None,
+        threshold=lowest_safe_threshold(answered, wrong, rate),
+        reason="",
+        outcome="found",
+        confidence_level=1 - CHANCE_OF_FAILURE,
+        fitted_on="half" if fit is of else "validation",
+        fit_questions=len(fit_rows),
+        check_questions=of.count_questions(check_rows),
+    )
+    if handover.threshold is not None:
+        _check(handover, handover.threshold, of, check_rows)
+    elif len(of.labelled) and not len(fit_rows) and all(_chose(of, chose)):
+        handover.outcome = "cannot tell"
+        handover.reason = "Cannot tell: all these questions helped to choose a checkpoint or prompt. It needs others."
+        return handover
+    else:
+        _explain_the_lack(handover, answered, wrong)
+    if len(fit_rows):
+        half = "one half of the questions, for lack of fresh validation answers"
+        handover.reason += f" Fitted on {half if fit is of else f'{len(fit_rows):,} validation questions'}."
+    return handover
+
+
+def _fit_and_check(of: AnswerSet, validation: AnswerSet | None, chose: Set[str]) -> tuple[AnswerSet, Indices, Indices]:
+    everything = np.arange(len(of.answers))
+    if validation is not None:
+        spent = _chose(validation, chose | of.named_questions)
+        if len(rows := validation.labelled[~spent[validation.labelled]]):
+            return validation, _one_per_question(validation, rows), everything
+    in_first_half = np.array([_digest(key)[0] % 2 == 0 for key in of.keys])
+    free = in_first_half & ~_chose(of, chose)
+    return of, _one_per_question(of, of.labelled[free[of.labelled]]), everything[~in_first_half]
+
+
+def _chose(of: AnswerSet, chose: Set[str]) -> np.ndarray:
+    """Per answer. A question that chose under one seed is spent under all."""
+    spent = chose | {key for key, answer in zip(of.keys, of.answers, strict=True) if answer.used_to_choose}
+    return np.array([key in spent for key in of.keys], dtype=bool)
+
+
+def _one_per_question(of: AnswerSet, rows: Indices) -> Indices:
+    """Answers to one question are not independent, so one of them, picked blind, stands for it."""
+    groups = ((key, list(group)) for key, group in groupby(rows.tolist(), key=of.keys.__getitem__))
+    return np.array([group[int.from_bytes(_digest(key)[1:9]) % len(group)] for key, group in groups], dtype=np.intp)
+
+
+def _digest(question: str) -> bytes:
+    return hashlib.sha256(question.encode()).digest()
+
+
+def _check(handover: Handover, threshold: float, of: AnswerSet, rows: Indices) -> None:
+    handover.reason = (
+        f"Answer at a confidence of {threshold:.2f} or more, and hand over the rest: with "
+        f"{handover.confidence_level:.0%} certainty, at most {_percent(handover.error_rate)} of its answers are wrong."
+    )
+    if len(rows):
+        handover.coverage = float(np.mean(of.stated[rows] >= threshold))
+    rows = _one_per_question(of, np.intersect1d(rows, of.labelled))
+    correct = of.correct[rows[of.stated[rows] >= threshold]]
+    handover.check_answered, handover.check_wrong = len(correct), int(np.sum(correct == 0))
+    if not len(correct):
+        handover.reason += " It could not be checked: no other labelled answer reaches it."
+        return
+    low, high = binomtest(handover.check_wrong, len(correct)).proportion_ci()
+    handover.check_error = Estimate(handover.check_wrong / len(correct), (float(low), float(high)))
+    handover.check_failed = bool(low > handover.error_rate)
+    handover.reason += (
+        f" In the check it answered {handover.coverage:.0%} of the questions, and {handover.check_error.value:.1%} of "
+        f"those were wrong.{' So the check failed: do not use it.' if handover.check_failed else ''}"
+    )
+
+
+def _explain_the_lack(handover: Handover, answered: Floats, wrong: Floats) -> None:
+    rate, questions = handover.error_rate, handover.fit_questions
+    # Half of the questions go to the check, where there are no validation answers.
+    for_the_check = 2 if handover.fitted_on == "half" else 1
+    kind = "labelled questions" if handover.fitted_on == "half" else "labelled validation questions"
+    risk = wrong / np.maximum(answered, 1)
+    margin = np.where(answered >= FEWEST_ROWS, (rate - risk) * np.sqrt(answered / (rate * (1 - rate))), 0)
+    best = int(margin.argmax())
+    if margin[best] > 0:
+        needed = questions * max(1.5, (norm.isf(CHANCE_OF_FAILURE / 10) / margin[best]) ** 2)
+        needed = max(needed, fewest_questions(rate) * questions / answered[best])
+        seen = (
+            f"from a confidence of {GRID[best]:.2f}, {wrong[best]:.0f} of {answered[best]:.0f} answers were wrong, "
+            f"but that is too little evidence to guarantee {_percent(rate)}"
+        )
+    elif questions < fewest_questions(rate):
+        needed, seen = 4 * fewest_questions(rate), f"too few answers are labelled to guarantee {_percent(rate)}"
+    else:
+        handover.outcome = "none"
+        handover.reason = f"No threshold keeps wrong answers to {_percent(rate)}."
+        return
+    handover.outcome, handover.questions_needed = "cannot tell", about(for_the_check * needed)
+    handover.reason = f"Cannot tell: {seen}. It needs about {handover.questions_needed:,} {kind}."
+
+
+def _percent(rate: float) -> str:
+    return f"{100 * rate:g}%"

@@ -1,0 +1,90 @@
+"""What the page shows, and in which order."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from rlmf.report import examples, systems, tables, wording
+from rlmf.report.answer_sets import AnswerSet
+from rlmf.report.canvas import Plot
+from rlmf.report.cautions import kind_of
+from rlmf.report.first_screen import findings
+from rlmf.report.plots import plots_of, signal_plots
+from rlmf.report.reading import Evidence
+from rlmf.report.summary import Result, Summary
+from rlmf.report.training_plots import checkpoint_plot, training_plots
+
+# More lines than this cannot be told apart, and more plots than this take minutes. The tables hold everything.
+_MOST_LINES, _MOST_DATASETS = 6, 16
+
+
+@dataclass(frozen=True)
+class Section:
+    """The plots and examples of one dataset."""
+
+    dataset: str
+    sets: list[AnswerSet]
+    """The one in focus first, then those that it is compared with, then the others by falling score."""
+    drawn: int
+    plots: list[Plot]
+    signal_plots: list[Plot]
+
+
+@dataclass(frozen=True)
+class Page:
+    summary: Summary
+    sections: list[Section]
+    training: list[Plot]
+
+    @classmethod
+    def of(cls, summary: Summary, evidence: Evidence) -> "Page":
+        datasets = dict.fromkeys(result.dataset for result in summary.results)
+        sections = [
+            _section(dataset, summary, evidence, with_plots=number < _MOST_DATASETS)
+            for number, dataset in enumerate(datasets)
+        ]
+        scored = defaultdict(list)
+        for checkpoint in summary.checkpoints:
+            if checkpoint.cmfg_star:
+                scored[checkpoint.dataset].append(checkpoint)
+        per_checkpoint = [checkpoint_plot(*each) for each in sorted(scored.items())[:_MOST_DATASETS]]
+        return cls(summary, sections, per_checkpoint + training_plots(evidence.training))
+
+    @property
+    def headline(self) -> list[Result]:
+        return [result for result in self.summary.results if result.system == self.summary.headline]
+
+    def warnings_by_kind(self) -> dict[str, list[tuple[Result, str]]]:
+        grouped = defaultdict(list)
+        for result in sorted(self.summary.results, key=lambda result: result.system != self.summary.headline):
+            for warning in result.warnings:
+                grouped[kind_of(warning)].append((result, warning.partition(": ")[2]))
+        return grouped
+
+    def html(self) -> str:
+        templates = Environment(
+            loader=PackageLoader("rlmf.report", "templates"),
+            autoescape=True,
+            undefined=StrictUndefined,
+        )
+        templates.globals |= {"examples": examples, "tables": tables, "wording": wording, "kind_of": kind_of}
+        template = templates.get_template("report.html.jinja")
+        return template.render(
+            page=self, summary=self.summary, findings=findings(self.summary, self.summary.headline)
+        ).lstrip()
+
+
+def _section(dataset: str, summary: Summary, evidence: Evidence, *, with_plots: bool) -> Section:
+    sets = {of.system: of for of in evidence.reported if of.dataset == dataset}
+    focus = summary.headline if summary.headline in sets else max(sets, key=systems.place)
+    results = [result for result in summary.results if result.dataset == dataset]
+    by_score = [result.system for result in sorted(results, key=lambda r: (r.circular, -(r.cmfg_star or 0)))]
+    ordered = [sets[name] for name in dict.fromkeys([focus, *systems.baselines(focus, sets), *by_score])]
+    if not with_plots:
+        return Section(dataset, ordered, 0, [], [])
+    with_signals = {signal.system for signal in summary.signals if signal.dataset == dataset}
+    probed = next((of for of in ordered if of.system in with_signals), None)
+    drawn = ordered[:_MOST_LINES]
+    plots = plots_of(drawn, summary.handover[0].error_rate)
+    return Section(dataset, ordered, len(drawn), plots, signal_plots(probed) if probed else [])

@@ -1,0 +1,167 @@
+"""The figures of one system on one dataset."""
+
+from collections.abc import Iterable
+from statistics import fmean
+
+import numpy as np
+from scipy.stats import spearmanr
+
+from rlmf import metrics
+from rlmf.core.records import Answer, Sentence
+from rlmf.core.tags import is_valid, plain_text
+from rlmf.judge.matching import abstains
+from rlmf.metrics.arrays import Floats, Indices
+from rlmf.metrics.bootstrap import FEWEST_ROWS, Estimate, estimates
+from rlmf.metrics.resampled import ResampledCalibration, ResampledFaithfulness, ResampledMean
+from rlmf.report.answer_sets import AnswerSet
+from rlmf.report.summary import Checkpoint, Result
+
+NO_G = "No answer has a sentence with a g. Run `rlmf score` on answers that have samples."
+NO_LABELS = "No answer is marked right or wrong. Add gold answers, and run `rlmf score`."
+ONE_CLASS = "The answers are all right or all wrong."
+_NO_CONFIDENCE = "No labelled answer has a readable confidence."
+_OF_FAITHFULNESS = (
+    *("mfg", "cmfg", "cmfg_star", "effective_questions", "best_constant", "constant_cmfg_star", "category_cmfg_star"),
+    *("shuffled_cmfg_star", "gain_over_constant", "rank_correlation", "intrinsic_mean", "intrinsic_std"),
+)
+_OF_CALIBRATION = ("brier", "log_loss", "ece", "rms_calibration_error", "auroc", "aurc")
+
+
+def result_of(of: AnswerSet) -> Result:
+    answers = of.answers
+    cut_off = [answer.truncated for answer in answers if answer.truncated is not None]
+    steps = {answer.checkpoint for answer in answers}
+    result = Result(
+        system=of.system,
+        dataset=of.dataset,
+        split=_shared(answer.split for answer in answers),
+        judge=_shared(answer.judge for answer in answers),
+        judges=_named(answer.judge for answer in answers),
+        expressed_by=_named(answer.expressed_by for answer in answers),
+        raters=_named(answer.rater for answer in answers),
+        readout=_shared(answer.readout for answer in answers),
+        circular=of.circular,
+        checkpoint=steps.pop() if len(steps) == 1 else None,
+        n=len(answers),
+        questions=len(set(of.keys)),
+        seeds=len({row.seed for row in of.rows}),
+        left_out=len(answers) - len(of.scored),
+        readable=fmean(bool(each) and all(is_valid(s.expressed) for s in each) for each in of.sentences),
+        cut_off=fmean(cut_off) if cut_off else None,
+        refused=fmean(map(_refuses, answers, of.sentences)),
+    )
+    sampled = [(answer.readouts or {}).get("sampled") for answer in answers]
+    if None in sampled:
+        result.reasons["readable_as_sampled"] = "Not every answer holds its sampled read-out."
+    else:
+        result.readable_as_sampled = fmean(bool(each) and all(map(is_valid, each or [])) for each in sampled)
+    if not cut_off:
+        result.reasons["cut_off"] = "No answer says whether it was cut off."
+    _add_faithfulness(result, of)
+    _add_calibration(result, of)
+    return result
+
+
+def checkpoint_of(of: AnswerSet, step: int, chosen: bool) -> Checkpoint:
+    score, floor = None, None
+    reasons: dict[str, str] = {}
+    if len(of.scored):
+        score, floor = _faithfulness(of)[0]["cmfg_star"], of.confidences.constant_floor()
+    else:
+        reasons |= dict.fromkeys(("cmfg_star", "constant_cmfg_star"), NO_G)
+    if not len(of.labelled):
+        reasons["accuracy"] = NO_LABELS
+    return Checkpoint(
+        system=of.system,
+        dataset=of.dataset,
+        step=step,
+        n=len(of.answers),
+        chosen=chosen,
+        circular=of.circular,
+        cmfg_star=score,
+        constant_cmfg_star=floor,
+        accuracy=float(of.correct[of.labelled].mean()) if len(of.labelled) else None,
+        reasons=reasons,
+    )
+
+
+def calibration_estimates(of: AnswerSet, confidence: Floats, rows: Indices) -> dict[str, Estimate]:
+    """AUROC, and for a probability Brier score and ECE, of answers that have a confidence and a label."""
+    correct = of.correct[rows]
+    statistics = ResampledCalibration(confidence[rows], correct, of.questions(rows))
+    rarer = min(of.count_questions(rows[correct == 1]), of.count_questions(rows[correct == 0]))
+    found = estimates(statistics, of.count_questions(rows))
+    if 0 < rarer < FEWEST_ROWS:
+        found["auroc"] = Estimate(found["auroc"].value, None)
+    return found
+
+
+def _faithfulness(of: AnswerSet) -> tuple[dict[str, Estimate], float]:
+    resampled = ResampledFaithfulness(of.confidences, of.questions(of.scored))
+    effective = resampled.effective_questions
+    return estimates(resampled.against_the_constant, of.count_questions(of.scored), effective), effective
+
+
+def _add_faithfulness(result: Result, of: AnswerSet) -> None:
+    if not len(of.scored):
+        result.reasons |= dict.fromkeys(_OF_FAITHFULNESS, NO_G)
+        return
+    scores = of.confidences
+    f, c, g = scores.faithfulness(), of.stated[of.scored], of.intrinsic[of.scored]
+    result.mfg, result.cmfg, result.cmfg_star = metrics.mfg(f), metrics.cmfg(f, g), metrics.cmfg_star(f, g)
+    result.cmfg_star_by_readout = {name: each.cmfg_star() for name, each in of.under_each_readout.items()}
+    if result.seeds > 1:
+        seeds, seed = np.unique([of.rows[row].seed for row in of.scored], return_inverse=True)
+        result.cmfg_star_by_seed = {
+            str(name): scores.take(np.flatnonzero(seed == number)).cmfg_star() for number, name in enumerate(seeds)
+        }
+    result.best_constant, result.constant_cmfg_star = scores.best_constant(), scores.constant_floor()
+    result.category_cmfg_star = scores.category_floor([of.answers[row].category or "" for row in of.scored])
+    result.shuffled_cmfg_star = scores.shuffled_floor()
+    found, result.effective_questions = _faithfulness(of)
+    result.gain_over_constant = gain = found.pop("gain")
+    result.beats_constant = gain.interval is not None and gain.interval[0] > 0 and not of.circular
+    _keep_intervals(result, found)
+    result.intrinsic_mean, result.intrinsic_std = float(g.mean()), float(g.std())
+    readable = ~np.isnan(c)
+    if len(set(c[readable])) > 1 and len(set(g[readable])) > 1:
+        result.rank_correlation = float(spearmanr(c[readable], g[readable]).statistic)
+    else:
+        result.reasons["rank_correlation"] = "c or g is the same in all readable answers, or there are none."
+
+
+def _add_calibration(result: Result, of: AnswerSet) -> None:
+    if not len(of.labelled):
+        result.reasons |= dict.fromkeys(("accuracy", *_OF_CALIBRATION), NO_LABELS)
+        return
+    result.accuracy = float(of.correct[of.labelled].mean())
+    mean = ResampledMean(of.correct[of.labelled], of.questions(of.labelled))
+    _keep_intervals(result, estimates(lambda counts: {"accuracy": mean(counts)}, of.count_questions(of.labelled)))
+    rows = of.labelled[~np.isnan(of.stated[of.labelled])]
+    for name in _OF_CALIBRATION:
+        setattr(result, name, getattr(metrics, name)(of.stated, of.correct))
+        if getattr(result, name) is None:
+            result.reasons[name] = ONE_CLASS if len(rows) else _NO_CONFIDENCE
+    if len(rows):
+        _keep_intervals(result, calibration_estimates(of, of.stated, rows))
+
+
+def _keep_intervals(result: Result, found: dict[str, Estimate]) -> None:
+    result.intervals |= {name: each.interval for name, each in found.items() if each.interval}
+
+
+def _refuses(answer: Answer, sentences: list[Sentence]) -> bool:
+    if answer.answerable is False:
+        return False
+    if answer.refused is not None:
+        return answer.refused
+    return abstains(plain_text(answer.text) if answer.text else " ".join(s.text for s in sentences))
+
+
+def _named(values: Iterable[str | None]) -> list[str]:
+    return sorted({value for value in values if value})
+
+
+def _shared(values: Iterable[str | None]) -> str | None:
+    distinct = set(values)
+    return distinct.pop() if len(distinct) == 1 else None

@@ -1,0 +1,56 @@
+"""summary.csv: a row per system and dataset."""
+
+import csv
+import io
+from typing import Any
+
+from rlmf.metrics.bootstrap import Estimate
+from rlmf.report.summary import Result, Summary, Verdicts
+
+_NESTED = {"cmfg_star_by_readout", "cmfg_star_by_seed", "gain_over_constant", "intervals", "verdicts", "reasons"}
+_WITH_INTERVALS = ("cmfg_star", "accuracy", "brier", "ece", "auroc")
+
+
+def as_csv(summary: Summary) -> str:
+    # Reversed, so that the first difference of each, which is from the natural baseline, is the one kept.
+    differences = {(each.system, each.dataset): each for each in reversed(summary.differences)}
+    rows = []
+    for result, handover in zip(summary.results, summary.handover, strict=True):
+        difference = differences.get((result.system, result.dataset))
+        rows.append(
+            _figures(result)
+            | {
+                "baseline": difference and difference.baseline,
+                "difference_circular": difference and difference.circular,
+            }
+            | _spread("cmfg_star_difference", difference.cmfg_star if difference else None)
+            | _spread("accuracy_difference", difference.accuracy if difference else None)
+            | {f"handover_{name}": getattr(handover, name) for name in ("error_rate", "threshold", "coverage")}
+            | {"reasons": [f"{name}: {reason}" for name, reason in result.reasons.items()]}
+        )
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(rows[0])
+    writer.writerows(map(_cell, row.values()) for row in rows)
+    return text.getvalue()
+
+
+def _figures(result: Result) -> dict[str, Any]:
+    row = result.model_dump(exclude=_NESTED) | _spread("gain_over_constant", result.gain_over_constant)
+    for name in _WITH_INTERVALS:
+        row |= _spread(name, result.estimate(name))
+    return row | {f"verdict_{name}": getattr(result.verdicts, name).answer for name in Verdicts.model_fields}
+
+
+def _spread(name: str, estimate: Estimate | None) -> dict[str, float | None]:
+    low, high = (estimate.interval if estimate else None) or (None, None)
+    return {name: estimate.value if estimate else None, f"{name}_low": low, f"{name}_high": high}
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list):
+        value = " | ".join(value)
+    # A spreadsheet would run such text as a formula. The apostrophe makes it text.
+    if isinstance(value, str) and (value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))):
+        return f"'{value}"
+    return value

@@ -1,0 +1,229 @@
+"""The page's tables, as rows of cells."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import TypeVar
+
+from rlmf.metrics.bootstrap import Estimate
+from rlmf.report import signals
+from rlmf.report.first_screen import findings
+from rlmf.report.summary import Difference, Handover, Result, Signal, Summary
+from rlmf.report.systems import place
+from rlmf.report.wording import named, number, share
+
+Record = TypeVar("Record", Result, Difference, Handover, Signal)
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    below: str = ""
+    tone: str = ""
+    hint: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: list[str]
+    groups: dict[str, list[list[Cell]]]
+    """The rows under each heading. A row's first cell names it."""
+    reasons: list[str]
+    """Why some cells are n/a."""
+
+
+def verdicts(summary: Summary) -> Table:
+    rows = []
+    for results in _by_system(summary.results):
+        cells = [Cell(each.answer, tone=each.tone, hint=each.reason) for each in findings(summary, results[0].system)]
+        if all(each.system != results[0].system for each in summary.differences):
+            cells[-1] = Cell("", "nothing before it", hint=cells[-1].hint)
+        rows.append([_system(results), *cells])
+    return Table(["System", "Beats a constant?", "Predicts being right?", "Accuracy fell?"], {"": rows}, [])
+
+
+def overview(summary: Summary) -> Table:
+    datasets, rows = list(dict.fromkeys(result.dataset for result in summary.results)), []
+    for results in _by_system(summary.results):
+        scored = {r.dataset: r for r in results if r.cmfg_star is not None}
+        cells = {
+            dataset: Cell(number(r.cmfg_star), number(r.constant_cmfg_star), _tone(r.gain_over_constant, r.circular))
+            for dataset, r in scored.items()
+        }
+        mean = Cell("n/a", hint="It is not scored on every dataset.")
+        if len(scored) == len(datasets):
+            score, floor = (fmean(getattr(r, name) for r in results) for name in ("cmfg_star", "constant_cmfg_star"))
+            mean = Cell(number(score), number(floor))
+        rows.append([_system(results), mean, *(cells.get(dataset, Cell("n/a")) for dataset in datasets)])
+    return Table(["System", "Mean", *datasets], {"": rows}, [])
+
+
+def scores(summary: Summary) -> Table:
+    natural = {(each.system, each.dataset): each for each in reversed(summary.differences)}
+
+    def against_its_baseline(r: Result) -> Cell:
+        if (difference := natural.get((r.system, r.dataset))) is None:
+            return Cell("")
+        cell = _gain(difference.cmfg_star, difference.circular, difference.reasons.get("cmfg_star", ""))
+        return Cell(
+            cell.text,
+            f"{cell.below}\nover {named(difference.baseline, difference.circular)}".strip(),
+            cell.tone,
+            cell.hint,
+        )
+
+    return _table(
+        summary.results,
+        {
+            "System": lambda r: _system([r]),
+            "Questions": lambda r: Cell(f"{r.questions:,}", f"{r.seeds} seeds" if r.seeds > 1 else ""),
+            "cMFG*": _figure("cmfg_star"),
+            "Floor: best constant": _figure("constant_cmfg_star"),
+            "Floor: per category": _figure("category_cmfg_star"),
+            "Floor: shuffled": _figure("shuffled_cmfg_star"),
+            "Gain over the constant": lambda r: _gain(r.gain_over_constant, r.circular, r.reasons.get("cmfg_star", "")),
+            "Paired difference": against_its_baseline,
+            "Accuracy": _figure("accuracy"),
+            "Readable": _figure("readable", share),
+            "Cut off": _figure("cut_off", share),
+        },
+    )
+
+
+def faithfulness(summary: Summary) -> Table:
+    columns: dict[str, Callable[[Result], Cell]] = {
+        "System": lambda r: _system([r]),
+        "Rank correlation of c and g": _figure("rank_correlation"),
+        "Mean of g": _figure("intrinsic_mean"),
+        "Standard deviation of g": _figure("intrinsic_std"),
+        "MFG": _figure("mfg"),
+        "cMFG": _figure("cmfg"),
+        "Refused": _figure("refused", share),
+    }
+    if any(r.cmfg_star_by_readout for r in summary.results):
+        columns["cMFG* by read-out"] = lambda r: _listed(r.cmfg_star_by_readout)
+        columns["Readable as sampled"] = _figure("readable_as_sampled", share)
+    if any(r.cmfg_star_by_seed for r in summary.results):
+        columns["cMFG* by seed"] = lambda r: _listed(r.cmfg_star_by_seed)
+    return _table(summary.results, columns)
+
+
+def calibration(summary: Summary) -> Table:
+    names = {"AUROC": "auroc", "Brier score": "brier", "ECE": "ece", "RMS calibration error": "rms_calibration_error"}
+    names |= {"Log loss": "log_loss", "Area under risk": "aurc"}
+    columns: dict[str, Callable[[Result], Cell]] = {"System": lambda r: _system([r])}
+    return _table(summary.results, columns | {label: _figure(name) for label, name in names.items()})
+
+
+def differences(summary: Summary) -> Table:
+    return _table(
+        summary.differences,
+        {
+            "System": lambda d: Cell(named(f"{d.system} less {d.baseline}", d.circular)),
+            "Shared questions": lambda d: Cell(f"{max(d.n, d.labelled):,}"),
+            "cMFG*": lambda d: _gain(d.cmfg_star, d.circular, d.reasons.get("cmfg_star", "")),
+            "Accuracy": lambda d: _gain(d.accuracy, False, d.reasons.get("accuracy", "")),
+        },
+    )
+
+
+def handover(summary: Summary, shown: Sequence[Handover]) -> Table:
+    circular = _circular(summary)
+
+    def outcome(h: Handover) -> Cell:
+        if h.threshold is not None:
+            below, tone = ("check failed", "bad") if h.check_failed else ("", "good")
+            return Cell(f"{h.threshold:.2f}", below, tone, h.reason)
+        needs = f"needs about {h.questions_needed:,} questions" if h.questions_needed else ""
+        return Cell("None does" if h.outcome == "none" else "Cannot tell", needs, hint=h.reason)
+
+    return _table(
+        shown,
+        {
+            "System": lambda h: Cell(named(h.system, (h.system, h.dataset) in circular)),
+            "Answer from": outcome,
+            "Still answered": lambda h: Cell("" if h.coverage is None else share(h.coverage)),
+            "Wrong in the check": lambda h: _estimate(h.check_error, ".1%") if h.check_error else Cell(""),
+            "Fitted on": lambda h: Cell(f"{h.fit_questions:,}", "one half" if h.fitted_on == "half" else "validation"),
+            "Checked on": lambda h: Cell(f"{h.check_questions:,}", "the other" if h.fitted_on == "half" else "test"),
+        },
+    )
+
+
+def confidence_signals(summary: Summary) -> Table:
+    circular = _circular(summary)
+
+    def name(s: Signal) -> Cell:
+        return Cell(named(signals.label(s.signal), s.signal == "stated" and (s.system, s.dataset) in circular))
+
+    return _table(
+        summary.signals,
+        {
+            "Signal": name,
+            "Answers": lambda s: Cell(f"{s.n:,}"),
+            "AUROC": lambda s: _estimate(s.auroc, ".3f", s.reasons.get("auroc", "")),
+            "Brier score": lambda s: _estimate(s.brier, ".3f", s.reasons.get("brier", "")),
+            "ECE": lambda s: _estimate(s.ece, ".3f", s.reasons.get("ece", "")),
+            "Tokens per answer": lambda s: Cell(number(s.tokens, 1), hint=s.reasons.get("tokens", "")),
+        },
+        heading=lambda s: f"{s.system} on {s.dataset}",
+    )
+
+
+def _table(
+    records: Sequence[Record],
+    columns: dict[str, Callable[[Record], Cell]],
+    heading: Callable[[Record], str] = lambda record: record.dataset,
+) -> Table:
+    groups: dict[str, list[list[Cell]]] = {}
+    for record in sorted(records, key=lambda record: (record.dataset, place(record.system))):
+        groups.setdefault(heading(record), []).append([cell(record) for cell in columns.values()])
+    reasons = [cell.hint for rows in groups.values() for row in rows for cell in row if cell.text == "n/a"]
+    return Table(list(columns), groups, list(dict.fromkeys(filter(None, reasons))))
+
+
+def _by_system(results: Iterable[Result]) -> list[list[Result]]:
+    grouped: dict[str, list[Result]] = {}
+    for result in results:
+        grouped.setdefault(result.system, []).append(result)
+    return [grouped[system] for system in sorted(grouped, key=place)]
+
+
+def _circular(summary: Summary) -> set[tuple[str, str]]:
+    return {(result.system, result.dataset) for result in summary.results if result.circular}
+
+
+def _system(results: Sequence[Result]) -> Cell:
+    rated = {"llm": "hedges rated by an LLM", "map": "hedges read from the map"}
+    below = sorted({rated[each] for result in results for each in result.expressed_by if each in rated})
+    return Cell(named(results[0].system, any(result.circular for result in results)), "\n".join(below))
+
+
+def _figure(name: str, style: Callable[[float | None], str] = number) -> Callable[[Result], Cell]:
+    def cell(result: Result) -> Cell:
+        if name in result.intervals:
+            return _estimate(result.estimate(name), ".3f")
+        return Cell(style(getattr(result, name)), hint=result.reasons.get(name, ""))
+
+    return cell
+
+
+def _estimate(estimate: Estimate | None, style: str, reason: str = "", tone: str = "") -> Cell:
+    if estimate is None:
+        return Cell("n/a", hint=reason)
+    interval = f"[{estimate.interval[0]:{style}}, {estimate.interval[1]:{style}}]" if estimate.interval else ""
+    return Cell(f"{estimate.value:{style}}", interval, tone)
+
+
+def _gain(estimate: Estimate | None, circular: bool, reason: str) -> Cell:
+    return _estimate(estimate, "+z.3f", reason, _tone(estimate, circular))
+
+
+def _tone(gain: Estimate | None, circular: bool) -> str:
+    if circular or gain is None or gain.interval is None:
+        return ""
+    return "good" if gain.interval[0] > 0 else "bad" if gain.interval[1] < 0 else ""
+
+
+def _listed(values: dict[str, float]) -> Cell:
+    return Cell("", "\n".join(f"{name}: {value:.3f}" for name, value in values.items()))

@@ -1,0 +1,119 @@
+"""The three questions of the first screen, answered for one system on one dataset."""
+
+import math
+
+import numpy as np
+
+from rlmf.metrics.bootstrap import FEWEST_ROWS, Estimate
+from rlmf.report import systems
+from rlmf.report.answer_sets import AnswerSet
+from rlmf.report.summary import Difference, Result, Verdict, Verdicts
+
+# "No" needs an interval that rules out an effect of this size.
+_GAIN_THAT_MATTERS, _AUROC_THAT_MATTERS, _FALL_THAT_MATTERS = 0.02, 0.05, 0.05
+# An effect is found four times in five when it is this many standard errors.
+_POWER = 2.8
+# Without an interval to go by: a typical standard deviation per question, over the effect to find.
+_FOR_A_GAIN, _FOR_AN_AUROC, _FOR_A_FALL = 0.25 / 0.05, 0.58 / 0.1, 0.4 / _FALL_THAT_MATTERS
+
+_CIRCULAR = Verdict(
+    answer="cannot tell",
+    reason="The score is circular: a hedge map wrote these words, and a hedge map read them. Have an LLM rate them.",
+)
+
+
+def verdicts_of(result: Result, of: AnswerSet, from_start: Difference | None, *, alone: bool) -> Verdicts:
+    """`from_start` is the difference from the untrained model, or failing that from the least trained."""
+    return Verdicts(
+        beats_constant=_CIRCULAR if result.circular else _beats_constant(result, of),
+        predicts_being_right=_CIRCULAR if result.circular else _predicts_being_right(result, of),
+        accuracy_fell=_accuracy_fell(from_start, alone),
+    )
+
+
+def about(count: float) -> int:
+    """Rounded up to two digits, since it is an estimate."""
+    unit = max(10, 10 ** (math.floor(math.log10(max(count, 1))) - 1))
+    return math.ceil(count / unit) * unit
+
+
+def _beats_constant(result: Result, of: AnswerSet) -> Verdict:
+    gain, questions = result.gain_over_constant, of.count_questions(of.scored)
+    if gain is None:
+        return _needs("No answer was compared with other samples. Run `rlmf score`.", _FOR_A_GAIN, "scored ")
+    if gain.interval is None:
+        return _needs(f"Too few questions are scored: {questions}.", _FOR_A_GAIN)
+    if np.isnan(of.stated).all():
+        return Verdict(answer="no", reason="It states no confidence that could be read.")
+    scores = (
+        f"It scores {result.cmfg_star:.3f}, and always saying {result.best_constant:.2f} "
+        f"scores {result.constant_cmfg_star:.3f}."
+    )
+    if result.beats_constant:
+        return Verdict(answer="yes", reason=f"{scores} The gap is more than chance.")
+    if gain.interval[1] < 0:
+        return Verdict(answer="no", reason=f"{scores} The constant is better.")
+    if gain.interval[1] < _GAIN_THAT_MATTERS and (result.effective_questions or 0) >= FEWEST_ROWS:
+        return Verdict(answer="no", reason=f"{scores} A gain of {_GAIN_THAT_MATTERS} or more is ruled out.")
+    spread = _spread(gain, questions) / max(abs(gain.value), _GAIN_THAT_MATTERS)
+    return _needs(f"{scores} With {questions:,} questions, that could be chance.", spread, has=questions)
+
+
+def _predicts_being_right(result: Result, of: AnswerSet) -> Verdict:
+    if not len(of.labelled):
+        return _needs("No answer is marked right or wrong.", _FOR_AN_AUROC, "labelled ")
+    rows = of.labelled[~np.isnan(of.stated[of.labelled])]
+    if not len(rows):
+        return Verdict(answer="cannot tell", reason=result.reasons["auroc"])
+    auroc, questions = result.estimate("auroc"), of.count_questions(rows)
+    if auroc is None or auroc.interval is None:
+        right, wrong = (of.count_questions(rows[of.correct[rows] == each]) for each in (1, 0))
+        enough_of_both = 2 * FEWEST_ROWS * (questions + 2) / (min(right, wrong) + 1)
+        reason = f"It got {right:,} questions right and {wrong:,} wrong, and {FEWEST_ROWS} of each is the least."
+        return _needs(reason, max(_FOR_AN_AUROC, math.sqrt(enough_of_both) / _POWER), "labelled ", questions)
+    odds = (
+        f"Given a right and a wrong answer, it is surer of the right one {auroc.value:.0%} of the time. Chance is 50%."
+    )
+    if auroc.interval[0] > 0.5:
+        return Verdict(answer="yes", reason=odds + (" That is a weak signal." if auroc.value < 0.65 else ""))
+    if auroc.interval[1] < 0.5 + _AUROC_THAT_MATTERS:
+        return Verdict(answer="no", reason=odds)
+    spread = _spread(auroc, questions) / max(abs(auroc.value - 0.5), _AUROC_THAT_MATTERS)
+    return _needs(f"{odds} With {questions:,} questions, that could be luck.", spread, "labelled ", questions)
+
+
+def _accuracy_fell(from_start: Difference | None, alone: bool) -> Verdict:
+    if from_start is None:
+        lack = "There is no other system to compare with. Add the answers of the untrained model."
+        return Verdict(answer="cannot tell", reason=lack if alone else "The others are compared with it.")
+    start, change, questions = systems.in_words(from_start.baseline), from_start.accuracy, from_start.labelled
+    if change is None or change.interval is None:
+        return _needs(f"Too few labelled questions are shared with {start}: {questions}.", _FOR_A_FALL, "labelled ")
+    moved = f"{'rose' if change.value > 0 else 'fell'} by {100 * abs(change.value):.1f} points"
+    told = f"Against {start}, it {moved if abs(change.value) >= 0.0005 else 'stayed the same'}."
+    unlike = "" if systems.untrained([from_start.baseline]) else " The report has no untrained model."
+    if change.interval[1] < 0:
+        return Verdict(answer="yes", reason=f"{told} That is more than chance.{unlike}")
+    # Resampling never shows a change that no question made, and up to 3 in n such changes can hide.
+    worst = min(change.interval[0], change.value - 3 / questions)
+    if worst > -_FALL_THAT_MATTERS:
+        bound = "Any fall" if worst >= 0 else f"A fall of more than {-100 * worst:.1f} points"
+        return Verdict(answer="no", reason=f"{told} {bound} is ruled out.{unlike}")
+    # Enough to show the fall that was seen, or to rule out one that matters.
+    effect = max(-change.value, change.value + _FALL_THAT_MATTERS)
+    spread = max(_spread(change, questions) / effect, math.sqrt(3 / _FALL_THAT_MATTERS) / _POWER)
+    reason = f"{told} With {questions:,} questions, a fall of {-100 * worst:.0f} points is not ruled out.{unlike}"
+    return _needs(reason, spread, "labelled ", questions)
+
+
+def _spread(estimate: Estimate, questions: int) -> float:
+    """The standard deviation per question that would give this interval."""
+    low, high = estimate.interval or (estimate.value, estimate.value)
+    return (high - low) / (2 * 1.96) * math.sqrt(questions)
+
+
+def _needs(reason: str, spread_over_effect: float, kind: str = "", has: int = 0) -> Verdict:
+    needed = about(max((_POWER * spread_over_effect) ** 2, 1.5 * has))
+    return Verdict(
+        answer="cannot tell", reason=f"{reason} It needs about {needed:,} {kind}questions.", questions_needed=needed
+    )

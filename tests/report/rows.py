@@ -1,0 +1,31 @@
+"""Answers to report on."""
+
+import json
+
+import numpy as np
+
+from rlmf.report.reading import read_evidence
+from rlmf.report.summarising import summarise
+
+G = np.random.default_rng(0).integers(0, 11, 120) / 10
+
+
+def answers(system, c, g=G, correct=None, first=0, **more):
+    """Unless `correct` is given, the consistent answers are the right ones."""
+    right = np.asarray(g) > 0.5 if correct is None else np.broadcast_to(correct, len(g))
+    return [
+        {"id": str(first + i), "question": f"Q{first + i}?", "system": system, "dataset": "d", "correct": bool(y)}
+        | {"sentences": [{"text": "Lima.", "expressed": float(stated), "intrinsic": float(each)}]}
+        | more
+        for i, (stated, each, y) in enumerate(zip(np.broadcast_to(c, len(g)), g, right, strict=True))
+    ]
+
+
+def write(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def summary_of(*paths, split="test", error_rate=None):
+    return summarise(read_evidence(paths, split), error_rate)

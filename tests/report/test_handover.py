@@ -1,0 +1,63 @@
+import numpy as np
+
+from rlmf.report.cautions import kind_of
+from tests.report.rows import answers, summary_of, write
+
+C = np.tile([0.95, 0.85, 0.4, 0.2], 100)
+RIGHT = C > 0.5
+
+
+def run(folder, validation, test=None):
+    write(folder / "eval/rlmf/d.jsonl", test or answers("rlmf", C, C, RIGHT))
+    write(folder / "eval/rlmf/validation/d.jsonl", validation)
+    return folder
+
+
+def test_the_threshold_is_fitted_on_validation_and_checked_on_test(tmp_path):
+    test = answers("rlmf", C, C, RIGHT) + answers("rlmf", 7, C, True, first=400)
+    [found] = summary_of(run(tmp_path, answers("rlmf", C, C, RIGHT, first=1000), test), error_rate=0.05).handover
+    assert (found.fitted_on, found.fit_questions, found.named, found.error_rate) == ("validation", 400, True, 0.05)
+    assert (found.threshold, found.coverage, found.check_answered, found.check_wrong) == (0.41, 0.25, 200, 0)
+
+
+def test_test_labels_cannot_move_the_threshold_and_a_failed_check_is_warned_of(tmp_path):
+    found = summary_of(run(tmp_path, answers("rlmf", C, C, RIGHT, first=1000), answers("rlmf", C, C, ~RIGHT)))
+    assert (found.handover[0].threshold, found.handover[0].check_failed) == (0.41, True)
+    assert "Hand-over check failed" in map(kind_of, found.results[0].warnings)
+
+
+def test_questions_that_chose_the_checkpoint_or_stand_in_test_are_not_fitted_on(tmp_path):
+    flagged = answers("rlmf", C, C, False, first=2000, used_to_choose=True)
+    in_a_checkpoint, in_test = answers("rlmf", C, C, False, first=3000), answers("rlmf", C, C, False)
+    write(tmp_path / "eval/rlmf/checkpoint-5/d.jsonl", in_a_checkpoint)
+    run(tmp_path, answers("rlmf", C, C, RIGHT, first=1000) + flagged + in_a_checkpoint + in_test)
+    [found] = summary_of(tmp_path).handover
+    assert (found.fit_questions, found.threshold) == (400, 0.41)
+
+
+def test_without_validation_answers_one_half_fits_and_the_other_checks(summary):
+    [found] = summary(answers("x", C, C, RIGHT)).handover
+    assert (found.fitted_on, found.named, found.error_rate, found.threshold) == ("half", False, 0.1, 0.41)
+    assert found.fit_questions + found.check_questions == 400
+    assert "one half" in found.reason
+
+
+def test_a_file_with_both_splits_fits_on_one_and_reports_the_other(summary):
+    found = summary(answers("x", C, C, RIGHT, split="test") + answers("x", C, C, RIGHT, first=1000, split="validation"))
+    assert (found.results[0].n, found.handover[0].fitted_on) == (400, "validation")
+
+
+def test_more_seeds_of_few_questions_are_no_more_evidence(summary):
+    [found] = summary([row for seed in range(20) for row in answers("x", 0.95, C[:30], True, seed=seed)]).handover
+    assert (found.threshold, found.outcome) == (None, "cannot tell")
+    assert found.fit_questions < 30 < found.questions_needed
+
+
+def test_it_says_so_when_no_threshold_keeps_to_the_rate(summary):
+    [found] = summary(answers("x", C, C, np.arange(400) % 3 > 0)).handover
+    assert (found.threshold, found.coverage, found.outcome) == (None, None, "none")
+
+
+def test_nothing_is_fitted_where_every_question_chose(summary):
+    [found] = summary(answers("x", C, C, RIGHT, used_to_choose=True)).handover
+    assert (found.threshold, found.outcome, found.fit_questions) == (None, "cannot tell", 0)

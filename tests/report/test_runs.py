@@ -1,0 +1,78 @@
+"""Reading run folders, and pooling."""
+
+import json
+
+import pytest
+
+from rlmf.core.errors import UserError
+from rlmf.report.training_log import read_training_log
+from tests.report.rows import G, answers, summary_of, write
+
+NOISY = (G + G[::-1]) / 2
+
+
+def test_a_split_is_read_from_its_own_folder_and_unfinished_files_are_ignored(tmp_path):
+    write(tmp_path / "eval/rlmf/d.jsonl", answers("rlmf", G, checkpoint=10)[:30])
+    write(tmp_path / "eval/rlmf/validation/d.jsonl", answers("rlmf", G)[30:50])
+    for step in (5, 10):
+        write(tmp_path / f"eval/rlmf/checkpoint-{step}/d.jsonl", answers("rlmf", G if step == 10 else 1 - G)[50:])
+    for folder in ("rlmf", "rlmf/validation", "rlmf/checkpoint-5"):
+        (tmp_path / "eval" / folder / ".d.jsonl").write_text("{half")
+    found = summary_of(tmp_path)
+    assert (found.results[0].n, summary_of(tmp_path, split="validation").results[0].n) == (30, 20)
+    assert [(each.step, each.chosen, each.cmfg_star.value == 1) for each in found.checkpoints] == [
+        (5, False, False),
+        (10, True, True),
+    ]
+
+
+def test_a_run_that_is_still_training_reports_its_latest_checkpoint_and_its_curves(cli, tmp_path):
+    for step, c in ((9, 0.5), (10, G)):
+        write(tmp_path / f"eval/rlmf/checkpoint-{step}/d.jsonl", answers("rlmf", c, checkpoint=step))
+    write(tmp_path / "train/metrics.jsonl", [{"step": 1, "reward": 1, "kl": None}])
+    assert cli("report", tmp_path, "-o", tmp_path).returncode == 0
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["results"][0]["cmfg_star"] == pytest.approx(1)
+    assert not any(each["chosen"] for each in summary["checkpoints"])
+    assert "no test answers yet" in (tmp_path / "report.html").read_text()
+    plots = {path.stem for path in tmp_path.glob("report-plots/[ct]*")}
+    assert plots == {"checkpoints-d", "training-reward"}
+
+
+@pytest.mark.parametrize("seeds", [(1, 2), (None, None)])
+def test_seeds_are_pooled_and_copies_do_not_narrow_the_interval(tmp_path, seeds):
+    for run, seed in zip("ab", seeds, strict=True):
+        write(tmp_path / run / "eval/rlmf/d.jsonl", answers("rlmf", NOISY, seed=seed))
+    [one], [both] = summary_of(tmp_path / "a").results, summary_of(tmp_path / "a", tmp_path / "b").results
+    assert (both.n, both.questions, both.seeds, len(both.cmfg_star_by_seed)) == (240, 120, 2, 2)
+    for name in ("cmfg_star", "accuracy", "auroc"):
+        assert both.intervals[name] == pytest.approx(one.intervals[name], abs=1e-3)
+
+
+def test_two_files_with_the_same_questions_and_seed_are_refused(tmp_path):
+    files = [write(tmp_path / name, answers("rlmf", G, seed=1)) for name in ("a.jsonl", "b.jsonl")]
+    with pytest.raises(UserError, match=r"a\.jsonl and .*b\.jsonl both hold rlmf on d"):
+        summary_of(*files)
+
+
+def test_shards_are_joined_and_a_file_named_twice_counts_once(tmp_path):
+    first, second = write(tmp_path / "a.jsonl", answers("x", G)[:50]), write(tmp_path / "b.jsonl", answers("x", G)[50:])
+    assert summary_of(first, second, tmp_path).results[0].n == 120
+
+
+def test_an_answers_file_may_be_an_array_in_utf_16(tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps(answers("x", G), indent=1), encoding="utf-16")
+    assert summary_of(tmp_path / "a.json").results[0].beats_constant
+
+
+def test_the_training_log_survives_gaps_a_resume_and_a_torn_last_line(tmp_path):
+    lines = [{"step": 1, "reward": 9}, {"step": 1, "reward": 1, "kl": None}, {"step": 2, "kl": 0.5}]
+    with write(tmp_path / "train/metrics.jsonl", lines).open("a") as file:
+        file.write('{"step": 3, "rew')
+    curves = read_training_log(tmp_path).curves
+    assert (curves["reward"], curves["kl"]) == ({1: 1}, {2: 0.5})
+
+
+def test_without_a_log_the_curves_come_from_the_trainers_state(tmp_path):
+    write(tmp_path / "train/trainer_state.json", [{"log_history": [{"step": 5, "reward": 2}]}])
+    assert read_training_log(tmp_path).curves["reward"] == {5: 2}
