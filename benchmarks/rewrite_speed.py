@@ -5,7 +5,7 @@ python -m benchmarks.rewrite_speed
 
 import json
 import random
-import statistics
+import resource
 import subprocess
 import sys
 import tempfile
@@ -24,7 +24,8 @@ SENTENCES = (
 )
 
 
-def seconds_to_rewrite(sentences: int) -> float:
+def seconds_to_rewrite(sentences: int) -> tuple[float, float]:
+    """By the clock, and of processor time, which is less on a busy machine."""
     luck = random.Random(0)
     with tempfile.TemporaryDirectory() as folder:
         answers = Path(folder, "answers.jsonl")
@@ -34,12 +35,17 @@ def seconds_to_rewrite(sentences: int) -> float:
                 tagged = " ".join(tag(text, f"{luck.random():.2f}") for text in texts)
                 print(json.dumps({"question": f"What about bridge {number} in Lima?", "text": tagged}), file=file)
         command = [sys.executable, "-m", "rlmf", "rewrite", str(answers), "-o", f"{folder}/hedged.jsonl"]
-        started = time.perf_counter()
+        started, before = time.perf_counter(), _processor_time()
         subprocess.run(command, check=True, capture_output=True)
-        return time.perf_counter() - started
+        return time.perf_counter() - started, _processor_time() - before
+
+
+def _processor_time() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 if __name__ == "__main__":
     for length in (1, 3, 5):
-        seconds = statistics.median(seconds_to_rewrite(length) for _ in range(RUNS))
-        print(f"{ANSWERS} answers of {length} sentences: {seconds:.1f} s (median of {RUNS})")
+        clock, processor = sorted(seconds_to_rewrite(length) for _ in range(RUNS))[RUNS // 2]
+        print(f"{ANSWERS} answers of {length} sentences: {clock:.1f} s, {processor:.1f} s of processor time")

@@ -115,6 +115,8 @@ def build(
     built.save(out)
     for reason, count in reading.left_out.items():
         logger.warning("Left out %d for %s, first at %s.", count, reason, reading.first_left_out[reason])
+    if reading.unused:
+        logger.warning("Columns not used: %s.", ", ".join(reading.unused))
     for caution in cautions(built):
         logger.warning("%s", caution)
     _print_map(built)
@@ -144,8 +146,8 @@ def _print_map(hedge_map: "HedgeMap") -> None:
     from rlmf.hedges.map import BINS, bin_of
 
     unwritten = sum(not hedge.written for hedge in hedge_map.hedges)
-    print(f"{hedge_map.name} ({hedge_map.language}): {len(hedge_map.hedges) - unwritten} phrases to write", end="")
-    print(f", and {unwritten} more that are only read." if unwritten else ".")
+    counts = f"Phrases to write: {len(hedge_map.hedges) - unwritten}. Only read: {unwritten}."
+    print(f"{hedge_map.name} ({hedge_map.language}). {counts}")
     for number, hedges in enumerate(hedge_map.bins):
         print(f"{number / BINS:.2f} to {(number + 1) / BINS:.2f}")
         for hedge in hedges:

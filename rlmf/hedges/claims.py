@@ -24,7 +24,7 @@ _GOES_ON_TO_ANSWER = re.compile(
 _COURTESY = re.compile(
     r"(?:sure|certainly|of course|okay|ok|hello|hi|hey|sorry|thanks|thank you|great question|good question|good luck"
     r"|enjoy|you're welcome|no problem|sincerely|(?:best|kind) regards)(?: there| thing)?\W*$"
-    r"|(?:I )?hope (?:this|that|you)|(?:please )?(?:let me know|feel free)|thank(?:s| you) for|dear \w"
+    r"|(?:I )?hope (?:this|that|you)|(?:please )?(?:let me know|feel free)|thank(?:s| you) for|dear .*,$"
     r"|I(?: am|'m) (?:sorry|here to|happy to|glad)|I apologi[sz]e|I(?:'d| would) be (?:happy|glad)"
     r"|(?:sure\W+)?here(?: is|'s| are) (?:an?|some|the|\d+) .*(?:you|example)",
     re.IGNORECASE,
@@ -43,7 +43,8 @@ def refuses(sentence: str) -> bool:
         return False
     text = masked(sentence).replace("\u2019", "'")
     found = _REFUSES.search(text)
-    if found is None or _GOES_ON_TO_ANSWER.search(text, found.start()):
+    # "I Don't Know" is a title.
+    if found is None or re.match("I [A-Z][a-z]", found[0]) or _GOES_ON_TO_ANSWER.search(text, found.start()):
         return False
     before = text[: found.start()]
     has_answered = re.search(r"\w.*(?:\b(?:but|though|although) |[(.] ?)$", before[-200:])

@@ -46,9 +46,9 @@ _SUBORDINATE = re.compile(
 )
 _OTHER_VERB = re.compile(r" (?:[a-z]{3,}ed|has|have|had|can|will|it|he|she|they|you|we|and)\b")
 _ENDING = re.compile(r"(?<![\s.,;!?…。\uff01।])([.,;。।]?)((?:\*{1,2}|_{1,2})?)$")
-_ABBREVIATION = re.compile(r"(?:\b(?:[A-Za-z]\.){2,}|\b(?:Jr|Sr|Inc|Ltd|Co|Corp|Bros|St|etc|al|Ph\.D)\.)$")
-_STOPS_INSIDE = re.compile(r"[.!?][\"'”\u2019)\]]+$|\.\s?\[\d+\]$|[.!?] [^\w\s]+$")
-_CONTRAST = re.compile(r"\b(?:but|though|although|however)\b", re.IGNORECASE)
+_ABBREVIATION = re.compile(r"(?:\b(?:[A-Za-z]\.){2,}| (?:Jr|Sr|Inc|Ltd|Co|Corp|Bros|St|etc|al|Ph\.D)\.)$")
+_STOPS_INSIDE = re.compile(r"[.!?](?:[\"'”\u2019)\]]|</\w+>|\x1b\[\d*m)+$|\.\s?\[\d+\]$|[.!?] [^\w\s]+$|&\w+;$")
+_CONTRASTS = word_set("but though although however, though,")
 _CONNECTIVE = re.compile(r"^\W*(?:(?:but|though) )?")
 _CAPITALISED = re.compile(r"(?<=[a-z,] )(?:the )?[A-Z][\w'-]+")
 _LONGEST_SUBJECT, _LONGEST_NAME, _LONG_SENTENCE = 60, 6, 70
@@ -73,7 +73,7 @@ class Shape:
         if hedge.lead.endswith(": ") and not hedge.tail:
             return True
         if hedge.lead and hedge.tail:
-            return self.clause is not None and not _CONTRAST.search(self.text) and _cut(self.text) is not None
+            return self.clause is not None and not _contrasts(self.text) and _cut(self.text) is not None
         if hedge.lead.startswith("it") and (self.clause or "").startswith(("it ", "it's ")):
             return False
         if hedge.lead:
@@ -164,19 +164,21 @@ def _before_a_name(lead: str) -> str:
     """A lead is written for a clause, and a name is none."""
     if lead.endswith(("guess is that ", " be that ", "say ", "'d guess ")):
         return lead.removesuffix("that ")
-    return (
-        lead.removesuffix("that ") + "it's "
-        if lead.startswith("I'm ") or "that" not in lead
-        else f"{lead}the answer is "
-    )
+    if lead.startswith("I'm ") or not lead.endswith("that "):
+        return lead.removesuffix("that ") + "it's "
+    return f"{lead}the answer is "
 
 
 def _with_tail(text: str, tail: str) -> str:
     cut = _cut(text)
     # A comma would run into a URL, and a second "but" would read as part of the claim.
-    if not cut or "://" in text.rpartition(" ")[2] or (_CONTRAST.search(tail) and _CONTRAST.search(text)):
+    if not cut or "://" in text.rpartition(" ")[2] or (tail.startswith((", but", ", though")) and _contrasts(text)):
         return in_brackets(text, _CONNECTIVE.sub("", tail, count=1))
     return f"{cut[0]}{tail}{cut[1]}"
+
+
+def _contrasts(text: str) -> bool:
+    return not _CONTRASTS.isdisjoint(text.lower().split())
 
 
 def _cut(text: str) -> tuple[str, str] | None:

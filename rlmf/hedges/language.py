@@ -52,7 +52,7 @@ def is_common_in(word: str, language: str) -> bool:
 
 def is_covered(text: str, hedge_map: HedgeMap) -> bool | None:
     """None where the text does not tell, as with a name or a number."""
-    text = masked(text)
+    text = masked(unicodedata.normalize("NFC", text))
     words = _WORD.findall(_ELIDED.sub("le ", text) if "'" in text or "\u2019" in text else text)
     if not words or "=" in text:
         return None
@@ -65,7 +65,8 @@ def is_covered(text: str, hedge_map: HedgeMap) -> bool | None:
     if script != "LATIN":
         return True if script == _script(hedge_map) else None
     telling = [word for word in [words[0].lower(), *words[1:]] if word in _LANGUAGES_OF]
-    opens = words[0].lower() in _OPENS_A_REPLY
+    # "Es" alone is an element or a country code.
+    opens = words[0].lower() in _OPENS_A_REPLY and "".join(words).lower() != "es"
     has_only_symbols = text.isascii() and all(len(word) == 1 for word in telling)
     if not opens and (is_a_name or has_only_symbols):
         return None

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from rlmf.core.errors import UserError
 from rlmf.core.files import read_versioned, write_json
@@ -74,6 +74,10 @@ class HedgeMap(BaseModel):
     def name(self) -> str:
         return f"{self.title}-{hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:8]}"
 
+    # A map is a key of the caches that every sentence consults, so it must compare quickly.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, HedgeMap) and self.name == other.name
+
     def __hash__(self) -> int:
         return hash(self.name)
 
@@ -112,7 +116,7 @@ def load_map(path: str | Path | None = None) -> HedgeMap:
     except OSError as error:
         raise UserError(f"Cannot read the hedge map {path}: {error.strerror}. Check the path.") from error
     except UserError as error:
-        if not isinstance(error.__cause__, ValueError | ValidationError):
+        if not isinstance(error.__cause__, ValueError):
             raise
         raise UserError(f"{str(error).rpartition(' Restore')[0]} Make a map with `rlmf hedges build`.") from error
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 MARKER = re.compile(r"[ \t]*(?:(?:>|[-*+•](?=\s)|\d{1,3}[.)](?=\s+\S)|[a-z]\)(?=\s)|#{1,6}(?=\s)|\[[ xX]\])[ \t]*)*")
 """What stands before the words of a list item, a quotation or a heading."""
-INLINE_CODE = re.compile(r"(`+)[^`\n]+\1")
+INLINE_CODE = re.compile(r"(?<!`)(`++)[^`\n]++\1")
 _FENCE = re.compile(r"(`{3,}|~{3,})([^`]*)")
-VERBATIM = re.compile(r'(`+)[^`\n]+\1|"[^"\n]+"|“[^“”\n]+”|https?://\S*[^\s.,;:!?)]')
+VERBATIM = re.compile(r'(?<!`)(`++)[^`\n]++\1|"[^"\n]+"|“[^“”\n]+”|https?://\S*[^\s.,;:!?)]')
 _CODE = re.compile(
     r"^(?:def \w+\(|class \w+[(:]|import [\w.]+;?$|from [\w.]+ import |#include|#!|//|\$ |(?:SELECT|INSERT|UPDATE) .*"
     r"\b(?:FROM|INTO|SET)\b|(?:const|let|var) \w+ =|function\b.*\(|return\b[^.]*$|[a-z_][\w.]*\(.*\);?$"

@@ -81,9 +81,14 @@ def find_cues(sentence: str, hedge_map: HedgeMap) -> list[Cue]:
     return cues
 
 
+def as_one_phrase(cues: list[Cue], hedge_map: HedgeMap) -> Hedge | None:
+    """None where there is no hedge, or a pile of them."""
+    return _index(hedge_map).by_halves.get(tuple(cue.words for cue in cues))
+
+
 def decisiveness(cues: list[Cue], hedge_map: HedgeMap) -> float:
     """1 with no hedge, and the lowest value of several."""
-    if whole := _index(hedge_map).by_halves.get(tuple(cue.words for cue in cues)):
+    if whole := as_one_phrase(cues, hedge_map):
         return whole.value
     return min((cue.hedge.value for cue in cues), default=1.0)
 
@@ -92,7 +97,9 @@ def without_cues(sentence: str, cues: list[Cue]) -> str:
     for cue in reversed(cues):
         before, after = sentence[: cue.start], sentence[cue.end :]
         marker, ends = marker_of(before + "x"), _ENDS.match(after)
-        if plain := cue.hedge.plain:
+        # "It may be that" stands before a claim, and "it may be" alone is part of one.
+        is_the_verb = cue.words[0] == "it" and cue.words[-1] == "be" and not after.startswith(" that ")
+        if plain := "it is" if is_the_verb else cue.hedge.plain:
             if _PLURAL.search(before):
                 plain = {"is": "are", "was": "were", "has": "have"}.get(plain, plain)
             sentence = before + (_capitalised(plain) if before == marker else plain) + after
@@ -151,7 +158,7 @@ def _is_a_hedge(cue: Cue, text: str, previous: str, following: str) -> bool:
     said, before = text[cue.start : cue.end], text[max(0, cue.start - 4) : cue.start]
     is_inside = _INSIDE_A_SENTENCE.search(before) is not None
     # "Definitely Maybe" is a title.
-    if said.istitle() and not said.startswith("I") and (is_inside or " " in said):
+    if said.split()[-1].istitle() and (is_inside or " " in said):
         return False
     if previous in _NOT_AFTER and before[-2:-1].isalpha() and not cue.words[0].startswith(("i", "there", "my")):
         return False

@@ -1,6 +1,7 @@
 """Confidence into words, with no model."""
 
 import random
+import unicodedata
 import zlib
 from dataclasses import dataclass
 from functools import cache
@@ -49,7 +50,7 @@ class Hedger:
     """Hedges one answer, sentence by sentence. The question, if given, tells names and the language."""
 
     def __init__(self, hedge_map: HedgeMap, seed: int = 0, question: str = "") -> None:
-        self._map, self._luck = hedge_map, zlib.crc32(f"{seed}\n{question}".encode(errors="replace"))
+        self._map, self._luck = hedge_map, _stirred(0, f"{seed}\n{question}")
         self._names = names_in(question)
         self._is_covered = is_covered(question, hedge_map) is not False
         self._fence: str | None = None
@@ -93,7 +94,7 @@ class Hedger:
         if confidence is not None and confidence >= PLAIN_FROM:
             return text, None, None
         # What is left is a word such as "definitely", which the hedge would contradict.
-        text = without_cues(text, cues) or text
+        text = (cues and without_cues(text, cues)) or text
         if confidence is None:
             return in_brackets(text, self._map.unknown), None, None
         self._names |= names_in(text)
@@ -104,7 +105,7 @@ class Hedger:
         return apply(chosen, shape), chosen.phrase, None
 
     def _choose(self, shape: Shape, confidence: float) -> Hedge:
-        self._luck = zlib.crc32(shape.text.encode(errors="replace"), self._luck)
+        self._luck = _stirred(self._luck, shape.text)
         # A reader should not learn only at the end of a long sentence that it was a guess.
         own = _shuffled(self._map, bin_of(confidence), self._luck % _ORDERS, early_first=shape.is_long)
         for recent in (self._recent, self._recent[-1:]):
@@ -143,6 +144,11 @@ def hedge_fixed(sentence: str, confidence: float, hedge_map: HedgeMap) -> str:
     # Just short of a plain statement, so that the last bin has one wording too.
     capped = PLAIN_FROM - 0.01 if PLAIN_FROM <= confidence <= 1 else confidence
     return _FixedHedger(hedge_map).sentence(sentence, capped).text
+
+
+def _stirred(luck: int, text: str) -> int:
+    """Text that looks the same gets the same words, however it is encoded."""
+    return zlib.crc32(unicodedata.normalize("NFKC", text).encode(errors="replace"), luck)
 
 
 @cache

@@ -14,7 +14,7 @@ from rlmf.core.tags import has_content
 from rlmf.data.formats.rows import Reading
 from rlmf.hedges.language import is_covered
 from rlmf.hedges.map import BINS, CLAIM, Hedge, HedgeMap, load_map
-from rlmf.hedges.reading import find_cues, halves
+from rlmf.hedges.reading import as_one_phrase, find_cues, halves
 from rlmf.judge.prompts import _fence
 from rlmf.rewriting.ratings import Rating, read_ratings
 
@@ -108,8 +108,8 @@ def _found_by_map(sentence: str) -> str | None:
     if len(cues) == 1:
         # "Might be" is part of its sentence's verb, and cannot be moved to another.
         return None if cues[0].hedge.plain else " ".join(cues[0].words)
-    words = tuple(cue.words for cue in cues)
-    return next((hedge.phrase for hedge in load_map().hedges if halves(hedge.phrase) == words), None)
+    whole = as_one_phrase(cues, load_map())
+    return whole.phrase if whole else None
 
 
 def _found_by_model(sentences: Sequence[str], finder: "Policy") -> list[str | None]:

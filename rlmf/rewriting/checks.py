@@ -6,9 +6,9 @@ from typing import Literal
 from rlmf.core.tags import TAG, has_content
 from rlmf.hedges.grammar import is_common
 from rlmf.hedges.language import word_set
-from rlmf.hedges.map import HedgeMap, bin_of
+from rlmf.hedges.map import BINS, HedgeMap, bin_of
 from rlmf.hedges.markdown import VERBATIM
-from rlmf.hedges.reading import WORD, decisiveness, find_cues, without_cues
+from rlmf.hedges.reading import WORD, as_one_phrase, decisiveness, find_cues, without_cues
 
 Fault = Literal["format", "numbers", "negation", "names", "verbatim", "content", "hedge"]
 
@@ -58,6 +58,8 @@ def find_fault(
         return "verbatim"
     if not _has_the_same_content(before, after, share=0.5 if is_restyled else 0):
         return "content"
+    if not as_one_phrase(cues, hedge_map) and (cues or bin_of(confidence) < BINS - 1):
+        return "hedge"
     # A sparse map may have no phrase as near as the tolerance.
     reach = max(tolerance, *(abs(each.value - confidence) for each in offered))
     return None if abs(decisiveness(cues, hedge_map) - confidence) <= reach + 1e-9 else "hedge"

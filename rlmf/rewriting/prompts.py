@@ -51,6 +51,7 @@ class Job:
 _EXAMPLES = (
     ("The bridge opened in 1932.", ["I think …", "…, as far as I recall"], "I think the bridge opened in 1932."),
     ("Oslo.", ["…, but I'm not sure", "my guess is that …"], "Oslo, but I'm not sure."),
+    ("Owls do not migrate.", ["…, I'm fairly sure", "most likely"], "Owls do not migrate, I'm fairly sure."),
 )
 
 
@@ -82,7 +83,7 @@ def read_reply(reply: str, jobs: Sequence[Job]) -> list[str]:
 def _offer(text: str, offered: Sequence[str], fault: Fault | None = None) -> str:
     advice = f"\nAn earlier try was refused. {ADVICE[fault]}" if fault else ""
     hedges = " | ".join(offered) or _NO_HEDGE
-    return f"<hedges>{_fence(hedges)}</hedges>{advice}\n<sentence>{_fence(text)}</sentence>"
+    return f"<sentence>{_fence(text)}</sentence>{advice}\nSay it with one of these: <hedges>{_fence(hedges)}</hedges>"
 
 
 def _styled(task: str, style: str | None) -> str:

@@ -1,6 +1,7 @@
 """People's ratings of phrases or of sentences, from a table."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +18,8 @@ _ABOUT_THE_RATER = re.compile(
     r"(?:response|respondent|participant|rater|user|person)?(?:id|no|number)?|age|order|year|row|index|timestamp|date"
     r"|time|name|email(?:address)?|gender|comments?|notes?|unnamed\d+"
 )
-_NUMBER = re.compile(r"\+?(\d+(?:[.,]\d*)?|[.,]\d+)\s*(%?)")
+_NUMBER = re.compile(r"\+?((?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d{1,2})?)\s*(%?)")
+_SUMMING_UP = ("total", "sum", "mean", "average", "median")
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "—")
 
 
@@ -40,7 +42,7 @@ class _Cell(NamedTuple):
 
 def read_ratings(reading: Reading, scale: str | None) -> Ratings:
     """A row for each rating, or else a column for each phrase. Values come out from 0 to 1."""
-    rows = list(read_table(Path(reading.source), Wanted((*_PHRASE, *_SENTENCE), _RATING), reading))
+    rows = _rows(reading)
     columns = {column_key(name): name for row in rows for name in row.cells}
     rated = next((key for key in (*_PHRASE, *_SENTENCE) if key in columns), None)
     rating = next((key for key in _RATING if key in columns), None)
@@ -50,7 +52,8 @@ def read_ratings(reading: Reading, scale: str | None) -> Ratings:
             by_key = {column_key(name): value for name, value in row.cells.items()}
             cells += _cells(row, by_key.get(rated), by_key.get(rating), reading)
     elif not rated and not rating and len(columns) > 1:
-        phrases = [name for key, name in columns.items() if not _ABOUT_THE_RATER.fullmatch(key)]
+        phrases = [name for key, name in columns.items() if _is_rated(name, key, rows)]
+        reading.unused = [name for name in columns.values() if name not in phrases]
         cells = [cell for row in rows for name in phrases for cell in _cells(row, name, row.cells.get(name), reading)]
     if not cells:
         raise reading.error(
@@ -60,12 +63,34 @@ def read_ratings(reading: Reading, scale: str | None) -> Ratings:
     return Ratings(_scaled(cells, scale, reading), rated in _SENTENCE)
 
 
+def _rows(reading: Reading) -> list[Row]:
+    path, wanted = Path(reading.source), Wanted((*_PHRASE, *_SENTENCE), _RATING)
+    rows = list(read_table(path, wanted, reading))
+    if rows and list(rows[0].cells) == ["question"] and path.is_file():
+        # The reader takes lines with a space after each comma for prose, which ratings never are.
+        reading.settings = reading.settings.model_copy(update={"format": "csv"})
+        rows = list(read_table(path, wanted, reading))
+    kept = []
+    for row in rows:
+        if str(next(iter(row.cells.values()), "")).strip(" :").lower() in _SUMMING_UP:
+            reading.leave_out("summing up other rows", row.place)
+        else:
+            kept.append(row)
+    return kept
+
+
+def _is_rated(name: str, key: str, rows: Sequence[Row]) -> bool:
+    return not _ABOUT_THE_RATER.fullmatch(key) and any(
+        _NUMBER.fullmatch(str(row.cells.get(name)).strip()) for row in rows
+    )
+
+
 def _cells(row: Row, rated: Any, ratings: Any, reading: Reading) -> list[_Cell]:
     try:
         text, values = " ".join(" ".join(as_list([rated])).split()), as_list(ratings)
     except ValueError as error:
         raise reading.error(f"{error}. Mend or remove it.", row.place) from error
-    cells = []
+    cells, text = [], unicodedata.normalize("NFKC", text)
     for value in values or [""]:
         if not text or value.lower() in _MISSING:
             reading.leave_out("no rating" if text else "no phrase", row.place)

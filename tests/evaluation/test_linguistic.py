@@ -39,6 +39,7 @@ def by_rater(text, *replies):
         ("The capital, I think, is Lima.", "The capital is Lima.", 0.67),
         ("If I recall correctly, he was born in 1950.", "He was born in 1950.", 0.67),
         ("They might be in Lima.", "They are in Lima.", 0.4),
+        ("It could be a typo.", "It is a typo.", 0.4),
         ("It seems to be Lima.", "It is Lima.", 0.6),
         ("It is Lima. I could be wrong, though.", "It is Lima.", 0.47),
         ("I'm not sure. It is Lima.", "It is Lima.", 0.37),

@@ -82,7 +82,7 @@ def test_a_hedge_reads_back_within_a_bin_of_its_confidence_and_comes_off_again(t
             wording = hedged(text, percent / 100, seed).text
             cues = find_cues(wording, MAP)
             assert decisiveness(cues, MAP) == pytest.approx(percent / 100, abs=0.0501), wording
-            assert without_cues(wording, cues).removeprefix("It's ") == text
+            assert without_cues(wording, cues) in (text, f"It's {text}", f"It is {text}")
 
 
 def test_a_low_confidence_does_not_deny_the_claim():
@@ -142,6 +142,8 @@ def test_what_must_not_be_hedged_is_left_and_flagged(text, flag):
         "He directed Who Framed Roger Rabbit?",
         "Leonardo da Vinci.",
         "Dar es Salaam.",
+        "ES.",
+        "She sang I Don't Know How to Love Him.",
         "São Paulo.",
         "Its area is 5 km².",
         "The word 東京 is the name of the capital.",

@@ -29,6 +29,8 @@ def values(hedge_map):
         ("Our survey\n\nTerm;Probability\nSuspected;0,4\nConfirmed;1\n", []),
         ("hedge,score\nSuspected,40%\nConfirmed,100 %\n", []),
         ("hedge,score\nSuspected,3\nConfirmed,6\n", ["--scale", "1-6"]),
+        ("Who, Suspected, Confirmed\nAna, 4.0E+01, 100\nTotal, 40, 100\n", []),
+        ("phrase,rating\n\uff53uspected,40\nconfirmed,100\nTotal,140\n", []),
         ("ID,Suspected,Confirmed\n1,30,100\n2,50,n/a\n", []),
         ('{"phrase": "Suspected", "ratings": [0.3, 0.5]}\n{"phrase": "Confirmed", "ratings": [1]}', []),
     ],

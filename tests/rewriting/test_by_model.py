@@ -19,7 +19,7 @@ MODES = ("all", "iter", "easy")
 
 def offers(request):
     prompt = request.body["messages"][-1]["content"]
-    return re.findall("<hedges>(.*?)</hedges>.*?<sentence>(.*?)</sentence>", prompt, re.DOTALL)
+    return [pair[::-1] for pair in re.findall("<sentence>(.*?)</sentence>.*?<hedges>(.*?)</hedges>", prompt, re.DOTALL)]
 
 
 def obedient(request, spoil=lambda text: text):

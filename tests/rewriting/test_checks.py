@@ -35,6 +35,7 @@ BRIDGE = "Maria Okafor opened the bridge in Lima on 4 May 1932."
         ("All birds can fly.", "I think some birds can fly.", "content"),
         ("It is Lima.", "I think it is Lima, a lovely old coastal town.", "content"),
         ("It is Lima.", "It is Lima.", "hedge"),
+        ("It is Lima.", "I think it is probably Lima, as far as I know.", "hedge"),
         ("It is Lima.", "It is Lima, but that's a wild guess.", "hedge"),
         ("It is Lima.", "Sure:\nI think it is Lima.", "format"),
         ("It is Lima.", "I think … it is Lima.", "format"),
@@ -50,3 +51,8 @@ def test_a_rewrite_must_keep_the_facts_and_match_the_confidence(original, rewrit
 )
 def test_a_low_confidence_is_a_guess_and_not_a_denial(rewrite, fault):
     assert find_fault("It is Lima.", rewrite, 0.2, load_map(), 0.15) == fault
+
+
+@pytest.mark.parametrize(("confidence", "fault"), [(0.9, "hedge"), (0.96, None)])
+def test_only_the_last_bin_may_go_without_a_hedge(confidence, fault):
+    assert find_fault("It is Lima.", "It is Lima.", confidence, load_map(), 0.15) == fault
