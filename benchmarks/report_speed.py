@@ -16,7 +16,7 @@ import numpy as np
 
 SYSTEMS = ["rlmf", "sft", "base", "grpo", "numeric", "metafaith", "fut", "basic", "genuine", "human"]
 # Systems, datasets, questions, and whether the answers carry signals.
-SHAPES = [(1, 1, 100_000, False), (2, 1, 50_000, True), (10, 10, 1000, False), (10, 10, 1000, True)]
+SHAPES = [(1, 1, 100_000, False), (10, 10, 1000, True)]
 SAMPLES = 20
 
 

@@ -13,8 +13,9 @@ from rlmf.metrics.arrays import Floats, Indices
 RESAMPLES = 2000
 FEWEST_ROWS = 10
 _FEWEST_RESAMPLES = 400
-_DRAWS_IN_ALL = 500_000
-_DRAWS_AT_ONCE = 50_000
+_DRAWS_IN_ALL = 400_000
+# Arrays of this size stay in the processor's cache.
+_DRAWS_AT_ONCE = 20_000
 _DIGITS = 9
 
 

@@ -1,5 +1,6 @@
 """The answers of one system on one dataset, as arrays."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -110,7 +111,8 @@ class AnswerSet:
 
 
 def question_of(answer: Answer) -> str:
-    return f"{answer.id or ''}\0{answer.question}" if answer.id or answer.question else ""
+    text = unicodedata.normalize("NFC", answer.question).strip()
+    return f"{answer.id or ''}\0{text}" if answer.id or text else ""
 
 
 def _question_and_seed(row: Row) -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -74,7 +75,8 @@ def plot(name: str, title: str, caption: str, draw: Callable[[Axes], object]) ->
         handles, labels = axes.get_legend_handles_labels()
         entries = dict(zip(labels, handles, strict=True))
         # Fixed margins: a layout engine would draw every plot twice.
-        height = _HEIGHT + _LEGEND_ROW * ((len(entries) + 1) // 2)
+        columns = 3 if max(map(len, entries), default=0) <= 13 else 2
+        height = _HEIGHT + _LEGEND_ROW * math.ceil(len(entries) / columns)
         figure.set_size_inches(_WIDTH, height)
         axes.set_position((0.17, 1 - 2.8 / height, 0.8, 2.7 / height))
         if entries:
@@ -82,7 +84,7 @@ def plot(name: str, title: str, caption: str, draw: Callable[[Axes], object]) ->
                 entries.values(),
                 entries.keys(),
                 loc="lower center",
-                ncols=2,
+                ncols=columns,
                 frameon=False,
                 fontsize=9,
                 borderaxespad=0,

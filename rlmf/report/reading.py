@@ -1,12 +1,16 @@
 """Answers files and run folders to the sets of answers that a report rests on."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import gc
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rlmf.core.errors import UserError
 from rlmf.data.answers import read_answers
+from rlmf.data.splits import SPLIT_NAMES
 from rlmf.report.answer_sets import AnswerSet, Row, question_of
 from rlmf.report.training_log import TrainingLog, read_training_log
 
@@ -56,13 +60,14 @@ class _Gathered:
 
 def read_evidence(paths: Sequence[Path], split: str) -> Evidence:
     paths = list({path.resolve(): path for path in paths}.values())
-    gathered = _gather(paths)
+    with _without_garbage_collection():
+        gathered = _gather(paths)
     chosen = {name: rows for name, each in gathered.items() if (rows := each.of_split(split))}
     notes, validation, unfinished = [], {}, set()
     if split == "test" and chosen:
         validation = {name: rows for name in chosen if (rows := gathered[name].parts["validation"])}
-        if waiting := sorted({system for system, _ in gathered} - {system for system, _ in chosen}):
-            notes.append(f"There are no test answers yet for {', '.join(waiting)}, so the tables leave it out.")
+        if waiting := [" on ".join(name) for name in sorted(gathered.keys() - chosen.keys())]:
+            notes.append(f"Left out of the tables, for lack of test answers: {', '.join(waiting)}.")
     else:
         for name, each in gathered.items():
             if rows := each.of_split("validation"):
@@ -93,9 +98,20 @@ def read_evidence(paths: Sequence[Path], split: str) -> Evidence:
     )
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Every row is kept, so there is nothing to collect, and looking for it doubles the time to read."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def _gather(paths: Sequence[Path]) -> dict[Name, _Gathered]:
-    gathered: dict[Name, _Gathered] = defaultdict(_Gathered)
-    seen = set()
+    found, seen = [], set()
     # Run folders come first, so that a file which is also named by itself is read as a part of its run.
     for path in sorted(paths, key=lambda path: not path.is_dir()):
         for file, system, part in _files(path):
@@ -104,11 +120,27 @@ def _gather(paths: Sequence[Path]) -> dict[Name, _Gathered]:
             seen.add(file.resolve())
             dataset, seed = (file.stem, str(path)) if part is not None else ("unnamed", "")
             for answer in read_answers(file):
-                name = answer.system or system, answer.dataset or dataset
-                own_part = answer.split if answer.split in ("test", "validation") else "file"
                 row = Row(answer, seed if answer.seed is None else str(answer.seed))
-                gathered[name].add(name, own_part if part is None else part, row, file)
+                found.append((answer.system or system, answer.dataset or dataset, part, row, file))
+    systems, datasets = _spellings(each[0] for each in found), _spellings(each[1] for each in found)
+    gathered: dict[Name, _Gathered] = defaultdict(_Gathered)
+    for system, dataset, part, row, file in found:
+        name = systems[system], datasets[dataset]
+        gathered[name].add(name, _own_part(row.answer.split) if part is None else part, row, file)
     return gathered
+
+
+def _spellings(names: Iterable[str]) -> dict[str, str]:
+    """Names that differ only in case, outer spaces or Unicode form are one name, under its commonest spelling."""
+    counts = Counter(names)
+    folded = {name: unicodedata.normalize("NFKC", name).strip().casefold() for name in counts}
+    commonest = {folded[name]: name.strip() for name in sorted(counts, key=lambda name: (counts[name], name))}
+    return {name: commonest[folded[name]] for name in counts}
+
+
+def _own_part(split: str | None) -> Part:
+    known = SPLIT_NAMES.get((split or "").strip().casefold())
+    return known if known in ("test", "validation") else "file"
 
 
 def _files(path: Path) -> Iterator[tuple[Path, str, Part | None]]:

@@ -37,7 +37,7 @@ def verdicts(summary: Summary) -> Table:
     for results in _by_system(summary.results):
         cells = [Cell(each.answer, tone=each.tone, hint=each.reason) for each in findings(summary, results[0].system)]
         if all(each.system != results[0].system for each in summary.differences):
-            cells[-1] = Cell("", "nothing before it", hint=cells[-1].hint)
+            cells[-1] = Cell("baseline", hint=cells[-1].hint)
         rows.append([_system(results), *cells])
     return Table(["System", "Beats a constant?", "Predicts being right?", "Accuracy fell?"], {"": rows}, [])
 
@@ -141,7 +141,7 @@ def handover(summary: Summary, shown: Sequence[Handover]) -> Table:
         shown,
         {
             "System": lambda h: Cell(named(h.system, (h.system, h.dataset) in circular)),
-            "Answer from": outcome,
+            "Threshold": outcome,
             "Still answered": lambda h: Cell("" if h.coverage is None else share(h.coverage)),
             "Wrong in the check": lambda h: _estimate(h.check_error, ".1%") if h.check_error else Cell(""),
             "Fitted on": lambda h: Cell(f"{h.fit_questions:,}", "one half" if h.fitted_on == "half" else "validation"),

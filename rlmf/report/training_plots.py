@@ -78,4 +78,4 @@ def _figures(checkpoint: Checkpoint) -> list[float | None]:
 
 def _over_steps(axes: Axes) -> None:
     axes.set(xlabel="step")
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))

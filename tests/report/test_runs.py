@@ -60,6 +60,17 @@ def test_shards_are_joined_and_a_file_named_twice_counts_once(tmp_path):
     assert summary_of(first, second, tmp_path).results[0].n == 120
 
 
+def test_names_that_differ_in_case_spaces_or_unicode_form_are_one_name(summary):
+    rows = answers("rlmf", G, dataset="caf\u00e9")
+    rows[0] |= {"system": " RLMF ", "dataset": "cafe\u0301"}
+    assert [(r.system, r.dataset, r.n) for r in summary(rows).results] == [("rlmf", "caf\u00e9", 120)]
+
+
+def test_what_has_no_test_answers_yet_is_not_left_out_in_silence(summary):
+    found = summary(answers("x", G, split="test") + answers("x", G, split="Dev", dataset="late"))
+    assert (len(found.results), "x on late" in found.notes[0]) == (1, True)
+
+
 def test_an_answers_file_may_be_an_array_in_utf_16(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps(answers("x", G), indent=1), encoding="utf-16")
     assert summary_of(tmp_path / "a.json").results[0].beats_constant
