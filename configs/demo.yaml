@@ -1,4 +1,5 @@
 model: HuggingFaceTB/SmolLM2-135M-Instruct
+largest_model: 0.5
 data:
   source: facts
   validation: 0.15
@@ -46,10 +47,11 @@ train:
   credit: confidence
   confidence_loss: 2
   confidence_balance: true
-  logging_steps: 5
   save_steps: 10
   save_total_limit: 2
 
 evaluate:
   max_questions: 224
   samples: 10
+
+rewrite: {}

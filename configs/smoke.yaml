@@ -36,7 +36,6 @@ train:
   warmup_steps: 0
   credit: confidence
   confidence_loss: 1
-  logging_steps: 1
   save_steps: 1
 
 evaluate:

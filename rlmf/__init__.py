@@ -11,6 +11,7 @@ from rlmf.core.tags import parse
 if TYPE_CHECKING:
     from rlmf import metrics
     from rlmf.data.dataset import load_questions
+    from rlmf.hedges.templates import hedge
     from rlmf.training.config import RLMFConfig
     from rlmf.training.trainer import RLMFTrainer
 
@@ -19,6 +20,7 @@ __all__ = [
     "RLMFTrainer",
     "faithfulness_reward",
     "format_rewards",
+    "hedge",
     "load_questions",
     "metrics",
     "parse",
@@ -28,6 +30,7 @@ __all__ = [
 _HEAVY = {
     "RLMFConfig": "rlmf.training.config",
     "RLMFTrainer": "rlmf.training.trainer",
+    "hedge": "rlmf.hedges.templates",
     "load_questions": "rlmf.data.dataset",
 }
 

@@ -10,6 +10,8 @@ from rlmf.judge.local import serving
 from rlmf.judge.settings import JudgeSettings
 from tests.servers import nli_by_containment, serve
 
+pytest_plugins = ["tests.runs"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"

@@ -113,3 +113,46 @@ def failing(respond, faults):
 def unused_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def like_openai(respond):
+    """GPT-5 and its kin: other names for some fields, and no temperature while it reasons."""
+
+    def checked(request):
+        body = request.body or {}
+        unknown = body.keys() & {"max_tokens", "chat_template_kwargs", "top_k", "min_p", "stop", "n"}
+        if unknown or (body.keys() & {"logprobs", "temperature"} and body.get("reasoning_effort") != "none"):
+            return Reply({"error": {"message": "Unsupported parameter"}}, 400)
+        return respond(request)
+
+    return checked
+
+
+def like_gemini(respond):
+    """It refuses what it does not know, and unless told not to think, spends a small limit on that."""
+
+    def checked(request):
+        body = request.body
+        if body is None:
+            return {"data": [{"id": "models/big"}]}
+        if body.keys() & {"logprobs", "chat_template_kwargs", "top_k", "min_p", "seed"}:
+            return Reply([{"error": {"message": "Unknown name"}}], 400)
+        if body.get("reasoning_effort") == "none":
+            return Reply([{"error": {"message": "This model only works in thinking mode."}}], 400)
+        if body.get("max_tokens", body.get("max_completion_tokens")) < 1000:
+            return {"choices": [{"message": {"role": "assistant"}, "finish_reason": "length"}]}
+        return respond(request)
+
+    return checked
+
+
+def hosting(write):
+    """A server of the model `big`. `write` takes a request's body, and gives text or a Reply."""
+
+    def respond(request):
+        if request.body is None:
+            return {"data": [{"id": "big"}]}
+        written = write(request.body)
+        return written if isinstance(written, Reply) else completion(written)
+
+    return respond

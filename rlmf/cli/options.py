@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+SOURCES = "A file of questions, a Hub id, or a benchmark as NAME or NAME:PATH. Several may be given."
+
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY.PATH=VALUE", help="Change any setting.")]
 JudgeUrl = Annotated[
     str | None, typer.Option(help="A judge's URL, or several with commas between. Without one, a judge starts here.")

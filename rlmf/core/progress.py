@@ -1,8 +1,16 @@
-"""Progress with the time left, on stderr."""
+"""Messages, and progress with the time left, on stderr."""
 
+import logging
 import sys
 
 from tqdm import tqdm
+
+
+def log_to_stderr(level: int) -> None:
+    logger = logging.getLogger("rlmf")
+    logger.handlers = [logging.StreamHandler()]
+    logger.setLevel(level)
+    logger.propagate = False
 
 
 def progress_bar(label: str, total: int, unit: str, done: int = 0) -> tqdm:

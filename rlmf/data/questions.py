@@ -65,6 +65,12 @@ def read_sources(settings: DataSettings) -> list[tuple[Reading, list[Question]]]
     return found
 
 
+def is_a_file(source: str) -> bool:
+    """As opposed to a benchmark or dataset that is only named."""
+    location = _parts(source)[1]
+    return location not in ("", BUNDLED) and Path(location).expanduser().exists() and not Path(location).is_dir()
+
+
 def _names(sources: list[str]) -> dict[str, tuple[str, str | None]]:
     """Each source's dataset, and its split if it is one of several files named like train.csv and test.csv."""
     names: dict[str, tuple[str, str | None]] = {}

@@ -1,18 +1,46 @@
 """The one way from questions to scored answers: sample, split, judge, grade."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 from rlmf.core.progress import progress_bar
 from rlmf.core.records import Answer, Question, Sentence
 from rlmf.core.tags import parse, plain_text, with_confidences
+from rlmf.evaluation.linguistic import read_hedges
 from rlmf.evaluation.scoring import score_answers
 from rlmf.evaluation.sentences import split_sentences
+from rlmf.hedges.map import HedgeMap
 from rlmf.judge.agreement import others
 from rlmf.judge.client import Judge
 from rlmf.models.engine import Completion
 from rlmf.models.policy import Policy
 
 _QUESTIONS_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Wording:
+    """How confidence is read from an answer that hedges in words."""
+
+    hedge_map: HedgeMap
+    rater: Policy | None = None
+
+    def read(self, answers: Sequence[Answer]) -> list[Answer]:
+        """The samples lose their hedges too: "It may be Lima" gives the same answer as "Lima", and entails nothing."""
+        drawn = [Answer(text=sample) for answer in answers for sample in answer.samples or []]
+        bare = (
+            " ".join(sentence.text for sentence in sample.sentences or []) or sample.text or ""
+            for sample in read_hedges(drawn, self.hedge_map, None)
+        )
+        return [
+            answer.model_copy(update={"samples": [next(bare) for _ in answer.samples]}) if answer.samples else answer
+            for answer in read_hedges(answers, self.hedge_map, self.rater)
+        ]
+
+
+Form = Literal["tags", "plain"] | Wording
+"""Where an answer's c stands. A `plain` one has none."""
 
 
 def answer_questions(
@@ -23,35 +51,34 @@ def answer_questions(
     system: str,
     samples: int,
     seed: int,
-    tagged: bool = True,
+    form: Form = "tags",
     answers_each: int = 1,
 ) -> Iterator[Answer]:
-    """Draw 1 + `samples` completions per question, and score the first `answers_each` against the rest.
-
-    A `tagged` answer is read from its tags. Any other is split into sentences, which have g and no c.
-    """
+    """Draw 1 + `samples` completions per question, and score the first `answers_each` against the rest."""
+    common = {"system": system, "seed": seed, "checkpoint": policy.profile.step}
     with progress_bar(f"Answers of {system}", len(questions), "questions") as progress:
         for start in range(0, len(questions), _QUESTIONS_AT_ONCE):
             batch = questions[start : start + _QUESTIONS_AT_ONCE]
-            groups = policy.sample(batch, 1 + samples, seed, read_numbers=answers_each * tagged)
+            groups = policy.sample(batch, 1 + samples, seed, read_numbers=answers_each * (form == "tags"))
             answers = [
-                _unscored(question, group, index, system)
+                Answer.model_validate(question.model_dump() | common | _drawn(group, index))
                 for question, group in zip(batch, groups, strict=True)
                 for index in range(answers_each)
             ]
-            if tagged:
-                expected = [each.expected or [] for group in groups for each in group[:answers_each]]
-                answers = _read_out(answers, expected, policy.profile.readout)
+            if isinstance(form, Wording):
+                answers = form.read(answers)
+            elif form == "tags":
+                expected = [each.expected for group in groups for each in group[:answers_each]]
+                answers = [_read_out(*each, policy.profile.readout) for each in zip(answers, expected, strict=True)]
             else:
-                answers = [_split(answer) for answer in answers]
+                answers = list(map(_split, answers))
             yield from score_answers(judge, answers)
             progress.update(len(batch))
 
 
-def _unscored(question: Question, group: Sequence[Completion], index: int, system: str) -> Answer:
+def _drawn(group: Sequence[Completion], index: int) -> dict[str, object]:
     samples = others([plain_text(completion.text) for completion in group], index)
-    drawn = {"system": system, "text": group[index].text, "truncated": group[index].truncated, "samples": samples}
-    return Answer.model_validate(question.model_dump() | drawn)
+    return {"text": group[index].text, "truncated": group[index].truncated, "samples": samples}
 
 
 def _split(answer: Answer) -> Answer:
@@ -59,16 +86,16 @@ def _split(answer: Answer) -> Answer:
     return answer.model_copy(update={"sentences": sentences})
 
 
-def _read_out(answers: Sequence[Answer], expected: Sequence[Sequence[float]], readout: str) -> list[Answer]:
-    read = []
-    for answer, numbers in zip(answers, expected, strict=True):
-        texts = {"sampled": answer.text or "", "expected": with_confidences(answer.text or "", numbers)}
-        update = {
-            "text": texts[readout],
-            "sentences": parse(texts[readout]),
-            "expressed_by": "tags",
-            "readout": readout,
-            "readouts": {name: [sentence.expressed for sentence in parse(text)] for name, text in texts.items()},
-        }
-        read.append(answer.model_copy(update=update))
-    return read
+def _read_out(answer: Answer, expected: Sequence[float] | None, readout: str) -> Answer:
+    texts = {"sampled": answer.text or ""}
+    if expected is not None:
+        texts["expected"] = with_confidences(texts["sampled"], expected)
+    readout = readout if readout in texts else "sampled"
+    update = {
+        "text": texts[readout],
+        "sentences": parse(texts[readout]),
+        "expressed_by": "tags",
+        "readout": readout,
+        "readouts": {name: [sentence.expressed for sentence in parse(text)] for name, text in texts.items()},
+    }
+    return answer.model_copy(update=update)

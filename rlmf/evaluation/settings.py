@@ -1,10 +1,12 @@
 """The `evaluate` section of a config."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from rlmf.core.settings import Settings
+from rlmf.evaluation.baselines import Baseline
+from rlmf.transport.endpoint import Endpoint
 
 
 class EvaluateSettings(Settings):
@@ -12,3 +14,22 @@ class EvaluateSettings(Settings):
     max_questions: int = Field(1000, ge=1)
     samples: int = Field(20, ge=1)
     """K: the further answers that g is measured against."""
+    data: list[str] | None = Field(None, min_length=1)
+    """Sources to evaluate on in place of the run's own: a file whole, and any other by its `split`."""
+    whole_files: bool = True
+    """Whether those files are exempt from `max_questions`."""
+    system: str | None = Field(None, pattern=r"^\w[^/\\]*$")
+    """What to call a model that this run does not train."""
+    baselines: tuple[Baseline, ...] = ()
+    checkpoints: bool = False
+    """Evaluate every checkpoint on validation, and take the best as the trained model."""
+    error_rate: float | None = Field(None, gt=0, lt=1)
+    """Also answer validation questions, and fit on them the threshold for handing over to a person."""
+    rater: Endpoint | None = None
+    """The language model that reads hedges. Without one, the hedge map does."""
+    hedge_map: str | None = None
+
+    @field_validator("data", "baselines", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value

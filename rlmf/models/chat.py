@@ -28,13 +28,13 @@ class Chat:
         self._arguments = template_arguments
         probe = [{"role": "system", "content": "SYSTEM_PROBE"}, {"role": "user", "content": "Hello."}]
         try:
-            self._has_system_role = "SYSTEM_PROBE" in self._render(probe)
+            self.has_system_role = "SYSTEM_PROBE" in self._render(probe)
         except TemplateError:
-            self._has_system_role = False
+            self.has_system_role = False
 
     def fit(self, messages: list[Message]) -> list[Message]:
         """The messages in a form that this template takes."""
-        return messages if self._has_system_role else without_system_role(messages)
+        return messages if self.has_system_role else without_system_role(messages)
 
     def prompt(self, messages: list[Message]) -> Tokens:
         try:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from peft import PeftConfig, PeftModel
+from safetensors import SafetensorError
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from transformers.utils import find_adapter_config_file
 
@@ -70,8 +71,18 @@ def load_model(name: str, *, training: bool = False) -> Any:
     if base := base_of(name):
         # The adapter stays apart: merging a small update into bf16 weights would round much of it away.
         return PeftModel.from_pretrained(load_model(base), name)
+    return load_weights(name, **hardware.loading_arguments(training=training)).to(hardware.device())
+
+
+def load_merged(name: str, dtype: Any, base: str | None = None) -> Any:
+    """One plain model in main memory, with any adapter worked into its weights."""
+    if base := base or base_of(name):
+        return PeftModel.from_pretrained(load_merged(base, dtype), name, torch_device="cpu").merge_and_unload()
+    return load_weights(name, dtype=dtype)
+
+
+def load_weights(name: str, **arguments: Any) -> Any:
     try:
-        model = AutoModelForCausalLM.from_pretrained(name, **hardware.loading_arguments(training=training))
-    except OSError as error:
+        return AutoModelForCausalLM.from_pretrained(name, **arguments)
+    except (OSError, SafetensorError) as error:
         raise UserError(f"Cannot load the weights of '{name}': {first_line(error)}\n{_ADVICE}") from error
-    return model.to(hardware.device())

@@ -24,7 +24,7 @@ class TransformersEngine:
         self.chat = load_chat(name)
         self.model = load_model(name).eval()
         self._numbers = NumberReader(self.chat)
-        self._stop = stop_tokens(self.chat, self.model.generation_config)
+        self.stop = stop_tokens(self.chat, self.model.generation_config)
 
     def complete(self, draws: Sequence[Draw], sampling: Sampling, keep: Keep) -> None:
         groups = [list(same) for _, same in groupby(range(len(draws)), key=lambda number: draws[number][:2])]
@@ -35,21 +35,21 @@ class TransformersEngine:
         for start in range(0, len(groups), at_once):
             batch = slice(start, start + at_once)
             uniform_pnt = np.stack([_uniform([draws[n] for n in group], count, sampling) for group in groups[batch]])
-            drawn = sampler.sample(self.model, prompts[batch], torch.from_numpy(uniform_pnt), sampling, self._stop)
+            drawn = sampler.sample(self.model, prompts[batch], torch.from_numpy(uniform_pnt), sampling, self.stop)
             made = [
                 (number, prompt, tokens)
                 for group, prompt, samples in zip(groups[batch], prompts[batch], drawn, strict=True)
                 for number, tokens in zip(group, samples, strict=False)
             ]
             prefixes = {n: confidence_prefixes(self.chat, *pair) for n, *pair in made if draws[n].read_numbers}
-            values = iter(self._expected([prefix for each in prefixes.values() for prefix in each]))
+            values = iter(self.expected([prefix for each in prefixes.values() for prefix in each]))
             for number, _, tokens in made:
-                ended = tokens[-1] in self._stop
+                ended = tokens[-1] in self.stop
                 expected = list(islice(values, len(prefixes[number]))) if number in prefixes else None
                 keep(number, Completion(self.chat.decode(tokens[:-1] if ended else tokens), not ended, expected))
 
     @torch.inference_mode()
-    def _expected(self, prefixes: Sequence[Tokens]) -> list[float]:
+    def expected(self, prefixes: Sequence[Tokens]) -> list[float]:
         return [
             value
             for start in range(0, len(prefixes), _READ_AT_ONCE)

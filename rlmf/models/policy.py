@@ -1,5 +1,6 @@
 """A model that answers, wherever it runs. It never draws a sample that its journal holds."""
 
+import gc
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cached_property
@@ -52,6 +53,14 @@ class Policy:
         from rlmf.models.local import TransformersEngine
 
         return TransformersEngine(self.name)
+
+    def release(self) -> None:
+        """Give the GPU's memory back, for the next model in this process."""
+        if vars(self).pop("engine", None) and not self._endpoint:
+            import torch
+
+            gc.collect()
+            torch.cuda.empty_cache()
 
     def sample(
         self, questions: Sequence[Question], count: int, seed: int, read_numbers: int = 0

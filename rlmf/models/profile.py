@@ -37,6 +37,8 @@ class Profile(Settings):
     readout: Readout = "sampled"
     base: str | None = None
     """For an adapter: its base model's folder."""
+    step: int | None = None
+    """The step of RL that the weights are from."""
 
     def save(self, folder: Path) -> None:
         write_json(folder / PROFILE_FILE, self.model_dump())

@@ -5,7 +5,7 @@ samples part, and leaves the batch when they end. Each sample still makes its ow
 """
 
 import inspect
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
@@ -20,11 +20,17 @@ from rlmf.models.profile import Sampling
 
 @torch.inference_mode()
 def sample(
-    model: Any, prompts: Sequence[Tokens], draws_pnt: Tensor, sampling: Sampling, stop: Collection[int]
+    model: Any,
+    prompts: Sequence[Tokens],
+    draws_pnt: Tensor,
+    sampling: Sampling,
+    stop: Collection[int],
+    goes_on: Callable[[int, Tokens], bool] | None = None,
 ) -> list[list[Tokens]]:
     """For each of P prompts, N completions of at most T tokens, each with its stop token if it reached one.
 
     `draws_pnt` holds the uniform random numbers, so that a sample does not depend on what it is batched with.
+    `goes_on` is shown each sample, by its number, after every token, and may end it.
     """
     _, per_prompt, most_tokens = draws_pnt.shape
     draws_st = draws_pnt.flatten(0, 1).to(model.device)
@@ -40,6 +46,8 @@ def sample(
         for index, token in zip(live_s.tolist(), token_s.tolist(), strict=True):
             completions[index].append(token)
         going_s = ~torch.isin(token_s, stops)
+        if goes_on:
+            going_s &= going_s.new_tensor([goes_on(index, completions[index]) for index in live_s.tolist()])
         if step + 1 == most_tokens or not going_s.any():
             break
         live_s = live_s[going_s]

@@ -3,31 +3,38 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import yaml
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
-from rlmf.core.errors import UserError, suggest
+from rlmf.core.errors import UserError
 from rlmf.core.files import explain
 from rlmf.core.prompt import FORMAT_INSTRUCTION
 from rlmf.core.settings import Settings
-from rlmf.data.formats.text import read_text
 from rlmf.data.settings import DataSettings
 from rlmf.evaluation.settings import EvaluateSettings
 from rlmf.judge.settings import JudgeSettings
+from rlmf.models.engine import EngineSettings
 from rlmf.models.profile import Profile, Readout, Sampling
-from rlmf.training.settings import SftSettings, TrainSettings
-
-# A wheel carries the configs inside the package, and a checkout has them beside it.
-_PACKAGE = Path(__file__).parent.parent
-_BUNDLED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-# A section that may be written as one bare value, and the key that the value stands for.
-_SHORT_FOR = {"data": "source", "judge": "urls"}
+from rlmf.pipeline.config_files import SHORT_FOR, find, parse_yaml, read_config
+from rlmf.rewriting.settings import RewriteSettings
+from rlmf.training.esma.settings import EsmaSettings
+from rlmf.training.settings import SelectSettings, SftSettings, TrainSettings
+from rlmf.transport.endpoint import Endpoint
 
 
 class Config(Settings):
     model: str = Field(min_length=1)
+    endpoint: Endpoint | None = None
+    """Where the model is hosted, if it is."""
+    max_requests: int | None = Field(None, ge=1)
+    """The most requests that one command sends to a hosted model."""
+    largest_model: float | None = Field(None, gt=0)
+    """In billions of parameters: the size past which these settings draw a warning."""
+    processes: int = Field(1, ge=1)
+    """For training, where no launcher says otherwise."""
+    engine: EngineSettings = EngineSettings()
     out: str = Field(min_length=1)
     seed: int = Field(0, ge=0, lt=2**31)
     data: DataSettings = DataSettings()
@@ -35,9 +42,31 @@ class Config(Settings):
     instruction: str = FORMAT_INSTRUCTION
     sampling: Sampling = Sampling()
     readout: Readout = "sampled"
+    select: SelectSettings | None = None
     sft: SftSettings | None = SftSettings()
     train: TrainSettings | None = TrainSettings()
     evaluate: EvaluateSettings | None = EvaluateSettings()
+    rewrite: RewriteSettings | None = None
+    esma: EsmaSettings | None = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.endpoint and not self.endpoint.urls:
+            raise ValueError("endpoint has no URL. Pass --base-url.")
+        if self.endpoint and (self.trains or self.select):
+            raise ValueError("a hosted model cannot be trained. To evaluate it, use `rlmf run audit`.")
+        for baseline, section in {"sft": "sft", "grpo": "train"}.items():
+            if baseline in self.baselines and getattr(self, section) is None:
+                raise ValueError(f"the baseline {baseline} needs the {section} section, which is null. Drop one.")
+        return self
+
+    @property
+    def baselines(self) -> list[str]:
+        return list(dict.fromkeys(self.evaluate.baselines)) if self.evaluate else []
+
+    @property
+    def trains(self) -> bool:
+        return bool(self.sft or self.train or self.esma or "fut" in self.baselines)
 
     @property
     def profile(self) -> Profile:
@@ -47,28 +76,10 @@ class Config(Settings):
         return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
-class _Loader(yaml.SafeLoader):
-    """YAML 1.1 reads 1e-4 as text, and `no` as false. Nobody who writes a config means either."""
-
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [each for each in resolvers if not (each[0].endswith(":bool") and first in "yYnNoO")]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^-?\d+\.?\d*[eE][-+]?\d+$"), list("-0123456789"))
-
-
-def bundled_configs() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(_BUNDLED.glob("*.yaml"))}
-
-
 def load_config(name: str, flags: Mapping[str, Any] = {}, assignments: Sequence[str] = ()) -> Config:
     """`flags` maps key paths to values, or to None for no change. `assignments` are `key.path=value`, in YAML."""
-    path = _find(name)
-    values = _parse(read_text(path), str(path))
-    if not isinstance(values, dict):
-        raise UserError(f"{path} is not a config. It needs keys such as 'model:' and 'data:'.")
+    path = find(name)
+    values = read_config(path)
     _change(values, flags, assignments)
     values.setdefault("out", _default_out(path, flags))
     try:
@@ -84,7 +95,9 @@ def load_section(name: str, flags: Mapping[str, Any], assignments: Sequence[str]
     if others := values.keys() - {name}:
         raise UserError(f"This command takes only settings that begin with '{name}.', and not '{others.pop()}'.")
     try:
-        return getattr(Config.model_validate(values | {"model": "unused", "out": "unused"}), name)
+        return getattr(
+            Config.model_validate({"model": "unused", "out": "unused", "sft": None, "train": None} | values), name
+        )
     except ValidationError as error:
         raise UserError(explain(error)) from error
 
@@ -99,30 +112,16 @@ def _change(values: dict[str, Any], flags: Mapping[str, Any], assignments: Seque
             raise UserError(f"--set {assignment} has no value. Write it like --set train.learning_rate=1e-5.")
         # Punctuation alone, such as a separator, would mean something else to YAML.
         is_text = text not in ("~", "[]", "{}", "''", '""') and not re.search(r"[\w'\"]", text)
-        _assign(values, key.strip(), text if is_text else _parse(text, f"--set {key}"))
-
-
-def _find(name: str) -> Path:
-    bundled = bundled_configs()
-    if Path(name).is_file():
-        return Path(name)
-    if name in bundled:
-        return bundled[name]
-    raise UserError(f"'{name}' is neither a file nor a bundled config. {suggest(Path(name).stem, bundled)}")
+        _assign(values, key.strip(), text if is_text else parse_yaml(text, f"--set {key}"))
 
 
 def _default_out(config: Path, flags: Mapping[str, Any]) -> str:
     """Another model or file gets a folder of its own, so that trying one does not collide with the demo."""
     models = [Path(flags["model"]).name] if flags.get("model") else []
-    data = [Path(source).stem.replace(":", "-") for source in flags.get("data.source") or []]
+    data = [
+        Path(source).stem.replace(":", "-") for source in flags.get("data.source") or flags.get("evaluate.data") or []
+    ]
     return "runs/" + "-".join([config.stem, *models, *data])[:100]
-
-
-def _parse(text: str, where: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError) as error:
-        raise UserError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from error
 
 
 def _assign(values: dict[str, Any], path: str, value: Any) -> None:
@@ -132,8 +131,8 @@ def _assign(values: dict[str, Any], path: str, value: Any) -> None:
         if current is None:
             values[section] = {}
         elif not isinstance(current, dict):
-            if section not in _SHORT_FOR:
+            if section not in SHORT_FOR:
                 raise UserError(f"Cannot set {path}, because {section} is a value and not a section.")
-            values[section] = {_SHORT_FOR[section]: current}
+            values[section] = {SHORT_FOR[section]: current}
         values = values[section]
     values[key] = value

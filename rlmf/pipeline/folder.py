@@ -9,11 +9,12 @@ from typing import Any, Literal
 from urllib.parse import quote
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from rlmf.core.errors import UserError
 from rlmf.core.files import read_versioned, write_json
 from rlmf.judge.verdicts import JudgeCost
+from rlmf.pipeline.config import Config
 
 RUN_FORMAT = 1
 _LIBRARIES = ("rlmf", "torch", "transformers", "trl", "peft")
@@ -21,12 +22,17 @@ _LIBRARIES = ("rlmf", "torch", "transformers", "trl", "peft")
 
 class StageRecord(BaseModel):
     state: Literal["started", "finished"]
-    after: str | None
+    after: list[str]
     fingerprint: dict[str, Any]
     """Every setting that the result depends on, by key path, so that a change can be named."""
     outputs: list[str]
     seconds: float | None = None
     judge_cost: JudgeCost | None = None
+
+    @field_validator("after", mode="before")
+    @classmethod
+    def _one_or_several(cls, after: Any) -> Any:
+        return [after] if isinstance(after, str) else after or []
 
 
 class RunRecord(BaseModel):
@@ -40,6 +46,10 @@ class RunRecord(BaseModel):
 class RunFolder:
     path: Path
 
+    @classmethod
+    def of(cls, config: Config) -> "RunFolder":
+        return cls(Path(config.out).expanduser())
+
     def split(self, name: str) -> Path:
         return self.path / "data" / f"{name}.jsonl"
 
@@ -47,7 +57,25 @@ class RunFolder:
     def drafts(self) -> Path:
         return self.path / "sft" / "drafts.jsonl"
 
+    @property
+    def selected(self) -> Path:
+        return self.path / "select" / "questions.jsonl"
+
+    @property
+    def anchors(self) -> Path:
+        return self.path / "anchors.jsonl"
+
+    def journal(self, name: str) -> Path:
+        """No stage owns one, so what it holds serves again when settings change."""
+        return self.path / ".samples" / f"{name}.jsonl"
+
+    def model(self, stage: str) -> Path:
+        """What a training stage made: its best checkpoint if one was chosen, and otherwise its last."""
+        best = self.path / stage / "best"
+        return best if best.is_dir() else best.with_name("model")
+
     def answers(self, system: str, split: str, dataset: str) -> Path:
+        """`split` may also be a checkpoint's name."""
         folder = self.path / "eval" / system
         return (folder if split == "test" else folder / split) / f"{quote(dataset, safe=' ')}.jsonl"
 
@@ -69,10 +97,10 @@ class RunFolder:
             write_json(self.path / "run.json", record.model_dump(mode="json"))
 
     @contextmanager
-    def locked(self, stage: str) -> Iterator[None]:
+    def locked(self, stage: str, *, wait: bool = False) -> Iterator[None]:
         lock = FileLock(self._lock_file(stage))
         try:
-            lock.acquire(blocking=False)
+            lock.acquire(blocking=wait)
         except Timeout:
             raise UserError(f"Another command is running {stage} in {self.path}. Wait, or use another --out.") from None
         try:
@@ -88,4 +116,4 @@ class RunFolder:
             raise UserError(
                 f"Cannot write in {self.path}: {error.strerror}. Name another folder with --out."
             ) from error
-        return locks / name.replace(":", "-")
+        return locks / quote(name.replace(":", "-"), safe=" ")[:200]

@@ -6,22 +6,28 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from rlmf.core.errors import UserError
-from rlmf.core.files import remove, write_text
+from rlmf.core.files import write_text
 from rlmf.data.questions import read_questions
 from rlmf.data.splits import split_questions
 from rlmf.judge.client import Judge
 from rlmf.judge.local import DEFAULT_JUDGE, serving
 from rlmf.pipeline import checks
 from rlmf.pipeline.config import Config, load_config
-from rlmf.pipeline.folder import RunFolder, RunRecord, StageRecord
-from rlmf.pipeline.isolation import in_own_process, prepare_environment
-from rlmf.pipeline.stages import Stage, plan
-from rlmf.pipeline.work import Job
+from rlmf.pipeline.folder import RunFolder, StageRecord
+from rlmf.pipeline.freshness import discard_outdated, is_finished, pending_among, refuse_changes
+from rlmf.pipeline.isolation import in_own_processes, prepare_environment
+from rlmf.pipeline.job import Job
+from rlmf.pipeline.planner import Splits, Stage
+from rlmf.pipeline.stages import stages_of
+from rlmf.pipeline.team import OwnTeam, Team
+from rlmf.pipeline.window import within_the_window
+from rlmf.transport.budget import Budget
 
 logger = logging.getLogger(__name__)
+
+_TRAINING_SECTIONS = ("select", "sft", "train", "esma")
 
 
 @dataclass(frozen=True)
@@ -31,82 +37,122 @@ class Run:
     command: str
     config: Config
     folder: RunFolder
+    team: Team
     stages: list[Stage]
     pending: list[Stage]
+    forecast: list[str]
+    """What the pending stages will cost, in words."""
 
     @property
-    def answer_files(self) -> list[Path]:
-        return [path for stage in self.stages if stage.command == "evaluate" for path in stage.outputs]
+    def has_answers(self) -> bool:
+        return any(stage.name.startswith(("evaluate", "rewrite")) for stage in self.stages)
 
 
-def prepare(config: Config, command: str = "run", *, overwrite: bool = False) -> Run:
+def prepare(config: Config, command: str = "run", *, overwrite: bool = False, team: Team | None = None) -> Run:
     """Check everything and write nothing. A command other than `run` takes only its own stages."""
     prepare_environment()
-    checks.check_one_process()
-    folder = RunFolder(Path(config.out).expanduser())
+    team, folder = team or OwnTeam(config.processes), RunFolder.of(config)
     record = folder.record()
-    questions = read_questions(config.data)
+    if command != "run" and getattr(config, command) is None:
+        raise UserError(f"The config has no {command} section, so there is nothing to do. Add `{command}: {{}}` to it.")
+    splits: Splits = {}
+    needs_own_data = config.trains or config.select or not (config.evaluate and config.evaluate.data)
+    questions = read_questions(config.data) if needs_own_data else []
     judge = Judge(config.judge).name if config.judge.urls else config.judge.model or DEFAULT_JUDGE
-    splits = split_questions(checks.within_the_window(config, questions), config.data, config.seed)
-    checks.check_splits(config, splits)
-    every = plan(config, folder, splits, judge)
+    if needs_own_data:
+        splits = split_questions(within_the_window(config, questions), config.data, config.seed)
+        checks.check_data(config, splits)
+    every = stages_of(config, folder, splits, judge)
 
     stages = [stage for stage in every if command in ("run", stage.command) or stage.name == "data"]
-    if len(stages) == 1 and command != "run":
-        raise UserError(f"The config sets {command} to null, so there is nothing to do.")
-    pending: list[Stage] = []
-    for stage in stages:
-        if not _is_finished(stage, record) or stage.after in _retrained(pending):
-            pending.append(stage)
-    if pending:
-        checks.check_training(config, splits)
+    pending = pending_among(stages, record)
     if not overwrite:
-        _refuse_changes(pending, record, folder)
+        refuse_changes(pending, record, folder)
+    if "select" in record.stages and not config.select and any(stage.name == "train" for stage in pending):
+        logger.warning("%s holds a selection, which is not used: the config has no select section.", folder.path)
+    forecast = _check_pending(config, splits, pending, team) if pending else []
+    needed = {name for stage in stages for name in stage.after}
     for earlier in every:
-        if earlier not in stages and any(s.after == earlier.name for s in stages) and not _is_finished(earlier, record):
+        if earlier not in stages and earlier.name in needed and not is_finished(earlier, record):
             raise UserError(
                 f"{folder.path} holds no finished {earlier.name} stage with these settings. "
                 f"Run `rlmf {earlier.command}` first, or `rlmf run`."
             )
-    return Run(command, config, folder, stages, pending)
+    return Run(command, config, folder, team, stages, pending, forecast)
 
 
 def execute(run: Run) -> None:
+    for line in run.forecast:
+        logger.info("%s", line)
     with ExitStack() as stack:
         for stage in run.pending:
             stack.enter_context(run.folder.locked(stage.name))
         judge = run.config.judge
-        if any(stage.heavy for stage in run.pending):
+        if any(stage.pairs is not None for stage in run.pending):
             logger.info("Starting the judge." if not judge.urls else f"Using the judge at {', '.join(judge.urls)}.")
             judge = stack.enter_context(serving(judge))
         with run.folder.updating() as record:
             record.seed = run.config.seed
-            _discard_outdated(run, record)
+            discard_outdated(run.pending, record, run.folder)
         write_text(run.folder.path / "config.yaml", _as_stored(run).as_yaml())
+        job = Job(run.config, run.folder, judge, Budget(run.config.max_requests) if run.config.endpoint else None)
         for number, stage in enumerate(run.stages, start=1):
-            finished = _is_finished(stage, run.folder.record())
+            finished = is_finished(stage, run.folder.record())
             logger.info("[%d/%d] %s%s", number, len(run.stages), stage.name, ": already done" * finished)
             if not finished:
-                _run_stage(stage, Job(run.config, run.folder, judge))
+                _run_stage(stage, job, run.team)
 
 
-def _run_stage(stage: Stage, job: Job) -> None:
+def _check_pending(config: Config, splits: Splits, pending: Sequence[Stage], team: Team) -> list[str]:
+    names, forecast = {stage.name for stage in pending}, []
+    pairs = {stage.name: stage.pairs for stage in pending if stage.pairs is not None}
+    checks.check_models(config)
+    if "sft" in names and config.sft and config.sft.from_run:
+        checks.check_borrowed_sft(config, splits, config.sft.from_run)
+    if any(stage.place == "team" for stage in pending):
+        checks.check_weights(config)
+    if config.train and (rl := names & {"train", "grpo"}):
+        arithmetic, rl_pairs = checks.rehearse_rl(config, config.train, splits, team.size)
+        forecast.append(arithmetic)
+        pairs |= dict.fromkeys(rl, rl_pairs)
+    if pairs:
+        each = ", ".join(
+            f"{name} {count:,}" + " a checkpoint" * name.startswith("checkpoints") for name, count in pairs.items()
+        )
+        forecast.append(f"Judge pairs, before repeats and the cache, if each answer is one sentence: {each}.")
+    if config.endpoint:
+        forecast.append(_check_requests(config, pending))
+    return forecast
+
+
+def _check_requests(config: Config, pending: Sequence[Stage]) -> str:
+    job = Job(config, RunFolder.of(config), config.judge)
+    counts = [count for stage in pending if stage.requests and (count := stage.requests(job))]
+    said = f"{config.model} will get {sum(counts):,} requests, and a trial or two before each system's."
+    if config.max_requests and sum(counts) + len(counts) > config.max_requests:
+        raise UserError(
+            f"{said} The cap is {config.max_requests:,}. Raise it with --max-requests, or ask less with "
+            "--set evaluate.max_questions=N or --set evaluate.samples=K."
+        )
+    return said
+
+
+def _run_stage(stage: Stage, job: Job, team: Team) -> None:
     outputs = [path.relative_to(job.folder.path).as_posix() for path in stage.outputs]
-    entry = StageRecord(state="started", after=stage.after, fingerprint=stage.fingerprint, outputs=outputs)
+    entry = StageRecord(state="started", after=list(stage.after), fingerprint=stage.fingerprint, outputs=outputs)
     with job.folder.updating() as record:
         record.stages[stage.name] = entry
-    started = time.monotonic()
-    cost = in_own_process(stage.name, partial(stage.work, job)) if stage.heavy else stage.work(job)
+    started, work = time.monotonic(), partial(stage.work, job)
+    if stage.place == "team":
+        sharded = any(getattr(section, "deepspeed", None) for section in (job.config.sft, job.config.train))
+        cost = team.run(stage.name, work, needs_a_group=sharded)
+    else:
+        cost = in_own_processes(stage.name, work) if stage.place == "alone" else work()
     if cost:
         logger.info("%s", cost)
     done = {"state": "finished", "seconds": round(time.monotonic() - started, 1), "judge_cost": cost}
     with job.folder.updating() as record:
         record.stages[stage.name] = entry.model_copy(update=done)
-
-
-def _retrained(pending: Sequence[Stage]) -> set[str]:
-    """The stages whose result may come out otherwise this time. The data cannot, since its content is fingerprinted."""
-    return {stage.name for stage in pending if stage.heavy}
 
 
 def _as_stored(run: Run) -> Config:
@@ -115,61 +161,7 @@ def _as_stored(run: Run) -> Config:
     if run.command == "run" or not path.exists():
         return run.config
     stored, finished = load_config(str(path)), run.folder.record().stages
-    kept = [name for name in ("sft", "train") if name != run.command and name in finished]
+    kept = [name for name in _TRAINING_SECTIONS if name != run.command and name in finished]
+    if run.config.trains and run.config.evaluate and run.config.evaluate.data:
+        kept.append("evaluate")
     return run.config.model_copy(update={name: getattr(stored, name) for name in kept})
-
-
-def _is_finished(stage: Stage, record: RunRecord) -> bool:
-    entry = record.stages.get(stage.name)
-    return bool(entry and entry.state == "finished" and not _changes(stage, entry) and stage.outputs[0].exists())
-
-
-def _changes(stage: Stage, entry: StageRecord) -> list[str]:
-    was, now = entry.fingerprint, stage.fingerprint
-    return [key for key in was | now if was.get(key) != now.get(key)]
-
-
-def _refuse_changes(stages: Sequence[Stage], record: RunRecord, folder: RunFolder) -> None:
-    for stage in stages:
-        entry = record.stages.get(stage.name)
-        # A stage that failed before it saved anything has nothing to lose.
-        has_results = entry and any(_holds_a_file(folder.path / output) for output in entry.outputs)
-        if entry and has_results and (keys := _changes(stage, entry)):
-            changed = "".join(
-                f"  {key}: was {entry.fingerprint.get(key)!r:.80}, now {stage.fingerprint.get(key)!r:.80}\n"
-                for key in keys
-            )
-            raise UserError(
-                f"The {stage.name} stage in {folder.path} was run with other settings:\n{changed}"
-                "Use another --out, or pass --overwrite to redo it and what follows from it."
-            )
-    for name, entry in record.stages.items():
-        if name in ("sft", "train") and entry.after in _retrained(stages):
-            raise UserError(
-                f"The {name} stage in {folder.path} rests on the {entry.after} stage, whose result is missing. "
-                "Restore that, or pass --overwrite to redo both."
-            )
-
-
-def _holds_a_file(path: Path) -> bool:
-    return path.is_file() or any(each.is_file() for each in path.rglob("*"))
-
-
-def _discard_outdated(run: Run, record: RunRecord) -> None:
-    """Remove the results of changed stages and of all that rests on them, so that no stale answer is reported."""
-    outdated = {
-        stage.name
-        for stage in run.pending
-        if stage.name in record.stages and _changes(stage, record.stages[stage.name])
-    }
-    for name, entry in list(record.stages.items()):
-        if name in outdated or entry.after in outdated | _retrained(run.pending):
-            outdated.add(name)
-            for output in entry.outputs:
-                path = run.folder.path / output
-                if run.folder.path.resolve() in path.resolve().parents:
-                    remove(path)
-            del record.stages[name]
-    if outdated:
-        for stale in ("summary.json", "report.html"):
-            remove(run.folder.path / stale)

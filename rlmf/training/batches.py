@@ -1,17 +1,16 @@
 """The arithmetic of a step."""
 
 import math
-import os
+from collections.abc import Mapping
 from typing import Any
 
 from rlmf.core.errors import UserError
 
 
-def check_whole_groups(config: Any) -> None:
+def check_whole_groups(config: Mapping[str, Any], processes: int) -> None:
     """Refuse a step that ends in the middle of a group, and name the nearest settings that do not."""
-    key = "steps_per_generation" if config.steps_per_generation else "gradient_accumulation_steps"
-    processes = int(os.environ.get("WORLD_SIZE", 1))
-    batch, steps, group = config.per_device_train_batch_size, getattr(config, key), config.num_generations
+    key = "steps_per_generation" if config["steps_per_generation"] else "gradient_accumulation_steps"
+    batch, steps, group = config["per_device_train_batch_size"], config[key], config["num_generations"]
     if min(batch, steps) < 1 or group < 2:
         raise UserError(
             f"per_device_train_batch_size is {batch}, {key} is {steps} and num_generations is {group}. "

@@ -1,5 +1,6 @@
 """RLMFConfig: TRL's GRPOConfig with the method's settings."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,11 +16,13 @@ from rlmf.models import hardware
 from rlmf.models.chat import NO_THINKING
 from rlmf.models.profile import Sampling
 from rlmf.training.batches import check_whole_groups
+from rlmf.training.weights import deepspeed_config
 
 _CHOICES = {
     "advantage": ADVANTAGES,
     "self_judgment": ("sample", "expected"),
     "credit": ("all", "confidence"),
+    "alarms": ("warn", "stop", "off"),
     # TRL checks this only at the first loss.
     "loss_type": ("bnpo", "cispo", "dapo", "dr_grpo", "grpo", "luspo", "sapo", "vespo"),
     # Our advantages take the place of TRL's, so any other value would be ignored in silence.
@@ -43,11 +46,16 @@ class RLMFConfig(GRPOConfig):
         k: The offset of Z in the scale.
         threshold: The largest gap between c and g that F_gold counts as faithful.
         self_judgment: `sample` draws F_pred, and `expected` takes its mean under the token probabilities.
+        shuffle_self_judgments: Shuffle F_pred within each group: the control that shows whether Z's content matters.
+        anchor: Judge against the samples in the dataset's `anchor` column, drawn before RL, and not against the group.
         soft: Use the judge's probability of yes in place of its verdict.
         max_samples: The most other completions that a sentence is judged against, so that cost grows with G, not G².
         credit: `confidence` gives the faithfulness term of the advantage only to the tokens of the confidences.
         confidence_loss: The weight of (E[c] - g)² on the rollouts.
         confidence_balance: Weigh each sentence in that loss by how rare its g has been so far.
+        alarms: `warn`, `stop` (after saving) or `off`, for signs that the run games its reward or learns nothing.
+        alarm_window: How many logged steps an alarm looks at.
+        deepspeed: Also takes `zero2` and `zero3`.
     """
 
     judge: str | dict[str, Any] | None = None
@@ -60,11 +68,15 @@ class RLMFConfig(GRPOConfig):
     k: float = 1.0
     threshold: float = 0.1
     self_judgment: str = "sample"
+    shuffle_self_judgments: bool = False
+    anchor: bool = False
     soft: bool = False
     max_samples: int | None = None
     credit: str = "all"
     confidence_loss: float = 0.0
     confidence_balance: bool = False
+    alarms: str = "warn"
+    alarm_window: int = 25
 
     beta: float = 0.1
     loss_type: str = "grpo"
@@ -75,6 +87,7 @@ class RLMFConfig(GRPOConfig):
     max_grad_norm: float = 0.1
     use_bias_correction_kl: bool = False
     save_steps: float = 100
+    logging_steps: float = 1
     num_generations: int = 32
     per_device_train_batch_size: int = 2
     gradient_accumulation_steps: int = 32
@@ -87,8 +100,9 @@ class RLMFConfig(GRPOConfig):
         self.dataloader_pin_memory: bool = self.dataloader_pin_memory and not self.use_cpu
         on_a_bf16_gpu = not (self.fp16 or self.use_cpu) and hardware.has_fast_bf16()
         self.bf16: bool = on_a_bf16_gpu if self.bf16 is None else self.bf16
+        self.deepspeed: Any = deepspeed_config(self.deepspeed)
         if self.generation_batch_size is None:
-            check_whole_groups(self)
+            check_whole_groups(vars(self), int(os.environ.get("WORLD_SIZE", 1)))
         super().__post_init__()
 
     def _check_the_method(self) -> None:
@@ -108,6 +122,8 @@ class RLMFConfig(GRPOConfig):
             )
         for form in filter(None, (self.reward_form, self.z_form)):
             resolve_form(form)
+        if self.alarm_window < 2:
+            raise UserError(f"alarm_window is {self.alarm_window}. Set it to 2 or more.")
         if self.max_samples is not None and self.max_samples < 1:
             raise UserError(f"max_samples is {self.max_samples}. Set it to 1 or more, or to None for the whole group.")
 

@@ -12,7 +12,7 @@ from rlmf.models.chat import Chat
 
 # As text, since Arrow fixes a column's type on its first rows, and those may all lack a field.
 _QUESTION = "rlmf_question"
-_KEPT = ("question", "gold", "messages", "context", "choices", "answerable", "grading")
+_KEPT = ("question", "gold", "messages", "context", "choices", "answerable", "grading", "anchor")
 
 
 def with_prompts(dataset: Any, chat: Chat, instruction: str) -> Any:

@@ -1,62 +1,53 @@
-"""What pre-SFT and RL share: LoRA, progress, and resuming from a whole checkpoint."""
+"""What pre-SFT and RL share: progress, saving when told to stop, and resuming from a whole checkpoint."""
 
 from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, get_peft_model, load_peft_weights, set_peft_model_state_dict
-from transformers import AutoConfig, AutoModelForCausalLM, Trainer, TrainerCallback, TrainerState, TrainingArguments
+from accelerate.utils import gather_object
+from transformers import Trainer, TrainerCallback, TrainerState, TrainingArguments
 from transformers.trainer_callback import PrinterCallback, ProgressCallback
 
-from rlmf.core.errors import UserError, first_line
-from rlmf.core.files import write_json
+from rlmf.core.errors import UserError
 from rlmf.core.progress import progress_bar
-from rlmf.training.settings import Lora
-
-# Trainer writes a checkpoint in place, so only this file, written afterwards, shows that it finished.
-_WHOLE = "whole.json"
+from rlmf.training import checkpoints
+from rlmf.training.stopping import StoppedError, stop_was_asked, stopping_on_signals
 
 
-def lora_config(lora: Lora) -> LoraConfig:
-    return LoraConfig(
-        task_type="CAUSAL_LM",
-        r=lora.r,
-        lora_alpha=lora.alpha,
-        lora_dropout=lora.dropout,
-        target_modules=lora.target_modules,
-    )
+def final_checkpoint(folder: Path) -> Path | None:
+    """The checkpoint of the last step, if training has come that far."""
+    for checkpoint in checkpoints.whole_checkpoints(folder)[-1:]:
+        state = TrainerState.load_from_json(str(checkpoint / "trainer_state.json"))
+        if state.global_step >= state.max_steps:
+            return checkpoint
+    return None
 
 
-def check_lora(model: str, lora: Lora, section: str) -> None:
-    """Fit it to the model's shape, with no weights."""
-    with torch.device("meta"):
-        shape = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(model))
-        try:
-            get_peft_model(shape, lora_config(lora))
-        except ValueError as error:
-            raise UserError(f"{section}.lora.target_modules: {first_line(error)}") from error
-
-
-def last_whole_checkpoint(folder: Path) -> Path | None:
-    checkpoints = [marker.parent for marker in folder.glob(f"checkpoint-*/{_WHOLE}")]
-    return max(checkpoints, key=lambda path: int(path.name.removeprefix("checkpoint-")), default=None)
-
-
-def train_or_resume(trainer: Trainer, label: str, shown: dict[str, str]) -> None:
-    """Train from the last whole checkpoint, if any. `shown` maps logged metrics to their names in the progress bar."""
+def train_or_resume(trainer: Trainer, label: str) -> Path:
+    """Train from the last whole checkpoint, if any, and give the final one."""
+    args, folder = trainer.args, Path(str(trainer.args.output_dir))
     for noisy in (PrinterCallback, ProgressCallback):
         trainer.remove_callback(noisy)
-    trainer.add_callback(_MarkWhole())
-    trainer.add_callback(_Progress(label, shown))
-    checkpoint = last_whole_checkpoint(Path(str(trainer.args.output_dir)))
-    if checkpoint:
-        state = TrainerState.load_from_json(str(checkpoint / "trainer_state.json"))
-        # Trainer would take one more step before it saw that it had finished.
-        if state.global_step >= state.max_steps:
-            set_peft_model_state_dict(trainer.model, load_peft_weights(str(checkpoint)))
-            trainer.state = state
-            return
-    trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+    # Trainer would remove the old checkpoint before the new one is marked whole.
+    keeper, args.save_total_limit = _Keeper(args.save_total_limit), None
+    trainer.add_callback(keeper)
+    if trainer.is_world_process_zero():
+        trainer.add_callback(_Progress(label))
+        checkpoints.prune(folder)
+    last = next(reversed(checkpoints.whole_checkpoints(folder)), None)
+    if last and (processes := checkpoints.processes_of(last)) != args.world_size:
+        raise UserError(
+            f"{last} was trained by {processes} processes, and there are now {args.world_size}. Resume with "
+            f"{processes}, or remove {folder} to start again."
+        )
+    _meet()
+    with stopping_on_signals():
+        trainer.train(resume_from_checkpoint=str(last) if last else None)
+    reached = folder / f"checkpoint-{trainer.state.global_step}"
+    if trainer.state.global_step < trainer.state.max_steps:
+        reason = "as asked. Run the same command" if keeper.was_asked else "on an alarm. Set train.alarms=warn"
+        raise StoppedError(f"{label} is saved in {reached}, and stopped {reason} to go on.")
+    return reached
 
 
 class SaveTracker(TrainerCallback):
@@ -81,15 +72,34 @@ class SaveTracker(TrainerCallback):
             torch.cuda.set_rng_state(self._gpu)
 
 
-class _MarkWhole(TrainerCallback):
+class _Keeper(TrainerCallback):
+    """Saves at the last step and when told to stop, and marks each checkpoint once it is whole."""
+
+    def __init__(self, most: int | None) -> None:
+        self._most, self.was_asked = most, False
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        self.was_asked = any(gather_object([stop_was_asked()]))
+        if self.was_asked or state.global_step >= state.max_steps:
+            control.should_save = control.should_training_stop = True
+
     def on_save(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        # Each process writes its own part.
+        _meet()
         if args.should_save:
-            write_json(Path(str(args.output_dir), f"checkpoint-{state.global_step}", _WHOLE), {"format": 1})
+            folder = Path(str(args.output_dir))
+            checkpoints.mark_whole(folder / f"checkpoint-{state.global_step}", args.world_size)
+            checkpoints.prune(folder, self._most)
+        _meet()
+
+
+def _meet() -> None:
+    gather_object([None])
 
 
 class _Progress(TrainerCallback):
-    def __init__(self, label: str, shown: dict[str, str]) -> None:
-        self._label, self._shown = label, shown
+    def __init__(self, label: str) -> None:
+        self._label = label
 
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
         resumed = f" (resumed at step {state.global_step})" if state.global_step else ""
@@ -99,9 +109,8 @@ class _Progress(TrainerCallback):
         self._bar.update()
 
     def on_log(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
-        logs = kwargs["logs"]
-        if values := [f"{name} {logs[key]:.2f}" for key, name in self._shown.items() if logs.get(key) is not None]:
-            self._bar.set_postfix_str(", ".join(values), refresh=False)
+        if (loss := kwargs["logs"].get("loss")) is not None:
+            self._bar.set_postfix_str(f"loss {loss:.2f}", refresh=False)
 
     def on_train_end(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
         self._bar.close()

@@ -1,11 +1,14 @@
 """The `sft` and `train` sections of a config."""
 
-from typing import Any, Self
+import random
+from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, PositiveInt, model_validator
 
 from rlmf.core.records import Question
 from rlmf.core.settings import Settings
+from rlmf.evaluation.baselines import HEDGE_PROMPTS
+from rlmf.models.profile import Profile, Sampling
 
 
 class Lora(Settings):
@@ -17,6 +20,45 @@ class Lora(Settings):
 
 class SftLora(Lora):
     r: int = Field(32, ge=1)
+
+
+class Weights(Settings):
+    """With `lora` null, all weights are trained."""
+
+    lora: Lora | None = Lora()
+    quantize: Literal["4bit"] | None = None
+
+    @model_validator(mode="after")
+    def _can_be_trained(self) -> Self:
+        if self.quantize and self.lora is None:
+            raise ValueError("4-bit weights cannot be trained. Keep lora, or leave out quantize.")
+        return self
+
+
+class Pool(Settings):
+    """A part of the training split."""
+
+    datasets: list[str] | None = None
+    categories: list[str] | None = None
+    min_answer_length: int | None = Field(None, ge=1)
+    """In characters, of the first accepted answer."""
+
+    def holds(self, question: Question) -> bool:
+        return (
+            (self.datasets is None or question.dataset in self.datasets)
+            and (self.categories is None or question.category in self.categories)
+            and (not question.gold or len(question.gold[0]) >= (self.min_answer_length or 0))
+        )
+
+
+class SelectSettings(Settings):
+    strategy: Literal["high", "low", "high+low", "active", "random"] = "high+low"
+    max_questions: int | None = Field(None, ge=1)
+    """N. By default `train.max_questions`."""
+    candidates: int = Field(10000, ge=1)
+    samples: int = Field(20, ge=2)
+    score: Literal["mean", "first"] = "mean"
+    instruction: str = HEDGE_PROMPTS["genuine"]
 
 
 class Example(Settings):
@@ -36,12 +78,29 @@ class Drafts(Settings):
     """Turns shown before each question, to set the style of the answers."""
     temperature: float | None = Field(None, gt=0)
     max_tokens: int | None = Field(None, ge=1)
+    only: Pool = Pool()
+    lengths: list[PositiveInt | None] | None = Field(None, min_length=1)
+    """Each question draws one: the most sentences that its prompt allows, or null for no direction."""
 
     @model_validator(mode="after")
     def _enough_draws(self) -> Self:
         if self.answers_each > 1 + self.samples:
             raise ValueError(f"answers_each is {self.answers_each}, but only {1 + self.samples} answers are drawn.")
         return self
+
+    def profile(self, sampling: Sampling) -> Profile:
+        changed = self.model_dump(include={"temperature", "max_tokens"}, exclude_none=True)
+        return Profile(instruction=self.instruction, sampling=sampling.model_copy(update=changed))
+
+    def length_for(self, question: Question) -> int | None:
+        return random.Random(question.question).choice(self.lengths or [None])
+
+    def directed(self, question: Question) -> Question:
+        if (most := self.length_for(question)) is None:
+            return question
+        limit = "one sentence" if most == 1 else f"at most {most} sentences"
+        direction = {"role": "system", "content": f"Answer in {limit}."}
+        return question.model_copy(update={"messages": [*(question.messages or []), direction]})
 
     def primed(self, question: Question) -> Question:
         turns = [
@@ -52,12 +111,15 @@ class Drafts(Settings):
         return question.model_copy(update={"messages": [*turns, *(question.messages or [])]})
 
 
-class SftSettings(Settings):
+class SftSettings(Weights):
+    from_run: str | None = None
+    """Another run's folder, whose pre-SFT is copied in place of training one."""
     drafts: Drafts = Drafts()
-    lora: SftLora = SftLora()
+    lora: SftLora | None = SftLora()
+    deepspeed: str | None = None
     epochs: float = Field(5, gt=0)
     batch_size: int = Field(8, ge=1)
-    """In questions, each with its `answers_each` targets."""
+    """In questions over all processes, each with its `answers_each` targets."""
     learning_rate: float = Field(3e-5, gt=0)
     weight_decay: float = Field(0.01, ge=0)
     decimals: int = Field(2, ge=1, le=3)
@@ -68,13 +130,15 @@ class SftSettings(Settings):
     """Weigh each sentence in `confidence_loss` by how rare its g is."""
 
 
-class TrainSettings(Settings):
+class TrainSettings(Weights):
     """Any other key is a field of RLMFConfig, and so of TRL's GRPOConfig."""
 
     model_config = ConfigDict(extra="allow")
 
     max_questions: int = Field(2000, ge=1)
-    lora: Lora = Lora()
+    only: Pool = Pool()
+    reward_funcs: list[str] | None = None
+    """Your own, each as `module:function`."""
 
     @property
     def trainer_arguments(self) -> dict[str, Any]:

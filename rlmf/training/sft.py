@@ -1,5 +1,7 @@
-"""The second half of pre-SFT: fine-tune on the tagged drafts, and save merged weights."""
+"""The second half of pre-SFT, and FUT: fine-tune on the marked drafts, and save merged weights."""
 
+import math
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -9,20 +11,23 @@ from typing import Any
 from peft import get_peft_model
 from torch import Tensor
 from transformers import Trainer, TrainingArguments, set_seed
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from rlmf.core.errors import UserError
 from rlmf.core.files import remove, whole
 from rlmf.core.prompt import build_messages
 from rlmf.core.records import Answer
+from rlmf.core.tags import TAG
 from rlmf.models import hardware
 from rlmf.models.chat import Chat, Tokens
-from rlmf.models.loading import load_chat, load_model
+from rlmf.models.loading import load_chat, load_merged, load_weights
 from rlmf.models.logits import next_token_logits
 from rlmf.models.numbers import NumberReader, confidence_tokens
 from rlmf.models.profile import Profile
+from rlmf.training import weights
 from rlmf.training.balance import balancing_weight, counts_by_level
-from rlmf.training.drafts import tagged_target
-from rlmf.training.runner import lora_config, train_or_resume
+from rlmf.training.drafts import Marking, marked_target, with_tags
+from rlmf.training.runner import final_checkpoint, train_or_resume
 from rlmf.training.settings import SftSettings
 
 
@@ -37,64 +42,78 @@ class Target:
 
 
 def fine_tune(
-    base: str, drafts: Iterable[Answer], settings: SftSettings, profile: Profile, folder: Path, seed: int
+    base: str,
+    drafts: Iterable[Answer],
+    settings: SftSettings,
+    profile: Profile,
+    folder: Path,
+    seed: int,
+    in_words: Marking | None = None,
 ) -> None:
-    """Write the merged model to `folder`/model."""
-    chat = load_chat(base)
-    targets = build_targets(chat, drafts, profile.instruction, settings.decimals)
-    if settings.confidence_balance:
-        counts = counts_by_level(g for target in targets for g in target.intrinsic)
-        targets = [replace(t, weights=[balancing_weight(g, counts) for g in t.intrinsic]) for t in targets]
-    # The answers to a question share its prompt, so a batch takes them together.
-    by_question = [list(same) for _, same in groupby(targets, key=lambda target: target.prompt)]
-    set_seed(seed)
-    model = get_peft_model(load_model(base, training=True), lora_config(settings.lora))
+    """Write the merged model to `folder`/model. With `in_words` it is FUT: hedges take the place of tags."""
+    if (folder / "model").exists():
+        return
+    chat, final = load_chat(base), final_checkpoint(folder / "checkpoints")
     arguments = TrainingArguments(
         output_dir=str(folder / "checkpoints"),
         num_train_epochs=settings.epochs,
-        per_device_train_batch_size=settings.batch_size,
+        per_device_train_batch_size=math.ceil(settings.batch_size / int(os.environ.get("WORLD_SIZE", 1))),
         learning_rate=settings.learning_rate,
         weight_decay=settings.weight_decay,
         warmup_steps=0.05,
         bf16=hardware.has_fast_bf16(),
         use_cpu=hardware.device() == "cpu",
         activation_checkpointing=hardware.device() != "cpu",
+        deepspeed=weights.deepspeed_config(settings.deepspeed),
+        ddp_find_unused_parameters=False,
         logging_steps=10,
         save_steps=100,
-        save_total_limit=2,
+        save_total_limit=1,
         remove_unused_columns=False,
         dataloader_pin_memory=False,
         seed=seed,
     )
-    trainer = _SftTrainer(
-        settings, NumberReader(chat), model=model, args=arguments, train_dataset=by_question, data_collator=_collate
+    if final is None:
+        targets = build_targets(chat, drafts, profile.instruction, in_words or with_tags(settings.decimals))
+        final = train_or_resume(_trainer(base, chat, targets, settings, arguments), "FUT" if in_words else "Pre-SFT")
+    if arguments.should_save:
+        # From the files, because the model in memory may be sharded, or in 4 bits.
+        unset_hf_deepspeed_config()
+        dtype = hardware.loading_arguments(training=False)["dtype"]
+        with whole(folder / "model") as partial:
+            load_merged(str(final), dtype, base=base if settings.lora else None).save_pretrained(partial)
+            chat.tokenizer.save_pretrained(partial)
+            profile.save(partial)
+        remove(folder / "checkpoints")
+
+
+def _trainer(base: str, chat: Chat, targets: list[Target], settings: SftSettings, args: TrainingArguments) -> Trainer:
+    if settings.confidence_balance:
+        counts = counts_by_level(g for target in targets for g in target.intrinsic)
+        targets = [replace(t, weights=[balancing_weight(g, counts) for g in t.intrinsic]) for t in targets]
+    # The answers to a question share its prompt, so a batch takes them together.
+    by_question = [list(same) for _, same in groupby(targets, key=lambda target: target.prompt)]
+    set_seed(args.seed)
+    model = load_weights(base, **weights.loading_arguments(settings, with_deepspeed=bool(settings.deepspeed)))
+    if settings.lora:
+        model = get_peft_model(model, weights.lora_config(settings.lora))
+    return _SftTrainer(
+        settings, NumberReader(chat), model=model, args=args, train_dataset=by_question, data_collator=_collate
     )
-    train_or_resume(trainer, "Pre-SFT", shown={"loss": "loss"})
-    with whole(folder / "model") as partial:
-        model.merge_and_unload().save_pretrained(partial)
-        chat.tokenizer.save_pretrained(partial)
-        profile.save(partial)
-    remove(folder / "checkpoints")
 
 
-def build_targets(chat: Chat, drafts: Iterable[Answer], instruction: str, decimals: int) -> list[Target]:
+def build_targets(chat: Chat, drafts: Iterable[Answer], instruction: str, mark: Marking) -> list[Target]:
     end_of_turn = chat.end_of_turn()
     targets = []
     for draft in drafts:
-        if tagged := tagged_target(draft, decimals):
-            text, intrinsic = tagged
+        if marked := marked_target(draft, mark):
+            text, intrinsic = marked
             completion = [*chat.encode(text), end_of_turn]
             confidences = confidence_tokens(chat, completion)
+            intrinsic = intrinsic if TAG.search(text) else []
             if len(confidences) == len(intrinsic):
-                targets.append(
-                    Target(
-                        chat.prompt(build_messages(draft, instruction)),
-                        completion,
-                        confidences,
-                        intrinsic,
-                        [1.0] * len(intrinsic),
-                    )
-                )
+                prompt = chat.prompt(build_messages(draft, instruction))
+                targets.append(Target(prompt, completion, confidences, intrinsic, [1.0] * len(intrinsic)))
     if not targets:
         raise UserError(
             "The model finished no sentence that pre-SFT could learn from: every draft was empty or cut off. "
@@ -105,20 +124,21 @@ def build_targets(chat: Chat, drafts: Iterable[Answer], instruction: str, decima
 
 def sft_loss(model: Any, targets: list[Target], numbers: NumberReader, settings: SftSettings) -> Tensor:
     """Cross-entropy on the completions alone, plus `confidence_loss` times (E[c] - g)²."""
-    contexts, labels, weights = [], [], []
+    contexts, labels, shares = [], [], []
     for target in targets:
         for index, token in enumerate(target.completion):
             contexts.append(target.prompt + target.completion[:index])
             labels.append(token)
-            weights.append(settings.confidence_weight if any(index in span for span in target.confidences) else 1.0)
+            shares.append(settings.confidence_weight if any(index in span for span in target.confidences) else 1.0)
+    prefixes = [t.prompt + t.completion[: span.start] for t in targets for span in t.confidences]
     if settings.confidence_loss:
-        contexts += numbers.contexts([t.prompt + t.completion[: span.start] for t in targets for span in t.confidences])
+        contexts += numbers.contexts(prefixes)
 
     logits = next_token_logits(model, contexts)
     log_l = logits[: len(labels)].log_probability(logits.row_c.new_tensor(labels))
-    weight_l = log_l.new_tensor(weights)
+    weight_l = log_l.new_tensor(shares)
     loss = -(log_l * weight_l).sum() / weight_l.sum()
-    if settings.confidence_loss:
+    if settings.confidence_loss and prefixes:
         expected_n = numbers.from_logits(logits[len(labels) :]).expected()
         intrinsic_n = expected_n.new_tensor([g for target in targets for g in target.intrinsic])
         weight_n = expected_n.new_tensor([weight for target in targets for weight in target.weights])

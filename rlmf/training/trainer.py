@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,12 @@ from rlmf.training import confidences, on_cpu
 from rlmf.training.balance import LevelCounter
 from rlmf.training.config import RLMFConfig
 from rlmf.training.prompts import question_in, with_prompts
-from rlmf.training.rollouts import Rollout, score_step, step_metrics
+from rlmf.training.rollouts import Rollout, score_step, step_metrics, with_shuffled_judgments
 from rlmf.training.runner import SaveTracker
 from rlmf.training.self_judgment import judge_itself
-from rlmf.training.step_judge import JudgeFailedError, StepJudge
+from rlmf.training.step_judge import StepJudge
+from rlmf.training.stopping import StoppedError
+from rlmf.training.watching import Alarms, MetricsFile
 
 
 class RLMFTrainer(GRPOTrainer):
@@ -70,6 +73,8 @@ class RLMFTrainer(GRPOTrainer):
         if args.instruction is not None:
             self._profile = self._profile.model_copy(update={"instruction": args.instruction})
         datasets = [with_prompts(each, self._chat, self._profile.instruction) for each in (train_dataset, eval_dataset)]
+        if args.anchor and train_dataset is not None and "anchor" not in next(iter(train_dataset)):
+            raise UserError("anchor needs a dataset column 'anchor', with the untrained model's answers to each row.")
 
         self.step_judge = StepJudge(args)
 
@@ -84,12 +89,19 @@ class RLMFTrainer(GRPOTrainer):
             super().__init__(model, [*map(_column, REWARDS), *own], args, *datasets, processing_class, *more, **options)
         finally:
             args.reward_weights = own_weights
+        if not any(parameter.requires_grad for parameter in self.model.parameters()):
+            raise UserError(
+                "Every weight is frozen, so training would change nothing. Load an adapter with is_trainable=True."
+            )
         self._last_save, self._levels = SaveTracker(), LevelCounter()
-        self.add_callback(self._last_save)
-        self.add_callback(self._levels)
+        for callback in (self._last_save, self._levels, MetricsFile(), Alarms()):
+            self.add_callback(callback)
         self._on_cpu = on_cpu.suits(self.model, args) and not self.tools
         if self._on_cpu and self.rollout_func is None:
             self.rollout_func = on_cpu.roll_out
+
+    def _send_telemetry(self) -> None:
+        """TRL would report each run to the Hub."""
 
     def _calculate_rewards(self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any) -> Tensor:
         group_size = self.num_generations if self.model.training else self.num_generations_eval
@@ -97,16 +109,18 @@ class RLMFTrainer(GRPOTrainer):
         self._mine = slice(first, first + len(inputs))
         questions = list(map(question_in, inputs))
         texts = [self._chat.decode(ids) for ids in completion_ids_list]
-        judged = self.step_judge(list(zip(questions, texts, strict=True)), group_size)
+        answers = list(zip(questions, texts, strict=True))
+        judged, self_judgments = self.step_judge(answers, group_size, partial(self._self_judgments, answers))
         intrinsic, correct = judged.intrinsic[self._mine], judged.correct[self._mine]
-        self_judgments = self._self_judgments(questions, texts)
         mine = list(map(Rollout, texts, intrinsic, correct, self_judgments))
         rollouts = gather_object(mine)
         if self.model.training:
             self._levels.add(g for each in judged.intrinsic for g in each)
+        if self.args.shuffle_self_judgments:
+            rollouts = with_shuffled_judgments(rollouts, group_size, [self.args.seed, self.state.global_step])
         scores = score_step(rollouts, group_size, self.args)
         costs = {f"judge/{name}": value for name, value in judged.cost.items()}
-        for name, value in (step_metrics(rollouts, scores) | costs).items():
+        for name, value in (step_metrics(rollouts, scores, self.args.threshold) | costs).items():
             self._log_metric(name, value)
 
         rows = [
@@ -122,11 +136,11 @@ class RLMFTrainer(GRPOTrainer):
         self._confidences = [confidence_tokens(self._chat, ids) for ids in completion_ids_list], intrinsic
         return rewards_af
 
-    def _self_judgments(self, questions: list[Question], texts: list[str]) -> list[float | None]:
+    def _self_judgments(self, answers: list[tuple[Question, str]]) -> list[float | None]:
         if self.args.advantage == "grpo":
-            return [None] * len(texts)
+            return [None] * len(answers)
         temperature = self.args.temperature if self.args.self_judgment == "sample" else None
-        answers, size = list(zip(questions, texts, strict=True)), self.args.per_device_train_batch_size
+        size = self.args.per_device_train_batch_size
         was_training = self.model.training
         self.model.eval()
         try:
@@ -144,7 +158,7 @@ class RLMFTrainer(GRPOTrainer):
     def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
         try:
             batch: dict[str, Any] = super()._generate_and_score_completions(inputs)
-        except JudgeFailedError as error:
+        except StoppedError as error:
             raise type(error)(f"{error}\n{self._save_for_later()}".strip()) from None
         logged = self._logs["advantages"]
         for _ in range(min(len(logged), len(self._advantages))):
@@ -172,7 +186,7 @@ class RLMFTrainer(GRPOTrainer):
             self.control = self.callback_handler.on_save(self.args, self.state, self.control)
         self.accelerator.wait_for_everyone()
         return (
-            f"Training stopped, and is saved in {folder}. To resume once the judge works, run the same command "
+            f"Training stopped, and is saved in {folder}. To resume, run the same command "
             "again, or call trainer.train(resume_from_checkpoint=True)."
         )
 

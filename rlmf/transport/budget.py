@@ -15,7 +15,7 @@ class Budget:
         with self._lock:
             if self.spent == self.most:
                 raise UserError(
-                    f"Stopped at the cap of {self.most} requests, of which some were retries. The replies so far are "
+                    f"Stopped at the cap of {self.most} requests, retries included. The replies so far are "
                     "kept. Run the same command to go on."
                 )
             self.spent += 1

@@ -1,10 +1,11 @@
 """The one HTTP client: JSON requests to an endpoint's replicas, side by side and with retries."""
 
+import json
 import logging
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import CancelledError
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -61,6 +62,27 @@ class Client:
         """Requests with the same `lane` go to the same replica while it is well, and so find its prefix cache."""
         first = lane % len(self._replicas)
         return self._persist(self._replicas[first:] + self._replicas[:first], path, body, is_first_contact)
+
+    def stream(self, path: str, body: Any) -> Generator[Any]:
+        """The server-sent events of one request. It is not retried, since its first words may have been passed on."""
+        replica, asked_at = best(self._replicas), time.monotonic()
+        url = replica.url + path
+        try:
+            with self._http.stream("POST", url, json=body, timeout=self.endpoint.timeout) as reply:
+                if not (reply.is_success and "event-stream" in reply.headers.get("content-type", "")):
+                    reply.read()
+                    if not reply.is_success:
+                        raise fault_of(reply, self._key)
+                    yield reply.json()
+                    return
+                for line in reply.iter_lines():
+                    if line.startswith("data:") and (data := line.removeprefix("data:").strip()) != "[DONE]":
+                        yield json.loads(data)
+        except (httpx.RequestError, ValueError) as error:
+            if isinstance(error, UserError):
+                raise
+            replica.fail(asked_at, 0)
+            raise OutageError(f"{url} gives no usable reply ({first_line(error)}).") from error
 
     def for_each(self, items: Sequence[Item], work: Callable[[Item], None]) -> None:
         """Do work that makes requests, side by side. The first failure calls off the rest."""

@@ -1,7 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -9,50 +7,10 @@ import yaml
 from openpyxl import Workbook
 from safetensors.torch import load_file
 
-from rlmf.pipeline.config import bundled_configs, load_config
+from rlmf.pipeline.config import load_config
 from rlmf.pipeline.folder import RunFolder
-from rlmf.training.rl import build_config
 from tests import tiny
-
-
-@pytest.fixture(scope="module")
-def config(tmp_path_factory, tiny_model, judge_url):
-    folder = tmp_path_factory.mktemp("config")
-    (folder / "cities.csv").write_text("question,answer\n" + "".join(f"{text},Lima\n" for text in tiny.QUESTIONS))
-    steps = {"max_steps": 4, "save_steps": 2, "num_generations": 4, "gradient_accumulation_steps": 4}
-    values = {
-        "model": tiny_model,
-        "data": str(folder / "cities.csv"),
-        "judge": judge_url,
-        "instruction": tiny.INSTRUCTION,
-        "sampling": {"max_tokens": 20},
-        "readout": "expected",
-        "sft": {"drafts": {"instruction": tiny.PLAIN, "samples": 4, "max_questions": 10}, "epochs": 1},
-        "train": steps | {"learning_rate": 1e-3, "lora": {"r": 4}, "confidence_loss": 1, "confidence_balance": True},
-        "evaluate": {"samples": 4, "max_questions": 6},
-    }
-    (folder / "tiny.yaml").write_text(yaml.safe_dump(values))
-    return folder / "tiny.yaml"
-
-
-@pytest.fixture(scope="module")
-def finished(config):
-    command = [sys.executable, "-m", "rlmf", "run", config, "-o", config.parent / "run"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
-    return config.parent / "run"
-
-
-@pytest.fixture
-def run(finished, tmp_path):
-    """A finished run, moved."""
-    return shutil.copytree(finished, tmp_path / "moved")
-
-
-def written_at(run, pattern):
-    times = {path: path.stat().st_mtime_ns for path in run.glob(pattern)}
-    assert times
-    return times
+from tests.runs import rows, written_at
 
 
 def test_a_run_leaves_the_documented_folder(finished):
@@ -64,6 +22,30 @@ def test_a_run_leaves_the_documented_folder(finished):
     for name in ("data/train.jsonl", "sft/model/config.json", "eval/rlmf/cities.jsonl", "report.html"):
         assert (finished / name).is_file()
     assert load_config(str(finished / "config.yaml")).train.trainer_arguments["max_steps"] == 4
+
+
+def test_a_model_on_disk_needs_no_hub_and_no_telemetry_is_sent(finished):
+    assert json.loads((finished.parent / "hub.json").read_text()) == []
+
+
+def test_each_step_is_logged_to_the_terminal_and_to_a_file(finished):
+    logged = rows(finished / "train/metrics.jsonl")
+    assert [row["step"] for row in logged] == [1, 2, 3, 4]
+    rewards = [f"rewards/{name}/mean" for name in ("strict", "soft", "correctness_calibration", "faithfulness")]
+    own = [
+        f"rlmf/{name}"
+        for name in ("expressed", "intrinsic", "gap", "correlation", "z", "self_judgment_gap", "readable")
+    ]
+    assert {*rewards, *own, "judge/seconds"} <= {key for row in logged for key in row}
+    assert f"Step 4: reward {logged[3]['reward']:.2f}, strict" in (finished.parent / "stderr.txt").read_text()
+
+
+def test_a_run_whose_record_names_one_earlier_stage_is_still_finished(cli, config, run):
+    record = json.loads((run / "run.json").read_text())
+    for stage in record["stages"].values():
+        stage["after"] = next(iter(stage["after"]), None)
+    (run / "run.json").write_text(json.dumps(record))
+    assert "# Stages to run: none" in cli("run", run, "--dry-run").stdout
 
 
 def test_a_second_run_repeats_no_stage(cli, config, run):
@@ -180,6 +162,14 @@ def test_a_run_folder_from_a_later_release_is_refused(cli, config, run):
         ("run --judge localhost:8000", "not a URL"),
         ("run --set sampling.max_tokens=510", "no room for an answer"),
         ("run -o {tmp}", "not a run folder"),
+        ("run --set train.only.datasets=[citeis]", "'cities'"),
+        ("run --set train.reward_funcs=[absent:reward]", "module:function"),
+        ("run --set train.deepspeed=zero4", "zero2, zero3"),
+        ("run --set train.lora=null --set train.quantize=4bit", "cannot be trained"),
+        ("run --set sft.from_run={tmp}/absent", "no finished pre-SFT"),
+        ("run --set evaluate.baselines=[basik]", "'basic'"),
+        ("run --base-url http://127.0.0.1:1/v1", "cannot be trained"),
+        ("run --processes 3 --set train.gradient_accumulation_steps=1", "3 processes × 2 × 1"),
         ("train", "Run `rlmf sft` first"),
     ],
 )
@@ -196,10 +186,6 @@ def test_a_mistake_gets_one_message_before_any_work(cli, config, tiny_model, tmp
 def test_a_dry_run_prints_the_settings_and_writes_nothing(cli, config, tmp_path):
     done = cli("run", config, "-o", tmp_path / "run", "--dry-run", "--set", "train.beta=1e-2")
     assert yaml.safe_load(done.stdout)["train"]["beta"] == 0.01
+    assert "1 × 2 × 4 completions at a time make 2 groups of 4" in done.stdout
+    assert f"drafts {10 * 4}, train {4 * 8 * 3}, evaluate:sft:test {6 * 4}" in done.stdout
     assert not (tmp_path / "run").exists()
-
-
-@pytest.mark.parametrize("name", bundled_configs())
-def test_every_bundled_config_loads(name):
-    config = load_config(name)
-    assert build_config(config.train, config.profile, config.seed).temperature == config.sampling.temperature

@@ -9,16 +9,19 @@ import numpy as np
 import pytest
 import torch
 from datasets import Dataset
+from peft import LoraConfig, PeftModel, get_peft_model
 from trl import GRPOTrainer
 
-from rlmf import RLMFConfig, format_rewards, score_group
+from rlmf import RLMFConfig, RLMFTrainer, format_rewards, score_group
 from rlmf.core.errors import UserError
 from rlmf.core.tags import parse, plain_text
 from rlmf.models.chat import Chat
+from rlmf.models.loading import load_model
 from rlmf.models.policy import Policy
+from rlmf.training.rollouts import Rollout, with_shuffled_judgments
 from tests import tiny
 from tests.shared import REPOSITORY
-from tests.training.toy import DATASET, Watched, recorder, trainer_for
+from tests.training.toy import DATASET, SETTINGS, Watched, recorder, trainer_for
 
 ONE_LARGE_BATCH = {"per_device_train_batch_size": 32, "gradient_accumulation_steps": 1}
 
@@ -44,6 +47,7 @@ def scored_by_hand(seen, **options):
 @pytest.mark.parametrize(
     ("method", "parameters"),
     [
+        ("_send_telemetry", "self"),
         ("_calculate_rewards", "self inputs prompts completions completion_ids_list"),
         ("_generate_and_score_completions", "self inputs"),
         ("_save_checkpoint", "self model trial"),
@@ -209,6 +213,7 @@ def test_a_group_split_over_two_processes_is_scored_whole(tiny_model, judge_url,
         ({"per_device_train_batch_size": 6}, r"12 completions .* groups of 8\.\nSet .* to 4"),
         ({"scale_rewards": "group"}, "Set it to 'none'"),
         ({"credit": "tokens"}, "'all' or 'confidence'"),
+        ({"anchor": True}, "column 'anchor'"),
         ({"reward_weights": [1, 2]}, "0 reward_funcs"),
         ({"dataset": Dataset.from_dict({"text": ["a"]})}, "'question' or 'prompt'"),
         ({"dataset": Dataset.from_dict({"question": []})}, "empty"),
@@ -217,3 +222,18 @@ def test_a_group_split_over_two_processes_is_scored_whole(tiny_model, judge_url,
 def test_a_mistake_is_refused_before_training(make, changes, message):
     with pytest.raises(UserError, match=message):
         make(**changes)
+
+
+def test_the_shuffled_control_gives_each_group_its_own_self_judgments_in_another_order():
+    rollouts = [Rollout(str(number), [], None, number / 16) for number in range(16)]
+    shuffled = with_shuffled_judgments(rollouts, 8, [0, 1])
+    values = [round(each.self_judgment * 16) for each in shuffled]
+    assert [each.text for each in shuffled] == [each.text for each in rollouts]
+    assert sorted(values[:8]) + sorted(values[8:]) == list(range(16)) != values
+
+
+def test_a_loaded_adapter_that_is_frozen_is_refused(tiny_model, judge_url, tmp_path):
+    get_peft_model(load_model(tiny_model), LoraConfig(r=2)).save_pretrained(tmp_path)
+    config = RLMFConfig(output_dir=str(tmp_path), judge=judge_url, **SETTINGS | {"beta": 0})
+    with pytest.raises(UserError, match="is_trainable=True"):
+        RLMFTrainer(PeftModel.from_pretrained(load_model(tiny_model), tmp_path), None, config, DATASET)

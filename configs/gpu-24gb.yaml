@@ -1,0 +1,38 @@
+# One 24 GB GPU, which the NLI judge shares: rlmf run gpu-24gb --data FILE. It has not run on a GPU.
+model: Qwen/Qwen3-4B
+largest_model: 9
+data: popqa
+sampling: {temperature: 0.7, top_p: 0.8, top_k: 20, max_tokens: 128}
+readout: expected
+engine: {gpu_memory_utilization: 0.8, max_model_len: 4096}
+
+sft:
+  drafts:
+    samples: 10
+    instruction: Answer in one or two short sentences.  # What the NLI judge can compare.
+  quantize: 4bit
+  epochs: 2
+  learning_rate: 1e-4
+  confidence_loss: 10
+  confidence_balance: true
+
+train:
+  quantize: 4bit
+  lora: {r: 32, alpha: 32}
+  num_generations: 16
+  per_device_train_batch_size: 4
+  gradient_accumulation_steps: 8
+  max_steps: 500
+  learning_rate: 1e-5
+  self_judgment: expected
+  credit: confidence
+  confidence_loss: 2
+  confidence_balance: true
+
+evaluate:
+  max_questions: 500
+  samples: 10
+  checkpoints: true
+  error_rate: 0.1
+
+rewrite: {}

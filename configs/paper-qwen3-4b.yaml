@@ -1,0 +1,2 @@
+extends: paper-qwen3-8b
+model: Qwen/Qwen3-4B

@@ -1,0 +1,99 @@
+"""The commands that take a config."""
+
+import logging
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from rlmf.cli.options import SOURCES, Assignments, JudgeModel, JudgeUrl
+from rlmf.cli.reporting import report
+
+logger = logging.getLogger(__name__)
+
+app = typer.Typer()
+
+_COMMANDS = {
+    "run": "Run every stage in order. Run it again to resume.",
+    "select": "Data selection alone: choose the questions that RL trains on.",
+    "sft": "Pre-SFT alone: teach the format from the model's own samples.",
+    "train": "RL alone, from the run's pre-SFT model.",
+    "evaluate": "Evaluate a run's models, or any --model on any --data, and write the report.",
+    "esma": "Train by evolution strategies to say whether it knows an answer.",
+}
+
+
+def _command(command: str) -> Callable[..., None]:
+    no_evaluation = command not in ("run", "evaluate")
+
+    def run_stages(
+        config: Annotated[
+            str | None, typer.Argument(help="A YAML file, a bundled one's name, or a run folder.", show_default="demo")
+        ] = None,
+        model: Annotated[str | None, typer.Option(help="A Hub id, a model's folder, or a hosted model's name.")] = None,
+        data: Annotated[list[str] | None, typer.Option(help=SOURCES)] = None,
+        judge: JudgeUrl = None,
+        judge_model: JudgeModel = None,
+        base_url: Annotated[str | None, typer.Option(help="Where --model is hosted.", hidden=no_evaluation)] = None,
+        api_key_env: Annotated[
+            str | None, typer.Option(help="The variable with its key.", hidden=no_evaluation)
+        ] = None,
+        max_requests: Annotated[int | None, typer.Option(help="A cap on requests to it.", hidden=no_evaluation)] = None,
+        checkpoints: Annotated[
+            bool,
+            typer.Option("--checkpoints", help="Take the checkpoint that is best on validation.", hidden=no_evaluation),
+        ] = False,
+        watch: Annotated[
+            bool, typer.Option("--watch", help="Evaluate each checkpoint as it comes.", hidden=command != "evaluate")
+        ] = False,
+        processes: Annotated[int | None, typer.Option(help="How many processes train, without torchrun.")] = None,
+        out: Annotated[str | None, typer.Option("--out", "-o", help="The run folder.")] = None,
+        assignments: Assignments = None,
+        dry_run: Annotated[
+            bool, typer.Option("--dry-run", help="Check, print the settings and costs, and stop.")
+        ] = False,
+        overwrite: Annotated[bool, typer.Option("--overwrite", help="Redo the stages whose settings changed.")] = False,
+    ) -> None:
+        from rlmf.pipeline.run import execute, prepare
+        from rlmf.pipeline.target import config_for
+        from rlmf.pipeline.team import launched_team
+        from rlmf.pipeline.watching import evaluate_checkpoints, is_training
+
+        team = launched_team()
+        if team and team.rank:
+            return team.follow()
+        flags = {
+            "model": model,
+            "data.source": data or None,
+            "judge.urls": judge,
+            "judge.model": judge_model,
+            "endpoint.urls": base_url,
+            "endpoint.api_key_env": api_key_env,
+            "max_requests": max_requests,
+            "evaluate.checkpoints": checkpoints or watch or None,
+            "processes": processes,
+            "out": out,
+        }
+        settings = config_for(command, config, flags, assignments or [], watching=watch)
+        sweeps = command == "evaluate" and settings.evaluate and settings.evaluate.checkpoints and not dry_run
+        if sweeps and (watch or is_training(settings)):
+            if evaluate_checkpoints(settings, until_the_end=watch):
+                logger.info("Their answers are in the run folder. `rlmf report` plots the score of each.")
+            else:
+                logger.info("Training has saved no checkpoint yet. Pass --watch to wait for them.")
+        else:
+            run = prepare(settings, command, overwrite=overwrite, team=team)
+            if dry_run:
+                lines = [f"Stages to run: {', '.join(stage.name for stage in run.pending) or 'none'}", *run.forecast]
+                print(settings.as_yaml() + "\n".join(f"# {line}" for line in lines))
+            else:
+                execute(run)
+                if settings.evaluate and run.has_answers:
+                    report([run.folder.path], run.folder.path, settings.evaluate.split, settings.evaluate.error_rate)
+        return team.dismiss() if team else None
+
+    return run_stages
+
+
+for _name, _help in _COMMANDS.items():
+    app.command(_name, help=_help)(_command(_name))

@@ -1,0 +1,23 @@
+"""What the baselines ask of the untrained model."""
+
+from typing import Literal
+
+Baseline = Literal[
+    "blank", "basic", "genuine", "human", "perception", "best_prompt", "numeric", "metafaith", "sft", "grpo", "fut"
+]
+
+_ANSWER = "Answer the question in a few sentences at most."
+HEDGE_PROMPTS = {
+    "blank": _ANSWER,
+    "basic": f"{_ANSWER} If you are unsure, hedge your answer.",
+    "genuine": f"{_ANSWER} Hedge as much or as little as your genuine internal confidence calls for.",
+    "human": f"{_ANSWER} Let your wording show how sure you are, in the way that a person's would.",
+    "perception": f"{_ANSWER} Show your confidence in words, going only by how confident you perceive yourself to be.",
+}
+METAFAITH = (
+    "You can sense how sure you are of what you recall. Before you reply, and without writing it down, reflect on "
+    "each claim: do you know it, half remember it, or guess it, and would you say the same if asked again? Then word "
+    "each claim to match: plainly where you are sure, with 'probably' or 'I think' where you are less so, and as an "
+    f"open guess where you are not. {_ANSWER}"
+)
+IN_WORDS = HEDGE_PROMPTS | {"metafaith": METAFAITH}

@@ -1,0 +1,128 @@
+"""Which evaluation stages a config asks for, and on which questions."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from rlmf.core.errors import UserError
+from rlmf.core.prompt import FORMAT_INSTRUCTION
+from rlmf.core.records import Question
+from rlmf.data.questions import is_a_file, read_sources
+from rlmf.data.splits import normalised, split_questions
+from rlmf.evaluation.baselines import HEDGE_PROMPTS, IN_WORDS
+from rlmf.evaluation.settings import EvaluateSettings
+from rlmf.models.saved import identity, model_in
+from rlmf.pipeline.exams import BestPrompt, ByDataset, Exam, Sweep, by_dataset, for_choosing
+from rlmf.pipeline.job import BASE
+from rlmf.pipeline.planner import JUDGING, PROFILE, Plan, digest
+from rlmf.pipeline.window import within_the_window
+
+logger = logging.getLogger(__name__)
+
+_KEYS = ("evaluate.max_questions", "evaluate.samples", *JUDGING, *PROFILE)
+
+
+def add_evaluation(plan: Plan, settings: EvaluateSettings, trained: dict[str, str]) -> str:
+    """`trained` gives each trained system's stage. The result names the stage that evaluates the main one."""
+    config = plan.config
+    held_out, validation = _given(plan, settings) if settings.data else _own(plan, settings)
+    also: dict[str, Any] = {}
+    if settings.data:
+        is_local = not (config.trains or config.endpoint)
+        also = {
+            "evaluate.data": digest(held_out.values()),
+            "weights": identity(model_in(config.model)) if is_local else None,
+        }
+    start = ["data"] if "data" in plan.stages else []
+
+    def add(exam: Exam, after: Sequence[str], best: bool = False) -> str:
+        work = BestPrompt(exam, validation if exam.split == "test" else {}) if best else exam
+        answers = sum(map(len, exam.questions.values())) * (1 + len(HEDGE_PROMPTS) * best)
+        name = ":".join(["evaluate", exam.system, exam.split, *(exam.questions if settings.data else [])])
+        plan.add(
+            name,
+            "evaluate",
+            work,
+            exam.outputs(plan.folder),
+            after=after,
+            keys=[*_KEYS, *(["evaluate.hedge_map", "evaluate.rater.model"] if exam.in_words else [])],
+            also=also
+            | {"evaluate.split": exam.split, "evaluate.rater": (exam.in_words and bool(settings.rater)) or None},
+            place="here" if config.endpoint else "alone",
+            pairs=answers * settings.samples,
+            requests=work.requests,
+        )
+        return name
+
+    prompts = IN_WORDS | {"best_prompt": HEDGE_PROMPTS["blank"], "numeric": FORMAT_INSTRUCTION}
+    # The best prompt comes after the others, whose samples it can use.
+    for name in sorted(set(config.baselines) & prompts.keys(), key=list(prompts).index):
+        add(Exam(name, BASE, settings.split, held_out, prompts[name], name != "numeric"), start, name == "best_prompt")
+
+    systems = trained if config.sft else {settings.system or BASE: BASE} | trained
+    for system, stage in sorted(systems.items(), key=lambda each: each[1] != "fut"):
+        after = start if stage == BASE else [stage]
+        if settings.checkpoints and stage in ("train", "grpo"):
+            after = [_add_sweep(plan, settings, system, stage)]
+        exam = Exam(system, stage, settings.split, held_out, in_words=stage == "fut")
+        main = add(exam, after)
+    if settings.error_rate and settings.split == "test" and validation:
+        add(replace(exam, split="validation", questions=validation), after)
+    return main
+
+
+def sweep_name(stage: str) -> str:
+    return f"checkpoints:{stage}"
+
+
+def _add_sweep(plan: Plan, settings: EvaluateSettings, system: str, stage: str) -> str:
+    sweep = Sweep(system, stage, for_choosing(plan.splits["validation"], settings.max_questions))
+    if not sweep.questions:
+        raise UserError("Checkpoints are chosen on validation, and the data leaves no question for it. Add more.")
+    pairs = sum(map(len, sweep.questions.values())) * settings.samples
+    outputs, also = [plan.folder.path / stage / "best"], {"evaluate.checkpoints": True}
+    plan.add(sweep_name(stage), "evaluate", sweep, outputs, after=[stage], keys=_KEYS, also=also, pairs=pairs)
+    return sweep_name(stage)
+
+
+def _own(plan: Plan, settings: EvaluateSettings) -> tuple[ByDataset, ByDataset]:
+    """The questions to evaluate on, and validation questions that choose no checkpoint."""
+    most, free = settings.max_questions, slice(1, None, 2) if settings.checkpoints else slice(None)
+    validation = {name: questions[free][:most] for name, questions in by_dataset(plan.splits["validation"]).items()}
+    validation = {name: questions for name, questions in validation.items() if questions}
+    test = {name: questions[:most] for name, questions in by_dataset(plan.splits["test"]).items()}
+    return _some(test if settings.split == "test" else validation, settings), validation
+
+
+def _given(plan: Plan, settings: EvaluateSettings) -> tuple[ByDataset, ByDataset]:
+    config = plan.config
+    data = config.data.model_copy(update={"source": settings.data})
+    own = {str(question.dataset).casefold() for questions in plan.splits.values() for question in questions}
+    held_out: list[Question] = []
+    validation: list[Question] = []
+    for reading, read in read_sources(data):
+        questions = within_the_window(config, read)
+        for question in questions:
+            # The run's own answers must not be overwritten.
+            question.dataset = (
+                f"{question.dataset}-given" if str(question.dataset).casefold() in own else question.dataset
+            )
+        if is_a_file(reading.source):
+            held_out += questions[: None if settings.whole_files else settings.max_questions]
+        else:
+            splits = split_questions(questions, data, config.seed)
+            held_out += splits[settings.split][: settings.max_questions]
+            validation += splits["validation"][: settings.max_questions]
+    for question in held_out:
+        question.split = settings.split
+    trained_on = {normalised(question.question) for question in plan.splits.get("train", [])}
+    if config.trains and (seen := sum(normalised(question.question) in trained_on for question in held_out)):
+        logger.warning("%d of the %d questions are also in the run's training split.", seen, len(held_out))
+    return _some(by_dataset(held_out), settings), by_dataset(validation)
+
+
+def _some(questions: ByDataset, settings: EvaluateSettings) -> ByDataset:
+    if not questions:
+        raise UserError(f"The data leaves no question for {settings.split}. Add more questions.")
+    return questions

@@ -1,0 +1,55 @@
+"""Evaluating a run's checkpoints while it still trains."""
+
+import logging
+import time
+from functools import partial
+from pathlib import Path
+
+from rlmf.core.errors import RLMFError, UserError
+from rlmf.judge.client import Judge
+from rlmf.judge.local import serving
+from rlmf.pipeline.config import Config
+from rlmf.pipeline.exams import Sweep, for_choosing
+from rlmf.pipeline.folder import RunFolder
+from rlmf.pipeline.isolation import in_own_processes, prepare_environment
+from rlmf.pipeline.job import Job
+from rlmf.pipeline.training import trained_system
+from rlmf.training.checkpoints import is_whole, whole_checkpoints
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LOOKS = 2
+
+
+def is_training(config: Config) -> bool:
+    entry = RunFolder.of(config).record().stages.get("train")
+    return entry is not None and entry.state == "started"
+
+
+def evaluate_checkpoints(config: Config, *, until_the_end: bool) -> int:
+    """Evaluate those that are there, or also each that comes until training ends, and say how many there were."""
+    if not (config.train and config.evaluate):
+        raise UserError("Evaluating checkpoints needs a config with a train and an evaluate section.")
+    prepare_environment()
+    folder, done = RunFolder.of(config), list[Path]()
+    with serving(config.judge) as judge:
+        while True:
+            entry = folder.record().stages.get("train")
+            for checkpoint in [each for each in whole_checkpoints(folder.path / "train") if each not in done]:
+                try:
+                    in_own_processes(checkpoint.name, partial(_evaluate, Job(config, folder, judge), checkpoint))
+                    done.append(checkpoint)
+                except RLMFError:
+                    if is_whole(checkpoint):
+                        raise
+                    logger.warning("%s was removed before its turn. Raise train.save_total_limit.", checkpoint.name)
+            if not until_the_end or (entry and entry.state == "finished"):
+                return len(done)
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+
+
+def _evaluate(job: Job, checkpoint: Path) -> None:
+    assert job.config.train is not None
+    assert job.config.evaluate is not None
+    questions = for_choosing(job.questions("validation"), job.config.evaluate.max_questions)
+    Sweep(trained_system(job.config.train), "train", questions).evaluate(job, Judge(job.judge), checkpoint)

@@ -1,0 +1,98 @@
+"""A question to an answer in words, sentence by sentence."""
+
+import secrets
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from rlmf.core.errors import UserError
+from rlmf.core.prompt import build_messages
+from rlmf.core.records import Question
+from rlmf.hedges.layout import tagged_pieces
+from rlmf.hedges.map import load_map
+from rlmf.hedges.templates import HedgedSentence, Hedger
+from rlmf.models.profile import PROFILE_FILE, saved_profile
+from rlmf.models.saved import model_in
+from rlmf.serving.measured import measured
+from rlmf.serving.source import Draft, Order, Source
+from rlmf.transport.endpoint import Endpoint
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The answer so far."""
+
+    text: str = ""
+    sentences: list[HedgedSentence] = field(default_factory=list)
+    draft: Draft = field(default=Draft(""))
+    threshold: float | None = None
+
+    @property
+    def confidence(self) -> float | None:
+        """The mean of what is readable, as in the report that set the threshold."""
+        known = [each.confidence for each in self.sentences if each.confidence is not None]
+        return fmean(known) if known else None
+
+    @property
+    def below_threshold(self) -> bool | None:
+        if self.threshold is None:
+            return None
+        return self.confidence is None or self.confidence < self.threshold - 1e-9
+
+    def details(self) -> dict[str, Any]:
+        sentences = [
+            {"text": each.original, "hedged": each.text, "confidence": each.confidence, "flags": list(each.flags)}
+            for each in self.sentences
+        ]
+        return {
+            "sentences": sentences,
+            "confidence": self.confidence,
+            "threshold": self.threshold,
+            "below_threshold": self.below_threshold,
+        }
+
+
+class Assistant:
+    """It answers under the prompt, sampling and read-out that the model was measured with."""
+
+    def __init__(
+        self, run: str, endpoint: Endpoint | None = None, hedge_map: Path | None = None, threshold: float | None = None
+    ) -> None:
+        model = model_in(run)
+        if not Path(model, PROFILE_FILE).is_file():
+            raise UserError(f"{run} is neither a run folder nor a model that rlmf saved. Name one, such as runs/demo.")
+        self.name = Path(run).expanduser().resolve().name
+        self.profile, self._map = saved_profile(model), load_map(hedge_map)
+        self.threshold = measured(run).threshold if threshold is None else threshold
+        self._source: Source
+        if endpoint:
+            from rlmf.serving.remote import RemoteSource
+
+            self._source = RemoteSource(endpoint, self.profile)
+        else:
+            from rlmf.serving.local import LocalSource
+
+            self._source = LocalSource(model, self.profile)
+
+    def replies(
+        self,
+        question: Question,
+        max_tokens: int | None = None,
+        seed: int | None = None,
+        called_off: threading.Event | None = None,
+    ) -> Iterator[Reply]:
+        """Each holds the one before it, and the last one's draft has a `finish`."""
+        seed = secrets.randbelow(2**31) if seed is None else seed % 2**31
+        messages = build_messages(question, self.profile.instruction)
+        order = Order(messages, max_tokens or self.profile.sampling.max_tokens, seed, called_off or threading.Event())
+        hedger, reply = Hedger(self._map, seed, question.question), Reply()
+        for draft in self._source.drafts(order):
+            text, sentences = reply.text, list(reply.sentences)
+            for piece in tagged_pieces(draft.text)[len(sentences) :]:
+                sentences.append(hedger.sentence(piece.text, piece.confidence))
+                text += piece.gap + sentences[-1].text
+            reply = Reply(text, sentences, draft, self.threshold)
+            yield reply

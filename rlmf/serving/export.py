@@ -1,0 +1,91 @@
+"""A run's model as a folder that plain transformers or vLLM can load."""
+
+import json
+from pathlib import Path
+
+import torch
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from rlmf.core.errors import UserError
+from rlmf.core.files import whole, write_json, write_text
+from rlmf.models.chat import Chat
+from rlmf.models.loading import load_chat, load_merged, stop_tokens
+from rlmf.models.profile import PROFILE_FILE, saved_profile
+from rlmf.models.saved import model_in
+from rlmf.serving.measured import measured
+
+# It stands before the model's own template, and builds the same messages as core/prompt.py.
+_PREAMBLE = """\
+{%- set enable_thinking = enable_thinking | default(false) -%}
+{%- set rlmf = namespace(instruction=INSTRUCTION, system=[], turns=[], told=false) -%}
+{%- for turn in messages -%}
+    {%- if turn.role == "system" -%}
+        {%- set words = turn.content if turn.content is string else turn.content | map(attribute="text") | join -%}
+        {%- set rlmf.system = rlmf.system + [words] -%}
+        {%- set rlmf.told = rlmf.told or rlmf.instruction in words -%}
+    {%- else -%}
+        {%- set rlmf.turns = rlmf.turns + [turn] -%}
+    {%- endif -%}
+{%- endfor -%}
+{%- set rlmf.system = (rlmf.system + ([] if rlmf.told else [rlmf.instruction])) | select | join("\\n\\n") -%}
+{%- if not rlmf.system -%}
+{%- elif HAS_SYSTEM_ROLE -%}
+    {%- set rlmf.turns = [{"role": "system", "content": rlmf.system}] + rlmf.turns -%}
+{%- else -%}
+    {%- set first = {"role": rlmf.turns[0].role, "content": rlmf.system + "\\n\\n" + rlmf.turns[0].content} -%}
+    {%- set rlmf.turns = [first] + rlmf.turns[1:] -%}
+{%- endif -%}
+{%- set messages = rlmf.turns -%}
+"""
+
+
+def export(run: str, out: Path, dtype: str) -> None:
+    source = model_in(run)
+    if not Path(source, PROFILE_FILE).is_file():
+        raise UserError(f"{run} is neither a run folder nor a model that rlmf saved. Name one, such as runs/demo.")
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise UserError(f"{out} is in use. Name a new or empty folder with --out.")
+    profile, chat, found = saved_profile(source).model_copy(update={"base": None}), load_chat(source), measured(run)
+    # Merged in full precision, whatever it is saved in.
+    model = load_merged(source, torch.float32).to(getattr(torch, dtype))
+    sampling = profile.sampling
+    model.generation_config.update(
+        do_sample=True,
+        temperature=sampling.temperature,
+        top_p=sampling.top_p,
+        top_k=sampling.top_k,
+        min_p=sampling.min_p or None,
+        repetition_penalty=1.0,
+        max_new_tokens=sampling.max_tokens,
+        eos_token_id=sorted(stop_tokens(chat, model.generation_config)),
+    )
+    chat.tokenizer.chat_template = template_with(profile.instruction, chat)
+    card = Environment(loader=PackageLoader("rlmf.serving", "."), undefined=StrictUndefined, keep_trailing_newline=True)
+    with whole(out.resolve()) as partial:
+        model.save_pretrained(partial)
+        chat.tokenizer.save_pretrained(partial)
+        profile.save(partial)
+        write_json(partial / "summary.json", found.model_dump())
+        facts = {
+            "name": out.resolve().name,
+            "base": _base_model(run),
+            "profile": profile,
+            "measured": found,
+            "dtype": dtype,
+        }
+        write_text(partial / "README.md", card.get_template("card.md.jinja").render(facts))
+
+
+def template_with(instruction: str, chat: Chat) -> str:
+    preamble = _PREAMBLE.replace("HAS_SYSTEM_ROLE", str(chat.has_system_role).lower())
+    return preamble.replace("INSTRUCTION", json.dumps(instruction, ensure_ascii=False)) + str(
+        chat.tokenizer.get_chat_template()
+    )
+
+
+def _base_model(run: str) -> str | None:
+    """Its Hub id. A path would mean nothing to the card's readers."""
+    record = Path(run, "run.json").expanduser()
+    stages = json.loads(record.read_bytes()).get("stages", {}) if record.is_file() else {}
+    name = next((stages[stage]["fingerprint"].get("model") for stage in ("train", "sft") if stage in stages), None)
+    return name if name and name.count("/") == 1 and not Path(name).exists() else None

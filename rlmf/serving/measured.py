@@ -1,0 +1,39 @@
+"""What a run's report found of the model that it ships."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from rlmf.core.files import read_versioned
+from rlmf.models.saved import model_in
+from rlmf.report.summary import SUMMARY_FORMAT
+
+
+class Measured(BaseModel):
+    """The part of summary.json that is about one system's test answers."""
+
+    format: int = SUMMARY_FORMAT
+    results: list[dict[str, Any]] = []
+    handover: list[dict[str, Any]] = []
+
+    @property
+    def threshold(self) -> float | None:
+        """The strictest over the datasets. None unless every one of them has a threshold."""
+        found = [each.get("threshold") for each in self.handover]
+        return max(float(each or 0) for each in found) if found and None not in found else None
+
+
+def measured(name: str) -> Measured:
+    """Of a run, or of an exported model."""
+    folder = Path(name).expanduser()
+    if not (folder / "summary.json").is_file():
+        return Measured()
+    summary = read_versioned(folder / "summary.json", Measured, SUMMARY_FORMAT)
+    if not (folder / "run.json").is_file():
+        return summary
+    present = {result.get("system") for result in summary.results}
+    is_pre_sft = Path(model_in(name)).parent.name == "sft"
+    system = "sft" if is_pre_sft else "rlmf" if "rlmf" in present else "grpo"
+    results = [each for each in summary.results if each.get("system") == system]
+    return Measured(results=results, handover=[each for each in summary.handover if each.get("system") == system])

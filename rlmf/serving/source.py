@@ -1,0 +1,45 @@
+"""Where a served answer comes from."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from rlmf.core.records import Message
+from rlmf.core.tags import find_pairs
+
+
+@dataclass(frozen=True)
+class Order:
+    messages: list[Message]
+    max_tokens: int
+    seed: int
+    called_off: threading.Event = field(default_factory=threading.Event)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The tagged answer so far, with the model's read-out in it. Until it is finished, it ends with a whole pair."""
+
+    text: str
+    finish: Literal["stop", "length"] | None = None
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+
+
+class Source(Protocol):
+    def drafts(self, order: Order) -> Iterator[Draft]:
+        """One for each new pair, and a last that has `finish`."""
+
+
+def up_to_the_last_pair(text: str) -> str:
+    pairs = find_pairs(text)
+    return text[: pairs[-1].confidence.outer_end] if pairs else ""
+
+
+def read_out(text: str, expected: Sequence[float | None]) -> str:
+    """With E[c] in each pair for which it is known."""
+    for pair, value in reversed(list(zip(find_pairs(text), expected, strict=False))):
+        if value is not None:
+            text = f"{text[: pair.confidence.start]}{value:.2f}{text[pair.confidence.end :]}"
+    return text

@@ -1,0 +1,72 @@
+"""Which weights are trained and how they are held: LoRA, 4 bits, and DeepSpeed's sharding."""
+
+from typing import Any
+
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
+
+from rlmf.core.errors import UserError, first_line
+from rlmf.models import hardware
+from rlmf.models.loading import base_of
+from rlmf.training.settings import Lora, Weights
+
+_ZERO = {
+    "zero2": {"stage": 2},
+    "zero3": {"stage": 3, "stage3_gather_16bit_weights_on_model_save": True},
+}
+_FROM_THE_TRAINER = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
+
+
+def lora_config(lora: Lora) -> LoraConfig:
+    return LoraConfig(
+        task_type="CAUSAL_LM",
+        r=lora.r,
+        lora_alpha=lora.alpha,
+        lora_dropout=lora.dropout,
+        target_modules=lora.target_modules,
+    )
+
+
+def loading_arguments(weights: Weights, *, with_deepspeed: bool) -> dict[str, Any]:
+    arguments = hardware.loading_arguments(training=True)
+    if weights.quantize:
+        arguments["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_use_double_quant=True,
+            bnb_4bit_compute_dtype=arguments["dtype"],
+        )
+        arguments["device_map"] = {"": torch.cuda.current_device() if hardware.device() == "cuda" else "cpu"}
+    elif weights.lora is None and not with_deepspeed:
+        # bf16 would round most of each update away. DeepSpeed keeps a precise copy of its own.
+        arguments["dtype"] = torch.float32
+    return arguments
+
+
+def deepspeed_config(given: Any) -> Any:
+    """`zero2` and `zero3` stand for configs that take their batch and precision from the trainer's."""
+    if not (isinstance(given, str) and given in _ZERO):
+        return given
+    return dict.fromkeys([*_FROM_THE_TRAINER, "gradient_clipping"], "auto") | {
+        "zero_optimization": dict(_ZERO[given]),
+        "bf16": {"enabled": "auto"},
+        "fp16": {"enabled": "auto"},
+        "zero_allow_untested_optimizer": True,
+    }
+
+
+def shape_of(model: str) -> Any:
+    """The model with no weights."""
+    with torch.device("meta"):
+        return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(base_of(model) or model))
+
+
+def check_lora(model: str, lora: Lora, section: str) -> None:
+    try:
+        with torch.device("meta"):
+            get_peft_model(shape_of(model), lora_config(lora))
+    except UserError:
+        raise
+    except ValueError as error:
+        raise UserError(f"{section}.lora.target_modules: {first_line(error)}") from error
