@@ -75,11 +75,11 @@ class Rewriter:
             label = "Retrying" if attempt else "Polishing" if polish else "Rewriting"
             replies = replies_to(self.policy, conversations, lengths, attempt, label)
             requests = [
-                _Request(answer, self._failures(jobs, reply))
+                _Request(answer, self._failures(jobs, reply, polish=polish))
                 for (answer, jobs), reply in zip(requests, replies, strict=True)
             ]
 
-    def _failures(self, jobs: Sequence[Job], reply: str) -> list[Job]:
+    def _failures(self, jobs: Sequence[Job], reply: str, *, polish: bool) -> list[Job]:
         failed = []
         tolerance, is_restyled = self.settings.tolerance, bool(self.settings.style)
         for job, text in zip(jobs, read_reply(reply, jobs), strict=True):
@@ -87,7 +87,8 @@ class Rewriter:
             if fault:
                 job.faults.append(fault)
                 failed.append(job)
-            else:
+            elif not (polish and text == job.draft):
+                # A template that a polish only echoes is still a fallback.
                 job.draft, job.has_passed = text, True
         return failed
 

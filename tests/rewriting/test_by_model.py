@@ -110,6 +110,16 @@ def test_a_polish_that_fails_leaves_the_draft_that_passed():
     assert rewritten(spoils, mode="iter")[0].hedged == rewritten(obedient, mode="easy")[0].hedged
 
 
+def test_a_template_that_the_polish_echoes_is_not_counted_as_the_models():
+    def echoes(request):
+        if "Polish" not in str(request.body):
+            return obedient(request, lambda text: "Oslo.")
+        return completion("\n".join(f"[{n}] {text}" for n, (_, text) in enumerate(offers(request), start=1)))
+
+    answer, _ = rewritten(echoes, mode="iter", retries=0)
+    assert [(each.by, len(each.faults)) for each in rewriting_of(answer).sentences[:2]] == [("fallback", 1)] * 2
+
+
 def test_the_style_and_only_so_many_hedges_are_sent():
     _, requests = rewritten(obedient, style="like a ship's log", hedges_per_bin=2)
     assert "like a ship's log" in requests[0].body["messages"][0]["content"]
