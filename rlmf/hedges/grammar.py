@@ -46,7 +46,7 @@ _SUBORDINATE = re.compile(
 )
 _OTHER_VERB = re.compile(r" (?:[a-z]{3,}ed|has|have|had|can|will|it|he|she|they|you|we|and)\b")
 _ENDING = re.compile(r"(?<![\s.,;!?…。\uff01।])([.,;。।]?)((?:\*{1,2}|_{1,2})?)$")
-_ABBREVIATION = re.compile(r"(?:\b(?:[A-Za-z]\.){2,}| (?:Jr|Sr|Inc|Ltd|Co|Corp|Bros|St|etc|al|Ph\.D)\.)$")
+_ABBREVIATION = re.compile(r"\(?(?:[A-Za-z]\.){2,}|(?:Jr|Sr|Inc|Ltd|Co|Corp|Bros|St|etc|al|Ph\.D)\.")
 _STOPS_INSIDE = re.compile(r"[.!?](?:[\"'”\u2019)\]]|</\w+>|\x1b\[\d*m)+$|\.\s?\[\d+\]$|[.!?] [^\w\s]+$|&\w+;$")
 _CONTRASTS = word_set("but though although however, though,")
 _CONNECTIVE = re.compile(r"^\W*(?:(?:but|though) )?")
@@ -184,8 +184,11 @@ def _contrasts(text: str) -> bool:
 def _cut(text: str) -> tuple[str, str] | None:
     """The words and their closing mark. None where nothing can go between them, as inside a quotation."""
     end = text[-20:]
-    if _ABBREVIATION.search(end):
+    # "Co." alone is cobalt.
+    if text != "Co." and _ABBREVIATION.fullmatch(end.rpartition(" ")[2]):
         return text, "."
+    if end[-1:] == "." and end[-2:-1].isalnum():
+        return text[:-1], "."
     found = _ENDING.search(end)
     if found is None or _STOPS_INSIDE.search(end.removesuffix(".")):
         return (text[:-1], ".") if re.search(r"[.!?][\"”)]\.$", end) else None

@@ -9,6 +9,7 @@ from rlmf.core.tags import find_pairs, has_content, plain_text, read_number, wit
 from rlmf.hedges.markdown import blocks, marker_of
 
 _CUT_OFF_TAG = re.compile(r"</?(?:s|se|sen|sent|sente|senten|sentenc|sentence|c|co|con|conf\w*)?$")
+_FENCES = ("```", "~~~")
 _BROKEN_PAIR_ENDS = re.compile(r"(?<=</confidence>)|(?=<sentence>)")
 
 
@@ -79,9 +80,10 @@ def _spaced(found: list[Piece]) -> list[Piece]:
     spaced = [piece._replace(gap=piece.gap.lstrip()) for piece in found[:1]]
     for piece in found[1:]:
         previous = spaced[-1].text
-        is_fenced = piece.text.startswith(("```", "~~~")) or previous.endswith(("```", "~~~"))
-        starts_a_line = is_fenced or piece.text.startswith("|") or marker_of(piece.text) or "#" in marker_of(previous)
-        if is_fenced and not piece.gap.strip(" "):
+        if not piece.gap.strip(" ") and (piece.text.startswith(_FENCES) or previous.endswith(_FENCES)):
             piece = piece._replace(gap="\n")
-        spaced.append(piece if piece.gap else piece._replace(gap="\n" if starts_a_line else " "))
+        elif not piece.gap:
+            starts_a_line = piece.text.startswith("|") or marker_of(piece.text) or "#" in marker_of(previous)
+            piece = piece._replace(gap="\n" if starts_a_line else " ")
+        spaced.append(piece)
     return spaced

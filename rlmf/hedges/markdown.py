@@ -9,9 +9,9 @@ INLINE_CODE = re.compile(r"(?<!`)(`++)[^`\n]++\1")
 _FENCE = re.compile(r"(`{3,}|~{3,})([^`]*)")
 VERBATIM = re.compile(r'(?<!`)(`++)[^`\n]++\1|"[^"\n]+"|“[^“”\n]+”|https?://\S*[^\s.,;:!?)]')
 _CODE = re.compile(
-    r"^(?:def \w+\(|class \w+[(:]|import [\w.]+;?$|from [\w.]+ import |#include|#!|//|\$ |(?:SELECT|INSERT|UPDATE) .*"
+    r"def \w+\(|class \w+[(:]|import [\w.]+;?$|from [\w.]+ import |#include|#!|//|\$ |(?:SELECT|INSERT|UPDATE) .*"
     r"\b(?:FROM|INTO|SET)\b|(?:const|let|var) \w+ =|function\b.*\(|return\b[^.]*$|[a-z_][\w.]*\(.*\);?$"
-    r"|[a-z_][\w.]* = .*[^.]$|(?:for|while|if|elif) .*:$|[{}]|</?[a-zA-Z!].*>$)|(?:[{}]|\);)$"
+    r"|[a-z_][\w.]* = .*[^.]$|(?:for|while|if|elif) .*:$|[{}]|</?[a-zA-Z!].*>$"
 )
 
 
@@ -53,8 +53,8 @@ def without_marker(line: str) -> str:
 
 def looks_like_code(line: str) -> bool:
     """For a line outside any fence."""
-    is_maths = "\\" in line or "^" in line
-    return (not is_maths and _CODE.search(line.strip()) is not None) or line.lstrip().startswith("```")
+    line, is_maths = line.strip(), "\\" in line or "^" in line
+    return line.startswith("```") or (not is_maths and (line.endswith(("{", "}", ");")) or bool(_CODE.match(line))))
 
 
 def masked(text: str) -> str:

@@ -68,9 +68,11 @@ class Hedger:
 
     def _place(self, text: str) -> tuple[int, int, Flag | None]:
         """The last line that makes a claim, without its marker. Or why there is none."""
-        found = list(blocks(text, self._fence))
-        for line in text.split("\n"):
-            self._fence = fence_after(line, self._fence)
+        found = [(0, len(text), False)]
+        if self._fence or "\n" in text or "``" in text or "~~" in text:
+            found = list(blocks(text, self._fence))
+            for line in text.split("\n"):
+                self._fence = fence_after(line, self._fence)
         flag: Flag = "no_claim"
         for start, end, is_code in reversed(found):
             line = text[start:end].rstrip()
