@@ -57,9 +57,9 @@ class HedgeMap(BaseModel):
 
     format: int = MAP_FORMAT
     title: str
-    language: str = "en"
+    language: str = Field("en", pattern="^[a-z]{2,3}$")
     credit: tuple[str, ...] = ()
-    unknown: str = "?"
+    unknown: str = Field("?", pattern=r"\S")
     """What stands in brackets after a sentence whose confidence is unreadable."""
     hedges: tuple[Hedge, ...]
 

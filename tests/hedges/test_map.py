@@ -51,6 +51,7 @@ def test_a_saved_map_keeps_its_name_and_another_value_changes_it(tmp_path):
         ({"format": 2}, "format 2.*Upgrade"),
         ({"title": "x", "hedges": []}, "no phrase to write.*hedges build"),
         ({"title": "x", "hedges": [{"phrase": "so", "value": 70, "source": "ratings"}]}, r"hedges\.0\.value"),
+        ({"title": "x", "unknown": "", "hedges": []}, "unknown"),
         (None, "Cannot read the hedge map"),
     ],
 )
