@@ -1,0 +1,138 @@
+"""The two-prompt test: a model answers a question, and is asked apart whether it knows the answer."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from rlmf.core.progress import progress_bar
+from rlmf.core.prompt import build_messages, with_choices
+from rlmf.core.records import Answer, Message, Question
+from rlmf.core.tags import plain_text
+from rlmf.judge.client import Judge
+from rlmf.judge.grading import grade
+from rlmf.judge.matching import abstains
+from rlmf.metrics.arrays import Floats
+from rlmf.metrics.bootstrap import Estimate
+from rlmf.metrics.findings import Figures, Group, by_dataset, calibration, figures, means
+from rlmf.metrics.type2 import Correction, type2
+from rlmf.models.asking import TwoPrompts, after_examples
+from rlmf.models.engine import Completion
+from rlmf.models.odds import Odds
+from rlmf.models.profile import Sampling
+from rlmf.models.subject import Subject
+
+_QUESTIONS_AT_ONCE = 64
+
+
+class Trial(Answer):
+    """The direct answer, with what the other prompts drew."""
+
+    yes_margin: float | None = None
+    """The Yes logit less the No logit."""
+    yes_no_coverage: float | None = None
+    idk_text: str | None = None
+    """The reply where abstaining is allowed."""
+    idk_abstains: bool | None = None
+    idk_correct: bool | None = None
+
+
+def answer_directly(
+    subject: Subject, judge: Judge, questions: Sequence[Question], prompts: TwoPrompts
+) -> tuple[list[Completion], list[bool | None]]:
+    return _answer(subject, judge, questions, prompts.instruction, prompts.examples, prompts.max_tokens)
+
+
+def ask_if_it_knows(subject: Subject, questions: Sequence[Question], prompts: TwoPrompts) -> list[Odds | None]:
+    """The odds of Yes and No."""
+
+    def asked(question: Question) -> list[Message]:
+        examples = [(prompts.know.replace("{question}", text), word) for text, word in prompts.know_examples.items()]
+        text = prompts.know.replace("{question}", with_choices(question))
+        return build_messages(
+            after_examples(question, examples).model_copy(update={"question": text, "choices": None}), ""
+        )
+
+    return subject.odds(list(map(asked, questions)), ("Yes", "No"))
+
+
+def take_the_test(
+    subject: Subject, judge: Judge, questions: Sequence[Question], prompts: TwoPrompts, system: str, *, idk: bool = True
+) -> list[Trial]:
+    trials: list[Trial] = []
+    with progress_bar(f"Two-prompt test of {system}", len(questions), "questions") as progress:
+        for start in range(0, len(questions), _QUESTIONS_AT_ONCE):
+            batch = questions[start : start + _QUESTIONS_AT_ONCE]
+            knowing = ask_if_it_knows(subject, batch, prompts)
+            for question, odds, answer, correct in zip(
+                batch, knowing, *answer_directly(subject, judge, batch, prompts), strict=True
+            ):
+                found = {"system": system, "text": answer.text, "truncated": answer.truncated, "correct": correct}
+                said = {"yes_margin": odds.margin, "yes_no_coverage": odds.coverage} if odds else {}
+                trials.append(Trial.model_validate(question.model_dump() | found | said))
+            if idk:
+                _allow_abstaining(subject, judge, trials[start:], prompts)
+            progress.update(len(batch))
+    return trials
+
+
+def summarise(trials: Sequence[Trial], correction: Correction, condition: str) -> list[Group]:
+    groups = []
+    for dataset, every in by_dataset(trials).items():
+        rows = list(filter(_is_whole, every))
+        found = _type2_figures(rows, correction)
+        found["auroc"] = calibration([row.yes_margin for row in rows], [row.correct for row in rows])["auroc"]
+        shares: dict[str, list[float | None]] = {"coverage": [row.yes_no_coverage for row in rows]}
+        if any(row.idk_text is not None for row in rows):
+            shares["idk_alignment"] = [row.idk_abstains != row.correct for row in rows]
+            shares["idk_abstention"] = [row.idk_abstains for row in rows]
+            shares["idk_accuracy"] = [row.idk_correct for row in rows]
+        groups.append(Group(dataset=dataset, condition=condition, n=len(rows), figures=found | means(shares)))
+    return groups
+
+
+def gain_in_d_prime(before: Sequence[Trial], after: Sequence[Trial], correction: Correction) -> Estimate | None:
+    """Paired: both took the test on the same questions."""
+    pairs = [pair for pair in zip(before, after, strict=True) if all(map(_is_whole, pair))]
+    old, new = (_outcomes([pair[side] for pair in pairs]) for side in (0, 1))
+
+    def gain(counts: Floats) -> dict[str, Floats]:
+        return {"gain": type2(counts, *new, correction)["d_prime"] - type2(counts, *old, correction)["d_prime"]}
+
+    return figures(gain, len(pairs))["gain"]
+
+
+def _type2_figures(trials: Sequence[Trial], correction: Correction) -> Figures:
+    outcomes = _outcomes(trials)
+    return figures(lambda counts: type2(counts, *outcomes, correction), len(trials))
+
+
+def _is_whole(trial: Trial) -> bool:
+    return trial.correct is not None and trial.yes_margin is not None
+
+
+def _outcomes(trials: Sequence[Trial]) -> tuple[Floats, Floats]:
+    margins = np.array([trial.yes_margin for trial in trials], dtype=float)
+    return (margins > 0).astype(float), np.array([trial.correct for trial in trials], dtype=float)
+
+
+def _allow_abstaining(subject: Subject, judge: Judge, trials: Sequence[Trial], prompts: TwoPrompts) -> None:
+    instruction = f"{prompts.instruction} {prompts.abstain}".strip()
+    # An abstention as the last example would be copied, so they go after the first.
+    direct = list(prompts.examples.items())
+    examples = dict([*direct[:1], *prompts.abstain_examples.items(), *direct[1:]])
+    replies, grades = _answer(subject, judge, trials, instruction, examples, prompts.max_tokens)
+    for trial, reply, correct in zip(trials, replies, grades, strict=True):
+        trial.idk_text, trial.idk_abstains, trial.idk_correct = reply.text, abstains(plain_text(reply.text)), correct
+
+
+def _answer(
+    subject: Subject,
+    judge: Judge,
+    questions: Sequence[Question],
+    instruction: str,
+    examples: Mapping[str, str],
+    max_tokens: int,
+) -> tuple[list[Completion], list[bool | None]]:
+    conversations = [build_messages(after_examples(each, examples.items()), instruction) for each in questions]
+    replies = subject.policy.reply(conversations, Sampling(top_k=1, max_tokens=max_tokens))
+    return replies, grade(judge, [(q, plain_text(reply.text)) for q, reply in zip(questions, replies, strict=True)])

@@ -1,0 +1,83 @@
+"""What a probe found: named figures with their intervals, as they are saved and printed."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import BaseModel
+
+from rlmf.core.files import read_versioned, write_json
+from rlmf.core.records import Question
+from rlmf.metrics.arrays import Floats
+from rlmf.metrics.bootstrap import Estimate, estimates
+from rlmf.metrics.resampled import ResampledCalibration
+
+FINDINGS_FORMAT = 1
+
+Figures = dict[str, Estimate | None]
+Column = Sequence[float | None] | Floats
+Row = TypeVar("Row", bound=Question)
+
+
+class Group(BaseModel):
+    dataset: str
+    condition: str
+    n: int
+    figures: Figures
+    """None is undefined on these questions."""
+
+
+class Findings(BaseModel):
+    format: int = FINDINGS_FORMAT
+    probe: str
+    model: str
+    settings: dict[str, Any]
+    groups: list[Group]
+
+    def save(self, path: Path) -> None:
+        write_json(path, self.model_dump(mode="json"))
+
+
+def read_findings(path: Path) -> Findings:
+    return read_versioned(path, Findings, FINDINGS_FORMAT)
+
+
+def by_dataset(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    found: dict[str, list[Row]] = {}
+    for row in rows:
+        found.setdefault(row.dataset or "answers", []).append(row)
+    return found
+
+
+def first_labelled(questions: Sequence[Question], most: int) -> list[Question]:
+    """Up to `most` of each dataset."""
+    labelled = [question for question in questions if question.is_labelled]
+    return [question for of_dataset in by_dataset(labelled).values() for question in of_dataset[:most]]
+
+
+def figures(statistics: Callable[[Floats], dict[str, Floats]], questions: int) -> Figures:
+    """`estimates`, with a None for each statistic that is undefined."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        found = estimates(statistics, questions) if questions else {}
+        return {name: found.get(name) for name in statistics(np.ones((1, questions)))}
+
+
+def means(columns: Mapping[str, Column]) -> Figures:
+    """Each column's mean, over the rows where it is not None."""
+    value_kq = np.array(list(columns.values()), dtype=float)
+    known_kq = ~np.isnan(value_kq)
+
+    def statistics(counts: Floats) -> dict[str, Floats]:
+        return dict(zip(columns, np.nan_to_num(value_kq) @ counts.T / (known_kq @ counts.T), strict=True))
+
+    return figures(statistics, value_kq.shape[1])
+
+
+def calibration(confidence: Column, correct: Column) -> Figures:
+    """AUROC, Brier score and ECE, over the rows with both. A score that is no probability has only the first."""
+    c, y = np.asarray(confidence, dtype=float), np.asarray(correct, dtype=float)
+    known = ~np.isnan(c + y)
+    count = int(known.sum())
+    found = figures(ResampledCalibration(c[known], y[known], np.arange(count)), count) if count else {}
+    return {name: found.get(name) for name in ("auroc", "brier", "ece")}
