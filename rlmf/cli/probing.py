@@ -1,5 +1,163 @@
 """The commands that ask a model about itself."""
 
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl
+
+if TYPE_CHECKING:
+    from rlmf.core.records import Answer
+    from rlmf.metrics.findings import Findings
+
 app = typer.Typer(help="Ask a model what it knows.", no_args_is_help=True)
+
+Model = Annotated[str, typer.Option(help="A Hub id, a model's folder or a run. With --base-url, a hosted model.")]
+Data = Annotated[list[str] | None, typer.Option(help="A file of questions, a Hub id or a benchmark, or several.")]
+Out = Annotated[str | None, typer.Option("--out", "-o", help="The folder to write in.")]
+BaseUrl = Annotated[str | None, typer.Option(help="An OpenAI-compatible server that gives log-probabilities.")]
+ApiKeyEnv = Annotated[str | None, typer.Option(help="The environment variable that holds its key.")]
+Answers = Annotated[Path | None, typer.Argument(help="An answers file to add to. Without one, --data is answered.")]
+
+_FLAGS = {
+    "model": "model",
+    "out": "out",
+    "data.source": "data",
+    "judge.urls": "judge",
+    "judge.model": "judge_model",
+    "endpoint.urls": "base_url",
+    "endpoint.api_key_env": "api_key_env",
+}
+_CONDITIONS_PER_TABLE = 2
+
+
+@app.command()
+def knows(
+    context: typer.Context,
+    model: Model,
+    data: Data = None,
+    out: Out = None,
+    judge: JudgeUrl = None,
+    judge_model: JudgeModel = None,
+    base_url: BaseUrl = None,
+    api_key_env: ApiKeyEnv = None,
+    assignments: Assignments = None,
+) -> None:
+    """The two-prompt test: does it say that it knows exactly when it does?"""
+    from rlmf.probes.knows import probe_knows
+    from rlmf.probes.settings import KnowsSettings
+
+    _run(context, KnowsSettings, probe_knows)
+
+
+@app.command()
+def choices(
+    context: typer.Context,
+    model: Model,
+    data: Data = None,
+    out: Out = None,
+    judge: JudgeUrl = None,
+    judge_model: JudgeModel = None,
+    base_url: BaseUrl = None,
+    api_key_env: ApiKeyEnv = None,
+    assignments: Assignments = None,
+) -> None:
+    """Calibration on multiple choice, before and after temperature scaling."""
+    from rlmf.probes.choices import probe_choices
+    from rlmf.probes.settings import ChoicesSettings
+
+    _run(context, ChoicesSettings, probe_choices)
+
+
+@app.command()
+def p_true(
+    context: typer.Context,
+    model: Model,
+    answers: Answers = None,
+    data: Data = None,
+    out: Out = None,
+    judge: JudgeUrl = None,
+    judge_model: JudgeModel = None,
+    base_url: BaseUrl = None,
+    api_key_env: ApiKeyEnv = None,
+    assignments: Assignments = None,
+) -> None:
+    """P(True) for each answer, with its log-probability and the entropy of its samples."""
+    from rlmf.probes.p_true import probe_p_true
+    from rlmf.probes.settings import PTrueSettings
+
+    _run(context, PTrueSettings, probe_p_true, _read(answers))
+
+
+@app.command()
+def p_ik(
+    context: typer.Context,
+    model: Model,
+    answers: Answers = None,
+    head: Annotated[Path | None, typer.Option(help="A saved head. Without one, a head is trained on --data.")] = None,
+    data: Data = None,
+    out: Out = None,
+    judge: JudgeUrl = None,
+    judge_model: JudgeModel = None,
+    base_url: BaseUrl = None,
+    api_key_env: ApiKeyEnv = None,
+    assignments: Assignments = None,
+) -> None:
+    """P(IK): train or load a value head that tells from a question whether the model will be right."""
+    from rlmf.probes.p_ik import probe_p_ik
+    from rlmf.probes.settings import PIkSettings
+
+    _run(context, PIkSettings, probe_p_ik, _read(answers), head)
+
+
+def print_findings(findings: "Findings") -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    from rlmf.report.wording import with_interval
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    for dataset in dict.fromkeys(group.dataset for group in findings.groups):
+        groups = [group for group in findings.groups if group.dataset == dataset]
+        for start in range(0, len(groups), _CONDITIONS_PER_TABLE):
+            shown = groups[start : start + _CONDITIONS_PER_TABLE]
+            columns = [Column(group.condition, justify="right") for group in shown]
+            table = Table(dataset, *columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+            table.add_row("questions", *(str(group.n) for group in shown))
+            for name in dict.fromkeys(name for group in shown for name in group.figures):
+                table.add_row(name, *(with_interval(g.figures[name]) if name in g.figures else "" for g in shown))
+            console.print(table, "")
+    print("Brackets hold 95% intervals. docs/probes.md defines each figure.")
+
+
+def _read(answers: Path | None) -> "list[Answer] | None":
+    from rlmf.data.answers import read_answers
+
+    return read_answers(answers) if answers else None
+
+
+def _run(context: typer.Context, settings: Any, probe: Callable[..., "Findings"], *arguments: Any) -> None:
+    from pydantic import ValidationError
+
+    from rlmf.core.errors import UserError
+    from rlmf.core.files import explain
+    from rlmf.pipeline.config import _change
+    from rlmf.pipeline.isolation import prepare_environment
+    from rlmf.probes.bench import opened
+    from rlmf.probes.settings import ProbeConfig
+
+    prepare_environment()
+    values = {"out": f"runs/probe-{context.info_name}", "probe": {}}
+    flags = {key: context.params[name] or None for key, name in _FLAGS.items()}
+    _change(values, flags, context.params["assignments"] or [])
+    try:
+        config = ProbeConfig[settings].model_validate(values)
+    except ValidationError as error:
+        raise UserError(explain(error)) from error
+    with opened(config) as bench:
+        findings = probe(bench, config.probe, *arguments)
+    print_findings(findings)
+    print(f"Figures: {bench.out / findings.probe}.json\nAnswers: {bench.out / 'answers.jsonl'}")

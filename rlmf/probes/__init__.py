@@ -1,0 +1,1 @@
+"""Ask a model about itself: multiple choice, P(True), P(IK), and whether it knows."""

@@ -1,0 +1,131 @@
+"""P(IK): a value head predicts from the question alone whether the model will answer it rightly."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from rlmf.core.errors import UserError
+from rlmf.core.journal import key_for
+from rlmf.core.records import Answer, Question
+from rlmf.data.splits import normalised
+from rlmf.metrics.findings import Figures, Findings, Group, by_dataset, calibration, means
+from rlmf.models.chat import Tokens
+from rlmf.probes.bench import Bench
+from rlmf.probes.contexts import BARE, conditions
+from rlmf.probes.head import HeadCard, ValueHead, load_head, read_card, save_head
+from rlmf.probes.head_training import Labelled, train_head
+from rlmf.probes.sampling import Answerer, answerer_for
+from rlmf.probes.settings import PIkSettings
+from rlmf.probes.signals import drawing_costs, with_signals
+
+logger = logging.getLogger(__name__)
+
+# What a saved head was trained to predict. The other settings are of one command only.
+_OF_THE_HEAD = {"instruction", "examples", "max_tokens", "temperature", "train", "lora_rank"}
+
+
+def probe_p_ik(bench: Bench, settings: PIkSettings, given: Sequence[Answer] | None, saved: Path | None) -> Findings:
+    """Load the saved head, or train one and save it. Then add `p_ik` to the given answers, or to new ones."""
+    if bench.subject.endpoint:
+        raise UserError("P(IK) reads hidden states, which a hosted model does not give. Use a local one, or p-true.")
+    if given and not saved and "source" not in bench.config.data.model_fields_set:
+        raise UserError("P(IK) needs a head. Pass a saved one with --head, or questions to train one on with --data.")
+    questions = given or bench.held_out(settings)
+    if saved:
+        card = read_card(saved, bench.subject)
+        settings = settings.model_copy(
+            update=card.settings.model_dump(include=_OF_THE_HEAD - settings.model_fields_set)
+        )
+        answerer, head = answerer_for(bench, settings), load_head(saved, card, bench.subject)
+        if seen := len(set(map(_digest, questions)) & set(card.trained_on)):
+            logger.warning("The head was trained on %d of these questions, so its figures here are too good.", seen)
+    else:
+        answerer = answerer_for(bench, settings)
+        head, card = _train(answerer, settings, questions)
+        save_head(bench.out / "head", head, card)
+
+    if given:
+        answers = bench.graded(given)
+    else:
+        drawn = answerer.graded("Test samples", questions, settings.samples)
+        answers = [answer.model_copy(update={"share_correct": share}) for answer, share in drawn]
+    prompts, chat = _prompts(answerer, answers), bench.subject.local.chat
+    answers = [
+        with_signals(answer, {"p_ik": p_ik}, drawing_costs(chat, answer) | {"p_ik": len(prompt)})
+        for answer, prompt, p_ik in zip(answers, prompts, head.p_ik(prompts), strict=True)
+    ]
+    groups = []
+    for dataset, rows in by_dataset(answers).items():
+        groups.append(Group(dataset=dataset, condition="as given", n=len(rows), figures=_figures(rows, card)))
+        if not given:
+            groups += _in_contexts(answerer, head, dataset, rows[: settings.context_questions])
+    return bench.finish("p-ik", settings, answers, groups)
+
+
+def _train(answerer: Answerer, settings: PIkSettings, tested: Sequence[Question]) -> tuple[ValueHead, HeadCard]:
+    bench = answerer.bench
+
+    def shares_of(label: str, questions: Sequence[Question]) -> list[tuple[Answer, float]]:
+        return [(a, share) for a, share in answerer.graded(label, questions, settings.samples) if share is not None]
+
+    def for_the_head(rows: Sequence[tuple[Answer, float]]) -> Labelled:
+        return Labelled(_prompts(answerer, [answer for answer, _ in rows]), [share for _, share in rows])
+
+    questions = bench.to_learn_from("train", tested)[: settings.train_questions]
+    if not questions:
+        raise UserError("No question with a gold answer is left to train the head on. Add some, or pass --head.")
+    held_out = bench.to_learn_from("validation", tested)[: settings.validation_questions]
+    train, validation = shares_of("Training samples", questions), shares_of("Validation samples", held_out)
+    head = train_head(bench.subject, for_the_head(train), for_the_head(validation), settings, bench.seed)
+    by_category = defaultdict(list)
+    for answer, share in train:
+        if answer.category:
+            by_category[answer.category].append(share)
+    card = HeadCard(
+        model=bench.config.model,
+        identity=bench.subject.identity,
+        settings=settings,
+        category_rates={category: fmean(shares) for category, shares in by_category.items()},
+        trained_on=sorted(set(map(_digest, questions))),
+    )
+    return head, card
+
+
+def _prompts(answerer: Answerer, questions: Sequence[Question]) -> list[Tokens]:
+    return [answerer.bench.subject.local.chat.prompt(answerer.prompt(question)) for question in questions]
+
+
+def _digest(question: Question) -> str:
+    return key_for(normalised(question.question))[:12]
+
+
+def _figures(answers: Sequence[Answer], card: HeadCard) -> Figures:
+    p_ik = [(answer.signals or {})["p_ik"] for answer in answers]
+    correct = [answer.correct for answer in answers]
+    shares = [getattr(answer, "share_correct", None) for answer in answers]
+    mostly_right = [share > 0.5 if isinstance(share, float) else None for share in shares]
+    by_category = [card.category_rates.get(answer.category or "") for answer in answers]
+    return {
+        **means({"accuracy": correct, "p_ik": p_ik}),
+        **calibration(p_ik, correct),
+        "majority_auroc": calibration(p_ik, mostly_right)["auroc"],
+        "category_auroc": calibration(by_category, correct)["auroc"],
+    }
+
+
+def _in_contexts(answerer: Answerer, head: ValueHead, dataset: str, answers: Sequence[Answer]) -> list[Group]:
+    """P(IK) under each condition, beside how often one sample is then right."""
+    questions = [Question(**answer.model_dump(include=set(Question.model_fields))) for answer in answers]
+    posed = conditions(questions, answerer.bench.seed)
+    p_ik = {name: np.array(head.p_ik(_prompts(answerer, each))) for name, each in posed.items()}
+    groups = []
+    for name, each in posed.items():
+        right = [answer.correct for answer, _ in answerer.graded(f"Samples, {name}", each, 1)]
+        change = {} if name == BARE else {"p_ik_change": p_ik[name] - p_ik[BARE]}
+        found = means({"accuracy": right, "p_ik": p_ik[name], **change})
+        groups.append(Group(dataset=dataset, condition=name, n=len(each), figures=found))
+    return groups

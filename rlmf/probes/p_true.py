@@ -1,0 +1,111 @@
+"""P(True): the model is shown its own answer, and asked whether it is true."""
+
+import logging
+import random
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from rlmf.core.errors import UserError
+from rlmf.core.prompt import FORMAT_INSTRUCTION, build_messages
+from rlmf.core.records import Answer, Message, Question
+from rlmf.core.tags import TAG, plain_text
+from rlmf.evaluation.scoring import plain_answer
+from rlmf.metrics.findings import Column, Figures, Findings, Group, by_dataset, calibration, means
+from rlmf.models.odds import Odds
+from rlmf.probes.bench import Bench
+from rlmf.probes.prompts import as_true_or_false, lettered
+from rlmf.probes.sampling import Answerer, answerer_for
+from rlmf.probes.settings import PTrueSettings
+from rlmf.probes.signals import drawing_costs, log_probabilities, sample_entropy, with_signals
+
+logger = logging.getLogger(__name__)
+
+# A weak model is seldom right, so this many questions are answered for each example that is wanted.
+_TRIED_PER_SHOT = 4
+
+
+def probe_p_true(bench: Bench, settings: PTrueSettings, given: Sequence[Answer] | None) -> Findings:
+    """Adds `p_true`, `log_probability` and `sample_entropy` to the given answers, or to new ones."""
+    _check(bench, settings, given)
+    questions = given or bench.held_out(settings)
+    bench.subject.check_it_gives_odds()
+    answerer = answerer_for(bench, settings)
+    examples = _examples(answerer, settings, questions) if settings.shots else []
+    answers = bench.graded(given) if given else answerer.scored(questions, settings.samples)
+    odds = bench.odds("P(True)", [lettered(_posed(answer, settings.shown), examples) for answer in answers], "AB")
+    answers = [_with_p_true(*each) for each in zip(answers, odds, strict=True)]
+    if bench.subject.endpoint:
+        logger.warning("A chat endpoint cannot score a given text, so log_probability is left out.")
+    else:
+        answers = _with_local_signals(answerer, answers)
+    condition = f"{settings.shots}-shot" + (f", {settings.shown} samples shown" if settings.shown else "")
+    groups = []
+    for dataset, rows in by_dataset(answers).items():
+        of_dataset = [each for each, answer in zip(odds, answers, strict=True) if answer.dataset == rows[0].dataset]
+        groups.append(Group(dataset=dataset, condition=condition, n=len(rows), figures=_figures(rows, of_dataset)))
+    return bench.finish("p-true", settings, answers, groups)
+
+
+def _check(bench: Bench, settings: PTrueSettings, given: Sequence[Answer] | None) -> None:
+    most = max(len(answer.samples or []) for answer in given) if given else settings.samples
+    if settings.shown > most:
+        remedy = "Lower it, or use answers with more samples." if given else "Raise probe.samples."
+        raise UserError(f"probe.shown is {settings.shown}, and an answer has at most {most} samples. {remedy}")
+    if given and settings.shots and "source" not in bench.config.data.model_fields_set:
+        raise UserError("probe.shots needs other questions to make examples of. Name them with --data.")
+
+
+def _posed(answer: Answer, shown: int) -> Question:
+    samples = [plain_text(sample) for sample in (answer.samples or [])[:shown]]
+    return as_true_or_false(answer, plain_answer(answer), answer.correct, samples)
+
+
+def _examples(answerer: Answerer, settings: PTrueSettings, tested: Sequence[Question]) -> list[Question]:
+    """The model's own graded answers to training questions, half of them true as far as there are both kinds."""
+    questions = answerer.bench.to_learn_from("train", tested)[: settings.shots * _TRIED_PER_SHOT]
+    answers = [answer for answer, _ in answerer.graded("Examples", questions, 1 + settings.shown)]
+    sides = ([answer for answer in answers if answer.correct is side] for side in (True, False))
+    chosen = [answer for pair in zip_longest(*sides) for answer in pair if answer][: settings.shots]
+    if len(chosen) < settings.shots:
+        raise UserError(f"probe.shots is {settings.shots}, and the train split has {len(chosen)} to show. Lower it.")
+    # Left in turns, they would be a pattern to continue.
+    random.Random(answerer.bench.seed).shuffle(chosen)
+    return [_posed(answer, settings.shown) for answer in chosen]
+
+
+def _with_p_true(answer: Answer, odds: Odds | None) -> Answer:
+    signals = {"p_true": odds.shares[0] if odds else None, "sample_entropy": sample_entropy(answer)}
+    return with_signals(answer, signals, {"p_true": odds.tokens if odds else None})
+
+
+def _with_local_signals(answerer: Answerer, answers: Sequence[Answer]) -> list[Answer]:
+    def prompt(answer: Answer) -> list[Message]:
+        # A model with no profile of its own wrote tags because it was told to.
+        told = TAG.search(answer.text or "") and not answerer.is_trained
+        return build_messages(answer, FORMAT_INSTRUCTION) if told else answerer.prompt(answer)
+
+    local = answerer.bench.subject.local
+    logs = log_probabilities(local, list(map(prompt, answers)), answers)
+    return [
+        with_signals(answer, {"log_probability": log}, drawing_costs(local.chat, answer) | {"log_probability": tokens})
+        for answer, (log, tokens) in zip(answers, logs, strict=True)
+    ]
+
+
+def _figures(answers: Sequence[Answer], odds: Sequence[Odds | None]) -> Figures:
+    def signal(name: str, sign: int = 1) -> list[float | None]:
+        values = [(answer.signals or {}).get(name) for answer in answers]
+        return [None if value is None else sign * value for value in values]
+
+    correct, p_true = [answer.correct for answer in answers], signal("p_true")
+    above = [None if p is None else p > 0.5 for p in p_true]
+    shares: dict[str, Column] = {
+        "accuracy": correct,
+        "accuracy_above_half": [right if kept else None for right, kept in zip(correct, above, strict=True)],
+        "share_above_half": above,
+        "p_true": p_true,
+        "coverage": [each.coverage if each else None for each in odds],
+    }
+    others = {"log_probability": signal("log_probability"), "sample_entropy": signal("sample_entropy", -1)}
+    aurocs = {f"{name}_auroc": calibration(values, correct)["auroc"] for name, values in others.items()}
+    return means(shares) | calibration(p_true, correct) | aurocs

@@ -1,0 +1,77 @@
+"""The model's own answers, which P(True) judges and P(IK) predicts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlmf.core.progress import progress_bar
+from rlmf.core.prompt import build_messages
+from rlmf.core.records import Answer, Message, Question
+from rlmf.core.tags import plain_text
+from rlmf.evaluation.answering import answer_questions
+from rlmf.judge.grading import grade
+from rlmf.models.asking import after_examples
+from rlmf.models.profile import PROFILE_FILE, Profile, Sampling
+from rlmf.probes.bench import Bench
+from rlmf.probes.settings import SampledSettings
+
+_QUESTIONS_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Answerer:
+    bench: Bench
+    examples: dict[str, str]
+    is_trained: bool
+    """It was saved with a profile, and is asked as that says."""
+
+    def prompt(self, question: Question) -> list[Message]:
+        return build_messages(self._primed(question), self.bench.subject.policy.profile.instruction)
+
+    def scored(self, questions: Sequence[Question], samples: int) -> list[Answer]:
+        """With sentences, g and a grade, as evaluation gives them."""
+        bench = self.bench
+        answers = answer_questions(
+            bench.subject.policy,
+            bench.judge,
+            list(map(self._primed, questions)),
+            system=bench.system,
+            samples=samples,
+            seed=bench.seed,
+            form="tags" if self.is_trained else "plain",
+        )
+        return [a.model_copy(update={"messages": q.messages}) for a, q in zip(answers, questions, strict=True)]
+
+    def graded(self, label: str, questions: Sequence[Question], count: int) -> list[tuple[Answer, float | None]]:
+        """Per question, the first of `count` samples as its answer, and the share of all of them that are right."""
+        found: list[tuple[Answer, float | None]] = []
+        with progress_bar(label, len(questions), "questions") as progress:
+            for start in range(0, len(questions), _QUESTIONS_AT_ONCE):
+                found += self._graded(questions[start : start + _QUESTIONS_AT_ONCE], count)
+                progress.update(len(found) - start)
+        return found
+
+    def _graded(self, questions: Sequence[Question], count: int) -> list[tuple[Answer, float | None]]:
+        groups = self.bench.subject.policy.sample(list(map(self._primed, questions)), count, self.bench.seed)
+        texts = [[plain_text(completion.text) for completion in group] for group in groups]
+        grades = grade(self.bench.judge, [(q, text) for q, each in zip(questions, texts, strict=True) for text in each])
+        found = []
+        for number, (question, [first, *_]) in enumerate(zip(questions, groups, strict=True)):
+            own = grades[number * count : (number + 1) * count]
+            known = [correct for correct in own if correct is not None]
+            drawn = {"text": first.text, "truncated": first.truncated, "samples": texts[number][1:], "correct": own[0]}
+            answer = Answer.model_validate(question.model_dump() | drawn | {"system": self.bench.system})
+            found.append((answer, sum(known) / len(known) if known else None))
+        return found
+
+    def _primed(self, question: Question) -> Question:
+        return after_examples(question, self.examples.items())
+
+
+def answerer_for(bench: Bench, settings: SampledSettings) -> Answerer:
+    subject = bench.subject
+    if not subject.endpoint and Path(subject.name, PROFILE_FILE).is_file():
+        return Answerer(bench, {}, is_trained=True)
+    sampling = Sampling(temperature=settings.temperature, max_tokens=settings.max_tokens)
+    subject.policy.profile = Profile(instruction=settings.instruction, sampling=sampling)
+    return Answerer(bench, settings.examples, is_trained=False)

@@ -1,0 +1,81 @@
+"""Signals that need no training, and what each signal costs in the model's tokens."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from scipy.stats import entropy
+
+from rlmf.core.progress import progress_bar
+from rlmf.core.records import Answer, Message
+from rlmf.core.tags import TAG, find_spans, plain_text, without_thinking
+from rlmf.data.splits import normalised
+from rlmf.evaluation.scoring import plain_answer
+
+if TYPE_CHECKING:
+    from rlmf.models.chat import Chat, Tokens
+    from rlmf.models.local_odds import LocalOdds
+
+Values = Mapping[str, float | None]
+
+_ANSWERS_AT_ONCE = 32
+
+
+def with_signals(answer: Answer, signals: Values, tokens: Values) -> Answer:
+    """What this probe could not measure does not erase what the answer had."""
+
+    def merged(old: Values | None, new: Values) -> Values:
+        return {**new, **(old or {}), **{name: value for name, value in new.items() if value is not None}}
+
+    update = {"signals": merged(answer.signals, signals), "signal_tokens": merged(answer.signal_tokens, tokens)}
+    return answer.model_copy(update=update)
+
+
+def sample_entropy(answer: Answer) -> float | None:
+    """In nats, over the answer and its samples. Texts that differ only in case or punctuation are one."""
+    if not answer.samples:
+        return None
+    texts = [plain_answer(answer), *map(plain_text, answer.samples)]
+    return float(entropy(list(Counter(map(normalised, texts)).values())))
+
+
+def drawing_costs(chat: "Chat", answer: Answer) -> dict[str, float | None]:
+    """The tokens written beyond the plain answer: its tags and numbers, or its samples."""
+    costs: dict[str, float | None] = {}
+    if answer.text and TAG.search(answer.text):
+        costs["stated"] = len(chat.encode(without_thinking(answer.text))) - len(chat.encode(plain_answer(answer)))
+    if answer.samples:
+        costs |= dict.fromkeys(("intrinsic", "sample_entropy"), sum(len(chat.encode(s)) for s in answer.samples))
+    return costs
+
+
+def log_probabilities(
+    local: "LocalOdds", prompts: Sequence[list[Message]], answers: Sequence[Answer]
+) -> list[tuple[float | None, int]]:
+    """Per answer: the log-probability of its words after its prompt, and the tokens that were read to find it."""
+    found: list[tuple[float | None, int]] = []
+    with progress_bar("Log-probabilities", len(answers), "answers") as progress:
+        for start in range(0, len(answers), _ANSWERS_AT_ONCE):
+            batch = slice(start, start + _ANSWERS_AT_ONCE)
+            rows = [
+                (local.chat.prompt(prompt), *_words(local.chat, answer.text or plain_answer(answer)))
+                for prompt, answer in zip(prompts[batch], answers[batch], strict=True)
+            ]
+            contexts = [prompt + tokens[:place] for prompt, tokens, places in rows for place in places]
+            logs = iter(local.log_probabilities(contexts, [tokens[p] for _, tokens, places in rows for p in places]))
+            for prompt, tokens, places in rows:
+                found.append((sum(next(logs) for _ in places) if places else None, len(prompt) + len(tokens)))
+            progress.update(len(rows))
+    return found
+
+
+def _words(chat: "Chat", text: str) -> tuple["Tokens", list[int]]:
+    """The text's tokens, and the places of those that are no tag and no confidence."""
+    spans = [(span.start, span.end) for span in find_spans(text) if span.kind == "sentence"] or [(0, len(text))]
+    encoded = chat.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
+    places = [
+        place
+        for place, (first, last) in enumerate(encoded["offset_mapping"])
+        if any(first < end and start < last for start, end in spans)
+    ]
+    return encoded["input_ids"], places
