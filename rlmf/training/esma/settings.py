@@ -25,6 +25,8 @@ class EvolveSettings(Settings):
     """The questions that every candidate of an iteration is asked."""
     lora: EsmaLora | None = None
     """None evolves all weights."""
+    top_layers: int | None = Field(None, ge=1)
+    """Evolve only so many layers, from the last down."""
     antithetic: bool = False
     """Try each noise with both signs."""
     shared_answers: bool = False
@@ -48,6 +50,7 @@ class EvolveSettings(Settings):
 class PatchSettings(Settings):
     percents: tuple[Annotated[float, Field(ge=0, le=100)], ...] = Field((1, 5, 10, 25, 50), min_length=1)
     ends: tuple[End, ...] = Field(("top", "bottom"), min_length=1)
+    questions: int = Field(1000, ge=1)
     save: bool = False
     """Keep each patched model."""
 

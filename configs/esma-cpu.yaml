@@ -1,0 +1,32 @@
+# ESMA in about an hour on one CPU core. docs/probes.md says where it departs from the paper, and why.
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+data:
+  source: facts
+  validation: 0.15
+  test: 0.2
+judge:
+  grading: match  # Every accepted answer is listed.
+sft: null
+train: null
+evaluate: null
+
+esma:
+  iterations: 80
+  population: 40
+  batch_size: 32
+  sigma: 4e-3
+  learning_rate: 5e-3
+  top_layers: 7
+  # The large alpha lets a small sigma move the weights, so that noise does not drown the adapter's random half.
+  lora: {r: 32, alpha: 1024, target_modules: [q_proj, k_proj]}
+  antithetic: true
+  shared_answers: true
+  reward: expected
+  balance: true
+  save_steps: 5
+  prompts:
+    max_tokens: 6
+    know: 'Yes or No: do you know the answer to "{question}"'
+  patch:
+    percents: [10, 50]
+    questions: 256
