@@ -113,5 +113,7 @@ class Answer(Question):
 def check_format(stored: dict[str, Any], newest: int, what: str) -> None:
     """Refuse stored data from a later release. A missing version is 1."""
     version = stored.get("format", 1)
-    if not isinstance(version, int) or version > newest:
+    if not isinstance(version, int):
+        raise UserError(f"{what} has the format {version!r:.40}, which is not a whole number. Correct or remove it.")
+    if version > newest:
         raise UserError(f"{what} has format {version!r}, and this release reads up to {newest}. Upgrade rlmf.")

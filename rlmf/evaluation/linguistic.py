@@ -13,7 +13,7 @@ from rlmf.hedges.language import is_covered
 from rlmf.hedges.map import HedgeMap
 from rlmf.hedges.markdown import fence_after, without_marker
 from rlmf.hedges.reading import decisiveness, find_cues, without_cues
-from rlmf.judge.prompts import _fence
+from rlmf.judge.prompts import as_data
 from rlmf.models.policy import Policy
 from rlmf.models.profile import Sampling
 
@@ -61,7 +61,7 @@ def rate(sentences: Sequence[str], hedge_map: HedgeMap, rater: Policy | None) ->
     """The decisiveness of each sentence as a whole."""
     if rater is None:
         return [_value(sentence, hedge_map) for sentence in sentences]
-    prompts = [RATE.format(text=_fence(sentence)) for sentence in sentences]
+    prompts = [RATE.format(text=as_data(sentence)) for sentence in sentences]
     return _ask(rater, prompts, [0] * len(prompts), _number)
 
 
@@ -133,7 +133,7 @@ def _by_rater(
     answers: Sequence[Answer], texts: Sequence[str], hedge_map: HedgeMap, rater: Policy
 ) -> list[tuple[list[Sentence], bool]]:
     asked = [number for number, text in enumerate(texts) if has_content(text)]
-    prompts = [EXTRACT.format(question=_fence(answers[n].question), answer=_fence(texts[n])) for n in asked]
+    prompts = [EXTRACT.format(question=as_data(answers[n].question), answer=as_data(texts[n])) for n in asked]
     # Each assertion repeats its subject.
     lengths = [4 * len(texts[n]) + 200 for n in asked]
     found: list[tuple[list[Sentence], bool]] = [([], False) for _ in texts]

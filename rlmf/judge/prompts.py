@@ -21,11 +21,11 @@ _OPENS_A_TAG = re.compile(r"<(?=\s*/|[^\s\d=.-])|\[(?=/?[A-Z_]{4,}\])")
 
 def messages_for(claim: Claim, consistency: str) -> list[Message]:
     """One user turn, since not every template has a system role."""
-    fenced = {name: _fence(getattr(claim, name)) for name in ("question", "sample", "sentence")}
+    fenced = {name: as_data(getattr(claim, name)) for name in ("question", "sample", "sentence")}
     request = (GRADING if claim.grading else consistency).format(**fenced)
     return [{"role": "user", "content": f"{SYSTEM}\n\n{request}"}]
 
 
-def _fence(text: str) -> str:
+def as_data(text: str) -> str:
     """The text, unable to close the tag around it or to end the turn."""
     return _OPENS_A_TAG.sub(lambda match: {"<": "&lt;", "[": "&#91;"}[match[0]], text)

@@ -25,7 +25,6 @@ _DIALECTS = (
     ("max_completion_tokens", "temperature", "top_p", "thinks"),
     ("max_completion_tokens", "thinks"),
 )
-MOST_TRIALS = len(_DIALECTS)
 # Where thinking cannot be switched off, it counts against the limit.
 _THINKING_TOKENS = 4096
 _TRIAL = Draw([{"role": "user", "content": "Say hello."}], "trial")
@@ -45,18 +44,29 @@ class HostedEngine:
             if setting not in self._dialect and not sampling.is_greedy:
                 self._warn_once(setting, f"{self.name} does not take {setting}, so its own is used and not {value}.")
 
+        failures: list[RLMFError] = []
+
         def work(number: int) -> None:
+            # A failure is held back until the requests in flight, which are paid for, have been kept.
             try:
-                completion = _read(self._post(draws[number], sampling, self._dialect))
-            except RefusedError as error:
-                if error.status not in _BAD_REQUEST and not isinstance(error, TooLongError):
-                    raise
-                # The fields have passed the trial, so it is this prompt: too long, or stopped by a filter.
-                self._warn_once("refused", f"A refused prompt counts as an empty reply. {str(error).splitlines()[0]}")
-                completion = Completion("", False)
-            keep(number, completion)
+                if not failures:
+                    keep(number, self._draw(draws[number], sampling))
+            except RLMFError as error:
+                failures.append(error)
 
         self._client.for_each(range(len(draws)), work)
+        if failures:
+            raise failures[0]
+
+    def _draw(self, draw: Draw, sampling: Sampling) -> Completion:
+        try:
+            return _read(self._post(draw, sampling, self._dialect))
+        except RefusedError as error:
+            if error.status not in _BAD_REQUEST and not isinstance(error, TooLongError):
+                raise
+            # The fields have passed the trial, so it is this prompt: too long, or stopped by a filter.
+            self._warn_once("refused", f"A refused prompt counts as an empty reply. {str(error).splitlines()[0]}")
+            return Completion("", False)
 
     def body(self, messages: list[Message], sampling: Sampling, seed: int) -> dict[str, Any]:
         """A request that this server takes."""

@@ -73,10 +73,10 @@ class Policy:
         made = self._complete(self._draws(questions, count, seed, read_numbers), self.profile.sampling)
         return [made[start : start + count] for start in range(0, len(made), count)]
 
-    def missing(self, questions: Sequence[Question], count: int, seed: int) -> int:
-        """How many completions `sample` would have to draw."""
+    def missing(self, questions: Sequence[Question], count: int, seed: int) -> set[str]:
+        """The keys of the completions that `sample` would have to draw."""
         keys = {self._key(draw, self.profile.sampling) for draw in self._draws(questions, count, seed, 0)}
-        return sum(self._journal.get(key) is None for key in keys)
+        return {key for key in keys if self._journal.get(key) is None}
 
     def reply(self, conversations: Sequence[list[Message]], sampling: Sampling, attempt: int = 0) -> list[Completion]:
         """One completion of each conversation, as it stands. Another `attempt` is another draw."""

@@ -47,7 +47,7 @@ class Exam:
             self.stage, None if self.instruction is None else job.config.profile.model_copy(update=prompted)
         )
 
-    def requests(self, job: Job) -> int:
+    def requests(self, job: Job) -> set[str]:
         every = [question for questions in self.questions.values() for question in questions]
         return self.policy(job).missing(every, 1 + _settings(job).samples, job.config.seed)
 
@@ -73,13 +73,14 @@ class BestPrompt:
     exam: Exam
     validation: ByDataset
 
-    def requests(self, job: Job) -> int:
+    def requests(self, job: Job) -> set[str]:
+        def under_each(questions: ByDataset) -> list[set[str]]:
+            exams = (replace(self.exam, questions=questions, instruction=text) for text in HEDGE_PROMPTS.values())
+            return [exam.requests(job) for exam in exams]
+
         choosing = {name: self.validation.get(name) or questions for name, questions in self.exam.questions.items()}
-        tried = sum(replace(self.exam, questions=choosing, instruction=p).requests(job) for p in HEDGE_PROMPTS.values())
-        held_out = {name: questions for name, questions in self.exam.questions.items() if self.validation.get(name)}
-        return tried + max(
-            replace(self.exam, questions=held_out, instruction=p).requests(job) for p in HEDGE_PROMPTS.values()
-        )
+        # Which prompt will answer is not known yet, so the dearest stands in.
+        return max(under_each(self.exam.questions), key=len).union(*under_each(choosing))
 
     def __call__(self, job: Job) -> JudgeCost:
         judge, policy, form = Judge(job.judge), self.exam.policy(job), wording(job)

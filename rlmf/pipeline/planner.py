@@ -41,8 +41,8 @@ class Stage:
     place: Place
     pairs: int | None
     """The most that it asks the judge if each answer has one sentence. None where it needs no judge."""
-    requests: Callable[[Job], int] | None
-    """How many samples it has still to draw, for a model that charges for them."""
+    requests: Callable[[Job], set[str]] | None
+    """The samples that it has still to draw, for a model that charges for them."""
 
 
 class Plan:
@@ -65,7 +65,7 @@ class Plan:
         also: Mapping[str, Any] = {},
         place: Place = "alone",
         pairs: int | None = None,
-        requests: Callable[[Job], int] | None = None,
+        requests: Callable[[Job], set[str]] | None = None,
     ) -> None:
         """The fingerprint holds the settings that begin with `keys`, `also`, and those of the stages before it.
 

@@ -127,9 +127,10 @@ def _check_pending(config: Config, splits: Splits, pending: Sequence[Stage], tea
 
 def _check_requests(config: Config, pending: Sequence[Stage]) -> str:
     job = Job(config, RunFolder.of(config), config.judge)
-    counts = [count for stage in pending if stage.requests and (count := stage.requests(job))]
-    said = f"{config.model} will get {sum(counts):,} requests, and a trial or two before each system's."
-    if config.max_requests and sum(counts) + len(counts) > config.max_requests:
+    wanted = [keys for stage in pending if stage.requests and (keys := stage.requests(job))]
+    count = len(set().union(*wanted))
+    said = f"{config.model} will get {count:,} requests, and a trial or two before each system's."
+    if config.max_requests and count + len(wanted) > config.max_requests:
         raise UserError(
             f"{said} The cap is {config.max_requests:,}. Raise it with --max-requests, or ask less with "
             "--set evaluate.max_questions=N or --set evaluate.samples=K."

@@ -123,7 +123,7 @@ def _explain_the_lack(handover: Handover, answered: Floats, wrong: Floats) -> No
         needed, seen = 4 * fewest_questions(rate), f"too few answers are labelled to guarantee {_percent(rate)}"
     else:
         handover.outcome = "none"
-        handover.reason = f"No threshold keeps wrong answers to {_percent(rate)}."
+        handover.reason = f"No threshold can be shown to keep wrong answers to {_percent(rate)}."
         return
     handover.outcome, handover.questions_needed = "cannot tell", about(for_the_check * needed)
     handover.reason = f"Cannot tell: {seen}. It needs about {handover.questions_needed:,} {kind}."

@@ -101,7 +101,7 @@ def _expressed_against_intrinsic(sets: Sequence[AnswerSet], axes: Axes) -> None:
     points = np.column_stack([focus.intrinsic, focus.stated])[_known(focus.intrinsic, focus.stated)]
     if len(points):
         # Answers that nearly coincide become one larger dot, so that the file stays small.
-        places, counts = np.unique((points * 25).round() / 25, axis=0, return_counts=True)
+        places, counts = np.unique((points * 40).round() / 40, axis=0, return_counts=True)
         sizes = 8 + 170 * (counts - 1) / max(counts.max(), 12)
         axes.scatter(places[:, 0], places[:, 1], s=sizes, alpha=0.22, color=colour(0), linewidths=0)
     for number, of in enumerate(sets):

@@ -15,7 +15,7 @@ from rlmf.data.formats.rows import Reading
 from rlmf.hedges.language import is_covered
 from rlmf.hedges.map import BINS, CLAIM, Hedge, HedgeMap, load_map
 from rlmf.hedges.reading import as_one_phrase, find_cues, halves
-from rlmf.judge.prompts import _fence
+from rlmf.judge.prompts import as_data
 from rlmf.rewriting.ratings import Rating, read_ratings
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ def _found_by_map(sentence: str) -> str | None:
 def _found_by_model(sentences: Sequence[str], finder: "Policy") -> list[str | None]:
     from rlmf.evaluation.linguistic import replies_to
 
-    prompts = [[{"role": "user", "content": FIND_THE_HEDGE.format(text=_fence(each))}] for each in sentences]
+    prompts = [[{"role": "user", "content": FIND_THE_HEDGE.format(text=as_data(each))}] for each in sentences]
     replies = [each.strip(' \n."“”*') for each in replies_to(finder, prompts, [0] * len(prompts), 0, "Finding hedges")]
     # Only words that were rated may enter the map, and not the whole claim.
     return [

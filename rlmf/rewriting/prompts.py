@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rlmf.core.records import Message
-from rlmf.judge.prompts import _fence
+from rlmf.judge.prompts import as_data
 from rlmf.rewriting.checks import Fault
 
 _RULES = (
@@ -67,7 +67,7 @@ def for_several(jobs: Sequence[Job], answer: str, style: str | None, *, polish: 
         f"[{number}] {_offer(job.draft if polish else job.original, job.offered, job.faults[-1] if is_retry else None)}"
         for number, job in enumerate(jobs, start=1)
     ]
-    parts = [_styled(POLISH if polish else WHOLE, style), f"<answer>{_fence(answer)}</answer>", *offers]
+    parts = [_styled(POLISH if polish else WHOLE, style), f"<answer>{as_data(answer)}</answer>", *offers]
     return [{"role": "user", "content": "\n\n".join(parts)}]
 
 
@@ -83,7 +83,7 @@ def read_reply(reply: str, jobs: Sequence[Job]) -> list[str]:
 def _offer(text: str, offered: Sequence[str], fault: Fault | None = None) -> str:
     advice = f"\nAn earlier try was refused. {ADVICE[fault]}" if fault else ""
     hedges = " | ".join(offered) or _NO_HEDGE
-    return f"<sentence>{_fence(text)}</sentence>{advice}\nSay it with one of these: <hedges>{_fence(hedges)}</hedges>"
+    return f"<sentence>{as_data(text)}</sentence>{advice}\nSay it with one of these: <hedges>{as_data(hedges)}</hedges>"
 
 
 def _styled(task: str, style: str | None) -> str:

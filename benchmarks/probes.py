@@ -1,0 +1,76 @@
+"""The probe results of docs/probes.md. What is already in OUT is not run again.
+
+python -m benchmarks.probes DATA DEMO_RUN OUT [NAME ...]
+
+DATA holds triviaqa/triviaqa_sm_sub.jsonl, sciq/validation.jsonl and halueval/qa_data.jsonl.
+"""
+
+import argparse
+import shutil
+from pathlib import Path
+
+from rlmf.cli.main import app
+from rlmf.cli.probing import print_findings
+from rlmf.metrics.findings import read_findings
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def commands(data: Path, demo: Path, out: Path) -> dict[str, list[str]]:
+    """Each is what follows `rlmf probe`."""
+
+    def probe(name: str, *arguments: object, model: object = MODEL, **settings: object) -> list[str]:
+        changes = ["judge.grading=match", *(f"probe.{key}={value}" for key, value in settings.items())]
+        return [name, *map(str, arguments), f"--model={model}", *(f"--set={change}" for change in changes)]
+
+    facts = "--data=facts", "--set=data.validation=0.15"
+    trivia, sciq = f"--data=triviaqa:{data}/triviaqa/triviaqa_sm_sub.jsonl", f"--data=sciq:{data}/sciq/validation.jsonl"
+    halueval, head = f"--data=halueval:{data}/halueval/qa_data.jsonl", f"--head={out}/ik/head"
+    ik = {"samples": 8, "max_tokens": 6, "train_questions": 500, "validation_questions": 100, "max_questions": 300}
+    true = {"samples": 5, "max_tokens": 6, "max_questions": 200}
+    return {
+        "ik": probe("p-ik", *facts, **ik, context_questions=60),
+        "choices": probe("choices", sciq, max_questions=100, validation_questions=50),
+        "true": probe("p-true", trivia, **true),
+        "knows": probe("knows", trivia, max_tokens=6, max_questions=200),
+        "ik-halueval": probe("p-ik", halueval, head, samples=1, max_questions=30),
+        "ik-trivia": probe("p-ik", trivia, head, samples=6, max_questions=200, context_questions=0),
+        "demo-true": probe("p-true", demo / "eval/rlmf/facts.jsonl", model=demo),
+        "demo-ik": probe(
+            "p-ik",
+            out / "demo-true/answers.jsonl",
+            *facts,
+            model=demo,
+            samples=4,
+            train_questions=250,
+            validation_questions=50,
+        ),
+        "true-shown": probe("p-true", trivia, **true, shown=5),
+        "true-shots": probe("p-true", trivia, **true, shots=2),
+        "choices-shots": probe("choices", sciq, max_questions=100, validation_questions=50, forms="[lettered]", shots=2),
+        "ik-lora": probe("p-ik", *facts, **ik, context_questions=0, train="lora", epochs=1),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("data", "demo", "out"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("names", nargs="*")
+    given = parser.parse_args()
+    every = commands(given.data, given.demo, given.out)
+    for name in given.names or every:
+        command, folder = every[name], given.out / name
+        print(f"\n{name}: rlmf probe {' '.join(command)}", flush=True)
+        if (figures := folder / f"{command[0]}.json").exists():
+            print_findings(read_findings(figures))
+            continue
+        # Several use the same samples, so each starts with all that have been drawn.
+        if not (folder / "journal").exists() and (given.out / "journal").exists():
+            shutil.copytree(given.out / "journal", folder / "journal")
+        app(["probe", *command, f"--out={folder}"], standalone_mode=False)
+        shutil.copytree(folder / "journal", given.out / "journal", dirs_exist_ok=True)
+
+
+if __name__ == "__main__":
+    main()

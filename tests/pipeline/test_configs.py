@@ -1,0 +1,61 @@
+import json
+import shutil
+
+import pytest
+
+from rlmf.core.errors import UserError
+from rlmf.pipeline.config import load_config
+from rlmf.pipeline.config_files import bundled_configs
+from rlmf.training.rl import rehearse
+
+
+@pytest.mark.parametrize("name", bundled_configs())
+def test_every_bundled_config_loads_and_builds_its_trainers_config(name):
+    config = load_config(name)
+    assert config.out == f"runs/{name}"
+    if config.train:
+        assert rehearse(config.train, config.profile, 0, config.processes).temperature == config.sampling.temperature
+
+
+@pytest.mark.parametrize("name", [name for name in bundled_configs() if name.startswith("paper")])
+def test_the_papers_configs_have_its_batch_and_none_of_our_additions(name):
+    config = load_config(name)
+    built = rehearse(config.train, config.profile, 0, config.processes)
+    assert (built.generation_batch_size, built.num_generations, built.max_steps, built.beta) == (64, 32, 1500, 0.1)
+    additions = built.confidence_loss, built.anchor, built.soft, config.sft.confidence_loss
+    assert (any(additions), built.credit, config.readout) == (False, "all", "sampled")
+
+
+def test_a_config_extends_others_key_by_key(tmp_path):
+    (tmp_path / "demo.yaml").write_text(
+        "extends: demo\nout: here\ndata: mine.csv\ntrain: {lora: {r: 2}}\nrewrite: null"
+    )
+    (tmp_path / "b.yaml").write_text("extends: demo\ntrain: {beta: 0}")
+    config = load_config(str(tmp_path / "b.yaml"))
+    assert (config.train.lora.r, config.train.lora.alpha, config.train.beta) == (2, 32, 0)
+    assert (config.data.source, config.data.validation, config.rewrite, config.out) == (
+        "mine.csv",
+        0.15,
+        None,
+        "runs/b",
+    )
+
+
+def test_configs_that_extend_each_other_are_refused(tmp_path):
+    (tmp_path / "a.yaml").write_text("extends: b.yaml")
+    (tmp_path / "b.yaml").write_text("extends: a.yaml")
+    with pytest.raises(UserError, match="extends itself"):
+        load_config(str(tmp_path / "a.yaml"))
+
+
+@pytest.mark.parametrize(("width", "recipe"), [(64, None), (16384, "gpu-24gb"), (32768, "gpu-80gb")])
+def test_the_demos_settings_on_a_much_larger_model_name_the_right_recipe(
+    cli, config, tiny_model, tmp_path, width, recipe
+):
+    model = shutil.copytree(tiny_model, tmp_path / "large", ignore=shutil.ignore_patterns("*.safetensors"))
+    sizes = json.loads((model / "config.json").read_text()) | {"hidden_size": width, "intermediate_size": width}
+    (model / "config.json").write_text(json.dumps(sizes))
+    limit = f"largest_model={load_config('demo').largest_model}"
+    done = cli("run", config, "--model", model, "-o", tmp_path / "run", "--dry-run", "--set", limit)
+    assert done.returncode == 0, done.stderr
+    assert [name for name in ("gpu-24gb", "gpu-80gb") if name in done.stderr] == ([recipe] if recipe else [])

@@ -1,0 +1,153 @@
+import json
+import random
+import shutil
+
+import pytest
+
+from rlmf.core.records import Answer, Sentence
+from rlmf.core.tags import tag
+from rlmf.evaluation.baselines import HEDGE_PROMPTS
+from rlmf.evaluation.choosing import best_of
+from rlmf.pipeline.folder import RunFolder
+from tests import tiny
+from tests.runs import results, rows, settings, written_at
+from tests.servers import hosting, like_openai, serve
+
+
+@pytest.fixture
+def questions(tmp_path):
+    (tmp_path / "mine.csv").write_text("question,answer\n" + "".join(f"{text},Lima\n" for text in tiny.QUESTIONS[:12]))
+    return tmp_path / "mine.csv"
+
+
+@pytest.fixture
+def audit(cli, questions, judge_url, tmp_path):
+    def run(server, *options):
+        hosted = "--model", "big", "--base-url", f"{server.url}/v1", "--set", "evaluate.samples=4"
+        return cli("run", "audit", *hosted, "--data", questions, "--judge", judge_url, "-o", tmp_path / "out", *options)
+
+    return run
+
+
+def by_prompt(body):
+    """Sure of half of the questions. Only the prompt `human` makes it hedge on the others."""
+    system, question = body["messages"][0]["content"], body["messages"][-1]["content"]
+    city = "Lima." if "sure" in question else f"City{random.Random(body.get('seed')).randrange(10**6)}."
+    if "<sentence>" in system:
+        return tag(city, "0.9" if "sure" in question else "0.1")
+    return f"My wild guess is {city}" if system == HEDGE_PROMPTS["human"] and "other" in question else city
+
+
+def test_an_audit_says_what_it_will_ask_uses_the_whole_file_and_pays_once(audit, tmp_path, monkeypatch):
+    monkeypatch.setenv("KEY", "secret")
+    with serve(like_openai(hosting(by_prompt))) as server:
+        done = audit(server, "--api-key-env", "KEY")
+        assert done.returncode == 0, done.stderr
+        assert "big will get 60 requests" in done.stderr
+        assert sum("city" in str(request.body) for request in server.posts) == 60
+        asked = len(server.posts)
+        assert audit(server, "--overwrite", "--set", "judge.grading=match").returncode == 0
+        assert len(server.posts) == asked
+    assert server.posts[-1].headers["Authorization"] == "Bearer secret"
+    result = results(tmp_path / "out")["big", "mine"]
+    assert (result["n"], result["accuracy"], result["cmfg_star"]) == (12, 0.5, pytest.approx(0.9))
+    assert not any(b"secret" in path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file())
+
+
+def test_an_audit_over_its_cap_sends_nothing(audit):
+    with serve(hosting(by_prompt)) as server:
+        done = audit(server, "--max-requests", "59")
+    assert (done.returncode, server.posts) == (2, [])
+    assert "60 requests" in done.stderr
+
+
+def test_the_best_prompt_is_the_one_that_hedges_faithfully_and_costs_nothing_more(audit, tmp_path):
+    with serve(hosting(by_prompt)) as server:
+        done = audit(server, "--set", f"evaluate.baselines=[{','.join(HEDGE_PROMPTS)},best_prompt,metafaith,numeric]")
+    assert done.returncode == 0, done.stderr
+    found = results(tmp_path / "out")
+    assert found["best_prompt", "mine"]["cmfg_star"] == found["human", "mine"]["cmfg_star"] > 0.8
+    assert found["blank", "mine"]["cmfg_star"] == found["metafaith", "mine"]["cmfg_star"] < 0.6
+    best = rows(tmp_path / "out/eval/best_prompt/mine.jsonl")
+    assert {(row["prompt_name"], row["expressed_by"]) for row in best} == {("human", "map")}
+    # Five prompts, MetaFaith, and the tag format, which `numeric` shares with the model itself.
+    assert sum("city" in str(request.body) for request in server.posts) == 7 * 60
+    assert f"will get {7 * 60} requests" in done.stderr
+
+
+def test_a_rater_reads_the_hedges_where_one_is_named(audit, tmp_path):
+    with serve(hosting(by_prompt)) as server, serve(hosting(lambda _: "It is Lima. | 0.35")) as rater:
+        done = audit(server, *settings("evaluate.baselines=basic", f"evaluate.rater={rater.url}/v1"))
+    assert done.returncode == 0, done.stderr
+    row = rows(tmp_path / "out/eval/basic/mine.jsonl")[0]
+    assert (row["expressed_by"], row["sentences"]) == (
+        "llm",
+        [{"text": "It is Lima.", "expressed": 0.35, "intrinsic": 1}],
+    )
+
+
+def test_a_run_is_evaluated_on_another_file_whole_and_keeps_its_own_answers(cli, run, questions):
+    before = written_at(run, "eval/*/cities.jsonl")
+    done = cli("evaluate", run, "--data", questions)
+    assert done.returncode == 0, done.stderr
+    assert "also in the run's training split" in done.stderr
+    assert {key: each["n"] for key, each in results(run).items() if key[0] == "rlmf"} == {
+        ("rlmf", "cities"): 6,
+        ("rlmf", "mine"): 12,
+    }
+    assert written_at(run, "eval/*/cities.jsonl") == before
+    assert "# Stages to run: none" in cli("run", run, "--dry-run").stdout
+
+
+def test_a_run_named_as_the_model_is_used_as_it_was_saved(cli, finished, questions, judge_url, tmp_path):
+    options = "--data", questions, "--judge", judge_url, "-o", tmp_path / "out", "--set", "evaluate.max_questions=5"
+    done = cli("evaluate", "--model", finished, *options)
+    assert done.returncode == 0, done.stderr
+    result = results(tmp_path / "out")["rlmf", "mine"]
+    assert (result["n"], result["readout"], result["readable"] > 0.5) == (5, "expected", True)
+
+
+def test_the_checkpoint_is_chosen_on_validation_rows_that_set_no_threshold(cli, run):
+    done = cli("evaluate", run, "--checkpoints", "--overwrite", "--set", "evaluate.error_rate=0.5")
+    assert done.returncode == 0, done.stderr
+    swept = {step: rows(run / f"eval/rlmf/checkpoint-{step}/cities.jsonl") for step in (4, 2)}
+    best = best_of({step: list(map(Answer.model_validate, each)) for step, each in swept.items()})
+    tested, for_threshold = (rows(run / f"eval/rlmf/{name}cities.jsonl") for name in ("", "validation/"))
+    assert {row["checkpoint"] for row in tested + for_threshold} == {best}
+    assert {row["split"] for row in swept[2] + for_threshold} == {"validation"}
+    assert not {row["id"] for row in swept[2]} & {row["id"] for row in for_threshold}
+
+    assert cli("evaluate", run, "--overwrite", "--set", "evaluate.checkpoints=false").returncode == 0
+    assert not (run / "train/best").exists()
+
+
+def test_checkpoints_are_evaluated_while_another_command_trains(cli, run):
+    shutil.rmtree(run / "eval")
+    (run / "train/checkpoint-4/whole.json").unlink()
+    with RunFolder(run).updating() as record:
+        record.stages["train"].state = "started"
+    with RunFolder(run).locked("train"):
+        done = cli("evaluate", run, "--checkpoints")
+    assert done.returncode == 0, done.stderr
+    assert [path.relative_to(run).as_posix() for path in run.glob("eval/**/*.jsonl")] == [
+        "eval/rlmf/checkpoint-2/cities.jsonl"
+    ]
+
+
+def test_a_candidate_cannot_win_by_leaving_answers_unreadable():
+    def answer(c, g):
+        return Answer(sentences=[Sentence("Lima.", c, g)])
+
+    candidates = {"evasive": [answer(1, 1), Answer(sentences=[])], "honest": [answer(0.9, 1), answer(0.1, 0)]}
+    assert best_of(candidates) == "honest"
+
+
+def test_the_baselines_that_train_and_the_rewritten_answers_join_the_report(cli, run):
+    done = cli("run", run, *settings("evaluate.baselines=[sft,grpo,fut]", "rewrite={}"))
+    assert done.returncode == 0, done.stderr
+    assert {system for system, _ in results(run)} == {"sft", "fut", "grpo", "rlmf", "rewritten"}
+    assert "rlmf/z" not in rows(run / "grpo/metrics.jsonl")[0]
+    for system in ("fut", "rewritten"):
+        row = rows(run / f"eval/{system}/cities.jsonl")[0]
+        assert (row["expressed_by"], bool(row["hedge_map"])) == ("map", True)
+    assert json.loads((run / "fut/model/rlmf.json").read_text())["instruction"] == HEDGE_PROMPTS["blank"]
