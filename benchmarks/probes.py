@@ -47,7 +47,9 @@ def commands(data: Path, demo: Path, out: Path) -> dict[str, list[str]]:
         ),
         "true-shown": probe("p-true", trivia, **true, shown=5),
         "true-shots": probe("p-true", trivia, **true, shots=2),
-        "choices-shots": probe("choices", sciq, max_questions=100, validation_questions=50, forms="[lettered]", shots=2),
+        "choices-shots": probe(
+            "choices", sciq, max_questions=100, validation_questions=50, forms="[lettered]", shots=2
+        ),
         "ik-lora": probe("p-ik", *facts, **ik, context_questions=0, train="lora", epochs=1),
     }
 

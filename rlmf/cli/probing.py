@@ -144,7 +144,7 @@ def _run(context: typer.Context, settings: Any, probe: Callable[..., "Findings"]
 
     from rlmf.core.errors import UserError
     from rlmf.core.files import explain
-    from rlmf.pipeline.config import _change
+    from rlmf.pipeline.config import apply_changes
     from rlmf.pipeline.isolation import prepare_environment
     from rlmf.probes.bench import opened
     from rlmf.probes.settings import ProbeConfig
@@ -152,7 +152,7 @@ def _run(context: typer.Context, settings: Any, probe: Callable[..., "Findings"]
     prepare_environment()
     values = {"out": f"runs/probe-{context.info_name}", "probe": {}}
     flags = {key: context.params[name] or None for key, name in _FLAGS.items()}
-    _change(values, flags, context.params["assignments"] or [])
+    apply_changes(values, flags, context.params["assignments"] or [])
     try:
         config = ProbeConfig[settings].model_validate(values)
     except ValidationError as error:

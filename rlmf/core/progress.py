@@ -11,6 +11,14 @@ def log_to_stderr(level: int) -> None:
     logger.handlers = [logging.StreamHandler()]
     logger.setLevel(level)
     logger.propagate = False
+    quieten_libraries()
+
+
+def quieten_libraries() -> None:
+    # On import, bitsandbytes warns that it lacks an optional kernel, also in a run that quantises nothing.
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+    # Where it is installed, DeepSpeed is imported by runs that do not use it, and warns that it sees no GPU.
+    logging.getLogger("DeepSpeed").addFilter(lambda record: "Setting accelerator to CPU" not in record.getMessage())
 
 
 def progress_bar(label: str, total: int, unit: str, done: int = 0) -> tqdm:

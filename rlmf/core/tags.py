@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple, TypeGuard
 
-from rlmf.core.records import Sentence
+from rlmf.core.records import Answer, Sentence
 
 TAG = re.compile(r"<(/?)(sentence|confidence)>")
 _NUMBER = re.compile(r"-?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)")
@@ -45,6 +45,10 @@ def read_number(text: str) -> float | None:
         return None
     number = float(text)
     return number if math.isfinite(number) else None
+
+
+def sentences_of(answer: Answer) -> list[Sentence]:
+    return parse(answer.text or "") if answer.sentences is None else answer.sentences
 
 
 def is_valid(confidence: float | None) -> TypeGuard[float]:

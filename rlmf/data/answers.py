@@ -1,7 +1,9 @@
 """A user's answers file, however it was saved."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import to_json
@@ -14,22 +16,64 @@ from rlmf.data.formats.text import read_text
 
 # NaN is how pandas writes a missing value.
 _JSON = json.JSONDecoder(parse_constant=lambda _: None)
+_REFERENCE_LISTS = {"answers": "text", "raw_prompts": "question", "sampled_answers": "samples", "targets": "gold"}
 
 
 def read_answers(path: Path) -> list[Answer]:
     """All of them, so that a bad last line is found before any work is done."""
-    reading, answers = Reading(str(path)), []
-    for place, value in json_values(read_text(path), reading, _JSON):
-        for number, row in enumerate(value if isinstance(value, list) else [value], start=1):
-            where = f"item {number}" if isinstance(value, list) else place
-            try:
-                answers.append(Answer.model_validate(row))
-                # Half of a surrogate pair, or very deep nesting, is valid to read and fails only when written.
-                to_json(row)
-            except ValidationError as error:
-                raise reading.error(explain(error), where) from error
-            except ValueError as error:
-                raise reading.error(f"it cannot be stored as JSON ({error}). Mend or remove it.", where) from error
-    if not answers:
-        raise reading.error("it holds no answers. Each line needs 'text' or 'sentences'.")
-    return answers
+    reading = Reading(str(path))
+    if answers := answers_in(read_text(path), reading):
+        return answers
+    raise reading.error("it holds no answers. Each line needs 'text' or 'sentences'.")
+
+
+def answers_in(text: str, reading: Reading) -> list[Answer]:
+    """From JSON Lines, a JSON list, or the parallel lists that RLMF's reference code writes."""
+    return [_answer(row, place, reading) for place, row in _rows(text, reading)]
+
+
+def _rows(text: str, reading: Reading) -> Iterator[tuple[str, Any]]:
+    for place, value in json_values(text, reading, _JSON):
+        if (
+            isinstance(value, dict)
+            and isinstance(value.get("answers"), list)
+            and not value.keys() & {"text", "sentences"}
+        ):
+            value = _from_the_reference(value, reading)
+        if isinstance(value, list):
+            yield from ((f"item {number}", row) for number, row in enumerate(value, start=1))
+        else:
+            yield place, value
+
+
+def _from_the_reference(lists: dict[str, Any], reading: Reading) -> list[Any]:
+    if any(isinstance(each, dict) for each in lists["answers"]):
+        return lists["answers"]
+    rows: list[dict[str, Any]] = [{"id": number} for number in range(len(lists["answers"]))]
+    for name, key in _REFERENCE_LISTS.items():
+        if lists.get(name) is None:
+            continue
+        if not isinstance(lists[name], list) or len(lists[name]) != len(rows):
+            raise reading.error(f"'{name}' does not have one item for each of the {len(rows)} answers. Even them up.")
+        for row, value in zip(rows, lists[name], strict=True):
+            row[key] = value
+    for row in rows:
+        row["text"] = "" if row["text"] is None else row["text"]
+        prompt = row.get("question")
+        if prompt and isinstance(prompt, list) and isinstance(prompt[-1], dict):
+            row |= {"question": prompt[-1].get("content"), "messages": prompt[:-1] or None}
+        if isinstance(row.get("gold"), bool):
+            row["gold"] = json.dumps(row["gold"])
+    return rows
+
+
+def _answer(row: Any, place: str, reading: Reading) -> Answer:
+    try:
+        answer = Answer.model_validate(row)
+        # Half of a surrogate pair, or very deep nesting, is valid to read and fails only when written.
+        to_json(row)
+    except ValidationError as error:
+        raise reading.error(explain(error), place) from error
+    except ValueError as error:
+        raise reading.error(f"it cannot be stored as JSON ({error}). Mend or remove it.", place) from error
+    return answer

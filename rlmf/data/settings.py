@@ -17,6 +17,8 @@ class DataSettings(Settings):
     source: str | list[str] = Field(BUNDLED, min_length=1)
     validation: float = Field(0.1, ge=0, lt=1)
     test: float = Field(0.2, gt=0, lt=1)
+    seed: int | None = Field(None, ge=0)
+    """Of the splits alone, so that runs with different seeds can share them. By default, the run's."""
 
     question_column: str | None = None
     answer_column: str | None = None

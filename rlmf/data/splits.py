@@ -28,6 +28,7 @@ _TOKEN = regex.compile(r"\w+|[\p{Sm}#^]|[-*/](?= ?[\d(])")
 
 def split_questions(questions: Sequence[Question], settings: DataSettings, seed: int) -> dict[str, list[Question]]:
     """Set each question's split, keeping the user's own. The first N of a split are a fair sample of each dataset."""
+    seed = seed if settings.seed is None else settings.seed
     by_dataset: dict[str | None, list[tuple[bytes, Question]]] = defaultdict(list)
     side: dict[bytes, str] = {}
     for question in questions:

@@ -76,8 +76,8 @@ def check_borrowed_sft(config: Config, splits: Splits, run: str) -> None:
     held_out = {normalised(question.question) for name in ("validation", "test") for question in splits[name]}
     if leaked := held_out & (seen - theirs_held_out):
         raise UserError(
-            f"sft.from_run: {run} was trained on {len(leaked)} of this run's held-out questions. Use its data and its "
-            "seed. To vary only the training, set train.seed."
+            f"sft.from_run: {run} was trained on {len(leaked)} of this run's held-out questions. Use its data, and "
+            "set data.seed to its seed."
         )
 
 

@@ -80,7 +80,7 @@ def load_config(name: str, flags: Mapping[str, Any] = {}, assignments: Sequence[
     """`flags` maps key paths to values, or to None for no change. `assignments` are `key.path=value`, in YAML."""
     path = find(name)
     values = read_config(path)
-    _change(values, flags, assignments)
+    apply_changes(values, flags, assignments)
     values.setdefault("out", _default_out(path, flags))
     try:
         return Config.model_validate(values)
@@ -91,7 +91,7 @@ def load_config(name: str, flags: Mapping[str, Any] = {}, assignments: Sequence[
 def load_section(name: str, flags: Mapping[str, Any], assignments: Sequence[str]) -> Any:
     """One section's defaults with the command line's changes, for a command that takes no config."""
     values: dict[str, Any] = {name: {}}
-    _change(values, {f"{name}.{key}": value for key, value in flags.items()}, assignments)
+    apply_changes(values, {f"{name}.{key}": value for key, value in flags.items()}, assignments)
     if others := values.keys() - {name}:
         raise UserError(f"This command takes only settings that begin with '{name}.', and not '{others.pop()}'.")
     try:
@@ -102,7 +102,7 @@ def load_section(name: str, flags: Mapping[str, Any], assignments: Sequence[str]
         raise UserError(explain(error)) from error
 
 
-def _change(values: dict[str, Any], flags: Mapping[str, Any], assignments: Sequence[str]) -> None:
+def apply_changes(values: dict[str, Any], flags: Mapping[str, Any], assignments: Sequence[str]) -> None:
     for key, value in flags.items():
         if value is not None:
             _assign(values, key, value)

@@ -27,6 +27,8 @@ _ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(2**30),
     "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    # On some CPUs, importing bitsandbytes asks the Hub for native code. This points it at nothing.
+    "LOCAL_KERNELS": f"kernels-community/quantization-bitsandbytes={os.devnull}",
     "VLLM_NO_USAGE_STATS": "1",
     "WANDB_ERROR_REPORTING": "false",
     "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
@@ -133,7 +135,7 @@ def _context() -> Any:
     if sys.platform != "linux" or torch.cuda.device_count():
         return multiprocessing.get_context("spawn")
     # With no GPU to spoil, stages can fork from a clean process that has paid for the slow imports once.
-    multiprocessing.set_forkserver_preload(["rlmf.training.rl", "rlmf.training.sft"])
+    multiprocessing.set_forkserver_preload(["rlmf.pipeline.preload"])
     return multiprocessing.get_context("forkserver")
 
 

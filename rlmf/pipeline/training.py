@@ -61,7 +61,9 @@ def add_training(plan: Plan) -> dict[str, str]:
 
 
 def trained_system(settings: TrainSettings) -> str:
-    return "grpo" if settings.trainer_arguments.get("advantage") == "grpo" else "rlmf"
+    if settings.trainer_arguments.get("advantage") == "grpo":
+        return "grpo"
+    return "shuffled" if settings.trainer_arguments.get("shuffle_self_judgments") else "rlmf"
 
 
 def draft_questions(config: Config, train: Sequence[Question]) -> list[Question]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlmf.core.records import Answer, Sentence
-from rlmf.core.tags import is_valid, parse
+from rlmf.core.tags import is_valid, sentences_of
 from rlmf.metrics.arrays import Floats, Indices
 from rlmf.metrics.floors import Confidences
 
@@ -53,7 +53,7 @@ class AnswerSet:
 
     @cached_property
     def sentences(self) -> list[list[Sentence]]:
-        return [parse(a.text or "") if a.sentences is None else a.sentences for a in self.answers]
+        return list(map(sentences_of, self.answers))
 
     @cached_property
     def stated(self) -> Floats:

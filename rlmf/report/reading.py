@@ -12,6 +12,7 @@ from rlmf.core.errors import UserError
 from rlmf.data.answers import read_answers
 from rlmf.data.splits import SPLIT_NAMES
 from rlmf.report.answer_sets import AnswerSet, Row, question_of
+from rlmf.report.systems import comes_before_rl
 from rlmf.report.training_log import TrainingLog, read_training_log
 
 Name = tuple[str, str]
@@ -38,10 +39,14 @@ class _Gathered:
 
     parts: dict[Part, list[Row]] = field(default_factory=lambda: defaultdict(list))
     sources: dict[tuple[Part, str, str], Path] = field(default_factory=dict)
+    notes: set[str] = field(default_factory=set)
 
-    def add(self, name: Name, part: Part, row: Row, file: Path) -> None:
+    def add(self, name: Name, part: Part, row: Row, file: Path, *, may_repeat: bool) -> None:
         question = question_of(row.answer)
         if question and (first := self.sources.setdefault((part, row.seed, question), file)) != file:
+            if may_repeat:
+                self.notes.add(f"{first} and {file} both hold {name[0]}, with the same seed. The first is used.")
+                return
             raise UserError(
                 f"{first} and {file} both hold {name[0]} on {name[1]}, with the same questions and seed. To compare "
                 "them, give their rows different 'system' names. To pool them, give them different 'seed' numbers."
@@ -63,7 +68,8 @@ def read_evidence(paths: Sequence[Path], split: str) -> Evidence:
     with _without_garbage_collection():
         gathered = _gather(paths)
     chosen = {name: rows for name, each in gathered.items() if (rows := each.of_split(split))}
-    notes, validation, unfinished = [], {}, set()
+    notes = sorted(note for each in gathered.values() for note in each.notes)
+    validation, unfinished = {}, set()
     if split == "test" and chosen:
         validation = {name: rows for name in chosen if (rows := gathered[name].parts["validation"])}
         if waiting := [" on ".join(name) for name in sorted(gathered.keys() - chosen.keys())]:
@@ -126,7 +132,11 @@ def _gather(paths: Sequence[Path]) -> dict[Name, _Gathered]:
     gathered: dict[Name, _Gathered] = defaultdict(_Gathered)
     for system, dataset, part, row, file in found:
         name = systems[system], datasets[dataset]
-        gathered[name].add(name, _own_part(row.answer.split) if part is None else part, row, file)
+        # Variants of a run each evaluate the pre-SFT and the baselines that they share.
+        may_repeat = part is not None and comes_before_rl(name[0])
+        gathered[name].add(
+            name, _own_part(row.answer.split) if part is None else part, row, file, may_repeat=may_repeat
+        )
     return gathered
 
 

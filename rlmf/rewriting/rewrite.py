@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlmf.core.records import Answer, Sentence
-from rlmf.core.tags import TAG, parse
+from rlmf.core.tags import TAG, sentences_of
 from rlmf.hedges.layout import Piece, joined, listed_pieces, tagged_pieces
 from rlmf.hedges.map import HedgeMap, load_map
 from rlmf.hedges.templates import Hedger
@@ -70,10 +70,6 @@ def as_system(rewritten: Sequence[Answer], hedge_map: HedgeMap, rater: "Policy |
         }
         system.append(answer.model_copy(update=update | read_by(rater)))
     return system
-
-
-def sentences_of(answer: Answer) -> list[Sentence]:
-    return parse(answer.text or "") if answer.sentences is None else answer.sentences
 
 
 def _pieces(answer: Answer) -> list[Piece]:

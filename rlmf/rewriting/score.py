@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from rlmf.core.records import Answer, Sentence
-from rlmf.core.tags import is_valid
+from rlmf.core.tags import is_valid, sentences_of
 from rlmf.evaluation.scoring import score_with_progress
 from rlmf.hedges.map import HedgeMap
 from rlmf.hedges.reading import find_cues
@@ -18,7 +18,7 @@ from rlmf.judge.settings import JudgeSettings
 from rlmf.metrics.floors import Confidences
 from rlmf.models.policy import Policy
 from rlmf.rewriting.record import rewriting_of
-from rlmf.rewriting.rewrite import as_system, sentences_of
+from rlmf.rewriting.rewrite import as_system
 
 
 @dataclass(frozen=True)

@@ -71,3 +71,8 @@ def test_signs_and_vowel_marks_tell_questions_apart(one, other):
 def test_the_bundled_questions_are_what_their_script_makes():
     made = subprocess.check_output([sys.executable, REPOSITORY / "scripts/make_facts.py"])
     assert made == (REPOSITORY / "rlmf/data/facts.jsonl").read_bytes()
+
+
+def test_runs_with_different_seeds_can_share_their_splits():
+    shared = split_questions(numbered(range(50)), DataSettings(seed=0), seed=1)
+    assert texts(shared) == texts(split(numbered(range(50)))) != texts(split(numbered(range(50)), seed=1))

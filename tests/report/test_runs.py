@@ -87,3 +87,15 @@ def test_the_training_log_survives_gaps_a_resume_and_a_torn_last_line(tmp_path):
 def test_without_a_log_the_curves_come_from_the_trainers_state(tmp_path):
     write(tmp_path / "train/trainer_state.json", [{"log_history": [{"step": 5, "reward": 2}]}])
     assert read_training_log(tmp_path).curves["reward"] == {5: 2}
+
+
+def test_variants_of_one_run_share_its_pre_sft_and_may_not_share_a_trained_system(tmp_path):
+    for name in ("rlmf", "grpo", "shuffled"):
+        write(tmp_path / name / "eval/sft/d.jsonl", answers("sft", 0.5 if name == "rlmf" else G, seed=0))
+        write(tmp_path / name / f"eval/{name}/d.jsonl", answers(name, G, seed=0))
+    found = summary_of(tmp_path / "rlmf", tmp_path / "grpo", tmp_path / "shuffled")
+    assert [each.baseline for each in found.differences if each.system == "rlmf"] == ["sft", "grpo", "shuffled"]
+    assert (found.results[0].n, found.results[0].mfg < 1, len(found.notes)) == (120, True, 2)
+    write(tmp_path / "grpo/eval/rlmf/d.jsonl", answers("rlmf", G, seed=0))
+    with pytest.raises(UserError, match="both hold rlmf"):
+        summary_of(tmp_path / "rlmf", tmp_path / "grpo")

@@ -1,0 +1,62 @@
+"""Drawing 1 + 20 samples a question, against plain batched `generate` at its best batch size.
+
+python -m benchmarks.sampling_speed runs/demo/sft/model [--questions 8]
+"""
+
+import argparse
+import time
+from collections.abc import Sequence
+
+import torch
+
+from rlmf.core.prompt import build_messages
+from rlmf.core.records import Question
+from rlmf.data.questions import read_questions
+from rlmf.data.settings import DataSettings
+from rlmf.data.splits import split_questions
+from rlmf.models.engine import EngineSettings
+from rlmf.models.local import TransformersEngine
+from rlmf.models.policy import Policy
+from rlmf.pipeline.isolation import prepare_environment
+
+SAMPLES = 21
+
+
+def plain_generate(policy: Policy, questions: Sequence[Question], at_once: int) -> float:
+    engine, sampling, started = policy.engine, policy.profile.sampling, time.perf_counter()
+    assert isinstance(engine, TransformersEngine)
+    for start in range(0, len(questions), at_once):
+        prompts = [
+            engine.chat.prompt(build_messages(q, policy.profile.instruction)) for q in questions[start:][:at_once]
+        ]
+        batch = engine.chat.tokenizer.pad({"input_ids": prompts}, return_tensors="pt").to(engine.model.device)
+        with torch.inference_mode():
+            engine.model.generate(
+                **batch,
+                do_sample=True,
+                num_return_sequences=SAMPLES,
+                max_new_tokens=sampling.max_tokens,
+                eos_token_id=list(engine.stop),
+                **sampling.model_dump(include={"temperature", "top_p", "top_k"}),
+            )
+    return time.perf_counter() - started
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("--questions", type=int, default=8)
+    given = parser.parse_args()
+    prepare_environment()
+    questions = split_questions(read_questions(DataSettings()), DataSettings(), seed=0)["validation"][: given.questions]
+    policy = Policy(given.model, engine=EngineSettings(name="transformers"))
+    policy.sample(questions[:1], 2, seed=1)
+    started = time.perf_counter()
+    policy.sample(questions, SAMPLES, seed=0)
+    ours = time.perf_counter() - started
+    plain = min(plain_generate(policy, questions, at_once) for at_once in (2, 8))
+    print(f"{len(questions)} questions: {ours:.1f} s against {plain:.1f} s, {plain / ours:.1f} times as fast.")
+
+
+if __name__ == "__main__":
+    main()
