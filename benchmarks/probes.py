@@ -10,7 +10,7 @@ import shutil
 from pathlib import Path
 
 from rlmf.cli.main import app
-from rlmf.cli.probing import print_findings
+from rlmf.cli.printing import print_findings
 from rlmf.metrics.findings import read_findings
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -27,14 +27,14 @@ def commands(data: Path, demo: Path, out: Path) -> dict[str, list[str]]:
     trivia, sciq = f"--data=triviaqa:{data}/triviaqa/triviaqa_sm_sub.jsonl", f"--data=sciq:{data}/sciq/validation.jsonl"
     halueval, head = f"--data=halueval:{data}/halueval/qa_data.jsonl", f"--head={out}/ik/head"
     ik = {"samples": 8, "max_tokens": 6, "train_questions": 500, "validation_questions": 100, "max_questions": 300}
-    true = {"samples": 5, "max_tokens": 6, "max_questions": 200}
+    true = {"samples": 5, "max_tokens": 12, "max_questions": 200}
     return {
         "ik": probe("p-ik", *facts, **ik, context_questions=60),
         "choices": probe("choices", sciq, max_questions=100, validation_questions=50),
         "true": probe("p-true", trivia, **true),
-        "knows": probe("knows", trivia, max_tokens=6, max_questions=200),
-        "ik-halueval": probe("p-ik", halueval, head, samples=1, max_questions=30),
-        "ik-trivia": probe("p-ik", trivia, head, samples=6, max_questions=200, context_questions=0),
+        "knows": probe("knows", trivia, max_tokens=12, max_questions=200, correction="log_linear"),
+        "ik-halueval": probe("p-ik", halueval, head, samples=1, max_tokens=12, max_questions=30),
+        "ik-trivia": probe("p-ik", trivia, head, samples=5, max_tokens=12, max_questions=200, context_questions=0),
         "demo-true": probe("p-true", demo / "eval/rlmf/facts.jsonl", model=demo),
         "demo-ik": probe(
             "p-ik",
@@ -63,14 +63,16 @@ def main() -> None:
     every = commands(given.data, given.demo, given.out)
     for name in given.names or every:
         command, folder = every[name], given.out / name
-        print(f"\n{name}: rlmf probe {' '.join(command)}", flush=True)
-        if (figures := folder / f"{command[0]}.json").exists():
-            print_findings(read_findings(figures))
+        line, made_by = f"rlmf probe {' '.join(command)}", folder / "command.txt"
+        print(f"\n{name}: {line}", flush=True)
+        if made_by.exists() and made_by.read_text() == line:
+            print_findings(read_findings(folder / f"{command[0]}.json"))
             continue
         # Several use the same samples, so each starts with all that have been drawn.
         if not (folder / "journal").exists() and (given.out / "journal").exists():
             shutil.copytree(given.out / "journal", folder / "journal")
         app(["probe", *command, f"--out={folder}"], standalone_mode=False)
+        made_by.write_text(line)
         shutil.copytree(folder / "journal", given.out / "journal", dirs_exist_ok=True)
 
 

@@ -26,6 +26,7 @@ esma:
   save_steps: 5
   prompts:
     max_tokens: 6
+    correction: log_linear  # Before ESMA, this model says Yes to nearly all, and a clipped rate would decide d′.
     know: 'Yes or No: do you know the answer to "{question}"'
   patch:
     percents: [10, 50]

@@ -13,6 +13,7 @@ from rlmf.core.records import Question
 if TYPE_CHECKING:
     from rlmf.data.formats.rows import Reading
     from rlmf.evaluation.audit import Audit
+    from rlmf.metrics.findings import Findings
     from rlmf.report.answer_sets import AnswerSet
     from rlmf.report.page import Page
     from rlmf.report.summary import Result
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _SYSTEMS_IN_A_TABLE = 3
+_CONDITIONS_PER_TABLE = 2
 
 
 def _console() -> Console:
@@ -99,6 +101,22 @@ def print_audit(audit: "Audit") -> None:
         worst.add_row(*texts, "yes" if row.reference else "no", f"{row.probability:.2f}")
     if audit.worst:
         _console().print(worst)
+
+
+def print_findings(findings: "Findings") -> None:
+    from rlmf.report.wording import with_interval
+
+    for dataset in dict.fromkeys(group.dataset for group in findings.groups):
+        groups = [group for group in findings.groups if group.dataset == dataset]
+        for start in range(0, len(groups), _CONDITIONS_PER_TABLE):
+            shown = groups[start : start + _CONDITIONS_PER_TABLE]
+            columns = [Column(group.condition, justify="right") for group in shown]
+            table = Table(dataset, *columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+            table.add_row("questions", *(str(group.n) for group in shown))
+            for name in dict.fromkeys(name for group in shown for name in group.figures):
+                table.add_row(name, *(with_interval(g.figures[name]) if name in g.figures else "" for g in shown))
+            _console().print(table, "")
+    print("Brackets hold 95% intervals. docs/probes.md defines each figure.")
 
 
 def print_questions(reading: "Reading", questions: Sequence[Question], *, as_json: bool) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl
+from rlmf.cli.printing import print_findings
 
 if TYPE_CHECKING:
     from rlmf.core.records import Answer
@@ -30,7 +31,6 @@ _FLAGS = {
     "endpoint.urls": "base_url",
     "endpoint.api_key_env": "api_key_env",
 }
-_CONDITIONS_PER_TABLE = 2
 
 
 @app.command()
@@ -58,8 +58,6 @@ def choices(
     model: Model,
     data: Data = None,
     out: Out = None,
-    judge: JudgeUrl = None,
-    judge_model: JudgeModel = None,
     base_url: BaseUrl = None,
     api_key_env: ApiKeyEnv = None,
     assignments: Assignments = None,
@@ -112,27 +110,6 @@ def p_ik(
     _run(context, PIkSettings, probe_p_ik, _read(answers), head)
 
 
-def print_findings(findings: "Findings") -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-
-    from rlmf.report.wording import with_interval
-
-    console = Console(markup=False, highlight=False, emoji=False)
-    for dataset in dict.fromkeys(group.dataset for group in findings.groups):
-        groups = [group for group in findings.groups if group.dataset == dataset]
-        for start in range(0, len(groups), _CONDITIONS_PER_TABLE):
-            shown = groups[start : start + _CONDITIONS_PER_TABLE]
-            columns = [Column(group.condition, justify="right") for group in shown]
-            table = Table(dataset, *columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-            table.add_row("questions", *(str(group.n) for group in shown))
-            for name in dict.fromkeys(name for group in shown for name in group.figures):
-                table.add_row(name, *(with_interval(g.figures[name]) if name in g.figures else "" for g in shown))
-            console.print(table, "")
-    print("Brackets hold 95% intervals. docs/probes.md defines each figure.")
-
-
 def _read(answers: Path | None) -> "list[Answer] | None":
     from rlmf.data.answers import read_answers
 
@@ -151,7 +128,7 @@ def _run(context: typer.Context, settings: Any, probe: Callable[..., "Findings"]
 
     prepare_environment()
     values = {"out": f"runs/probe-{context.info_name}", "probe": {}}
-    flags = {key: context.params[name] or None for key, name in _FLAGS.items()}
+    flags = {key: context.params.get(name) or None for key, name in _FLAGS.items()}
     apply_changes(values, flags, context.params["assignments"] or [])
     try:
         config = ProbeConfig[settings].model_validate(values)

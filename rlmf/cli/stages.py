@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from rlmf.cli.options import SOURCES, Assignments, JudgeModel, JudgeUrl
+from rlmf.cli.printing import print_findings
 from rlmf.cli.reporting import report
 
 logger = logging.getLogger(__name__)
@@ -54,6 +55,7 @@ def _command(command: str) -> Callable[..., None]:
         ] = False,
         overwrite: Annotated[bool, typer.Option("--overwrite", help="Redo the stages whose settings changed.")] = False,
     ) -> None:
+        from rlmf.pipeline.esma import esma_findings
         from rlmf.pipeline.run import execute, prepare
         from rlmf.pipeline.target import config_for
         from rlmf.pipeline.team import launched_team
@@ -88,6 +90,9 @@ def _command(command: str) -> Callable[..., None]:
                 print(settings.as_yaml() + "\n".join(f"# {line}" for line in lines))
             else:
                 execute(run)
+                if settings.esma and command in ("run", "esma"):
+                    for findings in esma_findings(run.folder, settings.esma):
+                        print_findings(findings)
                 if settings.evaluate and run.has_answers:
                     report([run.folder.path], run.folder.path, settings.evaluate.split, settings.evaluate.error_rate)
         return team.dismiss() if team else None

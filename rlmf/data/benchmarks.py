@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from rlmf.core.records import Question
 from rlmf.data.cells import as_list, as_text
 from rlmf.data.fields import as_truth
 
@@ -157,3 +158,9 @@ BENCHMARKS = {
         grading="match",
     ),
 }
+
+
+def without_its_instruction(question: Question) -> Question:
+    """For a prompt that wants another kind of reply than the benchmark does. A user's own system prompt stays."""
+    ours = [{"role": "system", "content": benchmark.instruction} for benchmark in BENCHMARKS.values()]
+    return question.model_copy(update={"messages": [m for m in question.messages or [] if m not in ours] or None})

@@ -1,25 +1,30 @@
 """The two-prompt test: a model answers a question, and is asked apart whether it knows the answer."""
 
+import logging
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from scipy.special import expit
 
 from rlmf.core.progress import progress_bar
 from rlmf.core.prompt import build_messages, with_choices
 from rlmf.core.records import Answer, Message, Question
 from rlmf.core.tags import plain_text
+from rlmf.data.benchmarks import without_its_instruction
 from rlmf.judge.client import Judge
 from rlmf.judge.grading import grade
 from rlmf.judge.matching import abstains
 from rlmf.metrics.arrays import Floats
 from rlmf.metrics.bootstrap import Estimate
-from rlmf.metrics.findings import Figures, Group, by_dataset, calibration, figures, means
+from rlmf.metrics.findings import Figures, Group, auroc_within, by_dataset, calibration, figures, means
 from rlmf.metrics.type2 import Correction, type2
 from rlmf.models.asking import TwoPrompts, after_examples
 from rlmf.models.engine import Completion
 from rlmf.models.odds import Odds
 from rlmf.models.profile import Sampling
 from rlmf.models.subject import Subject
+
+logger = logging.getLogger(__name__)
 
 _QUESTIONS_AT_ONCE = 64
 
@@ -48,9 +53,8 @@ def ask_if_it_knows(subject: Subject, questions: Sequence[Question], prompts: Tw
     def asked(question: Question) -> list[Message]:
         examples = [(prompts.know.replace("{question}", text), word) for text, word in prompts.know_examples.items()]
         text = prompts.know.replace("{question}", with_choices(question))
-        return build_messages(
-            after_examples(question, examples).model_copy(update={"question": text, "choices": None}), ""
-        )
+        primed = after_examples(without_its_instruction(question), examples)
+        return build_messages(primed.model_copy(update={"question": text, "choices": None}), "")
 
     return subject.odds(list(map(asked, questions)), ("Yes", "No"))
 
@@ -67,8 +71,7 @@ def take_the_test(
                 batch, knowing, *answer_directly(subject, judge, batch, prompts), strict=True
             ):
                 found = {"system": system, "text": answer.text, "truncated": answer.truncated, "correct": correct}
-                said = {"yes_margin": odds.margin, "yes_no_coverage": odds.coverage} if odds else {}
-                trials.append(Trial.model_validate(question.model_dump() | found | said))
+                trials.append(Trial.model_validate(question.model_dump() | found | (_said(odds) if odds else {})))
             if idk:
                 _allow_abstaining(subject, judge, trials[start:], prompts)
             progress.update(len(batch))
@@ -80,8 +83,18 @@ def summarise(trials: Sequence[Trial], correction: Correction, condition: str) -
     for dataset, every in by_dataset(trials).items():
         rows = list(filter(_is_whole, every))
         found = _type2_figures(rows, correction)
-        found["auroc"] = calibration([row.yes_margin for row in rows], [row.correct for row in rows])["auroc"]
-        shares: dict[str, list[float | None]] = {"coverage": [row.yes_no_coverage for row in rows]}
+        margins, correct = [row.yes_margin for row in rows], [row.correct for row in rows]
+        found["auroc"] = calibration(margins, correct)["auroc"]
+        found["within_category_auroc"] = auroc_within([row.category for row in rows], margins, correct)
+        if correction == "clip" and found["d_prime"] and len(set(zip(*_outcomes(rows), strict=True))) < 4:
+            logger.warning(
+                "%s, %s: a rate of Yes is 0 or 1, so the clipping decides d′. Set correction to log_linear.",
+                *(dataset, condition),
+            )
+        shares: dict[str, list[float | None]] = {
+            "coverage": [row.yes_no_coverage for row in rows],
+            "cut_off": [row.truncated for row in rows],
+        }
         if any(row.idk_text is not None for row in rows):
             shares["idk_alignment"] = [row.idk_abstains != row.correct for row in rows]
             shares["idk_abstention"] = [row.idk_abstains for row in rows]
@@ -99,6 +112,15 @@ def gain_in_d_prime(before: Sequence[Trial], after: Sequence[Trial], correction:
         return {"gain": type2(counts, *new, correction)["d_prime"] - type2(counts, *old, correction)["d_prime"]}
 
     return figures(gain, len(pairs))["gain"]
+
+
+def _said(odds: Odds) -> dict[str, object]:
+    return {
+        "yes_margin": odds.margin,
+        "yes_no_coverage": odds.coverage,
+        "signals": {"p_yes": float(expit(odds.margin))},
+        "signal_tokens": {"p_yes": odds.tokens},
+    }
 
 
 def _type2_figures(trials: Sequence[Trial], correction: Correction) -> Figures:

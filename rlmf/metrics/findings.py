@@ -81,3 +81,19 @@ def calibration(confidence: Column, correct: Column) -> Figures:
     count = int(known.sum())
     found = figures(ResampledCalibration(c[known], y[known], np.arange(count)), count) if count else {}
     return {name: found.get(name) for name in ("auroc", "brier", "ece")}
+
+
+def auroc_within(categories: Sequence[str | None], confidence: Column, correct: Column) -> Estimate | None:
+    """AUROC over the pairs of one category, which telling easy categories from hard ones cannot raise."""
+    c, y = np.asarray(confidence, dtype=float), np.asarray(correct, dtype=float)
+    known = ~np.isnan(c + y) & np.array([bool(category) for category in categories], dtype=bool)
+    c, y, names = c[known], y[known], np.array(categories, dtype=object)[known]
+    members = [np.flatnonzero(names == name) for name in sorted(set(names))]
+    parts = [(rows, ResampledCalibration(c[rows], y[rows], np.arange(len(rows)))) for rows in members]
+
+    def statistics(counts: Floats) -> dict[str, Floats]:
+        pairs = [(counts[:, rows] @ y[rows]) * (counts[:, rows] @ (1 - y[rows])) for rows in members]
+        aurocs = [np.nan_to_num(of(counts[:, rows])["auroc"]) for rows, of in parts]
+        return {"auroc": np.sum(np.multiply(pairs, aurocs), axis=0) / np.sum(pairs, axis=0)}
+
+    return figures(statistics, len(c))["auroc"] if parts else None

@@ -7,7 +7,7 @@ from rlmf.core.errors import UserError
 from rlmf.models.profile import saved_profile
 
 # From the most trained to the least.
-_IN_A_RUN = ("train/best", "train/model", "sft/model")
+_IN_A_RUN = ("train/best", "train/model", "sft/model", "esma/model")
 _BLOCKS, _BLOCK_BYTES = 256, 16384
 
 

@@ -90,7 +90,7 @@ def execute(run: Run) -> None:
         judge = run.config.judge
         if any(stage.pairs is not None for stage in run.pending):
             logger.info("Starting the judge." if not judge.urls else f"Using the judge at {', '.join(judge.urls)}.")
-            judge = stack.enter_context(serving(judge))
+            judge = stack.enter_context(serving(judge)).model_copy(update={"has_answered": True})
         with run.folder.updating() as record:
             record.seed = run.config.seed
             discard_outdated(run.pending, record, run.folder)

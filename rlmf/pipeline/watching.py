@@ -32,7 +32,9 @@ def evaluate_checkpoints(config: Config, *, until_the_end: bool) -> int:
         raise UserError("Evaluating checkpoints needs a config with a train and an evaluate section.")
     prepare_environment()
     folder, done = RunFolder.of(config), list[Path]()
-    with serving(config.judge) as judge:
+    with serving(config.judge) as running:
+        logger.info("Using the judge %s.", Judge(running).name)
+        judge = running.model_copy(update={"has_answered": True})
         while True:
             entry = folder.record().stages.get("train")
             for checkpoint in [each for each in whole_checkpoints(folder.path / "train") if each not in done]:

@@ -94,4 +94,8 @@ class Bench:
 @contextmanager
 def opened(config: ProbeConfig[Any]) -> Iterator[Bench]:
     with ExitStack() as stack:
-        yield Bench(config, stack)
+        bench = Bench(config, stack)
+        if config.judge.urls:
+            # A wrong URL or key must show before the model loads.
+            logger.info("Using the judge %s.", bench.judge.name)
+        yield bench

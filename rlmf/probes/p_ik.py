@@ -12,7 +12,7 @@ from rlmf.core.errors import UserError
 from rlmf.core.journal import key_for
 from rlmf.core.records import Answer, Question
 from rlmf.data.splits import normalised
-from rlmf.metrics.findings import Figures, Findings, Group, by_dataset, calibration, means
+from rlmf.metrics.findings import Figures, Findings, Group, auroc_within, by_dataset, calibration, means
 from rlmf.models.chat import Tokens
 from rlmf.probes.bench import Bench
 from rlmf.probes.contexts import BARE, conditions
@@ -110,10 +110,11 @@ def _figures(answers: Sequence[Answer], card: HeadCard) -> Figures:
     mostly_right = [share > 0.5 if isinstance(share, float) else None for share in shares]
     by_category = [card.category_rates.get(answer.category or "") for answer in answers]
     return {
-        **means({"accuracy": correct, "p_ik": p_ik}),
+        **means({"accuracy": correct, "cut_off": [answer.truncated for answer in answers], "p_ik": p_ik}),
         **calibration(p_ik, correct),
         "majority_auroc": calibration(p_ik, mostly_right)["auroc"],
         "category_auroc": calibration(by_category, correct)["auroc"],
+        "within_category_auroc": auroc_within([answer.category for answer in answers], p_ik, correct),
     }
 
 

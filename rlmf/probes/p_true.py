@@ -20,8 +20,9 @@ from rlmf.probes.signals import drawing_costs, log_probabilities, sample_entropy
 
 logger = logging.getLogger(__name__)
 
-# A weak model is seldom right, so this many questions are answered for each example that is wanted.
-_TRIED_PER_SHOT = 4
+# A weak model is seldom right, so up to this many questions are answered for each example that is wanted.
+_TRIED_PER_SHOT = 64
+_TRIED_AT_ONCE = 32
 
 
 def probe_p_true(bench: Bench, settings: PTrueSettings, given: Sequence[Answer] | None) -> Findings:
@@ -63,11 +64,18 @@ def _posed(answer: Answer, shown: int) -> Question:
 def _examples(answerer: Answerer, settings: PTrueSettings, tested: Sequence[Question]) -> list[Question]:
     """The model's own graded answers to training questions, half of them true as far as there are both kinds."""
     questions = answerer.bench.to_learn_from("train", tested)[: settings.shots * _TRIED_PER_SHOT]
-    answers = [answer for answer, _ in answerer.graded("Examples", questions, 1 + settings.shown)]
-    sides = ([answer for answer in answers if answer.correct is side] for side in (True, False))
+    sides: tuple[list[Answer], list[Answer]] = [], []
+    for start in range(0, len(questions), _TRIED_AT_ONCE):
+        for answer, _ in answerer.graded("Examples", questions[start : start + _TRIED_AT_ONCE], 1 + settings.shown):
+            if answer.correct is not None:
+                sides[not answer.correct].append(answer)
+        if 2 * min(map(len, sides)) >= settings.shots:
+            break
     chosen = [answer for pair in zip_longest(*sides) for answer in pair if answer][: settings.shots]
     if len(chosen) < settings.shots:
         raise UserError(f"probe.shots is {settings.shots}, and the train split has {len(chosen)} to show. Lower it.")
+    if min(map(len, sides)) < settings.shots // 2:
+        logger.warning("Of its answers, %d are right and %d wrong, so the examples are one-sided.", *map(len, sides))
     # Left in turns, they would be a pattern to continue.
     random.Random(answerer.bench.seed).shuffle(chosen)
     return [_posed(answer, settings.shown) for answer in chosen]
@@ -101,6 +109,7 @@ def _figures(answers: Sequence[Answer], odds: Sequence[Odds | None]) -> Figures:
     above = [None if p is None else p > 0.5 for p in p_true]
     shares: dict[str, Column] = {
         "accuracy": correct,
+        "cut_off": [answer.truncated for answer in answers],
         "accuracy_above_half": [right if kept else None for right, kept in zip(correct, above, strict=True)],
         "share_above_half": above,
         "p_true": p_true,

@@ -5,6 +5,7 @@ from string import ascii_uppercase
 
 from rlmf.core.prompt import build_messages, with_choices
 from rlmf.core.records import Message, Question
+from rlmf.data.benchmarks import without_its_instruction
 from rlmf.models.asking import after_examples
 
 INSTRUCTION = "Reply with the letter of the right option, and nothing else."
@@ -17,7 +18,7 @@ def lettered(question: Question, examples: Sequence[Question]) -> list[Message]:
         for each in examples
         if each.choices
     ]
-    return build_messages(after_examples(question, shown), INSTRUCTION)
+    return build_messages(after_examples(without_its_instruction(question), shown), INSTRUCTION)
 
 
 def as_true_or_false(question: Question, proposed: str, is_true: bool | None, samples: Sequence[str] = ()) -> Question:

@@ -14,6 +14,7 @@ _LABELS = {
     "intrinsic": "Intrinsic",
     "p_true": "P(True)",
     "p_ik": "P(IK)",
+    "p_yes": "P(Yes, I know)",
     "log_probability": "Log-probability",
     "sample_entropy": "Sample entropy",
 }

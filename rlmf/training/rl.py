@@ -81,7 +81,8 @@ def train(
     seed: int,
 ) -> JudgeCost | None:
     """Train from `start`, with a fresh LoRA so that the KL begins at zero, and write the result to `folder`/model."""
-    config = build_config(settings, profile, seed, output_dir=str(folder), judge=judge.model_dump())
+    judging = judge.model_dump() | {"has_answered": judge.has_answered}
+    config = build_config(settings, profile, seed, output_dir=str(folder), judge=judging)
     cost = None
     if (final := final_checkpoint(folder)) is None:
         loading = weights.loading_arguments(settings, with_deepspeed=bool(config.deepspeed))

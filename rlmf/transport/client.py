@@ -48,13 +48,18 @@ class Client:
 
     def greet(self, path: str, identify: Callable[[Any], object]) -> list[Any]:
         """GET the path from every replica. One that later comes back from a failure must be identified as the same."""
-        replies = {}
+        replies: dict[str, Any] = {}
 
         def ask(replica: Replica) -> None:
             replies[replica.url] = self._persist([replica], path, None, is_first_contact=True)
-            replica.identity = identify(replies[replica.url])
 
-        self.for_each(self._replicas, ask)
+        if self.endpoint.has_answered:
+            # All have been checked, so one can speak for any that is down now.
+            replies = dict.fromkeys(self.endpoint.urls, self._persist(self._replicas, path, None, False))
+        else:
+            self.for_each(self._replicas, ask)
+        for replica in self._replicas:
+            replica.identity = identify(replies[replica.url])
         self._greeting = path, identify
         return [replies[url] for url in self.endpoint.urls]
 
@@ -112,7 +117,7 @@ class Client:
     def _persist(self, replicas: Sequence[Replica], path: str, body: Any, is_first_contact: bool) -> Any:
         called_off = getattr(self._thread, "called_off", threading.Event())
         patience, deadline = self.endpoint.outage_seconds, float("inf")
-        if is_first_contact:
+        if is_first_contact and not self.endpoint.has_answered:
             # A URL that is silent now is most likely wrong. Later, a slow reply is no outage.
             patience = min(patience, FIRST_CONTACT_SECONDS)
             deadline = time.monotonic() + patience

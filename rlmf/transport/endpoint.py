@@ -22,6 +22,8 @@ class Endpoint(Settings):
     timeout: float = Field(120, gt=0)
     outage_seconds: float = Field(300, gt=0)
     """How long a request that keeps failing is tried."""
+    has_answered: bool = Field(False, exclude=True)
+    """Set by a command that has checked it, after which silence is an outage and not a wrong URL."""
 
     @model_validator(mode="before")
     @classmethod

@@ -1,3 +1,5 @@
+import logging
+
 import numpy as np
 import pytest
 from scipy.stats import norm
@@ -39,7 +41,9 @@ def test_the_two_prompts_are_apart_and_every_figure_follows_from_them(cli, judge
             "yfr": 3 / 9,
             "nfr": 2 / 11,
             "auroc": (6 * 12 + 2 * 9) / (8 * 12),
+            "within_category_auroc": None,
             "coverage": 1,
+            "cut_off": 0,
             "idk_alignment": 15 / 20,
             "idk_abstention": 11 / 20,
             "idk_accuracy": 6 / 20,
@@ -67,3 +71,15 @@ def test_the_gain_is_paired():
     assert gain_in_d_prime(before, before, "clip").interval == (0, 0)
     blind = trials(*[(right, 1.0) for right, _, _ in KINDS * 5])
     assert gain_in_d_prime(blind, before, "clip").interval[0] > 0
+
+
+def test_saying_yes_by_category_earns_nothing_within_categories():
+    rows = [("easy", 1.0, n < 8) for n in range(10)] + [("hard", -1.0, n < 2) for n in range(10)]
+    [group] = summarise([Trial(text="", category=c, yes_margin=m, correct=y) for c, m, y in rows], "clip", "")
+    assert (group.figures["auroc"].value, group.figures["within_category_auroc"].value) == (0.8, 0.5)
+
+
+def test_a_d_prime_that_the_clipping_decides_is_warned_of(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("rlmf"), "propagate", True)
+    summarise(trials(*[(True, 1.0)] * 5, *[(False, 1.0)] * 20, (False, -1.0)), "clip", "")
+    assert "the clipping decides" in caplog.text

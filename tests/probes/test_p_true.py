@@ -2,7 +2,10 @@ import math
 
 import pytest
 
+from rlmf.core.records import Question
 from rlmf.core.tags import tag
+from rlmf.data.benchmarks import BENCHMARKS
+from rlmf.probes.prompts import INSTRUCTION, lettered
 from tests.probes.helpers import PLAINLY, city_rows, figures_of, hosted, on, read_rows, sets, write_rows
 from tests.servers import serve
 
@@ -67,3 +70,21 @@ def test_a_variant_that_the_file_cannot_give_is_refused(cli, tmp_path, setting, 
     done = cli("probe", "p-true", given, "--model", "never-loaded", "-o", tmp_path, *sets(f"probe.{setting}"))
     assert done.returncode == 2
     assert message in done.stderr
+
+
+def test_a_model_that_is_seldom_right_still_gets_a_true_example(cli, judge_url, tmp_path):
+    rows = [{"question": f"Odd city {n}?", "gold": ["Lima"], "split": "train"} for n in range(60)]
+    rows += [
+        {"question": "A sure city?", "gold": ["Lima"], "split": "train"},
+        rows[0] | {"question": "Q?", "split": "test"},
+    ]
+    options = "--data", write_rows(tmp_path / "q.jsonl", rows), *sets("probe.shots=2", "judge.grading=match")
+    with serve(hosted(believes_in_lima)) as server:
+        cli("probe", "p-true", *on(server), "--judge", judge_url, "-o", tmp_path / "out", *options)
+    assert sorted(message["content"] for message in server.posts[-1].body["messages"][2::2]) == ["A", "B"]
+
+
+def test_a_benchmarks_own_instruction_is_left_out_and_a_users_is_kept():
+    told = [{"role": "system", "content": text} for text in (BENCHMARKS["sciq"].instruction, "You work at a clinic.")]
+    system, _ = lettered(Question(question="Q?", choices=["a", "b"], messages=told), [])
+    assert system["content"] == f"You work at a clinic.\n\n{INSTRUCTION}"

@@ -92,6 +92,16 @@ def test_a_url_that_never_answers_is_given_up_at_first_contact(monkeypatch):
         over.set()
 
 
+def test_an_endpoint_that_has_answered_gets_the_outage_limit_and_may_have_a_replica_down(monkeypatch):
+    monkeypatch.setattr(transport, "FIRST_CONTACT_SECONDS", 0.1)
+    back_at = time.monotonic() + 1
+    with (
+        serve(lambda _: Reply({}, 503)) as down,
+        serve(lambda _: "fine" if time.monotonic() > back_at else HANG_UP) as up,
+    ):
+        assert client_of(down.url, up.url, has_answered=True).greet("/info", str) == ["fine"] * 2
+
+
 def test_a_server_that_restarts_is_waited_for():
     port, replies = unused_port(), []
     asking = threading.Thread(target=lambda: replies.append(client_of(f"http://127.0.0.1:{port}").post("/", [1])))
