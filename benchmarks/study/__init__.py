@@ -1,0 +1,1 @@
+"""Whether RLMF learns at a small size, and which of our additions lower its price."""

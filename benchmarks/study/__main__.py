@@ -1,0 +1,41 @@
+"""The study of docs/study.md. Run it again to resume, or twice at once with OMP_NUM_THREADS=1 to use two cores.
+
+    python -m benchmarks.study runs/demo DATA runs/study [validation] [test] [figures]
+
+DATA holds triviaqa/triviaqa_sm_sub.jsonl and nq-open/NQ-open.dev.jsonl.
+"""
+
+import argparse
+import logging
+from contextlib import redirect_stdout
+from pathlib import Path
+from sys import stderr
+
+from benchmarks.study.running import Study
+from rlmf.core.progress import log_to_stderr
+from rlmf.judge.local import serving
+from rlmf.judge.settings import JudgeSettings
+from rlmf.pipeline.isolation import prepare_environment
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("demo", "data", "out"):
+        parser.add_argument(name, type=lambda text: Path(text).resolve())
+    parser.add_argument("parts", nargs="*", default=["validation", "test", "figures"])
+    given = parser.parse_args()
+    prepare_environment()
+    log_to_stderr(logging.INFO)
+    for part in given.parts:
+        if part == "figures":
+            from benchmarks.study.figures import show
+
+            show(given.out)
+            continue
+        with serving(JudgeSettings()) as judge, redirect_stdout(stderr):
+            study = Study(given.demo, given.data, given.out, judge.urls[0])
+            study.run(list({"validation": study.on_validation, "test": study.on_test}[part]()))
+
+
+if __name__ == "__main__":
+    main()

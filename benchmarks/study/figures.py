@@ -1,0 +1,119 @@
+"""The tables and the plot of docs/study.md, from whatever the study has finished."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks.study import plan
+from rlmf.report.answer_sets import AnswerSet
+from rlmf.report.canvas import GREY, line
+from rlmf.report.differences import difference_of
+from rlmf.report.reading import read_evidence
+from rlmf.report.results import result_of
+from rlmf.report.summary import Difference, Result
+from rlmf.report.training_log import read_training_log
+from rlmf.report.wording import named, number, signed, with_interval
+
+_START = "paper_sft-0"
+
+
+@dataclass(frozen=True)
+class Point:
+    """A checkpoint on validation."""
+
+    arm: str
+    rollouts: int
+    pairs: int
+    result: Result
+    gain: Difference
+
+
+def show(out: Path) -> None:
+    validation = {each.system: each for each in _answers(out / "validation")}
+    if _START in validation:
+        points = _points(out, validation)
+        _print_validation(points, [result_of(validation[name]) for name in validation if "_sft" in name])
+        _plot(points, result_of(validation[_START])).savefig(out / "study.png", dpi=110)
+    if test := _answers(out / "test"):
+        _print_test(test)
+
+
+def _answers(folder: Path) -> list[AnswerSet]:
+    runs = [run for run in sorted(folder.glob("*/")) if any(run.glob("eval/*/*.jsonl"))]
+    sets = read_evidence(runs, "test").reported if runs else []
+    # A run that has facts of its own gives this name to the study's.
+    return [replace(each, dataset=each.dataset.removesuffix("-given")) for each in sets]
+
+
+def _points(out: Path, validation: dict[str, AnswerSet]) -> list[Point]:
+    points = []
+    for arm in plan.ADDITIONS:
+        log = read_training_log(out / "runs" / arm)
+        for step in plan.checkpoints(arm):
+            if log and (answers := validation.get(f"{arm}-{step}")):
+                pairs = sum(count for at, count in log.curves["judge/pairs_needed"].items() if at <= step)
+                gain = difference_of(answers, validation[_START])
+                points.append(Point(arm, step * plan.ROLLOUTS_PER_STEP, round(pairs), result_of(answers), gain))
+    return points
+
+
+def _print_validation(points: Sequence[Point], starts: Sequence[Result]) -> None:
+    def scores(result: Result) -> list[str]:
+        by_readout = (result.cmfg_star_by_readout.get(name) for name in ("sampled", "expected"))
+        return [*map(number, (*by_readout, result.constant_cmfg_star, result.accuracy))]
+
+    def gains(gain: Difference) -> list[str]:
+        return [*(signed(gain.cmfg_star_by_readout.get(n)) for n in ("sampled", "expected")), signed(gain.accuracy)]
+
+    head = ["Arm", "Rollouts", "Judge pairs", "cMFG\\*, sampled", "expected", "Best constant", "Accuracy"]
+    rows = [[result.system, "0", "0", *scores(result), "", "", ""] for result in starts]
+    rows += [[p.arm, str(p.rollouts), f"{p.pairs:,}", *scores(p.result), *gains(p.gain)] for p in points]
+    _print_table([*head, "Gain, sampled", "Gain, expected", "Gain in accuracy"], rows)
+
+
+def _plot(points: Sequence[Point], start: Result) -> Figure:
+    measures = {
+        "cMFG*, sampled read-out": lambda result: result.cmfg_star_by_readout["sampled"],
+        "cMFG*, expected read-out": lambda result: result.cmfg_star_by_readout["expected"],
+        "Accuracy": lambda result: result.accuracy,
+    }
+    figure = Figure(figsize=(10, 6), layout="constrained")
+    for row, cost in zip(figure.subplots(2, 3, sharey="col"), ("rollouts", "pairs"), strict=True):
+        for axes, (label, measure) in zip(row, measures.items(), strict=True):
+            for place, arm in enumerate(plan.ADDITIONS):
+                own = [point for point in points if point.arm == arm]
+                costs, results = [0, *(getattr(p, cost) for p in own)], [start, *(p.result for p in own)]
+                axes.plot(costs, list(map(measure, results)), **line(place, arm))
+            if label != "Accuracy":
+                axes.axhline(start.constant_cmfg_star, color=GREY, linestyle=":", label="best constant, at the start")
+            axes.set(xlabel={"rollouts": "Rollouts", "pairs": "Judge pairs"}[cost], ylabel=label)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    return figure
+
+
+def _print_test(sets: Sequence[AnswerSet]) -> None:
+    by_name = {(each.system, each.dataset): each for each in sets}
+    datasets, rows = sorted({each.dataset for each in sets}), []
+    for dataset in datasets:
+        for answers in filter(None, (by_name.get((system, dataset)) for system in plan.TESTED)):
+            r = result_of(answers)
+            floors = map(number, (r.constant_cmfg_star, r.category_cmfg_star, r.shuffled_cmfg_star))
+            scores = [with_interval(r.estimate("cmfg_star")), number(r.cmfg_star_by_readout.get("sampled"))]
+            name = named(r.system, r.circular) + f" × {r.seeds}" * (r.seeds > 1)
+            rows.append([dataset, name, *scores, " / ".join(floors), signed(r.gain_over_constant), number(r.accuracy)])
+    _print_table(["Data", "System", "cMFG\\*", "As sampled", "Floors", "Gain over the constant", "Accuracy"], rows)
+
+    rows = []
+    for system, other in plan.COMPARISONS:
+        for dataset in datasets:
+            if (system, dataset) in by_name and (other, dataset) in by_name:
+                gain = difference_of(by_name[system, dataset], by_name[other, dataset])
+                gains = gain.cmfg_star, gain.cmfg_star_by_readout.get("sampled"), gain.accuracy
+                rows.append([f"{system} - {other}", dataset, *map(signed, gains)])
+    _print_table(["Paired difference", "Data", "cMFG\\*", "As sampled", "Accuracy"], rows)
+
+
+def _print_table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print("".join(f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *rows)))
