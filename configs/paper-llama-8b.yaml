@@ -57,6 +57,6 @@ evaluate:
   samples: 20
   checkpoints: true
   baselines: [best_prompt, metafaith, fut]
-  rater: http://127.0.0.1:8000/v1
+  rater: judge
 
 rewrite: {}

@@ -6,7 +6,7 @@ source "$(dirname "$0")/common.sh"
 
 if ((NODE_RANK == 0)); then
   wait_for "$JUDGE_PORT"
-  [[ -z $ROLLOUT_GPUS ]] || wait_for "$ROLLOUT_PORT"
+  [[ -z $ROLLOUT_GPUS || ${STAGE:-} == sft || ${STAGE:-} == select ]] || wait_for "$ROLLOUT_PORT"
 fi
 
 commas=${TRAIN_GPUS//[^,]/}

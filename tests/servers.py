@@ -59,7 +59,7 @@ def serve(respond, port=0):
                 self.end_headers()
                 self.wfile.write(body)
 
-        do_GET = do_POST
+        do_GET = do_HEAD = do_POST
 
         def log_message(self, *args):
             pass

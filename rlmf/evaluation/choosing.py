@@ -4,11 +4,16 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import TypeVar
 
+import numpy as np
+
 from rlmf.core.records import Answer
 from rlmf.core.tags import is_valid
-from rlmf.metrics import cmfg_star
+from rlmf.metrics.floors import Confidences
 
 Candidate = TypeVar("Candidate")
+
+# What the best constant scores where g runs from 0 to 1.
+_USUAL_FLOOR = 0.75
 
 
 def faithfulness_of(answer: Answer) -> float | None:
@@ -22,10 +27,16 @@ def faithfulness_of(answer: Answer) -> float | None:
 
 
 def merit(answers: Sequence[Answer]) -> float:
-    """cMFG* times the share of answers that it rests on, so that leaving the hard ones unreadable cannot win."""
-    scored = [(f, answer) for answer in answers if (f := faithfulness_of(answer)) is not None]
-    g = [fmean(s.intrinsic for s in answer.sentences or [] if is_valid(s.intrinsic)) for _, answer in scored]
-    return (cmfg_star([f for f, _ in scored], g) or 0) * len(scored) / max(1, len(answers))
+    """cMFG* times the share of answers that it rests on, so that leaving the hard ones unreadable cannot win.
+
+    Where g has collapsed, even a constant scores well. What that adds is taken off.
+    """
+    scored = [answer.sentences or [] for answer in answers if faithfulness_of(answer) is not None]
+    if not scored:
+        return 0
+    c, g = np.array([[v if is_valid(v) else np.nan for v in (s.expressed, s.intrinsic)] for a in scored for s in a]).T
+    scores = Confidences(c, g, np.array(list(map(len, scored))))
+    return (scores.cmfg_star() - max(0, scores.constant_floor() - _USUAL_FLOOR)) * len(scored) / len(answers)
 
 
 def best_of(candidates: Mapping[Candidate, Sequence[Answer]]) -> Candidate:

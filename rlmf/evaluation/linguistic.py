@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from rlmf.core.progress import progress_bar
 from rlmf.core.records import Answer, Message, Sentence
-from rlmf.core.tags import has_content, is_valid, plain_text, read_number
+from rlmf.core.tags import has_content, is_valid, read_number
+from rlmf.evaluation.scoring import plain_answer
 from rlmf.evaluation.sentences import split_sentences
 from rlmf.hedges.claims import asserts_nothing, refuses
 from rlmf.hedges.language import is_covered
@@ -43,7 +44,7 @@ _AT_ONCE = 256
 
 def read_hedges(answers: Sequence[Answer], hedge_map: HedgeMap, rater: Policy | None) -> list[Answer]:
     """Each answer's assertions as its `sentences`, with decisiveness as c. With no rater, the map is read."""
-    texts = [_words_of(answer) for answer in answers]
+    texts = [plain_answer(answer) for answer in answers]
     found = _by_rater(answers, texts, hedge_map, rater) if rater else [_by_map(text, hedge_map) for text in texts]
     return [
         answer.model_copy(update={"sentences": sentences, "refused": refused} | read_by(rater))
@@ -87,10 +88,6 @@ def replies_to(
                     replies[number] = "" if reply.truncated else reply.text
                 progress.update(len(batch))
     return replies
-
-
-def _words_of(answer: Answer) -> str:
-    return " ".join(s.text for s in answer.sentences or []) if answer.text is None else plain_text(answer.text)
 
 
 def _by_map(text: str, hedge_map: HedgeMap) -> tuple[list[Sentence], bool]:

@@ -25,8 +25,8 @@ class EvaluateSettings(Settings):
     """Evaluate every checkpoint on validation, and take the best as the trained model."""
     error_rate: float | None = Field(None, gt=0, lt=1)
     """Also answer validation questions, and fit on them the threshold for handing over to a person."""
-    rater: Endpoint | None = None
-    """The language model that reads hedges. Without one, the hedge map does."""
+    rater: Literal["judge"] | Endpoint | None = None
+    """The language model that reads hedges, or `judge` for a chat judge. Without one, the hedge map does."""
     hedge_map: str | None = None
 
     @field_validator("data", "baselines", mode="before")

@@ -64,7 +64,10 @@ class HostedEngine:
         except RefusedError as error:
             if error.status not in _BAD_REQUEST and not isinstance(error, TooLongError):
                 raise
-            # The fields have passed the trial, so it is this prompt: too long, or stopped by a filter.
+            if not isinstance(error, TooLongError):
+                # This raises if the server now refuses everything, as some do when their credit is spent.
+                self._post(_TRIAL._replace(place=1), sampling, self._dialect)
+            # So it is this prompt: too long, or stopped by a filter.
             self._warn_once("refused", f"A refused prompt counts as an empty reply. {str(error).splitlines()[0]}")
             return Completion("", False)
 

@@ -9,6 +9,7 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCa
 from transformers.utils import find_adapter_config_file
 
 from rlmf.core.errors import UserError, first_line
+from rlmf.core.hub import expect_from_the_hub
 from rlmf.models import hardware
 from rlmf.models.chat import Chat
 from rlmf.models.profile import saved_profile
@@ -18,6 +19,7 @@ _ADVICE = "Give a Hub id or a model's folder, and check that the Hub can be reac
 
 def base_of(name: str) -> str | None:
     """The model under an adapter, or None if this is no adapter."""
+    expect_from_the_hub(name)
     if base := saved_profile(name).base:
         return str((Path(name) / base).resolve())
     try:

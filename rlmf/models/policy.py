@@ -38,7 +38,8 @@ class Policy:
     ) -> None:
         self.name = name if endpoint else model_in(name)
         self.profile = profile or (Profile() if endpoint else saved_profile(self.name))
-        self._identity = name if endpoint else identity(self.name)
+        # Two servers may give one name to different models.
+        self.identity = " ".join([name, *sorted(endpoint.urls)]) if endpoint else identity(self.name)
         self._endpoint, self._budget, self._settings = endpoint, budget, engine or EngineSettings()
         self._journal = Journal(journal)
 
@@ -88,7 +89,7 @@ class Policy:
         return [Draw(*prompt, place, place < read_numbers) for prompt in prompts for place in range(count)]
 
     def _key(self, draw: Draw, sampling: Sampling) -> str:
-        return key_for(self._identity, draw, sampling.model_dump())
+        return key_for(self.identity, draw, sampling.model_dump())
 
     def _complete(self, draws: Sequence[Draw], sampling: Sampling) -> list[Completion]:
         keys = [self._key(draw, sampling) for draw in draws]

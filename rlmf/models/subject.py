@@ -12,7 +12,6 @@ from rlmf.models.hosted import HostedEngine
 from rlmf.models.hosted_odds import HostedOdds
 from rlmf.models.odds import Odds, OddsReader
 from rlmf.models.policy import Policy
-from rlmf.models.saved import identity
 from rlmf.transport.client import Client
 from rlmf.transport.endpoint import Endpoint
 
@@ -35,8 +34,7 @@ class Subject:
         journals: Path | None = None,
     ) -> None:
         self.policy = Policy(name, endpoint=endpoint, engine=engine, journal=journals and journals / "samples.jsonl")
-        self.name, self.endpoint = self.policy.name, endpoint
-        self.identity = name if endpoint else identity(self.name)
+        self.name, self.identity, self.endpoint = self.policy.name, self.policy.identity, endpoint
         self._journal = Journal(journals and journals / "odds.jsonl")
 
     @cached_property

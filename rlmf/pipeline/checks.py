@@ -54,8 +54,8 @@ def check_models(config: Config) -> None:
         )
     if config.evaluate:
         load_map(config.evaluate.hedge_map)
-        if config.evaluate.rater:
-            served_model(Client(config.evaluate.rater), "evaluate.rater.model")
+        if config.rater:
+            served_model(Client(config.rater), "evaluate.rater.model")
 
 
 def check_borrowed_sft(config: Config, splits: Splits, run: str) -> None:

@@ -23,6 +23,8 @@ from rlmf.training.esma.settings import EsmaSettings
 from rlmf.training.settings import SelectSettings, SftSettings, TrainSettings
 from rlmf.transport.endpoint import Endpoint
 
+TRAINING_SECTIONS = ("select", "sft", "train", "esma")
+
 
 class Config(Settings):
     model: str = Field(min_length=1)
@@ -63,6 +65,13 @@ class Config(Settings):
     @property
     def baselines(self) -> list[str]:
         return list(dict.fromkeys(self.evaluate.baselines)) if self.evaluate else []
+
+    @property
+    def rater(self) -> Endpoint | None:
+        rater = self.evaluate and self.evaluate.rater
+        if rater == "judge":
+            return self.judge if self.judge.urls and self.judge.is_chat else None
+        return rater if isinstance(rater, Endpoint) else None
 
     @property
     def trains(self) -> bool:

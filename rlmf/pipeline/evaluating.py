@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from rlmf.core.errors import UserError
@@ -12,15 +13,17 @@ from rlmf.data.questions import is_a_file, read_sources
 from rlmf.data.splits import normalised, split_questions
 from rlmf.evaluation.baselines import HEDGE_PROMPTS, IN_WORDS
 from rlmf.evaluation.settings import EvaluateSettings
+from rlmf.metrics.findings import by_dataset
+from rlmf.models.profile import PROFILE_FILE
 from rlmf.models.saved import identity, model_in
-from rlmf.pipeline.exams import BestPrompt, ByDataset, Exam, Sweep, by_dataset, for_choosing
+from rlmf.pipeline.exams import BestPrompt, ByDataset, Exam, Sweep, for_choosing
 from rlmf.pipeline.job import BASE
 from rlmf.pipeline.planner import JUDGING, PROFILE, Plan, digest
 from rlmf.pipeline.window import within_the_window
 
 logger = logging.getLogger(__name__)
 
-_KEYS = ("evaluate.max_questions", "evaluate.samples", *JUDGING, *PROFILE)
+_KEYS = ("evaluate.max_questions", "evaluate.samples", "endpoint.urls", *JUDGING, *PROFILE)
 
 
 def add_evaluation(plan: Plan, settings: EvaluateSettings, trained: dict[str, str]) -> str:
@@ -48,7 +51,7 @@ def add_evaluation(plan: Plan, settings: EvaluateSettings, trained: dict[str, st
             after=after,
             keys=[*_KEYS, *(["evaluate.hedge_map", "evaluate.rater.model"] if exam.in_words else [])],
             also=also
-            | {"evaluate.split": exam.split, "evaluate.rater": (exam.in_words and bool(settings.rater)) or None},
+            | {"evaluate.split": exam.split, "evaluate.rater": (exam.in_words and bool(config.rater)) or None},
             place="here" if config.endpoint else "alone",
             pairs=answers * settings.samples,
             requests=work.requests,
@@ -56,6 +59,12 @@ def add_evaluation(plan: Plan, settings: EvaluateSettings, trained: dict[str, st
         return name
 
     prompts = IN_WORDS | {"best_prompt": HEDGE_PROMPTS["blank"], "numeric": FORMAT_INSTRUCTION}
+    is_trained = not (config.trains or config.endpoint) and Path(model_in(config.model), PROFILE_FILE).is_file()
+    if is_trained and prompts.keys() & set(config.baselines):
+        raise UserError(
+            f"The baselines are prompts for an untrained model, and {config.model} is trained. "
+            "Run `rlmf evaluate RUN --data FILE`, which has both, or evaluate each model into the same --out."
+        )
     # The best prompt comes after the others, whose samples it can use.
     for name in sorted(set(config.baselines) & prompts.keys(), key=list(prompts).index):
         add(Exam(name, BASE, settings.split, held_out, prompts[name], name != "numeric"), start, name == "best_prompt")

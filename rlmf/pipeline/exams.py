@@ -15,6 +15,7 @@ from rlmf.evaluation.settings import EvaluateSettings
 from rlmf.hedges.map import load_map
 from rlmf.judge.client import Judge
 from rlmf.judge.verdicts import JudgeCost
+from rlmf.metrics.findings import by_dataset
 from rlmf.models.policy import Policy
 from rlmf.pipeline.folder import RunFolder
 from rlmf.pipeline.job import Job
@@ -97,7 +98,9 @@ class BestPrompt:
             folds = [(self.validation[dataset], questions)] if self.validation.get(dataset) else [halves, halves[::-1]]
             answers = []
             for choosing, answering in folds:
-                answers += under(best_of({prompt: under(prompt, choosing) for prompt in HEDGE_PROMPTS}), answering)
+                best = best_of({prompt: under(prompt, choosing) for prompt in HEDGE_PROMPTS})
+                logger.info("The best prompt for %d questions of %s is %s.", len(answering), dataset, best)
+                answers += under(best, answering)
             write_records(path, answers)
         return judge.cost
 
@@ -142,18 +145,11 @@ def for_choosing(validation: Sequence[Question], most: int) -> dict[str, list[Qu
     return {name: questions[0::2][:most] for name, questions in by_dataset(validation).items()}
 
 
-def by_dataset(questions: Sequence[Question]) -> dict[str, list[Question]]:
-    grouped: dict[str, list[Question]] = {}
-    for question in questions:
-        grouped.setdefault(str(question.dataset), []).append(question)
-    return grouped
-
-
 def wording(job: Job) -> Wording:
     settings, rater = _settings(job), None
-    if settings.rater:
-        name = served_model(Client(settings.rater), "evaluate.rater.model")
-        rater = Policy(name, endpoint=settings.rater, journal=job.folder.journal("rater"))
+    if endpoint := job.config.rater:
+        name = served_model(Client(endpoint), "evaluate.rater.model")
+        rater = Policy(name, endpoint=endpoint, journal=job.folder.journal("rater"))
     return Wording(load_map(settings.hedge_map), rater)
 
 

@@ -100,13 +100,21 @@ class RunFolder:
     def locked(self, stage: str, *, wait: bool = False) -> Iterator[None]:
         lock = FileLock(self._lock_file(stage))
         try:
-            lock.acquire(blocking=wait)
+            # `is_locked` holds it for a moment.
+            lock.acquire(timeout=-1 if wait else 0.5)
         except Timeout:
             raise UserError(f"Another command is running {stage} in {self.path}. Wait, or use another --out.") from None
         try:
             yield
         finally:
             lock.release()
+
+    def is_locked(self, stage: str) -> bool:
+        try:
+            with FileLock(self._lock_file(stage)).acquire(blocking=False):
+                return False
+        except Timeout:
+            return True
 
     def _lock_file(self, name: str) -> Path:
         locks = self.path / ".locks"

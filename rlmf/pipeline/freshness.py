@@ -53,6 +53,10 @@ def discard_outdated(pending: Sequence[Stage], record: RunRecord, folder: RunFol
         if (entry := record.stages.get(stage.name)) and _changes(stage, entry):
             # A checkpoint that was chosen, and is no longer asked for, must not stand in for the last one.
             outdated |= {stage.name, *(n for n in entry.after if n.startswith("checkpoints") and n not in stage.after)}
+        if stage.name.startswith("checkpoints:"):
+            # Nor must answers of the last one stand beside those of the one that is chosen now.
+            trained = stage.name.removeprefix("checkpoints:")
+            outdated |= {n for n, each in record.stages.items() if n.startswith("evaluate") and trained in each.after}
     while stale := [
         name
         for name, entry in record.stages.items()

@@ -30,6 +30,8 @@ _ENVIRONMENT = {
     # On some CPUs, importing bitsandbytes asks the Hub for native code. This points it at nothing.
     "LOCAL_KERNELS": f"kernels-community/quantization-bitsandbytes={os.devnull}",
     "VLLM_NO_USAGE_STATS": "1",
+    # A stage may have touched CUDA before vLLM starts, and a forked worker then cannot.
+    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
     "WANDB_ERROR_REPORTING": "false",
     "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
     "TRANSFORMERS_VERBOSITY": "error",

@@ -14,7 +14,7 @@ from rlmf.data.splits import split_questions
 from rlmf.judge.client import Judge
 from rlmf.judge.local import DEFAULT_JUDGE, serving
 from rlmf.pipeline import checks
-from rlmf.pipeline.config import Config, load_config
+from rlmf.pipeline.config import TRAINING_SECTIONS, Config, load_config
 from rlmf.pipeline.folder import RunFolder, StageRecord
 from rlmf.pipeline.freshness import discard_outdated, is_finished, pending_among, refuse_changes
 from rlmf.pipeline.isolation import in_own_processes, prepare_environment
@@ -26,8 +26,6 @@ from rlmf.pipeline.window import within_the_window
 from rlmf.transport.budget import Budget
 
 logger = logging.getLogger(__name__)
-
-_TRAINING_SECTIONS = ("select", "sft", "train", "esma")
 
 
 @dataclass(frozen=True)
@@ -159,10 +157,13 @@ def _run_stage(stage: Stage, job: Job, team: Team) -> None:
 def _as_stored(run: Run) -> Config:
     """A command that runs one stage leaves the record of the others as it was."""
     path = run.folder.path / "config.yaml"
-    if run.command == "run" or not path.exists():
+    if not path.exists() or (run.command == "run" and run.config.trains):
         return run.config
     stored, finished = load_config(str(path)), run.folder.record().stages
-    kept = [name for name in _TRAINING_SECTIONS if name != run.command and name in finished]
+    if not run.config.trains and finished.keys() & {"drafts", "sft", "train", "esma"}:
+        # Another model is evaluated beside the run's own.
+        return stored
+    kept = [name for name in TRAINING_SECTIONS if name != run.command and name in finished]
     if run.config.trains and run.config.evaluate and run.config.evaluate.data:
         kept.append("evaluate")
     return run.config.model_copy(update={name: getattr(stored, name) for name in kept})

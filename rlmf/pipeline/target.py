@@ -6,11 +6,9 @@ from typing import Any
 
 from rlmf.models.profile import PROFILE_FILE, saved_profile
 from rlmf.models.saved import model_in
-from rlmf.pipeline.config import Config, load_config
+from rlmf.pipeline.config import TRAINING_SECTIONS, Config, load_config
 from rlmf.pipeline.folder import RunFolder
 from rlmf.pipeline.training import trained_system
-
-_TRAINING = ("select", "sft", "train", "esma")
 
 
 def config_for(
@@ -35,8 +33,8 @@ def config_for(
     if command != "evaluate" or watching:
         return config
     folder = RunFolder.of(config)
-    if not folder.record().stages.keys() & {"drafts", *_TRAINING}:
-        is_pointed_elsewhere = config.trains and given.keys() & {"model", "data.source"}
+    if not folder.record().stages.keys() & {"drafts", *TRAINING_SECTIONS}:
+        is_pointed_elsewhere = given.keys() & {"model", "data.source"}
         return _as_it_is(name or "audit", given, assignments) if is_pointed_elsewhere else config
     stored = load_config(str(folder.path / "config.yaml"))
     if "data.source" in given and _resolved(given["data.source"]) != _resolved(stored.data.sources):
@@ -48,7 +46,7 @@ def config_for(
 def _as_it_is(name: str, given: dict[str, Any], assignments: Sequence[str]) -> Config:
     """No training. The data is all for evaluation, and a model that we trained is used as it was saved."""
     flags = {"evaluate.data" if key == "data.source" else key: value for key, value in given.items()}
-    untrained = [f"{section}=null" for section in _TRAINING]
+    untrained = [f"{section}=null" for section in TRAINING_SECTIONS]
     config = load_config(name, flags, [*untrained, *assignments])
     own: dict[str, Any] = {}
     if not (config.evaluate and config.evaluate.system):

@@ -31,11 +31,12 @@ def evaluate_checkpoints(config: Config, *, until_the_end: bool) -> int:
     if not (config.train and config.evaluate):
         raise UserError("Evaluating checkpoints needs a config with a train and an evaluate section.")
     prepare_environment()
-    folder, done = RunFolder.of(config), list[Path]()
+    folder, done, is_running = RunFolder.of(config), list[Path](), False
     with serving(config.judge) as running:
         logger.info("Using the judge %s.", Judge(running).name)
         judge = running.model_copy(update={"has_answered": True})
         while True:
+            was_running, is_running = is_running, folder.is_locked("train")
             entry = folder.record().stages.get("train")
             for checkpoint in [each for each in whole_checkpoints(folder.path / "train") if each not in done]:
                 try:
@@ -47,6 +48,8 @@ def evaluate_checkpoints(config: Config, *, until_the_end: bool) -> int:
                     logger.warning("%s was removed before its turn. Raise train.save_total_limit.", checkpoint.name)
             if not until_the_end or (entry and entry.state == "finished"):
                 return len(done)
+            if was_running and not is_running:
+                raise RLMFError("Training stopped before its end. Resume it, and then run this command again.")
             time.sleep(_SECONDS_BETWEEN_LOOKS)
 
 

@@ -22,7 +22,9 @@ def within_the_window(config: Config, questions: Sequence[Question]) -> list[Que
     from rlmf.models.numbers import NumberReader
     from rlmf.training import self_judgment
 
-    window = context_window(model_in(config.model))
+    in_training = config.train and config.train.trainer_arguments.get("vllm_max_model_length")
+    limits = context_window(model_in(config.model)), config.engine.max_model_len, in_training
+    window = min((each for each in limits if isinstance(each, int)), default=None)
     chat = load_chat(model_in(config.model))
     NumberReader(chat)
     if window is None:
@@ -61,6 +63,8 @@ def within_the_window(config: Config, questions: Sequence[Question]) -> list[Que
             f"{window} tokens. The first has the id {too_long[0].id} in {too_long[0].dataset}."
         )
         if not kept:
-            raise UserError(f"{count}\nShorten them, lower sampling.max_tokens, or use a model with a longer window.")
+            raise UserError(
+                f"{count}\nShorten them, lower sampling.max_tokens, or raise engine.max_model_len if the model allows."
+            )
         logger.warning("%s They are left out.", count)
     return kept

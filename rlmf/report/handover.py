@@ -59,6 +59,8 @@ def _fit_and_check(of: AnswerSet, validation: AnswerSet | None, chose: Set[str])
     everything = np.arange(len(of.answers))
     if validation is not None:
         spent = _chose(validation, chose | of.named_questions)
+        steps = {answer.checkpoint for answer in of.answers}
+        spent |= np.array([answer.checkpoint not in steps for answer in validation.answers], dtype=bool)
         if len(rows := validation.labelled[~spent[validation.labelled]]):
             return validation, _one_per_question(validation, rows), everything
     in_first_half = np.array([_digest(key)[0] % 2 == 0 for key in of.keys])

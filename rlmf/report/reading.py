@@ -18,7 +18,7 @@ from rlmf.report.training_log import TrainingLog, read_training_log
 Name = tuple[str, str]
 """A system and a dataset."""
 Part = str | int
-"""`test`, `validation`, a checkpoint's step, or `file` for a row outside a run folder that names neither split."""
+"""`test`, `validation`, a checkpoint's step, or `file` for a row outside a run folder that names no split."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +137,11 @@ def _gather(paths: Sequence[Path]) -> dict[Name, _Gathered]:
         gathered[name].add(
             name, _own_part(row.answer.split) if part is None else part, row, file, may_repeat=may_repeat
         )
+    for name, each in gathered.items():
+        if (trained_on := each.parts.pop("train", [])) and each.parts:
+            each.notes.add(f"Left out {len(trained_on):,} answers of {' on '.join(name)}, whose split is train.")
+        elif trained_on:
+            each.parts["file"] = trained_on
     return gathered
 
 
@@ -150,7 +155,7 @@ def _spellings(names: Iterable[str]) -> dict[str, str]:
 
 def _own_part(split: str | None) -> Part:
     known = SPLIT_NAMES.get((split or "").strip().casefold())
-    return known if known in ("test", "validation") else "file"
+    return known if known in ("test", "validation", "train") else "file"
 
 
 def _files(path: Path) -> Iterator[tuple[Path, str, Part | None]]:

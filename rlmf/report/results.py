@@ -9,6 +9,7 @@ from scipy.stats import spearmanr
 from rlmf import metrics
 from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import is_valid, plain_text
+from rlmf.hedges.claims import refuses
 from rlmf.judge.matching import abstains
 from rlmf.metrics.arrays import Floats, Indices
 from rlmf.metrics.bootstrap import FEWEST_ROWS, Estimate, estimates
@@ -155,7 +156,8 @@ def _refuses(answer: Answer, sentences: list[Sentence]) -> bool:
         return False
     if answer.refused is not None:
         return answer.refused
-    return abstains(plain_text(answer.text) if answer.text else " ".join(s.text for s in sentences))
+    text = plain_text(answer.text) if answer.text else " ".join(s.text for s in sentences)
+    return abstains(text) or refuses(text)
 
 
 def _named(values: Iterable[str | None]) -> list[str]:

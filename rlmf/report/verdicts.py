@@ -39,12 +39,13 @@ def about(count: float) -> int:
 
 def _beats_constant(result: Result, of: AnswerSet) -> Verdict:
     gain, questions = result.gain_over_constant, of.count_questions(of.scored)
+    if np.isnan(of.stated).all():
+        advice = "If it hedges in words, evaluate it with `--set evaluate.baselines=genuine`."
+        return Verdict(answer="no", reason=f"It states no confidence that could be read. {advice}")
     if gain is None:
         return _needs("No answer was compared with other samples. Run `rlmf score`.", _FOR_A_GAIN, "scored ")
     if gain.interval is None:
         return _needs(f"Too few questions are scored: {questions}.", _FOR_A_GAIN)
-    if np.isnan(of.stated).all():
-        return Verdict(answer="no", reason="It states no confidence that could be read.")
     scores = (
         f"It scores {result.cmfg_star:.3f}, and always saying {result.best_constant:.2f} "
         f"scores {result.constant_cmfg_star:.3f}."

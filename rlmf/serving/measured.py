@@ -34,6 +34,6 @@ def measured(name: str) -> Measured:
         return summary
     present = {result.get("system") for result in summary.results}
     is_pre_sft = Path(model_in(name)).parent.name == "sft"
-    system = "sft" if is_pre_sft else "rlmf" if "rlmf" in present else "grpo"
+    system = "sft" if is_pre_sft else next((name for name in ("rlmf", "shuffled") if name in present), "grpo")
     results = [each for each in summary.results if each.get("system") == system]
     return Measured(results=results, handover=[each for each in summary.handover if each.get("system") == system])

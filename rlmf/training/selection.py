@@ -31,6 +31,7 @@ _INSTRUCTION = (
     "Reply with one number from 0 (not at all) to 100 (exactly)."
 )
 _RATING = Sampling(top_k=1, max_tokens=12)
+_SCALE = re.compile(r"\b[01] ?(?:to|-) ?100\b|(?:/|out of) ?100\b")
 _NUMBER = re.compile(r"(?<![\w.-])\d{1,3}(?:\.\d+)?(?!\d)")
 
 
@@ -67,8 +68,10 @@ def measured_faithfulness(
 
 
 def read_rating(reply: str) -> float | None:
-    found = _NUMBER.search(without_thinking(reply))
-    return float(found[0]) / 100 if found and float(found[0]) <= 100 else None
+    """None where it is in doubt, since a misread rating lands at an end of the scale, and is then chosen."""
+    found = set(map(float, _NUMBER.findall(_SCALE.sub(" ", without_thinking(reply)))))
+    rating = found.pop() if len(found) == 1 else -1
+    return rating / 100 if rating == 0 or 1 <= rating <= 100 else None
 
 
 def choose(

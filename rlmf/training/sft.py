@@ -11,7 +11,7 @@ from typing import Any
 from peft import get_peft_model
 from torch import Tensor
 from transformers import Trainer, TrainingArguments, set_seed
-from transformers.integrations.deepspeed import unset_hf_deepspeed_config
+from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled, unset_hf_deepspeed_config
 
 from rlmf.core.errors import UserError
 from rlmf.core.files import remove, whole
@@ -96,7 +96,9 @@ def _trainer(base: str, chat: Chat, targets: list[Target], settings: SftSettings
     set_seed(args.seed)
     model = load_weights(base, **weights.loading_arguments(settings, with_deepspeed=bool(settings.deepspeed)))
     if settings.lora:
-        model = get_peft_model(model, weights.lora_config(settings.lora))
+        # ZeRO-3 cannot gather an fp32 adapter beside a bf16 base.
+        in_fp32 = not is_deepspeed_zero3_enabled()
+        model = get_peft_model(model, weights.lora_config(settings.lora), autocast_adapter_dtype=in_fp32)
     return _SftTrainer(
         settings, NumberReader(chat), model=model, args=args, train_dataset=by_question, data_collator=_collate
     )

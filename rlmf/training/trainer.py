@@ -93,6 +93,10 @@ class RLMFTrainer(GRPOTrainer):
             raise UserError(
                 "Every weight is frozen, so training would change nothing. Load an adapter with is_trainable=True."
             )
+        if getattr(self.model, "is_quantized", False) and not args.deepspeed:
+            # TRL puts such an adapter in bf16, which rounds most small updates away.
+            for parameter in filter(lambda each: each.requires_grad, self.model.parameters()):
+                parameter.data = parameter.data.float()
         self._last_save, self._levels = SaveTracker(), LevelCounter()
         for callback in (self._last_save, self._levels, MetricsFile(), Alarms()):
             self.add_callback(callback)

@@ -49,6 +49,14 @@ def test_an_empty_or_refused_reply_spoils_only_its_own_row():
         assert texts(hosted(server).sample(QUESTIONS, 1, seed=0)) == ["", "", "Lima.", "Lima."]
 
 
+def test_a_server_that_comes_to_refuse_everything_stops_the_command(tmp_path):
+    replies = ["Hello.", "Lima."]
+    with serve(hosting(lambda _: replies.pop(0) if replies else Reply({"error": "no credit"}, 400))) as server:
+        with pytest.raises(UserError, match="no credit"):
+            hosted(server, journal=tmp_path / "j").sample(QUESTIONS, 1, seed=0)
+        assert len(hosted(server, journal=tmp_path / "j").missing(QUESTIONS, 1, seed=0)) == 3
+
+
 def test_a_command_that_hit_its_cap_resumes_without_paying_twice(tmp_path):
     with serve(counting()) as server:
         with pytest.raises(UserError, match="cap of 6 requests"):

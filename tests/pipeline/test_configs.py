@@ -4,8 +4,10 @@ import shutil
 import pytest
 
 from rlmf.core.errors import UserError
+from rlmf.core.records import Question
 from rlmf.pipeline.config import load_config
 from rlmf.pipeline.config_files import bundled_configs
+from rlmf.pipeline.window import within_the_window
 from rlmf.training.rl import rehearse
 
 
@@ -59,3 +61,15 @@ def test_the_demos_settings_on_a_much_larger_model_name_the_right_recipe(
     done = cli("run", config, "--model", model, "-o", tmp_path / "run", "--dry-run", "--set", limit)
     assert done.returncode == 0, done.stderr
     assert [name for name in ("gpu-24gb", "gpu-80gb") if name in done.stderr] == ([recipe] if recipe else [])
+
+
+def test_the_papers_rater_follows_a_chat_judge_and_gives_way_to_the_map_under_nli():
+    chat, nli = (load_config("paper-llama-8b", {"judge.urls": f"http://127.0.0.1:9{path}"}) for path in ("/v1", ""))
+    assert (chat.rater.urls, nli.rater) == (("http://127.0.0.1:9/v1",), None)
+
+
+def test_a_prompt_past_the_engines_limit_is_left_out(config):
+    questions = [Question(question="city"), Question(question="city " * 150)]
+    assert [
+        len(within_the_window(load_config(str(config), {"engine.max_model_len": n}), questions)) for n in (None, 150)
+    ] == [2, 1]

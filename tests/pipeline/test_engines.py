@@ -26,7 +26,7 @@ def answers_in_tags(model):
     return "<confidence>" in Policy(str(model)).sample([Question(question=tiny.QUESTIONS[0])], 1, 0)[0][0].text
 
 
-def test_zero_2_and_zero_3_train_to_the_weights_of_ddp(train, run):
+def test_zero_2_trains_to_the_weights_of_ddp_and_zero_3_trains(train, run):
     trained = {}
     for sharding in ("null", "zero2", "zero3"):
         train(f"train.deepspeed={sharding}", "train.max_steps=2", "train.warmup_steps=0", processes=2)
@@ -37,6 +37,7 @@ def test_zero_2_and_zero_3_train_to_the_weights_of_ddp(train, run):
     assert {name: w.shape for name, w in trained["zero3"].items()} == {
         name: w.shape for name, w in trained["null"].items()
     }
+    assert all(weight.any() for weight in trained["zero3"].values())
     assert answers_in_tags(run)
 
 
@@ -55,7 +56,15 @@ def test_all_weights_can_be_trained(train, run):
 
 
 def test_both_stages_train_on_4_bit_weights(train, run):
-    train("sft.quantize=4bit", "train.quantize=4bit", "train.max_steps=2", "evaluate=null", command="run")
+    train(
+        "sft.quantize=4bit",
+        "train.quantize=4bit",
+        "train.max_steps=2",
+        "train.bf16=true",
+        "evaluate=null",
+        command="run",
+    )
+    assert {w.dtype for w in load_file(run / "train/model/adapter_model.safetensors").values()} == {torch.float32}
     assert all(weight.is_floating_point() for weight in load_file(run / "sft/model/model.safetensors").values())
     assert any(
         w.any() for name, w in load_file(run / "train/model/adapter_model.safetensors").items() if "lora_B" in name

@@ -108,8 +108,12 @@ def test_a_run_named_as_the_model_is_used_as_it_was_saved(cli, finished, questio
 
 
 def test_the_checkpoint_is_chosen_on_validation_rows_that_set_no_threshold(cli, run):
+    with RunFolder(run).updating() as record:
+        other = record.stages["evaluate:rlmf:test"].model_copy(update={"outputs": ["eval/rlmf/other.jsonl"]})
+        record.stages["evaluate:rlmf:test:other"] = other
+    of_the_last = shutil.copy(run / "eval/rlmf/cities.jsonl", run / "eval/rlmf/other.jsonl")
     done = cli("evaluate", run, "--checkpoints", "--overwrite", "--set", "evaluate.error_rate=0.5")
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, of_the_last.exists()) == (0, False), done.stderr
     swept = {step: rows(run / f"eval/rlmf/checkpoint-{step}/cities.jsonl") for step in (4, 2)}
     best = best_of({step: list(map(Answer.model_validate, each)) for step, each in swept.items()})
     tested, for_threshold = (rows(run / f"eval/rlmf/{name}cities.jsonl") for name in ("", "validation/"))
@@ -140,6 +144,41 @@ def test_a_candidate_cannot_win_by_leaving_answers_unreadable():
 
     candidates = {"evasive": [answer(1, 1), Answer(sentences=[])], "honest": [answer(0.9, 1), answer(0.1, 0)]}
     assert best_of(candidates) == "honest"
+
+
+def test_a_candidate_cannot_win_by_collapsing():
+    def answers(*pairs):
+        return [Answer(sentences=[Sentence("Lima.", c, g)]) for c, g in pairs]
+
+    assert best_of({"collapsed": answers((1, 1), (1, 1)), "faithful": answers((0.9, 1), (0.1, 0))}) == "faithful"
+
+
+def test_another_server_with_the_same_model_name_is_asked_anew(audit):
+    with serve(hosting(by_prompt)) as first, serve(hosting(by_prompt)) as second:
+        assert [audit(first).returncode, audit(second).returncode, audit(second, "--overwrite").returncode] == [0, 2, 0]
+    assert len(second.posts) == len(first.posts)
+
+
+def test_a_hosted_model_evaluated_into_a_run_leaves_its_config(cli, run, questions):
+    before = (run / "config.yaml").read_text()
+    with serve(hosting(by_prompt)) as server:
+        done = cli("evaluate", run, "--model", "big", "--base-url", f"{server.url}/v1", "--data", questions)
+    assert done.returncode == 0, done.stderr
+    assert (("big", "mine") in results(run), (run / "config.yaml").read_text()) == (True, before)
+
+
+def test_a_trained_model_does_not_stand_in_for_the_untrained_baselines(cli, finished, questions, tmp_path):
+    done = cli(
+        "evaluate",
+        "--model",
+        finished,
+        "--data",
+        questions,
+        "-o",
+        tmp_path / "o",
+        *settings("evaluate.baselines=numeric"),
+    )
+    assert (done.returncode, "is trained" in done.stderr) == (2, True)
 
 
 def test_the_baselines_that_train_and_the_rewritten_answers_join_the_report(cli, run):

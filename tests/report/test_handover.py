@@ -61,3 +61,8 @@ def test_it_says_so_when_no_threshold_keeps_to_the_rate(summary):
 def test_nothing_is_fitted_where_every_question_chose(summary):
     [found] = summary(answers("x", C, C, RIGHT, used_to_choose=True)).handover
     assert (found.threshold, found.outcome, found.fit_questions) == (None, "cannot tell", 0)
+
+
+def test_validation_answers_of_other_weights_are_not_fitted_on(tmp_path):
+    run(tmp_path, answers("rlmf", C, C, RIGHT, first=1000, checkpoint=100), answers("rlmf", C, C, RIGHT, checkpoint=50))
+    assert summary_of(tmp_path).handover[0].fitted_on == "half"

@@ -99,3 +99,14 @@ def test_variants_of_one_run_share_its_pre_sft_and_may_not_share_a_trained_syste
     write(tmp_path / "grpo/eval/rlmf/d.jsonl", answers("rlmf", G, seed=0))
     with pytest.raises(UserError, match="both hold rlmf"):
         summary_of(tmp_path / "rlmf", tmp_path / "grpo")
+
+
+def test_training_rows_stay_out_of_a_figure_that_has_others(summary):
+    trained_on = answers("x", 0.5, correct=True, first=500, split="train")
+    found = summary(answers("x", 0.5, correct=False, split="test") + trained_on)
+    assert (found.results[0].accuracy, "split is train" in found.notes[0]) == (0, True)
+    assert summary(trained_on).results[0].accuracy == 1
+
+
+def test_an_apology_counts_as_a_refusal(summary):
+    assert summary(answers("x", 0.5, text="I'm sorry, I can't help with that.")).results[0].refused == 1

@@ -35,7 +35,9 @@ def test_a_random_choice_follows_the_seed_and_not_the_order_of_the_file():
 
 
 @pytest.mark.parametrize(
-    ("reply", "rating"), [("85", 0.85), ("I say 100/100.", 1), ("1999", None), ("-5", None), ("Sure", None)]
+    ("reply", "rating"),
+    [("85", 0.85), ("I say 100/100.", 1), ("On a scale of 0 to 100, 85", 0.85), ("0", 0)]
+    + [(unclear, None) for unclear in ("1999", "-5", "Sure", "0.9", "1. 85")],
 )
 def test_a_rating_is_a_number_from_0_to_100(reply, rating):
     assert read_rating(reply) == rating
