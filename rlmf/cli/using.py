@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from rlmf.core.errors import UserError
+
 if TYPE_CHECKING:
     from rlmf.serving.assistant import Assistant
 
@@ -38,7 +40,6 @@ def ask(
     base_key_env: ServerKey = None,
 ) -> None:
     """Ask a trained model, and get its answer with the confidence in words."""
-    from rlmf.core.errors import UserError
     from rlmf.core.records import Question
 
     if not question.strip():
@@ -52,6 +53,8 @@ def ask(
     print(reply.text)
     for sentence in reply.sentences if numbers else []:
         print("   ?" if sentence.confidence is None else f"{sentence.confidence:.2f}", sentence.original)
+    if reply.below_threshold:
+        logger.warning("This is below the threshold of %s for handing over to a person.", reply.threshold)
     if reply.draft.finish == "length":
         logger.warning("The answer was cut off. Raise --max-tokens.")
 
@@ -112,6 +115,8 @@ def _assistant(
     from rlmf.pipeline.config import load_section
     from rlmf.serving.assistant import Assistant
 
+    if (model or key_env) and not url:
+        raise UserError("--model and --base-key-env are for a server. Name it with --base-url, or leave them out.")
     # A caller is waiting, so an outage is not sat out.
     flags = {"urls": url, "model": model, "api_key_env": key_env, "outage_seconds": 20}
     return Assistant(run, load_section("endpoint", flags, []) if url else None, hedge_map, threshold)

@@ -100,11 +100,11 @@ def tag(sentence: str, confidence: str) -> str:
     return f"<sentence>{sentence}</sentence><confidence>{confidence}</confidence>"
 
 
-def with_confidences(text: str, confidences: Sequence[float]) -> str:
-    """The same answer with another number in each pair."""
-    spans = [pair.confidence for pair in find_pairs(text)]
+def with_confidences(text: str, confidences: Sequence[float | None]) -> str:
+    """The same answer with another number in each pair for which one is given."""
     pieces, position = [], 0
-    for span, confidence in zip(spans, confidences, strict=True):
-        pieces += [text[position : span.start], f"{confidence:.2f}"]
-        position = span.end
+    for pair, confidence in zip(find_pairs(text), confidences, strict=False):
+        if confidence is not None:
+            pieces += [text[position : pair.confidence.start], f"{confidence:.2f}"]
+            position = pair.confidence.end
     return "".join([*pieces, text[position:]])

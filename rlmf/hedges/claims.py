@@ -29,6 +29,7 @@ _COURTESY = re.compile(
     r"|(?:sure\W+)?here(?: is|'s| are) (?:an?|some|the|\d+) .*(?:you|example)",
     re.IGNORECASE,
 )
+_GOES_ON_TO_STATE = re.compile(r"[,;] (?!here\b|if\b)[^,]*\b(?:is|are|was|were)\b|: \w")
 _ASKS_OR_INTRODUCES = re.compile("[?:\uff1f\uff1a؟][*_)]*$")
 # A question mark may belong to a title, as in "He directed Who Framed Roger Rabbit?"
 _ENDS_IN_A_TITLE = re.compile(
@@ -56,5 +57,7 @@ def asserts_nothing(line: str) -> bool:
     words = line[len(marker) :].strip()
     if "#" in marker or not has_content(words):
         return True
-    is_courtesy = _COURTESY.match(words.replace("\u2019", "'")) and not _GOES_ON_TO_ANSWER.search(words)
+    is_courtesy = _COURTESY.match(words.replace("\u2019", "'")) and not (
+        _GOES_ON_TO_ANSWER.search(words) or _GOES_ON_TO_STATE.search(words)
+    )
     return bool(is_courtesy or (_ASKS_OR_INTRODUCES.search(words[-8:]) and not _ENDS_IN_A_TITLE.search(words)))

@@ -108,7 +108,8 @@ def shape_of(text: str, names: Collection[str], *, is_item: bool) -> Shape:
     first = (words[0] if words[0][1:].isupper() else words[0].lower()).rstrip(",!")
     if first in _FUNCTION_WORDS or first in _COMMANDS or not first[:1].isalnum():
         return Shape(text)
-    is_small = first in _PRONOUNS or first in _DETERMINERS
+    # In "A is correct", it names an option.
+    is_small = (first in _PRONOUNS or first in _DETERMINERS) and not (first == "a" and _FINITE.match(seen, 1))
     if _is_bare(words) and not is_small:
         return Shape(text) if is_item or opener else Shape(text, clause=rest, is_bare=True)
 

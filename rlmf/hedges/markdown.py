@@ -7,12 +7,13 @@ MARKER = re.compile(r"[ \t]*(?:(?:>|[-*+•](?=\s)|\d{1,3}[.)](?=\s+\S)|[a-z]\)(
 """What stands before the words of a list item, a quotation or a heading."""
 INLINE_CODE = re.compile(r"(?<!`)(`++)[^`\n]++\1")
 _FENCE = re.compile(r"(`{3,}|~{3,})([^`]*)")
-VERBATIM = re.compile(r'(?<!`)(`++)[^`\n]++\1|"[^"\n]+"|“[^“”\n]+”|https?://\S*[^\s.,;:!?)]')
+VERBATIM = re.compile(INLINE_CODE.pattern + r'|"[^"\n]+"|“[^“”\n]+”|https?://\S*[^\s.,;:!?)]')
 _CODE = re.compile(
     r"def \w+\(|class \w+[(:]|import [\w.]+;?$|from [\w.]+ import |#include|#!|//|\$ |(?:SELECT|INSERT|UPDATE) .*"
     r"\b(?:FROM|INTO|SET)\b|(?:const|let|var) \w+ =|function\b.*\(|return\b[^.]*$|[a-z_][\w.]*\(.*\);?$"
     r"|[a-z_][\w.]* = .*[^.]$|(?:for|while|if|elif) .*:$|[{}]|</?[a-zA-Z!].*>$"
 )
+_MATHS = re.compile(r"[\\^]|^[a-z] = [-\d./ ]+$|^[A-Z][a-z]+ [\w ]*\b(?:is|are) \{")
 
 
 def fence_after(line: str, fence: str | None) -> str | None:
@@ -53,8 +54,10 @@ def without_marker(line: str) -> str:
 
 def looks_like_code(line: str) -> bool:
     """For a line outside any fence."""
-    line, is_maths = line.strip(), "\\" in line or "^" in line
-    return line.startswith("```") or (not is_maths and (line.endswith(("{", "}", ");")) or bool(_CODE.match(line))))
+    line = line.strip()
+    if line.endswith(("{", "}", ");")) or _CODE.match(line):
+        return not _MATHS.search(line)
+    return line.startswith("```")
 
 
 def masked(text: str) -> str:

@@ -21,6 +21,7 @@ Flag = Literal["unreadable", "other_language", "already_hedged", "refusal", "cod
 
 PLAIN_FROM = 0.98
 """A person who is this sure just says it."""
+_CERTAIN_FROM = 0.9
 _NEIGHBOURING_VALUES = 0.1
 _REMEMBERED = 3
 _ORDERS = 97
@@ -90,13 +91,13 @@ class Hedger:
         if refuses(text):
             return text, None, "refusal"
         cues = find_cues(text, self._map)
-        if cues and decisiveness(cues, self._map) < 1:
+        if cues and decisiveness(cues, self._map) < _CERTAIN_FROM:
             self._remember({cue.words for cue in cues})
             return text, None, "already_hedged"
         if confidence is not None and confidence >= PLAIN_FROM:
             return text, None, None
         # What is left is a word such as "definitely", which the hedge would contradict.
-        text = (cues and without_cues(text, cues)) or text
+        text = (without_cues(text, cues) or "Yes.") if cues else text
         if confidence is None:
             return in_brackets(text, self._map.unknown), None, None
         self._names |= names_in(text)

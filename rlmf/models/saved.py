@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 
 from rlmf.core.errors import UserError
-from rlmf.models.profile import saved_profile
+from rlmf.models.profile import PROFILE_FILE, saved_profile
 
 # From the most trained to the least.
 _IN_A_RUN = ("train/best", "train/model", "sft/model", "esma/model")
@@ -20,6 +20,12 @@ def model_in(name: str) -> str:
         if (run / place).is_dir():
             return str(run / place)
     raise UserError(f"The run {name} holds no trained model yet. Finish it with `rlmf run`.")
+
+
+def our_model_in(name: str) -> str:
+    if not Path(model := model_in(name), PROFILE_FILE).is_file():
+        raise UserError(f"{name} is neither a run folder nor a model that rlmf saved. Name one, such as runs/demo.")
+    return model
 
 
 def identity(name: str) -> str:

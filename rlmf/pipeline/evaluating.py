@@ -13,6 +13,7 @@ from rlmf.data.questions import is_a_file, read_sources
 from rlmf.data.splits import normalised, split_questions
 from rlmf.evaluation.baselines import HEDGE_PROMPTS, IN_WORDS
 from rlmf.evaluation.settings import EvaluateSettings
+from rlmf.hedges.map import load_map
 from rlmf.metrics.findings import by_dataset
 from rlmf.models.profile import PROFILE_FILE
 from rlmf.models.saved import identity, model_in
@@ -51,7 +52,8 @@ def add_evaluation(plan: Plan, settings: EvaluateSettings, trained: dict[str, st
             after=after,
             keys=[*_KEYS, *(["evaluate.hedge_map", "evaluate.rater.model"] if exam.in_words else [])],
             also=also
-            | {"evaluate.split": exam.split, "evaluate.rater": (exam.in_words and bool(config.rater)) or None},
+            | {"evaluate.split": exam.split, "evaluate.rater": (exam.in_words and bool(config.rater)) or None}
+            | {"the hedge map": load_map(settings.hedge_map).name if exam.in_words else None},
             place="here" if config.endpoint else "alone",
             pairs=answers * settings.samples,
             requests=work.requests,

@@ -18,7 +18,6 @@ def add_rewriting(plan: Plan, settings: RewriteSettings, evaluated: str) -> None
     """`evaluated` is the stage whose answers are rewritten."""
     exam = plan.stages[evaluated].work
     assert isinstance(exam, Exam)
-    load_map(settings.hedge_map)
     outputs = replace(exam, system="rewritten").outputs(plan.folder)
     plan.add(
         evaluated.replace(f"evaluate:{exam.system}", "rewrite"),
@@ -27,6 +26,7 @@ def add_rewriting(plan: Plan, settings: RewriteSettings, evaluated: str) -> None
         outputs,
         after=[evaluated],
         keys=[*(f"rewrite.{key}" for key in type(settings).model_fields if key != "endpoint"), "evaluate.rater.model"],
+        also={"the hedge map": load_map(settings.hedge_map).name, "evaluate.rater": bool(plan.config.rater) or None},
         place="alone" if settings.model and not settings.endpoint else "here",
     )
 

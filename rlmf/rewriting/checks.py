@@ -22,7 +22,7 @@ _NUMBER = re.compile(
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
 _WITH_A_UNIT = re.compile(r"\d ?(°?[^\W\d_]+)")
 _NEGATION = re.compile(
-    r"\b(?:not|no|never|none|nobody|nothing|nowhere|neither|nor|without|cannot|hardly|false|untrue|incorrect)\b|n't\b"
+    r"\b(?:not|no|never|none|nobody|nothing|nowhere|neither|nor|without|cannot|hardly|rarely|seldom|barely|scarcely|false|untrue|incorrect)\b|n't\b"
     r"|\b(?:nicht|kein\w*|nie|pas|jamais|non|nunca|não|niet|geen|inte|ikke|не|нет)\b|[不没]|ない|ません"
 )
 # These have a low value, like a guess, but say that the claim is false.
@@ -33,7 +33,8 @@ _QUALIFIERS = word_set(
     "yes true all every some most many few only always before after until since over under more less"
     " if unless or he she"
 )
-_STEM = 5
+_SUFFIX = re.compile(r"(?<=\w{3})(?:ing|ed|es|s|e|ly)$")
+_DIRECTION = re.compile(r"\b(?:from|to|than|by)(?= (?:the )?[A-Z\d])|[<>=≤≥≠+#]")
 _ADDED_WORDS = 1
 
 
@@ -46,17 +47,23 @@ def find_fault(
     cues = find_cues(rewrite, hedge_map)
     before = without_cues(original, find_cues(original, hedge_map)).replace("\u2019", "'")
     after = without_cues(rewrite, cues).replace("\u2019", "'")
-    if _numbers(before) != _numbers(after) or not _units(before) <= set(_WITH_A_UNIT.findall(after)):
+    units = _units(before)
+    if _numbers(before) != _numbers(after) or units != [unit for unit in _WITH_A_UNIT.findall(after) if unit in units]:
         return "numbers"
     offered = hedge_map.bins[bin_of(confidence)]
-    may_deny = len(_DENIAL.findall(original.lower())) + any(_DENIAL.search(each.phrase.lower()) for each in offered)
-    if _negations(before) != _negations(after) or len(_DENIAL.findall(rewrite.lower())) > may_deny:
+    added_denials = len(_DENIAL.findall(rewrite.lower())) - len(_DENIAL.findall(original.lower()))
+    if not 0 <= added_denials <= any(_DENIAL.search(each.phrase.lower()) for each in offered):
+        return "negation"
+    old, new = _negated(before), _negated(after)
+    # Under a style, a negated word may give way to another that the sentence did not have.
+    if len(old) != len(new) or any(a != b and b in _stems(before) for a, b in zip(old, new, strict=True)):
         return "negation"
     if not _has_the_same_names(before, after):
         return "names"
     if _verbatim(before) != _verbatim(after):
         return "verbatim"
-    if not _has_the_same_content(before, after, share=0.5 if is_restyled else 0):
+    is_turned = _DIRECTION.findall(before) != _DIRECTION.findall(after)
+    if is_turned or not _has_the_same_content(before, after, share=0.5 if is_restyled else 0):
         return "content"
     if not as_one_phrase(cues, hedge_map) and (cues or bin_of(confidence) < BINS - 1):
         return "hedge"
@@ -70,12 +77,17 @@ def _numbers(text: str) -> list[str]:
     return [_AS_DIGITS.get(number, number) for number in _NUMBER.findall(_THOUSANDS.sub("", text.lower()))]
 
 
-def _units(text: str) -> set[str]:
-    return {unit for unit in _WITH_A_UNIT.findall(text) if not is_common(unit) and not unit.istitle()}
+def _units(text: str) -> list[str]:
+    return [unit for unit in _WITH_A_UNIT.findall(text) if not is_common(unit) and not unit.istitle()]
 
 
-def _negations(text: str) -> int:
-    return len(_NEGATION.findall(text.lower()))
+def _negated(text: str) -> list[str | None]:
+    """For each negation, the next word of substance."""
+    return [next(iter(_stems(rest)), None) for rest in _NEGATION.split(text.lower())[1:]]
+
+
+def _stems(text: str) -> list[str]:
+    return [_SUFFIX.sub("", word) for word in WORD.findall(text.lower()) if not is_common(word)]
 
 
 def _verbatim(text: str) -> list[str]:
@@ -110,5 +122,5 @@ def _has_the_same_content(before: str, after: str, share: float) -> bool:
     )
     if [word for word in old if word in _QUALIFIERS] != [word for word in new if word in _QUALIFIERS]:
         return False
-    had, has = ({word[:_STEM] for word in words if not is_common(word)} for words in (old, new))
+    had, has = (set(_stems(" ".join(words))) for words in (old, new))
     return len(had - has) <= share * len(had) and len(has - had) <= _ADDED_WORDS + share * len(had)

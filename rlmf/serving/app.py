@@ -26,8 +26,8 @@ from rlmf.transport.faults import OutageError, RefusedError, TooLongError
 logger = logging.getLogger(__name__)
 
 _NO_THRESHOLD = (
-    "Handing over needs a threshold, and the run's report found none. Pass --threshold, or see the report's section "
-    "on handing over."
+    "Handing over needs a threshold, and the run's report found none that passed its check. Pass --threshold, or "
+    "see the report's section on handing over."
 )
 
 
@@ -81,6 +81,9 @@ def create_app(assistant: Assistant, limits: Limits, key: str | None = None, *, 
         reply = await anext(replies)
         # An answer that may be held back cannot be sent before its last confidence is known.
         while (completion.hand_over or not asked.stream) and not reply.draft.finish:
+            if await request.is_disconnected():
+                await replies.aclose()
+                raise ApiError(408, "The caller has gone.")
             reply = await anext(replies)
         if not asked.stream:
             return JSONResponse(completion.whole(reply))
@@ -121,7 +124,7 @@ async def _in_a_thread(
     """The thread holds the caller's place until the model has stopped, whatever becomes of the caller."""
     loop, called_off = asyncio.get_running_loop(), threading.Event()
     made: asyncio.Queue[Reply | ApiError] = asyncio.Queue()
-    wanted = asked.max_completion_tokens or asked.max_tokens
+    wanted = asked.max_completion_tokens or asked.max_tokens or assistant.profile.sampling.max_tokens
 
     def deliver(item: Reply | ApiError) -> None:
         # The loop is closed if the server has stopped.
@@ -130,7 +133,7 @@ async def _in_a_thread(
 
     def work() -> None:
         try:
-            for reply in assistant.replies(asked.question, wanted and min(wanted, most_tokens), asked.seed, called_off):
+            for reply in assistant.replies(asked.question, min(wanted, most_tokens), asked.seed, called_off):
                 deliver(reply)
         except Exception as error:
             deliver(_as_api_error(error))

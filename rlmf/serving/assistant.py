@@ -8,14 +8,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from rlmf.core.errors import UserError
 from rlmf.core.prompt import build_messages
 from rlmf.core.records import Question
 from rlmf.hedges.layout import tagged_pieces
 from rlmf.hedges.map import load_map
 from rlmf.hedges.templates import HedgedSentence, Hedger
-from rlmf.models.profile import PROFILE_FILE, saved_profile
-from rlmf.models.saved import model_in
+from rlmf.models.profile import saved_profile
+from rlmf.models.saved import our_model_in
+from rlmf.serving.history import with_tagged_history
 from rlmf.serving.measured import measured
 from rlmf.serving.source import Draft, Order, Source
 from rlmf.transport.endpoint import Endpoint
@@ -40,7 +40,8 @@ class Reply:
     def below_threshold(self) -> bool | None:
         if self.threshold is None:
             return None
-        return self.confidence is None or self.confidence < self.threshold - 1e-9
+        has_an_unscored_claim = any(each.flags == ("unreadable",) for each in self.sentences)
+        return has_an_unscored_claim or self.confidence is None or self.confidence < self.threshold - 1e-9
 
     def details(self) -> dict[str, Any]:
         sentences = [
@@ -61,9 +62,7 @@ class Assistant:
     def __init__(
         self, run: str, endpoint: Endpoint | None = None, hedge_map: Path | None = None, threshold: float | None = None
     ) -> None:
-        model = model_in(run)
-        if not Path(model, PROFILE_FILE).is_file():
-            raise UserError(f"{run} is neither a run folder nor a model that rlmf saved. Name one, such as runs/demo.")
+        model = our_model_in(run)
         self.name = Path(run).expanduser().resolve().name
         self.profile, self._map = saved_profile(model), load_map(hedge_map)
         self.threshold = measured(run).threshold if threshold is None else threshold
@@ -86,7 +85,7 @@ class Assistant:
     ) -> Iterator[Reply]:
         """Each holds the one before it, and the last one's draft has a `finish`."""
         seed = secrets.randbelow(2**31) if seed is None else seed % 2**31
-        messages = build_messages(question, self.profile.instruction)
+        messages = build_messages(with_tagged_history(question, self._map), self.profile.instruction)
         order = Order(messages, max_tokens or self.profile.sampling.max_tokens, seed, called_off or threading.Event())
         hedger, reply = Hedger(self._map, seed, question.question), Reply()
         for draft in self._source.drafts(order):

@@ -10,8 +10,8 @@ from rlmf.core.errors import UserError
 from rlmf.core.files import whole, write_json, write_text
 from rlmf.models.chat import Chat
 from rlmf.models.loading import load_chat, load_merged, stop_tokens
-from rlmf.models.profile import PROFILE_FILE, saved_profile
-from rlmf.models.saved import model_in
+from rlmf.models.profile import saved_profile
+from rlmf.models.saved import our_model_in
 from rlmf.serving.measured import measured
 
 # It stands before the model's own template, and builds the same messages as core/prompt.py.
@@ -40,9 +40,7 @@ _PREAMBLE = """\
 
 
 def export(run: str, out: Path, dtype: str) -> None:
-    source = model_in(run)
-    if not Path(source, PROFILE_FILE).is_file():
-        raise UserError(f"{run} is neither a run folder nor a model that rlmf saved. Name one, such as runs/demo.")
+    source = our_model_in(run)
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise UserError(f"{out} is in use. Name a new or empty folder with --out.")
     profile, chat, found = saved_profile(source).model_copy(update={"base": None}), load_chat(source), measured(run)

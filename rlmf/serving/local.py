@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from rlmf.core.errors import RLMFError, first_line
-from rlmf.core.tags import find_pairs
+from rlmf.core.tags import find_pairs, with_confidences
 from rlmf.models import sampler
 from rlmf.models.chat import Tokens
 from rlmf.models.loading import context_window
 from rlmf.models.local import TransformersEngine
 from rlmf.models.numbers import confidence_prefixes
 from rlmf.models.profile import Profile
-from rlmf.serving.source import Draft, Order, read_out, up_to_the_last_pair
+from rlmf.serving.source import Draft, Order, up_to_the_last_pair
 from rlmf.transport.faults import TooLongError
 
 _BATCH = 16
@@ -92,7 +92,7 @@ class LocalSource:
                 )
             else:
                 row.expected += [None] * new
-        text = read_out(text, row.expected)
+        text = with_confidences(text, row.expected)
         if is_last:
             row.out.put(Draft(text, "stop" if ended else "length", len(row.prompt), len(tokens)))
         elif new:

@@ -19,21 +19,26 @@ class Measured(BaseModel):
 
     @property
     def threshold(self) -> float | None:
-        """The strictest over the datasets. None unless every one of them has a threshold."""
-        found = [each.get("threshold") for each in self.handover]
+        """The strictest over the datasets. None unless every one of them has a threshold that passed its check."""
+        found = [None if each.get("check_failed") else each.get("threshold") for each in self.handover]
         return max(float(each or 0) for each in found) if found and None not in found else None
 
 
 def measured(name: str) -> Measured:
-    """Of a run, or of an exported model."""
-    folder = Path(name).expanduser()
+    """Of a run, a model that it was measured on, or an exported model."""
+    folder = Path(name).expanduser().resolve()
+    if (run := folder.parent.parent).joinpath("run.json").is_file() and folder in (
+        run / "sft/model",
+        Path(model_in(str(run))),
+    ):
+        folder = run
     if not (folder / "summary.json").is_file():
         return Measured()
     summary = read_versioned(folder / "summary.json", Measured, SUMMARY_FORMAT)
     if not (folder / "run.json").is_file():
         return summary
     present = {result.get("system") for result in summary.results}
-    is_pre_sft = Path(model_in(name)).parent.name == "sft"
+    is_pre_sft = Path(model_in(name)).resolve().parent.name == "sft"
     system = "sft" if is_pre_sft else next((name for name in ("rlmf", "shuffled") if name in present), "grpo")
     results = [each for each in summary.results if each.get("system") == system]
     return Measured(results=results, handover=[each for each in summary.handover if each.get("system") == system])

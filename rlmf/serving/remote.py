@@ -6,11 +6,11 @@ from contextlib import closing
 from itertools import accumulate
 from typing import Any
 
-from rlmf.core.tags import Span, find_pairs
+from rlmf.core.tags import Span, find_pairs, with_confidences
 from rlmf.models.expectation import Candidates, expected_number
 from rlmf.models.hosted import HostedEngine
 from rlmf.models.profile import Profile
-from rlmf.serving.source import Draft, Order, read_out, up_to_the_last_pair
+from rlmf.serving.source import Draft, Order, up_to_the_last_pair
 from rlmf.transport.client import Client
 from rlmf.transport.endpoint import Endpoint
 from rlmf.transport.faults import OutageError, RefusedError
@@ -45,11 +45,11 @@ class RemoteSource:
                     finish = choice.get("finish_reason") or finish
                 if new := find_pairs(text)[len(expected) :]:
                     expected += [self._expected(body, text, tokens, pair.confidence) for pair in new]
-                    yield Draft(up_to_the_last_pair(read_out(text, expected)))
+                    yield Draft(up_to_the_last_pair(with_confidences(text, expected)))
         if finish is None:
             raise OutageError(f"{self._engine.name} broke off in mid-answer. Try again.")
         counts = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
-        yield Draft(read_out(text, expected), "length" if finish == "length" else "stop", *counts)
+        yield Draft(with_confidences(text, expected), "length" if finish == "length" else "stop", *counts)
 
     def _expected(self, body: dict[str, Any], text: str, tokens: list[Any], span: Span) -> float | None:
         # Counted from the tag, because a token that holds part of a character is not spelled as it is in the text.

@@ -1,7 +1,7 @@
 """Where a served answer comes from."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -35,11 +35,3 @@ class Source(Protocol):
 def up_to_the_last_pair(text: str) -> str:
     pairs = find_pairs(text)
     return text[: pairs[-1].confidence.outer_end] if pairs else ""
-
-
-def read_out(text: str, expected: Sequence[float | None]) -> str:
-    """With E[c] in each pair for which it is known."""
-    for pair, value in reversed(list(zip(find_pairs(text), expected, strict=False))):
-        if value is not None:
-            text = f"{text[: pair.confidence.start]}{value:.2f}{text[pair.confidence.end :]}"
-    return text

@@ -64,7 +64,7 @@ def test_what_is_no_plain_statement_is_only_followed_by_its_hedge(text):
 
 
 @pytest.mark.parametrize(
-    "name", ["Paris", "NASA", "iPhone", "The Hague", "McCartney", "A Clockwork Orange", "IT", "US"]
+    "name", ["Paris", "NASA", "iPhone", "The Hague", "McCartney", "A Clockwork Orange", "IT", "US", "A"]
 )
 def test_names_and_acronyms_keep_their_capitals(name):
     for text in (f"{name}.", f"{name} is well known."):
@@ -145,6 +145,10 @@ def test_what_must_not_be_hedged_is_left_and_flagged(text, flag):
         "ES.",
         "She sang I Don't Know How to Love Him.",
         "São Paulo.",
+        "I apologize, the correct answer is Cusco.",
+        "Here is the dose you need: 500 mg.",
+        "x = 5",
+        "The set is {1, 2, 3}",
         "Its area is 5 km².",
         "The word 東京 is the name of the capital.",
     ],
@@ -159,6 +163,8 @@ def test_a_bare_name_is_in_the_language_of_its_question():
 
 def test_a_word_of_certainty_gives_way_to_a_low_confidence():
     assert "definitely" not in hedged("It is definitely Lima.", 0.1).text
+    assert "I'm sure" not in hedged("I'm sure it is Lima.", 0.1).text
+    assert hedged("Definitely.", 0.1).text.startswith("Yes")
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from rlmf.core.tags import tag
 from rlmf.models.profile import Profile
 from rlmf.serving.app import Limits, create_app, listen, server_for
 from rlmf.serving.assistant import Assistant
+from rlmf.serving.measured import measured
 from rlmf.serving.protocol import HANDED_OVER
 from rlmf.transport.endpoint import Endpoint
 from tests import tiny
@@ -103,7 +104,15 @@ def test_it_streams_by_sentence_and_keeps_the_callers_prompt_and_history(in_fron
     assert first + second == whole.choices[0].message.content != "The capital is Lima.\nIt was founded in 1535."
     assert ([s["confidence"] for s in whole.rlmf["sentences"]], whole.rlmf["below_threshold"]) == ([0.9, 0.3], False)
     sent = [message["content"] for message in behind.posts[-1].body["messages"]]
-    assert sent == ["By system.\n\nUse tags.", "By user.", "By assistant.", "Q?"]
+    assert sent == ["By system.\n\nUse tags.", "By user.", tag("By assistant.", "1.0"), "Q?"]
+
+
+def test_its_own_hedged_answers_come_back_to_the_model_in_tags(in_front_of):
+    with in_front_of(lambda _: streamed(TWO), tokens=40) as (client, behind):
+        first = ask(client, seed=0).choices[0].message.content
+        ask(client, earlier=[{"role": "user", "content": "Q?"}, {"role": "assistant", "content": first}])
+    sent = behind.posts[-1].body
+    assert (sent["messages"][2]["content"], sent["max_tokens"]) == (TWO, 40)
 
 
 def test_the_expected_read_out_comes_from_the_servers_log_probabilities(in_front_of):
@@ -120,7 +129,7 @@ def test_the_expected_read_out_comes_from_the_servers_log_probabilities(in_front
     assert found == pytest.approx([0.2 + 0.8 * 0.7, 0.5 + 0.5 * 0.8])
 
 
-@pytest.mark.parametrize("text", [TWO, "Lima, with no tags."])
+@pytest.mark.parametrize("text", [TWO, "Lima, with no tags.", tag("Lima.", "0.9") + " The dose is 9 g."])
 def test_an_answer_below_the_threshold_is_held_back_whole(in_front_of, text):
     with in_front_of(lambda _: streamed(text), threshold=0.7, hand_over=True) as (client, _):
         [chunk], whole = ask(client, stream=True), ask(client)
@@ -175,4 +184,8 @@ def test_ask_prints_words_or_numbers_and_takes_the_reports_threshold(cli, run):
     assert (words, numbers) == (f"{found['hedged']}\n", f"{found['hedged']}\n{found['confidence']:.2f} Lima.\n")
     assert (found["threshold"], found["below_threshold"]) == (0.99, True)
     assert "Lima" in rlmf.hedge(found["text"]) != "Lima."
+    assert (measured(str(run / "train/model")).threshold, measured(str(run / "sft/model")).threshold) == (0.99, 0.01)
+    summary["handover"][1]["check_failed"] = True
+    (run / "summary.json").write_text(json.dumps(summary))
+    assert measured(str(run)).threshold is None
     assert "neither a run folder" in cli("ask", run / "absent", "Q?").stderr

@@ -1,0 +1,31 @@
+"""Earlier answers, back in the form in which the model wrote them."""
+
+from rlmf.core.records import Question
+from rlmf.core.tags import TAG, tag
+from rlmf.evaluation.sentences import split_sentences
+from rlmf.hedges.map import HedgeMap
+from rlmf.hedges.reading import decisiveness, find_cues, without_cues
+
+
+def with_tagged_history(question: Question, hedge_map: HedgeMap) -> Question:
+    """Callers send our hedged text back. Shown that, a model copies its hedges and stops writing tags."""
+    turns = [
+        turn | {"content": _tagged(turn["content"], hedge_map)} if turn["role"] == "assistant" else turn
+        for turn in question.messages or []
+    ]
+    return question.model_copy(update={"messages": turns})
+
+
+def _tagged(text: str, hedge_map: HedgeMap) -> str:
+    if TAG.search(text):
+        return text
+    pieces = []
+    for sentence in split_sentences(text):
+        cues = find_cues(sentence, hedge_map)
+        gap, found, rest = text.partition(sentence)
+        pieces += [
+            gap * bool(found),
+            tag(without_cues(sentence, cues) or sentence, f"{decisiveness(cues, hedge_map):.1f}"),
+        ]
+        text = rest if found else text
+    return "".join(pieces) or text
