@@ -1,3 +1,4 @@
+import logging
 import os
 import subprocess
 import sys
@@ -60,4 +61,7 @@ def cli(capfd, monkeypatch):
             main()
         return subprocess.CompletedProcess(arguments, stopped.value.code, *capfd.readouterr())
 
-    return run
+    yield run
+    # The command pointed the log at this test's stderr.
+    logger = logging.getLogger("rlmf")
+    logger.handlers, logger.propagate = [], True

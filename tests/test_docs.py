@@ -11,6 +11,7 @@ import pytest
 from pydantic import BaseModel
 from typer.main import get_command
 
+from judge_server import __main__ as judge_server
 from rlmf import RLMFConfig
 from rlmf.cli.main import app
 from rlmf.pipeline.config import Config
@@ -36,6 +37,8 @@ def unknown_in_command(line):
             return [name]
         command = command.commands[name]
     flags = {"--help"} | {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)}
+    if line.startswith("judge serve"):
+        flags |= set(re.findall("--[a-z-]+", judge_server._parser().format_help()))
     return [word for word in words if re.match("--?[a-z]", word) and word.partition("=")[0] not in flags]
 
 
@@ -55,7 +58,9 @@ SECTIONS = "|".join(sorted({key.partition(".")[0] for key in KEYS if "." in key}
 
 def unknown_keys(code):
     named = re.findall(rf"(?:^|--set[ =])((?:{SECTIONS})(?:\.[a-z_]+)+)(?=$|[=:])", code)
-    return [key for key in named if key not in KEYS and not key.endswith((".sh", ".py", ".json", ".jsonl", ".md"))]
+    return [
+        key for key in named if key not in KEYS and not key.endswith((".sh", ".py", ".json", ".jsonl", ".csv", ".md"))
+    ]
 
 
 def test_the_checks_notice_what_does_not_exist():

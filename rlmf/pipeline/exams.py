@@ -1,6 +1,7 @@
 """What the evaluation stages do: a system's answers, the best prompt's, and the sweep through checkpoints."""
 
 import logging
+import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -94,7 +95,9 @@ class BestPrompt:
         for (dataset, questions), path in reversed(
             list(zip(self.exam.questions.items(), self.exam.outputs(job.folder), strict=True))
         ):
-            halves = questions[0::2], questions[1::2]
+            # A file's rows may alternate between kinds.
+            mixed = random.Random(job.config.seed).sample(questions, len(questions))
+            halves: tuple[Sequence[Question], Sequence[Question]] = mixed[0::2], mixed[1::2]
             folds = [(self.validation[dataset], questions)] if self.validation.get(dataset) else [halves, halves[::-1]]
             answers = []
             for choosing, answering in folds:

@@ -43,6 +43,7 @@ _DISK_IS_FULL = re.compile(
     "|".join([*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "file write failed", "unexpected pos"])
 )
 _SECONDS_TO_TIDY_UP = 5
+_STDOUT, _STDERR = 1, 2
 
 
 def prepare_environment() -> None:
@@ -59,9 +60,11 @@ def in_own_processes(
     try:
         for environment in environments:
             ours, theirs = context.Pipe(duplex=False)
-            processes.append(context.Process(target=_serve, args=(name, function, os.environ | environment, theirs)))
-            processes[-1].start()
-            theirs.close()
+            # A fork server keeps the stderr that it started with, which the caller may since have redirected.
+            with theirs, Connection(os.dup(_STDERR), readable=False) as stderr:
+                arguments = name, function, os.environ | environment, theirs, stderr
+                processes.append(context.Process(target=_serve, args=arguments))
+                processes[-1].start()
             pipes.append(ours)
         with _passing_on_signals(processes) as signals:
             results = _results(name, pipes, signals)
@@ -141,8 +144,13 @@ def _context() -> Any:
     return multiprocessing.get_context("forkserver")
 
 
-def _serve(name: str, function: Callable[[], object], environment: Mapping[str, str], pipe: Connection) -> None:
+def _serve(
+    name: str, function: Callable[[], object], environment: Mapping[str, str], pipe: Connection, stderr: Connection
+) -> None:
     try:
+        # Stdout is for results, and libraries print to it.
+        for stream in (_STDOUT, _STDERR):
+            os.dup2(stderr.fileno(), stream)
         _set_up(environment)
         result = function()
         _leave_the_group()
@@ -154,8 +162,6 @@ def _serve(name: str, function: Callable[[], object], environment: Mapping[str, 
 def _set_up(environment: Mapping[str, str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_the_parent, daemon=True).start()
-    # Stdout is for results, and libraries print to it.
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     os.environ.clear()
     os.environ.update(environment)
     if "RANK" not in environment:

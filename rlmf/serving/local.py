@@ -8,7 +8,7 @@ from queue import SimpleQueue
 import numpy as np
 import torch
 
-from rlmf.core.errors import RLMFError, first_line
+from rlmf.core.errors import RLMFError, UserError, first_line
 from rlmf.core.tags import find_pairs, with_confidences
 from rlmf.models import sampler
 from rlmf.models.chat import Tokens
@@ -17,7 +17,7 @@ from rlmf.models.local import TransformersEngine
 from rlmf.models.numbers import confidence_prefixes
 from rlmf.models.profile import Profile
 from rlmf.serving.source import Draft, Order, up_to_the_last_pair
-from rlmf.transport.faults import TooLongError
+from rlmf.transport.faults import RefusedError, TooLongError
 
 _BATCH = 16
 
@@ -38,7 +38,10 @@ class LocalSource:
         threading.Thread(target=self._work, daemon=True).start()
 
     def drafts(self, order: Order) -> Iterator[Draft]:
-        prompt = self._engine.chat.prompt(order.messages)
+        try:
+            prompt = self._engine.chat.prompt(order.messages)
+        except UserError as error:
+            raise RefusedError(str(error)) from error
         room = self._window - len(prompt) if self._window else order.max_tokens
         if room < 1:
             raise TooLongError(

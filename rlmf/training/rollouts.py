@@ -70,7 +70,7 @@ def step_metrics(rollouts: Sequence[Rollout], scores: GroupScores, threshold: fl
     ]
     values: dict[str, list[float]] = {
         "expressed": [c for c, _ in pairs],
-        "expressed_std": [pstdev(c for c, _ in pairs)] if pairs else [],
+        "expressed_std": [pstdev(c for c, _ in pairs)] if len(pairs) > 1 else [],
         "intrinsic": [g for _, g in pairs],
         "gap": [abs(c - g) for c, g in pairs],
         "correlation": _correlation(pairs),

@@ -93,6 +93,7 @@ def _trainer(base: str, chat: Chat, targets: list[Target], settings: SftSettings
         targets = [replace(t, weights=[balancing_weight(g, counts) for g in t.intrinsic]) for t in targets]
     # The answers to a question share its prompt, so a batch takes them together.
     by_question = [list(same) for _, same in groupby(targets, key=lambda target: target.prompt)]
+    weights.start_deepspeed(args)
     set_seed(args.seed)
     model = load_weights(base, **weights.loading_arguments(settings, with_deepspeed=bool(settings.deepspeed)))
     if settings.lora:

@@ -29,6 +29,7 @@ from rlmf.training.self_judgment import judge_itself
 from rlmf.training.step_judge import StepJudge
 from rlmf.training.stopping import StoppedError
 from rlmf.training.watching import Alarms, MetricsFile
+from rlmf.training.weights import start_deepspeed
 
 
 class RLMFTrainer(GRPOTrainer):
@@ -77,6 +78,7 @@ class RLMFTrainer(GRPOTrainer):
             raise UserError("anchor needs a dataset column 'anchor', with the untrained model's answers to each row.")
 
         self.step_judge = StepJudge(args)
+        start_deepspeed(args)
 
         if args.bf16 and isinstance(model, str | Path):
             # TRL would load it in fp32.

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
+from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig, TrainingArguments
 
 from rlmf.core.errors import UserError, first_line
 from rlmf.models import hardware
@@ -54,6 +54,16 @@ def deepspeed_config(given: Any) -> Any:
         "fp16": {"enabled": "auto"},
         "zero_allow_untested_optimizer": True,
     }
+
+
+def start_deepspeed(arguments: TrainingArguments) -> None:
+    """On a CPU, Accelerate leaves this undone, and ZeRO-3 would take itself to be the only process."""
+    if arguments.deepspeed and arguments.device.type == "cpu":
+        import deepspeed
+
+        # Only inference uses this operation, and it would be compiled now.
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        deepspeed.init_distributed("gloo")
 
 
 def shape_of(model: str) -> Any:

@@ -1,5 +1,3 @@
-import logging
-
 import numpy as np
 import pytest
 from scipy.stats import norm
@@ -79,7 +77,6 @@ def test_saying_yes_by_category_earns_nothing_within_categories():
     assert (group.figures["auroc"].value, group.figures["within_category_auroc"].value) == (0.8, 0.5)
 
 
-def test_a_d_prime_that_the_clipping_decides_is_warned_of(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("rlmf"), "propagate", True)
+def test_a_d_prime_that_the_clipping_decides_is_warned_of(caplog):
     summarise(trials(*[(True, 1.0)] * 5, *[(False, 1.0)] * 20, (False, -1.0)), "clip", "")
     assert "the clipping decides" in caplog.text

@@ -41,8 +41,9 @@ def test_zero_2_trains_to_the_weights_of_ddp_and_zero_3_trains(train, run):
     assert answers_in_tags(run)
 
 
-def test_pre_sft_on_two_processes_writes_one_merged_model(train, run, tiny_model):
-    train("sft.learning_rate=1e-3", command="sft", processes=2)
+@pytest.mark.parametrize("sharding", ["null", "zero3"])
+def test_pre_sft_on_two_processes_writes_one_merged_model(train, run, tiny_model, sharding):
+    train("sft.learning_rate=1e-3", f"sft.deepspeed={sharding}", command="sft", processes=2)
     before, after = (load_file(f"{each}/model.safetensors") for each in (tiny_model, run / "sft/model"))
     changed = {name for name in before if not torch.equal(before[name], after[name])}
     assert changed == {name for name in after if "_proj" in name}

@@ -84,8 +84,9 @@ def test_sixteen_callers_at_once_each_get_what_they_would_alone(finished):
         assert [model.id for model in client.models.list()] == ["run"]
         together = list(pool.map(call, range(16)))
         cut = ask(client, tiny.QUESTIONS[0], max_tokens=3)
-        with pytest.raises(openai.BadRequestError, match="context_length_exceeded"):
+        with pytest.raises(openai.BadRequestError) as refused:
             ask(client, "Far too long. " * 200)
+    assert refused.value.code == "context_length_exceeded"
     alone = [list(assistant.replies(Question(question=tiny.QUESTIONS[n // 2]), seed=n))[-1] for n in range(16)]
     assert [confidence for _, confidence in together] == pytest.approx([each.confidence for each in alone], abs=0.011)
     for (text, _), each in zip(together, alone, strict=True):

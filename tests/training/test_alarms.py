@@ -14,7 +14,7 @@ BROKEN = {
     "diversity": [tag("Lima.", f"0.{digit}") for digit in "6789"],
     "guessing": [tag(f"Town{digit}.", f"0.{digit}") for digit in "0123"],
     "refusals": [*HEALTHY[:3], tag("I don't know.", "0.1")],
-    "format": ["Lima.", "Lima.", "Lima.", HEALTHY[3]],
+    "format": ["Lima.", "Lima.", "Lima.", "Oslo."],
     "cut_off": HEALTHY,
 }
 
