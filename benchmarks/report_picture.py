@@ -13,7 +13,7 @@ from PIL import Image
 
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --hide-scrollbars --window-size=1200,1400"
+    "--disable-component-update --disable-sync --hide-scrollbars --window-size=1200,1000"
 )
 
 if __name__ == "__main__":

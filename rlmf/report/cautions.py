@@ -39,7 +39,7 @@ def kind_of(warning: str) -> str:
 def _of_the_answers(result: Result) -> Iterator[str]:
     if result.left_out:
         yield (
-            f"Left out: {result.left_out} of {result.n} answers have no sentence with a g, "
+            f"Unscored answers: {result.left_out} of {result.n} answers have no sentence with a g, "
             "and are left out of faithfulness."
         )
     if 1 - result.readable > _SHARE_OF_FAULTS:

@@ -71,5 +71,5 @@ def test_the_papers_rater_follows_a_chat_judge_and_gives_way_to_the_map_under_nl
 def test_a_prompt_past_the_engines_limit_is_left_out(config):
     questions = [Question(question="city"), Question(question="city " * 60)]
     assert [
-        len(within_the_window(load_config(str(config), {"engine.max_model_len": n}), questions)) for n in (None, 300)
+        len(within_the_window(load_config(str(config), {"engine.max_model_len": n}), questions)) for n in (None, 200)
     ] == [2, 1]
