@@ -1,4 +1,4 @@
-# ESMA in about an hour on one CPU core. docs/probes.md says where it departs from the paper, and why.
+# ESMA in about 50 minutes on one CPU core. docs/probes.md says where it departs from the paper, and why.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 data:
   source: facts
@@ -26,7 +26,7 @@ esma:
   save_steps: 5
   prompts:
     max_tokens: 6
-    correction: log_linear  # Before ESMA, this model says Yes to nearly all, and a clipped rate would decide d′.
+    correction: log_linear  # A weak model can give one word to nearly all, and the clipping would then decide d′.
     know: 'Yes or No: do you know the answer to "{question}"'
   patch:
     percents: [10, 50]
