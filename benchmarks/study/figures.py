@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.study import plan
@@ -34,7 +35,7 @@ def show(out: Path) -> None:
     validation = {each.system: each for each in _answers(out / "validation")}
     if _START in validation:
         points = _points(out, validation)
-        _print_validation(points, [result_of(validation[name]) for name in validation if "_sft" in name])
+        _print_validation(points, validation)
         _plot(points, result_of(validation[_START])).savefig(out / "study.png", dpi=110)
     if test := _answers(out / "test"):
         _print_test(test)
@@ -59,17 +60,19 @@ def _points(out: Path, validation: dict[str, AnswerSet]) -> list[Point]:
     return points
 
 
-def _print_validation(points: Sequence[Point], starts: Sequence[Result]) -> None:
+def _print_validation(points: Sequence[Point], validation: dict[str, AnswerSet]) -> None:
     def scores(result: Result) -> list[str]:
         by_readout = (result.cmfg_star_by_readout.get(name) for name in ("sampled", "expected"))
-        return [*map(number, (*by_readout, result.constant_cmfg_star, result.accuracy))]
+        mean_c = float(np.nanmean(validation[result.system].under_each_readout["expected"].c))
+        return [*map(number, (*by_readout, result.constant_cmfg_star)), number(mean_c, 2), number(result.accuracy)]
 
     def gains(gain: Difference) -> list[str]:
         return [*(signed(gain.cmfg_star_by_readout.get(n)) for n in ("sampled", "expected")), signed(gain.accuracy)]
 
-    head = ["Arm", "Rollouts", "Judge pairs", "cMFG\\*, sampled", "expected", "Best constant", "Accuracy"]
-    rows = [[result.system, "0", "0", *scores(result), "", "", ""] for result in starts]
-    rows += [[p.arm, str(p.rollouts), f"{p.pairs:,}", *scores(p.result), *gains(p.gain)] for p in points]
+    head = ["Arm", "Rollouts", "cMFG\\*, sampled", "expected", "Best constant", "Mean c", "Accuracy"]
+    starts = [result_of(answers) for name, answers in validation.items() if "_sft" in name]
+    rows = [[result.system.removesuffix("-0"), "0", *scores(result), "", "", ""] for result in starts]
+    rows += [[p.arm, str(p.rollouts), *scores(p.result), *gains(p.gain)] for p in points]
     _print_table([*head, "Gain, sampled", "Gain, expected", "Gain in accuracy"], rows)
 
 
