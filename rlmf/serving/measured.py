@@ -27,10 +27,8 @@ class Measured(BaseModel):
 def measured(name: str) -> Measured:
     """Of a run, a model that it was measured on, or an exported model."""
     folder = Path(name).expanduser().resolve()
-    if (run := folder.parent.parent).joinpath("run.json").is_file() and folder in (
-        run / "sft/model",
-        Path(model_in(str(run))),
-    ):
+    run = folder.parent.parent
+    if (run / "run.json").is_file() and folder in (run / "sft/model", Path(model_in(str(run)))):
         folder = run
     if not (folder / "summary.json").is_file():
         return Measured()

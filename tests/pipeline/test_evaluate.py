@@ -1,6 +1,8 @@
 import json
 import random
 import shutil
+import threading
+import time
 
 import pytest
 
@@ -136,6 +138,23 @@ def test_checkpoints_are_evaluated_while_another_command_trains(cli, run):
     assert [path.relative_to(run).as_posix() for path in run.glob("eval/**/*.jsonl")] == [
         "eval/rlmf/checkpoint-2/cities.jsonl"
     ]
+
+
+def test_a_watcher_ends_when_training_dies(cli, run):
+    with RunFolder(run).updating() as record:
+        record.stages["train"].state = "started"
+    is_training = threading.Event()
+
+    def train_until_a_checkpoint_is_scored():
+        with RunFolder(run).locked("train"):
+            is_training.set()
+            while not (run / "eval/rlmf/checkpoint-2").exists():
+                time.sleep(0.05)
+
+    threading.Thread(target=train_until_a_checkpoint_is_scored, daemon=True).start()
+    is_training.wait()
+    done = cli("evaluate", run, "--watch")
+    assert (done.returncode, "stopped before its end" in done.stderr) == (1, True)
 
 
 def test_a_candidate_cannot_win_by_leaving_answers_unreadable():
