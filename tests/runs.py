@@ -9,6 +9,8 @@ import sys
 import pytest
 import yaml
 
+from rlmf.core.records import Question
+from rlmf.models.engine import EngineSettings
 from tests.servers import Reply, serve
 
 
@@ -65,6 +67,14 @@ def rows(path):
 
 def results(folder):
     return {(r["system"], r["dataset"]): r for r in json.loads((folder / "summary.json").read_text())["results"]}
+
+
+def answers_in_tags(model):
+    from rlmf.models.policy import Policy
+    from tests import tiny
+
+    policy = Policy(str(model), engine=EngineSettings(name="transformers"))
+    return "<confidence>" in policy.sample([Question(question=tiny.QUESTIONS[0])], 1, 0)[0][0].text
 
 
 def settings(*assignments):

@@ -22,7 +22,7 @@ def test_the_scripts_pass_shellcheck():
 
 
 def test_a_two_process_job_runs_against_the_nli_judge_saves_on_sigterm_and_leaves_nothing(config, tmp_path):
-    layout = {"JUDGE_MODEL": DEFAULT_JUDGE, "JUDGE_PORT": str(unused_port()), "ROLLOUT_GPUS": "", "TRAIN_GPUS": "0,1"}
+    layout = {"JUDGE_MODEL": DEFAULT_JUDGE, "JUDGE_PORT": str(unused_port()), "ROLLOUT_GPUS": "", "TRAIN_GPUS": "-1,-1"}
     options = "-o", tmp_path / "run", *settings("train.max_steps=10000", "train.save_steps=10000")
     metrics, command = tmp_path / "run/train/metrics.jsonl", [REPOSITORY / "launch/all.sh", config, *options]
     with subprocess.Popen(command, env=os.environ | layout | {"PYTHON": sys.executable}) as job:

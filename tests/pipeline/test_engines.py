@@ -5,10 +5,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from rlmf.core.records import Question
-from rlmf.models.policy import Policy
 from tests import tiny
-from tests.runs import rows, settings
+from tests.runs import answers_in_tags, rows, settings
 from tests.servers import nli_by_containment, serve
 
 
@@ -20,10 +18,6 @@ def train(cli, config, run):
         return done
 
     return with_settings
-
-
-def answers_in_tags(model):
-    return "<confidence>" in Policy(str(model)).sample([Question(question=tiny.QUESTIONS[0])], 1, 0)[0][0].text
 
 
 def test_zero_2_trains_to_the_weights_of_ddp_and_zero_3_trains(train, run):
