@@ -41,10 +41,11 @@ class Study:
     def on_test(self) -> Iterator[Task]:
         for seed in plan.SEEDS:
             for system, settings in plan.OVER_SEEDS.items():
-                yield f"{system}-{seed}", partial(self._tested, system, self.demo, settings, seed)
+                yield f"{system}-{seed}", partial(self._tested, system, settings, seed)
         yield "baselines", self._baselines
         yield "paper-0", lambda: self._evaluate(self._addition("paper"), "paper", "test")
-        yield "selection", self._selection
+        for system, strategy in plan.STRATEGIES.items():
+            yield f"{system}-0", partial(self._tested, system, [*plan.SELECTION, f"select.strategy={strategy}"])
 
     def _write_questions(self) -> None:
         def of_the_demo(split: str) -> list[Question]:
@@ -78,15 +79,8 @@ class Study:
         for step in plan.checkpoints(arm):
             self._evaluate(self._addition(arm) / f"train/checkpoint-{step}", f"{arm}-{step}", "validation")
 
-    def _tested(self, system: str, start: Path, settings: Sequence[str], seed: int = 0) -> None:
-        self._evaluate(self._trained(f"{system}-{seed}", start, [*settings, f"seed={seed}"]), system, "test", seed)
-
-    def _selection(self) -> None:
-        start = self.demo
-        for system, strategy in plan.STRATEGIES.items():
-            self._tested(system, start, [*plan.SELECTION, f"select.strategy={strategy}"])
-            # The pre-SFT is the same, and this run also lends the samples that it drew.
-            start = self.out / f"runs/{system}-0"
+    def _tested(self, system: str, settings: Sequence[str], seed: int = 0) -> None:
+        self._evaluate(self._trained(f"{system}-{seed}", self.demo, [*settings, f"seed={seed}"]), system, "test", seed)
 
     def _baselines(self) -> None:
         files = ", ".join(map(str, self._files("test")))
