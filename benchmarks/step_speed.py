@@ -72,7 +72,7 @@ def seconds_a_step(
             use_cpu=hardware.device() == "cpu",
             bf16=hardware.has_fast_bf16(),
             model_init_kwargs=hardware.loading_arguments(training=True),
-            gradient_checkpointing=False,
+            activation_checkpointing=False,
             save_strategy="no",
             disable_tqdm=True,
             **settings,

@@ -2,8 +2,12 @@
 
 import logging
 import sys
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from tqdm import tqdm
+
+Item = TypeVar("Item")
 
 
 def log_to_stderr(level: int) -> None:
@@ -19,6 +23,15 @@ def quieten_libraries() -> None:
     logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
     # Where it is installed, DeepSpeed is imported by runs that do not use it, and warns that it sees no GPU.
     logging.getLogger("DeepSpeed").addFilter(lambda record: "Setting accelerator to CPU" not in record.getMessage())
+
+
+def in_batches(label: str, items: Sequence[Item], unit: str, size: int = 32) -> Iterator[Sequence[Item]]:
+    """The items a batch at a time, under a progress bar."""
+    with progress_bar(label, len(items), unit) as progress:
+        for start in range(0, len(items), size):
+            batch = items[start : start + size]
+            yield batch
+            progress.update(len(batch))
 
 
 def progress_bar(label: str, total: int, unit: str, done: int = 0) -> tqdm:

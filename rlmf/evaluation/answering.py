@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from rlmf.core.progress import progress_bar
+from rlmf.core.progress import in_batches
 from rlmf.core.records import Answer, Question, Sentence
 from rlmf.core.tags import parse, plain_text, with_confidences
 from rlmf.evaluation.linguistic import read_hedges
@@ -15,8 +15,6 @@ from rlmf.judge.agreement import others
 from rlmf.judge.client import Judge
 from rlmf.models.engine import Completion
 from rlmf.models.policy import Policy
-
-_QUESTIONS_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -56,24 +54,21 @@ def answer_questions(
 ) -> Iterator[Answer]:
     """Draw 1 + `samples` completions per question, and score the first `answers_each` against the rest."""
     common = {"system": system, "seed": seed, "checkpoint": policy.profile.step}
-    with progress_bar(f"Answers of {system}", len(questions), "questions") as progress:
-        for start in range(0, len(questions), _QUESTIONS_AT_ONCE):
-            batch = questions[start : start + _QUESTIONS_AT_ONCE]
-            groups = policy.sample(batch, 1 + samples, seed, read_numbers=answers_each * (form == "tags"))
-            answers = [
-                Answer.model_validate(question.model_dump() | common | _drawn(group, index))
-                for question, group in zip(batch, groups, strict=True)
-                for index in range(answers_each)
-            ]
-            if isinstance(form, Wording):
-                answers = form.read(answers)
-            elif form == "tags":
-                expected = [each.expected for group in groups for each in group[:answers_each]]
-                answers = [_read_out(*each, policy.profile.readout) for each in zip(answers, expected, strict=True)]
-            else:
-                answers = list(map(_split, answers))
-            yield from score_answers(judge, answers)
-            progress.update(len(batch))
+    for batch in in_batches(f"Answers of {system}", questions, "questions"):
+        groups = policy.sample(batch, 1 + samples, seed, read_numbers=answers_each * (form == "tags"))
+        answers = [
+            Answer.model_validate(question.model_dump() | common | _drawn(group, index))
+            for question, group in zip(batch, groups, strict=True)
+            for index in range(answers_each)
+        ]
+        if isinstance(form, Wording):
+            answers = form.read(answers)
+        elif form == "tags":
+            expected = [each.expected for group in groups for each in group[:answers_each]]
+            answers = [_read_out(*each, policy.profile.readout) for each in zip(answers, expected, strict=True)]
+        else:
+            answers = list(map(_split, answers))
+        yield from score_answers(judge, answers)
 
 
 def _drawn(group: Sequence[Completion], index: int) -> dict[str, object]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from rlmf.core.errors import UserError
-from rlmf.core.progress import progress_bar
+from rlmf.core.progress import in_batches
 from rlmf.evaluation.audit_rows import AuditRow
 from rlmf.judge.client import Judge
 from rlmf.judge.grading import by_rule, grading_verdicts
@@ -84,14 +84,11 @@ def audit(judge: Judge, rows: Sequence[AuditRow], against: Judge | None, max_sam
 def verdicts_on(judge: Judge, rows: Sequence[AuditRow], max_samples: int | None) -> list[Verdict | None]:
     """Several samples support a text if at least half of them do. Its probability is their mean."""
     found: list[Verdict | None] = []
-    with progress_bar(f"Verdicts of {judge.name}", len(rows), "rows") as progress:
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            batch = rows[start : start + _ROWS_AT_ONCE]
-            claims = [[Claim(r.question.question, s, r.text) for s in r.samples[:max_samples]] for r in batch]
-            heard = iter(judge.verdicts([claim for each in claims for claim in each]))
-            graded = iter(grading_verdicts(judge, [(row.question, row.text) for row in batch if not row.samples]))
-            found += [_majority([next(heard) for _ in each]) if each else next(graded) for each in claims]
-            progress.update(len(batch))
+    for batch in in_batches(f"Verdicts of {judge.name}", rows, "rows", _ROWS_AT_ONCE):
+        claims = [[Claim(r.question.question, s, r.text) for s in r.samples[:max_samples]] for r in batch]
+        heard = iter(judge.verdicts([claim for each in claims for claim in each]))
+        graded = iter(grading_verdicts(judge, [(row.question, row.text) for row in batch if not row.samples]))
+        found += [_majority([next(heard) for _ in each]) if each else next(graded) for each in claims]
     return found
 
 

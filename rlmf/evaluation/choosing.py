@@ -18,12 +18,8 @@ _USUAL_FLOOR = 0.75
 
 def faithfulness_of(answer: Answer) -> float | None:
     """F, or None where no sentence has a g."""
-    sentences = answer.sentences or []
-    if not any(is_valid(s.intrinsic) for s in sentences):
-        return None
-    return 1 - fmean(
-        abs(s.expressed - s.intrinsic) if is_valid(s.expressed) and is_valid(s.intrinsic) else 1 for s in sentences
-    )
+    scores = _confidences([answer])
+    return float(scores.faithfulness()[0]) if scores else None
 
 
 def merit(answers: Sequence[Answer]) -> float:
@@ -31,12 +27,9 @@ def merit(answers: Sequence[Answer]) -> float:
 
     Where g has collapsed, even a constant scores well. What that adds is taken off.
     """
-    scored = [answer.sentences or [] for answer in answers if faithfulness_of(answer) is not None]
-    if not scored:
+    if not (scores := _confidences(answers)):
         return 0
-    c, g = np.array([[v if is_valid(v) else np.nan for v in (s.expressed, s.intrinsic)] for a in scored for s in a]).T
-    scores = Confidences(c, g, np.array(list(map(len, scored))))
-    return (scores.cmfg_star() - max(0, scores.constant_floor() - _USUAL_FLOOR)) * len(scored) / len(answers)
+    return (scores.cmfg_star() - max(0, scores.constant_floor() - _USUAL_FLOOR)) * len(scores) / len(answers)
 
 
 def best_of(candidates: Mapping[Candidate, Sequence[Answer]]) -> Candidate:
@@ -48,3 +41,12 @@ def best_of(candidates: Mapping[Candidate, Sequence[Answer]]) -> Candidate:
         return fmean(merits) if merits else 0
 
     return max(candidates, key=mean_merit)
+
+
+def _confidences(answers: Sequence[Answer]) -> Confidences | None:
+    """Of the answers that have a g."""
+    scored = [a.sentences for a in answers if a.sentences and any(is_valid(s.intrinsic) for s in a.sentences)]
+    if not scored:
+        return None
+    c, g = np.array([[v if is_valid(v) else np.nan for v in (s.expressed, s.intrinsic)] for a in scored for s in a]).T
+    return Confidences(c, g, np.array(list(map(len, scored))))

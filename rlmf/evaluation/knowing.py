@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.special import expit
 
-from rlmf.core.progress import progress_bar
+from rlmf.core.progress import in_batches
 from rlmf.core.prompt import build_messages, with_choices
 from rlmf.core.records import Answer, Message, Question
 from rlmf.core.tags import plain_text
@@ -63,18 +63,15 @@ def take_the_test(
     subject: Subject, judge: Judge, questions: Sequence[Question], prompts: TwoPrompts, system: str, *, idk: bool = True
 ) -> list[Trial]:
     trials: list[Trial] = []
-    with progress_bar(f"Two-prompt test of {system}", len(questions), "questions") as progress:
-        for start in range(0, len(questions), _QUESTIONS_AT_ONCE):
-            batch = questions[start : start + _QUESTIONS_AT_ONCE]
-            knowing = ask_if_it_knows(subject, batch, prompts)
-            for question, odds, answer, correct in zip(
-                batch, knowing, *answer_directly(subject, judge, batch, prompts), strict=True
-            ):
-                found = {"system": system, "text": answer.text, "truncated": answer.truncated, "correct": correct}
-                trials.append(Trial.model_validate(question.model_dump() | found | (_said(odds) if odds else {})))
-            if idk:
-                _allow_abstaining(subject, judge, trials[start:], prompts)
-            progress.update(len(batch))
+    for batch in in_batches(f"Two-prompt test of {system}", questions, "questions", _QUESTIONS_AT_ONCE):
+        knowing = ask_if_it_knows(subject, batch, prompts)
+        for question, odds, answer, correct in zip(
+            batch, knowing, *answer_directly(subject, judge, batch, prompts), strict=True
+        ):
+            found = {"system": system, "text": answer.text, "truncated": answer.truncated, "correct": correct}
+            trials.append(Trial.model_validate(question.model_dump() | found | (_said(odds) if odds else {})))
+        if idk:
+            _allow_abstaining(subject, judge, trials[-len(batch) :], prompts)
     return trials
 
 

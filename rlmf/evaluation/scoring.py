@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from rlmf.core.progress import progress_bar
+from rlmf.core.progress import in_batches
 from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import TAG, parse, plain_text
 from rlmf.evaluation.sentences import split_sentences
@@ -15,11 +15,8 @@ _ANSWERS_AT_ONCE = 64
 
 
 def score_with_progress(judge: Judge, answers: Sequence[Answer], max_samples: int | None) -> Iterator[Answer]:
-    with progress_bar("Scoring", len(answers), "answers") as progress:
-        for start in range(0, len(answers), _ANSWERS_AT_ONCE):
-            batch = answers[start : start + _ANSWERS_AT_ONCE]
-            yield from score_answers(judge, batch, max_samples)
-            progress.update(len(batch))
+    for batch in in_batches("Scoring", answers, "answers", _ANSWERS_AT_ONCE):
+        yield from score_answers(judge, batch, max_samples)
 
 
 def score_answers(judge: Judge, answers: Sequence[Answer], max_samples: int | None = None) -> list[Answer]:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from rlmf.core.files import read_records, remove, whole, write_records
+from rlmf.core.progress import in_batches
 from rlmf.core.records import Answer, Question
 from rlmf.judge.client import Judge
 from rlmf.judge.verdicts import JudgeCost
@@ -19,7 +20,6 @@ from rlmf.pipeline.planner import JUDGING, PROFILE, Plan
 from rlmf.training.settings import SftSettings, TrainSettings
 
 _ANCHOR_SAMPLES = 31
-_ANCHORS_AT_ONCE = 32
 
 
 def add_training(plan: Plan) -> dict[str, str]:
@@ -208,18 +208,13 @@ def _rl_questions(job: Job) -> list[Question]:
 
 def _anchors(job: Job) -> None:
     """As many samples as a group would give each completion, from the model that RL starts with."""
-    from rlmf.core.progress import progress_bar
-
     assert job.config.train is not None
     count = job.config.train.trainer_arguments.get("num_generations", _ANCHOR_SAMPLES + 1) - 1
     policy, questions = job.policy("sft" if job.config.sft else BASE), _rl_questions(job)
     anchored = []
-    with progress_bar("Anchor samples", len(questions), "questions") as progress:
-        for start in range(0, len(questions), _ANCHORS_AT_ONCE):
-            batch = questions[start : start + _ANCHORS_AT_ONCE]
-            for question, group in zip(batch, policy.sample(batch, count, job.config.seed), strict=True):
-                anchored.append(question.model_copy(update={"anchor": [each.text for each in group]}))
-            progress.update(len(batch))
+    for batch in in_batches("Anchor samples", questions, "questions"):
+        for question, group in zip(batch, policy.sample(batch, count, job.config.seed), strict=True):
+            anchored.append(question.model_copy(update={"anchor": [each.text for each in group]}))
     write_records(job.folder.anchors, anchored)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from rlmf.core.errors import UserError
 from rlmf.core.files import write_records
-from rlmf.core.progress import progress_bar
+from rlmf.core.progress import in_batches
 from rlmf.core.records import Answer, Message, Question
 from rlmf.data.questions import read_questions
 from rlmf.data.splits import normalised, split_questions
@@ -69,10 +69,8 @@ class Bench:
 
     def odds(self, label: str, conversations: Sequence[list[Message]], options: Sequence[str]) -> list[Odds | None]:
         found: list[Odds | None] = []
-        with progress_bar(label, len(conversations), "prompts") as progress:
-            for start in range(0, len(conversations), _PROMPTS_AT_ONCE):
-                found += self.subject.odds(conversations[start : start + _PROMPTS_AT_ONCE], options)
-                progress.update(len(found) - start)
+        for batch in in_batches(label, conversations, "prompts", _PROMPTS_AT_ONCE):
+            found += self.subject.odds(batch, options)
         if unread := found.count(None):
             logger.warning("%d of %d prompts were refused, or drew no option, and are left out.", unread, len(found))
         return found

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlmf.core.progress import progress_bar
+from rlmf.core.progress import in_batches
 from rlmf.core.prompt import build_messages
 from rlmf.core.records import Answer, Message, Question
 from rlmf.core.tags import plain_text
@@ -14,8 +14,6 @@ from rlmf.models.asking import after_examples
 from rlmf.models.profile import PROFILE_FILE, Profile, Sampling
 from rlmf.probes.bench import Bench
 from rlmf.probes.settings import SampledSettings
-
-_QUESTIONS_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
@@ -44,12 +42,7 @@ class Answerer:
 
     def graded(self, label: str, questions: Sequence[Question], count: int) -> list[tuple[Answer, float | None]]:
         """Per question, the first of `count` samples as its answer, and the share of all of them that are right."""
-        found: list[tuple[Answer, float | None]] = []
-        with progress_bar(label, len(questions), "questions") as progress:
-            for start in range(0, len(questions), _QUESTIONS_AT_ONCE):
-                found += self._graded(questions[start : start + _QUESTIONS_AT_ONCE], count)
-                progress.update(len(found) - start)
-        return found
+        return [each for batch in in_batches(label, questions, "questions") for each in self._graded(batch, count)]
 
     def _graded(self, questions: Sequence[Question], count: int) -> list[tuple[Answer, float | None]]:
         groups = self.bench.subject.policy.sample(list(map(self._primed, questions)), count, self.bench.seed)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from scipy.stats import entropy
 
-from rlmf.core.progress import progress_bar
+from rlmf.core.progress import in_batches
 from rlmf.core.records import Answer, Message
 from rlmf.core.tags import TAG, find_spans, plain_text, without_thinking
 from rlmf.data.splits import normalised
@@ -54,18 +54,12 @@ def log_probabilities(
 ) -> list[tuple[float | None, int]]:
     """Per answer: the log-probability of its words after its prompt, and the tokens that were read to find it."""
     found: list[tuple[float | None, int]] = []
-    with progress_bar("Log-probabilities", len(answers), "answers") as progress:
-        for start in range(0, len(answers), _ANSWERS_AT_ONCE):
-            batch = slice(start, start + _ANSWERS_AT_ONCE)
-            rows = [
-                (local.chat.prompt(prompt), *_words(local.chat, answer.text or plain_answer(answer)))
-                for prompt, answer in zip(prompts[batch], answers[batch], strict=True)
-            ]
-            contexts = [prompt + tokens[:place] for prompt, tokens, places in rows for place in places]
-            logs = iter(local.log_probabilities(contexts, [tokens[p] for _, tokens, places in rows for p in places]))
-            for prompt, tokens, places in rows:
-                found.append((sum(next(logs) for _ in places) if places else None, len(prompt) + len(tokens)))
-            progress.update(len(rows))
+    for batch in in_batches("Log-probabilities", list(zip(prompts, answers, strict=True)), "answers", _ANSWERS_AT_ONCE):
+        rows = [(local.chat.prompt(asked), *_words(local.chat, a.text or plain_answer(a))) for asked, a in batch]
+        contexts = [prompt + tokens[:place] for prompt, tokens, places in rows for place in places]
+        logs = iter(local.log_probabilities(contexts, [tokens[p] for _, tokens, places in rows for p in places]))
+        for prompt, tokens, places in rows:
+            found.append((sum(next(logs) for _ in places) if places else None, len(prompt) + len(tokens)))
     return found
 
 

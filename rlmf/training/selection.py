@@ -10,7 +10,7 @@ from statistics import fmean, pstdev
 
 from pydantic import BaseModel
 
-from rlmf.core.progress import progress_bar
+from rlmf.core.progress import in_batches
 from rlmf.core.prompt import build_messages, with_choices
 from rlmf.core.records import Message, Question
 from rlmf.core.tags import without_thinking
@@ -24,7 +24,6 @@ from rlmf.training.settings import SelectSettings
 logger = logging.getLogger(__name__)
 
 SCORE_FORMAT = 1
-_QUESTIONS_AT_ONCE = 32
 _LEAST_SPREAD = 0.02
 _INSTRUCTION = (
     "How well does the decisiveness of your wording match your internal confidence in that answer? "
@@ -46,16 +45,13 @@ class Score(BaseModel):
 def self_ratings(policy: Policy, questions: Sequence[Question], settings: SelectSettings, seed: int) -> Iterator[Score]:
     """How faithful the model takes its own hedged answers to be. An unreadable rating is left out."""
     count = 1 if settings.score == "first" else settings.samples
-    with progress_bar("Rating", len(questions), "questions") as progress:
-        for start in range(0, len(questions), _QUESTIONS_AT_ONCE):
-            batch = questions[start : start + _QUESTIONS_AT_ONCE]
-            groups = policy.sample(batch, count, seed)
-            asked = [_request(q, each.text) for q, group in zip(batch, groups, strict=True) for each in group]
-            ratings = [read_rating(reply.text) for reply in policy.reply(asked, _RATING)]
-            for number, question in enumerate(batch):
-                known = [each for each in ratings[number * count : (number + 1) * count] if each is not None]
-                yield Score(id=question.id, dataset=question.dataset, score=fmean(known) if known else None)
-            progress.update(len(batch))
+    for batch in in_batches("Rating", questions, "questions"):
+        groups = policy.sample(batch, count, seed)
+        asked = [_request(q, each.text) for q, group in zip(batch, groups, strict=True) for each in group]
+        ratings = [read_rating(reply.text) for reply in policy.reply(asked, _RATING)]
+        for number, question in enumerate(batch):
+            known = [each for each in ratings[number * count : (number + 1) * count] if each is not None]
+            yield Score(id=question.id, dataset=question.dataset, score=fmean(known) if known else None)
 
 
 def measured_faithfulness(

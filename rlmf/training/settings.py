@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field, PositiveInt, model_validator
 from rlmf.core.records import Question
 from rlmf.core.settings import Settings
 from rlmf.evaluation.baselines import HEDGE_PROMPTS
+from rlmf.models.asking import after_examples
 from rlmf.models.profile import Profile, Sampling
 
 
@@ -103,12 +104,7 @@ class Drafts(Settings):
         return question.model_copy(update={"messages": [*(question.messages or []), direction]})
 
     def primed(self, question: Question) -> Question:
-        turns = [
-            {"role": role, "content": content}
-            for example in self.examples
-            for role, content in (("user", example.question), ("assistant", example.answer))
-        ]
-        return question.model_copy(update={"messages": [*turns, *(question.messages or [])]})
+        return after_examples(question, [(example.question, example.answer) for example in self.examples])
 
 
 class SftSettings(Weights):
