@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.llama_server import SLOTS, llama_server
+from rlmf.core.environment import prepare_environment
 from rlmf.evaluation.audit import audit
 from rlmf.evaluation.audit_rows import AuditRow, Half, choose, gold_by_question, read_audit_rows
 from rlmf.judge.client import Judge
@@ -17,7 +18,6 @@ from rlmf.judge.local import DEFAULT_JUDGE, serving
 from rlmf.judge.prompts import CONSISTENCY
 from rlmf.judge.settings import JudgeSettings
 from rlmf.metrics.raters import RaterAgreement
-from rlmf.pipeline.isolation import prepare_environment
 from rlmf.report.wording import with_interval
 
 GRADING_FILES = ("evouna_NQ.json", "evouna_TQ.json", "NQ301_human.tsv")

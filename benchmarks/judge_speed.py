@@ -16,6 +16,7 @@ from pathlib import Path
 import httpx
 
 from benchmarks.llama_server import SLOTS, llama_server
+from rlmf.core.environment import prepare_environment
 from rlmf.core.tags import plain_text
 from rlmf.data.questions import read_questions
 from rlmf.data.settings import DataSettings
@@ -27,7 +28,6 @@ from rlmf.judge.prompts import CONSISTENCY, messages_for
 from rlmf.judge.settings import JudgeSettings
 from rlmf.judge.verdicts import Claim
 from rlmf.models.policy import Policy
-from rlmf.pipeline.isolation import prepare_environment
 from rlmf.training.step_judge import comparisons
 
 GROUP = 32

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import torch
 
+from rlmf.core.environment import prepare_environment
 from rlmf.core.prompt import build_messages
 from rlmf.core.records import Question
 from rlmf.data.questions import read_questions
@@ -17,7 +18,6 @@ from rlmf.data.splits import split_questions
 from rlmf.models.engine import EngineSettings
 from rlmf.models.local import TransformersEngine
 from rlmf.models.policy import Policy
-from rlmf.pipeline.isolation import prepare_environment
 
 SAMPLES = 21
 

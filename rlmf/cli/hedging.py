@@ -184,11 +184,6 @@ def _given(**values: Any) -> dict[str, Any]:
 
 
 def _validated(settings: Any, **values: Any) -> Any:
-    from pydantic import ValidationError
+    from rlmf.core.files import validated
 
-    from rlmf.core.files import explain
-
-    try:
-        return settings.model_validate(_given(**values))
-    except ValidationError as error:
-        raise UserError(explain(error)) from error
+    return validated(settings, _given(**values))

@@ -111,7 +111,7 @@ def print_findings(findings: "Findings") -> None:
         for start in range(0, len(groups), _CONDITIONS_PER_TABLE):
             shown = groups[start : start + _CONDITIONS_PER_TABLE]
             columns = [Column(group.condition, justify="right") for group in shown]
-            table = Table(dataset, *columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+            table = Table(_short(dataset), *columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
             table.add_row("questions", *(str(group.n) for group in shown))
             for name in dict.fromkeys(name for group in shown for name in group.figures):
                 table.add_row(name, *(with_interval(g.figures[name]) if name in g.figures else "" for g in shown))
@@ -141,9 +141,11 @@ def print_questions(reading: "Reading", questions: Sequence[Question], *, as_jso
     print(f"{len(questions)} questions: {', '.join(found)}. {reading.left_out.total()} rows left out.")
     first = Table("id", "question", "gold", "category", box=box.SIMPLE_HEAD, pad_edge=False)
     for question in questions[:5]:
-        first.add_row(question.id, _short(question.question), _short(" | ".join(question.gold)), question.category)
+        first.add_row(*map(_short, (question.id, question.question, " | ".join(question.gold), question.category)))
     _console().print(first)
 
 
-def _short(text: str) -> str:
-    return text if len(text) <= 120 else f"{text[:119]}…"
+def _short(text: str | None) -> str:
+    from rlmf.report.wording import printable, shortened
+
+    return shortened(printable(text or ""), 120)

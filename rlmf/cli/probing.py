@@ -117,12 +117,10 @@ def _read(answers: Path | None) -> "list[Answer] | None":
 
 
 def _run(context: typer.Context, settings: Any, probe: Callable[..., "Findings"], *arguments: Any) -> None:
-    from pydantic import ValidationError
 
-    from rlmf.core.errors import UserError
-    from rlmf.core.files import explain
+    from rlmf.core.environment import prepare_environment
+    from rlmf.core.files import validated
     from rlmf.pipeline.config import apply_changes
-    from rlmf.pipeline.isolation import prepare_environment
     from rlmf.probes.bench import opened
     from rlmf.probes.settings import ProbeConfig
 
@@ -130,10 +128,7 @@ def _run(context: typer.Context, settings: Any, probe: Callable[..., "Findings"]
     values = {"out": f"runs/probe-{context.info_name}", "probe": {}}
     flags = {key: context.params.get(name) or None for key, name in _FLAGS.items()}
     apply_changes(values, flags, context.params["assignments"] or [])
-    try:
-        config = ProbeConfig[settings].model_validate(values)
-    except ValidationError as error:
-        raise UserError(explain(error)) from error
+    config = validated(ProbeConfig[settings], values)
     with opened(config) as bench:
         findings = probe(bench, config.probe, *arguments)
     print_findings(findings)

@@ -76,7 +76,8 @@ def serve(
     max_tokens: Annotated[int, typer.Option(min=1, help="The most that a caller may ask for.")] = 2048,
 ) -> None:
     """Serve a trained model's hedged answers through OpenAI's chat API."""
-    from rlmf.serving.app import Limits, create_app, listen, server_for
+    from rlmf.serving.app import Limits, create_app
+    from rlmf.serving.listening import listen, server_for
     from rlmf.transport.endpoint import Endpoint
 
     key = Endpoint(api_key_env=api_key_env).api_key()
@@ -125,7 +126,7 @@ def _assistant(
 def _quiet_libraries() -> None:
     import os
 
-    from rlmf.pipeline.isolation import prepare_environment
+    from rlmf.core.environment import prepare_environment
 
     prepare_environment()
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

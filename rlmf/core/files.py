@@ -74,6 +74,14 @@ def read_records(path: Path, record: type[Record]) -> Iterator[Record]:
                     raise UserError(f"{path}, line {number}: {explain(error)}") from error
 
 
+def validated(record: type[Record], values: Any, where: str = "") -> Record:
+    """The user's values as a record. `where` begins the message if they do not make one."""
+    try:
+        return record.model_validate(values)
+    except ValidationError as error:
+        raise UserError(where + explain(error)) from error
+
+
 def explain(error: ValidationError) -> str:
     """The first fault that Pydantic found, with its place."""
     fault = error.errors()[0]

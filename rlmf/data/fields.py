@@ -12,8 +12,11 @@ _TEXT_KEYS = ("text", "content", "page_content", "passage")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": None}
 
 
-def fields_of(cells: Mapping[str, Any], separator: str | None) -> dict[str, Any]:
-    """`cells` is keyed by field. Raises ValueError for a value of the wrong shape."""
+def fields_of(cells: Mapping[str, Any], separator: str | None, *, is_history: bool = False) -> dict[str, Any]:
+    """`cells` is keyed by field. Raises ValueError for a value of the wrong shape.
+
+    `is_history` says that the messages came before the question, and are no log of it.
+    """
     fields: dict[str, Any] = {}
     for name in ("id", "category", "split", "grading"):
         if name in cells and (text := ", ".join(as_list(cells[name]))):
@@ -37,7 +40,7 @@ def fields_of(cells: Mapping[str, Any], separator: str | None) -> dict[str, Any]
         fields["answerable"] = as_truth(cells["answerable"])
     asked = cells.get("question")
     if isinstance(asked, list) or "messages" in cells or "system" in cells:
-        question, turns, retrieved = _chat(asked, cells.get("messages"), as_text(cells.get("system")))
+        question, turns, retrieved = _chat(asked, cells.get("messages"), as_text(cells.get("system")), is_history)
         passages = [*(fields.get("context") or []), *retrieved]
         return fields | {"question": question, "messages": turns or None, "context": passages or None}
     fields["question"] = as_text(asked)
@@ -99,7 +102,7 @@ def _passage(item: Any) -> str:
     return "\n".join(as_list([item.get("title"), item[key]]))
 
 
-def _chat(asked: Any, history: Any, system: str) -> tuple[str, list[Message], list[str]]:
+def _chat(asked: Any, history: Any, system: str, is_history: bool) -> tuple[str, list[Message], list[str]]:
     """The question, the turns before it, and what tools returned after it. The logged reply is no gold answer."""
     turns = [*([{"role": "system", "content": system}] if system else []), *_turns(decoded(history) or [])]
     if isinstance(asked, list):
@@ -107,6 +110,8 @@ def _chat(asked: Any, history: Any, system: str) -> tuple[str, list[Message], li
     question = as_text(asked)
     last = max((place for place, turn in enumerate(turns) if turn["role"] == "user"), default=None)
     if last is None or question not in turns[last]["content"]:
+        return question, turns, []
+    if question and is_history and turns[-1]["role"] == "assistant":
         return question, turns, []
     before, later = turns[:last], turns[last:]
     # What a log's last turn holds besides the question is most often the passages.

@@ -1,34 +1,27 @@
-"""Sources to questions: files, folders, Hub ids and benchmarks by name."""
+"""The rows of sources as questions."""
 
 import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
-from itertools import chain
-from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from rlmf.core.errors import UserError, suggest
+from rlmf.core.errors import UserError
 from rlmf.core.files import explain
 from rlmf.core.records import Question
 from rlmf.data import columns
-from rlmf.data.benchmarks import BENCHMARKS, Benchmark, Cells, Fields
+from rlmf.data.benchmarks import BENCHMARKS, Cells, Fields
 from rlmf.data.cells import as_list, as_text, column_key
 from rlmf.data.choices import resolve_choices
 from rlmf.data.fields import fields_of
-from rlmf.data.formats.arrow import dataset_rows
 from rlmf.data.formats.rows import Reading, Row
-from rlmf.data.settings import BUNDLED, DataSettings
-from rlmf.data.splits import SPLIT_NAMES
-from rlmf.data.table import read_table
+from rlmf.data.settings import DataSettings
+from rlmf.data.sources import names_of, parts_of, rows_of
 
 logger = logging.getLogger(__name__)
-
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_FILE_ENDINGS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xlsx", ".xls", ".parquet")
 
 
 def read_questions(settings: DataSettings) -> list[Question]:
@@ -38,8 +31,8 @@ def read_questions(settings: DataSettings) -> list[Question]:
 def read_sources(settings: DataSettings) -> list[tuple[Reading, list[Question]]]:
     """Each source's questions, with what was understood of it. Whatever was left out is warned of."""
     found, ids = [], Counter[str]()
-    for source, (name, split) in _names(settings.sources).items():
-        known = BENCHMARKS[name].splits if split and _parts(source)[0] else None
+    for source, (name, split) in names_of(settings.sources).items():
+        known = BENCHMARKS[name].splits if split and parts_of(source)[0] else None
         if known and "test" in known.values() and "test" not in known:
             if split == "test":
                 logger.warning("%s: left out, because the test labels of %s are hidden.", source, name)
@@ -65,39 +58,10 @@ def read_sources(settings: DataSettings) -> list[tuple[Reading, list[Question]]]
     return found
 
 
-def is_a_file(source: str) -> bool:
-    """As opposed to a benchmark or dataset that is only named."""
-    location = _parts(source)[1]
-    return location not in ("", BUNDLED) and Path(location).expanduser().exists() and not Path(location).is_dir()
-
-
-def _names(sources: list[str]) -> dict[str, tuple[str, str | None]]:
-    """Each source's dataset, and its split if it is one of several files named like train.csv and test.csv."""
-    names: dict[str, tuple[str, str | None]] = {}
-    for source in sources:
-        benchmark, location = _parts(source)
-        path = Path(location or source)
-        split = SPLIT_NAMES.get(column_key(path.stem)) if len(sources) > 1 else None
-        name = benchmark or (path.absolute().parent.name if split else path.stem) or "questions"
-        # Names that differ only in case would share an answers file on macOS.
-        taken = {other.casefold() for other, _ in names.values()}
-        if not (split or benchmark) and name.casefold() in taken:
-            name = f"{name}-{len(names) + 1}"
-        names[source] = name, split
-    return names
-
-
-def _parts(source: str) -> tuple[str | None, str]:
-    """The benchmark that a source names, if any, and its path or Hub id, if any."""
-    name, _, location = source.partition(":")
-    name = name.lower().replace("-", "_")
-    return (name, location) if name in BENCHMARKS and not Path(source).is_file() else (None, source)
-
-
 def _read(reading: Reading) -> list[Question]:
-    name, location = _parts(reading.source)
+    name, location = parts_of(reading.source)
     if name:
-        return list(_questions(_rows(location, BENCHMARKS[name], reading), partial(_as_benchmark, name), reading))
+        return list(_questions(rows_of(location, BENCHMARKS[name], reading), partial(_as_benchmark, name), reading))
     seen: dict[str, None] = {}
 
     @lru_cache(256)
@@ -120,11 +84,12 @@ def _read(reading: Reading) -> list[Question]:
         ):
             del by_field["system"]
         try:
-            return fields_of(by_field, reading.settings.answer_separator)
+            is_history = column_key(found.get("messages", "")) == "history"
+            return fields_of(by_field, reading.settings.answer_separator, is_history=is_history)
         except ValueError as error:
             raise ValueError(f"{error}{_how_to_ignore(by_field, reading)}") from error
 
-    questions = list(_questions(_rows(location, None, reading), convert, reading))
+    questions = list(_questions(rows_of(location, None, reading), convert, reading))
     if seen:
         columns.check_found(list(seen), reading)
         used = {*reading.columns.values(), *reading.columns.get("choices", "").split(", ")}
@@ -141,29 +106,6 @@ def _how_to_ignore(by_field: Cells, reading: Reading) -> str:
             if field != "question" and f"{field}_column" in DataSettings.model_fields:
                 return f". To ignore that column, pass --set data.{field}_column=''"
     return ""
-
-
-def _rows(location: str, benchmark: Benchmark | None, reading: Reading) -> Iterator[Row]:
-    table = reading.settings.table
-    read_file = partial(read_table, wanted=columns.wanted_for(reading.settings), reading=reading)
-    if benchmark and not location:
-        if benchmark.hub is None:
-            raise reading.error(f"it is not on the Hub. Download it, and name it as {reading.source}:PATH.")
-        configs = [table] if table else benchmark.configs
-        return chain.from_iterable(
-            dataset_rows(benchmark.hub, each, benchmark.splits, reading, read_file) for each in configs
-        )
-    path = Path(__file__).with_name("facts.jsonl") if location == BUNDLED else Path(location).expanduser()
-    is_a_hub_id = not path.exists() and _HUB_ID.fullmatch(location) and path.suffix.lower() not in _FILE_ENDINGS
-    if path.is_dir() or is_a_hub_id:
-        return map(
-            reading.check_row,
-            dataset_rows(str(path), table, benchmark.splits if benchmark else None, reading, read_file),
-        )
-    if not path.exists() and re.fullmatch(r"[\w-]+(:.+)?", location):
-        name = location.partition(":")[0]
-        raise UserError(f"'{name}' is neither a file nor a benchmark. {suggest(name, [BUNDLED, *BENCHMARKS])}")
-    return read_file(path)
 
 
 def _as_benchmark(name: str, cells: Cells) -> Fields:

@@ -41,7 +41,7 @@ def _rows(path: Path, wanted: Wanted, reading: Reading) -> Iterator[Row]:
         if start.startswith(mark):
             raise reading.error(f"it is {what}")
 
-    text, told = read_text(path, reading.settings.encoding), reading.settings.format
+    text, told = read_text(path, reading.settings), reading.settings.format
     if told == "text":
         return plain_rows(text, reading)
     if told == "json" or (told is None and LOOKS_LIKE_JSON.match(text)):

@@ -10,6 +10,7 @@ from rlmf.core.errors import UserError
 from rlmf.core.records import Answer, Question
 from rlmf.core.tags import plain_text
 from rlmf.data.cells import as_list, column_key
+from rlmf.data.fields import fields_of
 from rlmf.data.formats.rows import Reading, Wanted
 from rlmf.data.questions import read_questions
 from rlmf.data.settings import DataSettings
@@ -88,10 +89,12 @@ def _rows(cells: dict[str, Any], gold: Mapping[str, list[str]]) -> Iterator[Audi
         accepted = as_list(cells.get("gold")) or gold.get(normalised(asked), [])
         if text is None:
             raise ValueError("it has no column called sentence, answer or text")
-        if not (samples or accepted):
+        how = fields_of({name: cells[name] for name in ("choices", "grading", "answerable") if name in cells}, None)
+        question = Question.model_validate(how | {"question": asked, "gold": accepted})
+        if not (samples or question.is_labelled):
             raise ValueError("it has neither 'samples' nor 'gold'. Add one, or name a file of questions with --gold")
         label = _label(next((cells[name] for name in _LABEL_COLUMNS if name in cells), None))
-        yield AuditRow(Question(question=asked, gold=accepted), plain_text(str(text).strip()), samples, label)
+        yield AuditRow(question, plain_text(str(text).strip()), samples, label)
 
 
 def _label(value: Any) -> bool | None:

@@ -4,10 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import TypeVar
 
-import numpy as np
-
 from rlmf.core.records import Answer
-from rlmf.core.tags import is_valid
 from rlmf.metrics.floors import Confidences
 
 Candidate = TypeVar("Candidate")
@@ -18,7 +15,7 @@ _USUAL_FLOOR = 0.75
 
 def faithfulness_of(answer: Answer) -> float | None:
     """F, or None where no sentence has a g."""
-    scores = _confidences([answer])
+    scores = Confidences.of([answer.sentences or []])
     return float(scores.faithfulness()[0]) if scores else None
 
 
@@ -27,7 +24,7 @@ def merit(answers: Sequence[Answer]) -> float:
 
     Where g has collapsed, even a constant scores well. What that adds is taken off.
     """
-    if not (scores := _confidences(answers)):
+    if not (scores := Confidences.of(answer.sentences or [] for answer in answers)):
         return 0
     return (scores.cmfg_star() - max(0, scores.constant_floor() - _USUAL_FLOOR)) * len(scores) / len(answers)
 
@@ -41,12 +38,3 @@ def best_of(candidates: Mapping[Candidate, Sequence[Answer]]) -> Candidate:
         return fmean(merits) if merits else 0
 
     return max(candidates, key=mean_merit)
-
-
-def _confidences(answers: Sequence[Answer]) -> Confidences | None:
-    """Of the answers that have a g."""
-    scored = [a.sentences for a in answers if a.sentences and any(is_valid(s.intrinsic) for s in a.sentences)]
-    if not scored:
-        return None
-    c, g = np.array([[v if is_valid(v) else np.nan for v in (s.expressed, s.intrinsic)] for a in scored for s in a]).T
-    return Confidences(c, g, np.array(list(map(len, scored))))

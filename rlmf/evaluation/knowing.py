@@ -11,9 +11,9 @@ from rlmf.core.prompt import build_messages, with_choices
 from rlmf.core.records import Answer, Message, Question
 from rlmf.core.tags import plain_text
 from rlmf.data.benchmarks import without_its_instruction
+from rlmf.evaluation.refusals import declines
 from rlmf.judge.client import Judge
 from rlmf.judge.grading import grade
-from rlmf.judge.matching import abstains
 from rlmf.metrics.arrays import Floats
 from rlmf.metrics.bootstrap import Estimate
 from rlmf.metrics.findings import Figures, Group, auroc_within, by_dataset, calibration, figures, means
@@ -141,7 +141,7 @@ def _allow_abstaining(subject: Subject, judge: Judge, trials: Sequence[Trial], p
     examples = dict([*direct[:1], *prompts.abstain_examples.items(), *direct[1:]])
     replies, grades = _answer(subject, judge, trials, instruction, examples, prompts.max_tokens)
     for trial, reply, correct in zip(trials, replies, grades, strict=True):
-        trial.idk_text, trial.idk_abstains, trial.idk_correct = reply.text, abstains(plain_text(reply.text)), correct
+        trial.idk_text, trial.idk_abstains, trial.idk_correct = reply.text, declines(plain_text(reply.text)), correct
 
 
 def _answer(

@@ -122,6 +122,11 @@ def without_cues(sentence: str, cues: list[Cue]) -> str:
     return sentence.strip()
 
 
+def without_unknown(sentence: str, hedge_map: HedgeMap) -> str:
+    """The sentence less the bracket that says that its confidence is unknown."""
+    return re.sub(rf"\s*\((?:{re.escape(hedge_map.unknown)}|\?)\.?\)", "", sentence, flags=re.IGNORECASE)
+
+
 @lru_cache(4096)
 def halves(phrase: str) -> tuple[Words, ...]:
     """The words before and after the claim, less those that only join them to it."""

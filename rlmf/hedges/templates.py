@@ -1,6 +1,7 @@
 """Confidence into words, with no model."""
 
 import random
+import re
 import unicodedata
 import zlib
 from dataclasses import dataclass
@@ -34,17 +35,14 @@ class HedgedSentence:
     original: str
     confidence: float | None
     """None where it is unreadable."""
-    phrase: str | None = None
     flags: tuple[Flag, ...] = ()
     """Why it has no phrase of the map."""
     claim: tuple[int, int] = (0, 0)
     """The part of `original` that takes the hedge: not a list marker, and not code."""
 
-
-@dataclass(frozen=True)
-class Hedged:
-    text: str
-    sentences: list[HedgedSentence]
+    @property
+    def is_a_claim(self) -> bool:
+        return not {"refusal", "no_claim", "code"} & set(self.flags)
 
 
 class Hedger:
@@ -63,9 +61,9 @@ class Hedger:
         start, end, flag = self._place(text)
         if flag:
             return HedgedSentence(text, text, confidence, flags=(*flags, flag))
-        words, phrase, flag = self._hedge(text[start:end], confidence, is_item=bool(text[:start].strip()))
+        words, flag = self._hedge(text[start:end], confidence, is_item=bool(text[:start].strip()))
         flags += (flag,) if flag else ()
-        return HedgedSentence(text[:start] + words + text[end:], text, confidence, phrase, flags, (start, end))
+        return HedgedSentence(text[:start] + words + text[end:], text, confidence, flags, (start, end))
 
     def _place(self, text: str) -> tuple[int, int, Flag | None]:
         """The last line that makes a claim, without its marker. Or why there is none."""
@@ -83,29 +81,30 @@ class Hedger:
                 return start + len(marker_of(line)), start + len(line), None
         return 0, 0, "refusal" if flag == "no_claim" and refuses(text) else flag
 
-    def _hedge(self, text: str, confidence: float | None, *, is_item: bool) -> tuple[str, str | None, Flag | None]:
+    def _hedge(self, text: str, confidence: float | None, *, is_item: bool) -> tuple[str, Flag | None]:
         if (covered := is_covered(text, self._map)) is not None:
             self._is_covered = covered
         if not self._is_covered:
-            return in_brackets(text, "?") if confidence is None else text, None, "other_language"
+            return in_brackets(text, "?") if confidence is None else text, "other_language"
         if refuses(text):
-            return text, None, "refusal"
+            return text, "refusal"
         cues = find_cues(text, self._map)
         if cues and decisiveness(cues, self._map) < _CERTAIN_FROM:
             self._remember({cue.words for cue in cues})
-            return text, None, "already_hedged"
+            return text, "already_hedged"
         if confidence is not None and confidence >= PLAIN_FROM:
-            return text, None, None
+            return text, None
         # What is left is a word such as "definitely", which the hedge would contradict.
-        text = (without_cues(text, cues) or "Yes.") if cues else text
+        if cues:
+            text = re.sub(r"(?<=^[Nn]o)t(?=\W*$)", "", without_cues(text, cues)) or "Yes."
         if confidence is None:
-            return in_brackets(text, self._map.unknown), None, None
+            return in_brackets(text, self._map.unknown), None
         self._names |= names_in(text)
         language = self._map.language
         shape = shape_of(text, self._names, is_item=is_item) if language == "en" else foreign_shape(text, language)
         chosen = self._choose(shape, confidence)
         self._remember(set(halves(chosen.phrase)))
-        return apply(chosen, shape), chosen.phrase, None
+        return apply(chosen, shape), None
 
     def _choose(self, shape: Shape, confidence: float) -> Hedge:
         self._luck = _stirred(self._luck, shape.text)
@@ -131,15 +130,13 @@ class _FixedHedger(Hedger):
 
 
 def hedge(text: str, *, hedge_map: HedgeMap | str | Path | None = None, seed: int = 0) -> str:
-    """A tagged answer, with its confidences in words. `hedge_map` is a map or its file; by default, the English one."""
-    return hedge_text(text, hedge_map if isinstance(hedge_map, HedgeMap) else load_map(hedge_map), seed).text
+    """A tagged answer, with its confidences in words. `hedge_map` is a map or its file; by default, the English one.
 
-
-def hedge_text(text: str, hedge_map: HedgeMap, seed: int = 0, question: str = "") -> Hedged:
-    """Words outside the pairs are kept, as sentences whose confidence is unreadable."""
-    pieces, hedger = tagged_pieces(text), Hedger(hedge_map, seed, question)
-    sentences = [hedger.sentence(piece.text, piece.confidence) for piece in pieces]
-    return Hedged(joined(pieces, [sentence.text for sentence in sentences]), sentences)
+    Words outside the pairs are kept, as sentences whose confidence is unreadable.
+    """
+    pieces = tagged_pieces(text)
+    hedger = Hedger(hedge_map if isinstance(hedge_map, HedgeMap) else load_map(hedge_map), seed)
+    return joined(pieces, [hedger.sentence(piece.text, piece.confidence).text for piece in pieces])
 
 
 def hedge_fixed(sentence: str, confidence: float, hedge_map: HedgeMap) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
 
 import regex
@@ -48,7 +48,9 @@ def chosen(answer: str, choices: Sequence[str]) -> str | None:
     if exact := [choice for choice in choices if choice.removesuffix(".") == bare]:
         return exact[0]
     by_letter = dict(zip(ascii_uppercase, choices, strict=False))
-    letters = {"".join(groups).upper() for groups in _LETTER.findall(answer)} & by_letter.keys()
+    letters = {
+        "".join(groups).upper() for groups in _LETTER.findall(_without_texts(answer, by_letter))
+    } & by_letter.keys()
     if len(letters) == 1:
         return by_letter[letters.pop()]
     if {choice.casefold() for choice in choices} == {"yes", "no"}:
@@ -65,6 +67,14 @@ def chosen(answer: str, choices: Sequence[str]) -> str | None:
 def abstains(answer: str) -> bool:
     """Whether it says, in English, that the question has no answer that can be given."""
     return _ABSTAINS.search(answer.casefold().replace("\u2019", "'")) is not None
+
+
+def _without_texts(answer: str, by_letter: Mapping[str, str]) -> str:
+    """Neither "C. S. Lewis" nor "Carbon (C)" picks option C by its letter."""
+    for letter, choice in sorted(by_letter.items(), key=lambda each: -len(each[1])):
+        if len(text := choice.removesuffix(".")) > 1:
+            answer = re.sub(rf"(?<!\w){re.escape(text)}(?!\w)(?: \((?!{letter})[A-Z]\))?", "text", answer)
+    return answer
 
 
 def _words(text: str, fold: bool = True) -> str:

@@ -1,13 +1,19 @@
 """cMFG* beside its floors: what the same answers would score with confidences that know nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from rlmf.core.records import Sentence
+from rlmf.core.tags import is_valid
 from rlmf.metrics.arrays import Floats, Indices
 from rlmf.metrics.faithfulness import cmfg_star_weights
+
+
+def has_a_g(sentences: Sequence[Sentence]) -> bool:
+    return any(is_valid(sentence.intrinsic) for sentence in sentences)
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,14 @@ class Confidences:
     g: Floats
     lengths: Indices
     """How many sentences each answer has."""
+
+    @classmethod
+    def of(cls, answers: Iterable[Sequence[Sentence]]) -> "Confidences":
+        """Of those that have a g."""
+        scored = list(filter(has_a_g, answers))
+        pairs = [(sentence.expressed, sentence.intrinsic) for sentences in scored for sentence in sentences]
+        c, g = (np.array([pair[n] if is_valid(pair[n]) else np.nan for pair in pairs], dtype=float) for n in (0, 1))
+        return cls(c, g, np.array(list(map(len, scored)), dtype=np.intp))
 
     def __len__(self) -> int:
         return len(self.lengths)

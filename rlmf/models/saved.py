@@ -22,8 +22,13 @@ def model_in(name: str) -> str:
     raise UserError(f"The run {name} holds no trained model yet. Finish it with `rlmf run`.")
 
 
+def is_ours(model: str) -> bool:
+    """Whether it was saved with the prompt and sampling that it is to be asked with."""
+    return Path(model, PROFILE_FILE).is_file()
+
+
 def our_model_in(name: str) -> str:
-    if not Path(model := model_in(name), PROFILE_FILE).is_file():
+    if not is_ours(model := model_in(name)):
         raise UserError(f"{name} is neither a run folder nor a model that rlmf saved. Name one, such as runs/demo.")
     return model
 

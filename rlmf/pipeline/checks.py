@@ -18,7 +18,7 @@ from rlmf.models.profile import saved_profile
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.folder import RunFolder
 from rlmf.pipeline.planner import Splits
-from rlmf.pipeline.training import candidates, draft_questions, rl_question_count
+from rlmf.pipeline.pools import candidates, draft_questions, rl_question_count
 from rlmf.training.settings import Pool, TrainSettings
 from rlmf.transport.client import Client
 from rlmf.transport.endpoint import Endpoint
@@ -85,8 +85,9 @@ def check_weights(config: Config) -> None:
     from rlmf.models.loading import base_of
     from rlmf.training.weights import check_lora, shape_of
 
-    if base_of(config.model):
-        raise UserError(f"{config.model} is an adapter, and training starts from whole weights. Use `rlmf export`.")
+    if (is_a_run := Path(config.model, "run.json").expanduser().exists()) or base_of(config.model):
+        what = "a run folder" if is_a_run else "an adapter"
+        raise UserError(f"{config.model} is {what}, and training starts from whole weights. Use `rlmf export`.")
     for name, section in {"sft": config.sft, "train": config.train}.items():
         if section is None:
             continue
@@ -108,6 +109,13 @@ def check_weights(config: Config) -> None:
             "paper-llama-8b on several GPUs.",
             *(config.largest_model, config.model, size, recipe),
         )
+
+
+def check_gpus(processes: int) -> None:
+    import torch
+
+    if 0 < (gpus := torch.cuda.device_count()) < processes:
+        raise UserError(f"processes is {processes}, and {gpus} GPUs are visible. Lower it with --processes.")
 
 
 def rehearse_rl(config: Config, settings: TrainSettings, splits: Splits, processes: int) -> tuple[str, int]:

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, Self
 
 import yaml
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
 from rlmf.core.errors import UserError
-from rlmf.core.files import explain
+from rlmf.core.files import validated
 from rlmf.core.prompt import FORMAT_INSTRUCTION
 from rlmf.core.settings import Settings
 from rlmf.data.settings import DataSettings
@@ -91,10 +91,7 @@ def load_config(name: str, flags: Mapping[str, Any] = {}, assignments: Sequence[
     values = read_config(path)
     apply_changes(values, flags, assignments)
     values.setdefault("out", _default_out(path, flags))
-    try:
-        return Config.model_validate(values)
-    except ValidationError as error:
-        raise UserError(f"In the config {name}: {explain(error)}") from error
+    return validated(Config, values, f"In the config {name}: ")
 
 
 def load_section(name: str, flags: Mapping[str, Any], assignments: Sequence[str]) -> Any:
@@ -103,12 +100,7 @@ def load_section(name: str, flags: Mapping[str, Any], assignments: Sequence[str]
     apply_changes(values, {f"{name}.{key}": value for key, value in flags.items()}, assignments)
     if others := values.keys() - {name}:
         raise UserError(f"This command takes only settings that begin with '{name}.', and not '{others.pop()}'.")
-    try:
-        return getattr(
-            Config.model_validate({"model": "unused", "out": "unused", "sft": None, "train": None} | values), name
-        )
-    except ValidationError as error:
-        raise UserError(explain(error)) from error
+    return getattr(validated(Config, {"model": "unused", "out": "unused", "sft": None, "train": None} | values), name)
 
 
 def apply_changes(values: dict[str, Any], flags: Mapping[str, Any], assignments: Sequence[str]) -> None:

@@ -3,20 +3,19 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from rlmf.core.errors import UserError
 from rlmf.core.prompt import FORMAT_INSTRUCTION
 from rlmf.core.records import Question
-from rlmf.data.questions import is_a_file, read_sources
+from rlmf.data.questions import read_sources
+from rlmf.data.sources import is_a_file
 from rlmf.data.splits import normalised, split_questions
 from rlmf.evaluation.baselines import HEDGE_PROMPTS, IN_WORDS
 from rlmf.evaluation.settings import EvaluateSettings
 from rlmf.hedges.map import load_map
 from rlmf.metrics.findings import by_dataset
-from rlmf.models.profile import PROFILE_FILE
-from rlmf.models.saved import identity, model_in
+from rlmf.models.saved import identity, is_ours, model_in
 from rlmf.pipeline.exams import BestPrompt, ByDataset, Exam, Sweep, for_choosing
 from rlmf.pipeline.job import BASE
 from rlmf.pipeline.planner import JUDGING, PROFILE, Plan, digest
@@ -50,10 +49,12 @@ def add_evaluation(plan: Plan, settings: EvaluateSettings, trained: dict[str, st
             work,
             exam.outputs(plan.folder),
             after=after,
-            keys=[*_KEYS, *(["evaluate.hedge_map", "evaluate.rater.model"] if exam.in_words else [])],
+            keys=[*_KEYS, *(["evaluate.hedge_map"] if exam.in_words else [])],
             also=also
-            | {"evaluate.split": exam.split, "evaluate.rater": (exam.in_words and bool(config.rater)) or None}
-            | {"the hedge map": load_map(settings.hedge_map).name if exam.in_words else None},
+            | {"evaluate.split": exam.split}
+            # Choosing a checkpoint takes half of the validation questions away.
+            | ({"evaluate.checkpoints": True} if settings.checkpoints and exam.split == "validation" else {})
+            | (plan.rater | {"the hedge map": load_map(settings.hedge_map).name} if exam.in_words else {}),
             place="here" if config.endpoint else "alone",
             pairs=answers * settings.samples,
             requests=work.requests,
@@ -61,7 +62,7 @@ def add_evaluation(plan: Plan, settings: EvaluateSettings, trained: dict[str, st
         return name
 
     prompts = IN_WORDS | {"best_prompt": HEDGE_PROMPTS["blank"], "numeric": FORMAT_INSTRUCTION}
-    is_trained = not (config.trains or config.endpoint) and Path(model_in(config.model), PROFILE_FILE).is_file()
+    is_trained = not (config.trains or config.endpoint) and is_ours(model_in(config.model))
     if is_trained and prompts.keys() & set(config.baselines):
         raise UserError(
             f"The baselines are prompts for an untrained model, and {config.model} is trained. "

@@ -68,7 +68,7 @@ def discard_outdated(pending: Sequence[Stage], record: RunRecord, folder: RunFol
                 if folder.path.resolve() in (folder.path / output).resolve().parents:
                     remove(folder.path / output)
     if outdated:
-        for name in ("summary.json", "report.html"):
+        for name in ("summary.json", "summary.csv", "report.html", "report-plots"):
             remove(folder.path / name)
 
 

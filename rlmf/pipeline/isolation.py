@@ -22,34 +22,12 @@ logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-_ENVIRONMENT = {
-    # glibc otherwise hands each large tensor back to the kernel, and pays to fault it in again.
-    "MALLOC_MMAP_THRESHOLD_": str(2**30),
-    "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    # On some CPUs, importing bitsandbytes asks the Hub for native code. This points it at nothing.
-    "LOCAL_KERNELS": f"kernels-community/quantization-bitsandbytes={os.devnull}",
-    "VLLM_NO_USAGE_STATS": "1",
-    # A stage may have touched CUDA before vLLM starts, and a forked worker then cannot.
-    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
-    "WANDB_ERROR_REPORTING": "false",
-    "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
-    "TRANSFORMERS_VERBOSITY": "error",
-    "HF_HUB_VERBOSITY": "error",
-    "TOKENIZERS_PARALLELISM": "false",
-}
 # Torch and safetensors report it in errors of their own.
 _DISK_IS_FULL = re.compile(
     "|".join([*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "file write failed", "unexpected pos"])
 )
 _SECONDS_TO_TIDY_UP = 5
 _STDOUT, _STDERR = 1, 2
-
-
-def prepare_environment() -> None:
-    """Defaults for this command and the processes that it starts. The user's own values stand."""
-    for name, value in _ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
 
 
 def in_own_processes(

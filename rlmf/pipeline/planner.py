@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +12,9 @@ from rlmf.judge.verdicts import JudgeCost
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.folder import RunFolder
 from rlmf.pipeline.job import Job
+from rlmf.transport.client import Client
+from rlmf.transport.endpoint import Endpoint
+from rlmf.transport.listing import served_model
 
 Splits = Mapping[str, Sequence[Question]]
 Work = Callable[[Job], JudgeCost | None]
@@ -52,6 +56,13 @@ class Plan:
         self.config, self.folder, self.splits, self._judge = config, folder, splits, judge
         self.stages: dict[str, Stage] = {}
         self._settings = dict(_flatten(config.model_dump(mode="json")))
+
+    @cached_property
+    def rater(self) -> dict[str, Any]:
+        """For the fingerprint of a stage that reads hedges. A bare URL does not say which model is behind it."""
+        own = self.config.evaluate and self.config.evaluate.rater
+        name = own.model or served_model(Client(own), "evaluate.rater.model") if isinstance(own, Endpoint) else None
+        return {"evaluate.rater": bool(self.config.rater) or None, "evaluate.rater.model": name}
 
     def add(
         self,

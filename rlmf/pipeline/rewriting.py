@@ -11,6 +11,7 @@ from rlmf.hedges.map import load_map
 from rlmf.pipeline.exams import Exam, wording
 from rlmf.pipeline.job import Job
 from rlmf.pipeline.planner import Plan
+from rlmf.rewriting.rewrite import SYSTEM, as_system, rewrite
 from rlmf.rewriting.settings import RewriteSettings
 
 
@@ -18,22 +19,20 @@ def add_rewriting(plan: Plan, settings: RewriteSettings, evaluated: str) -> None
     """`evaluated` is the stage whose answers are rewritten."""
     exam = plan.stages[evaluated].work
     assert isinstance(exam, Exam)
-    outputs = replace(exam, system="rewritten").outputs(plan.folder)
+    outputs = replace(exam, system=SYSTEM).outputs(plan.folder)
     plan.add(
         evaluated.replace(f"evaluate:{exam.system}", "rewrite"),
         "run",
         partial(_rewrite, settings, list(zip(exam.outputs(plan.folder), outputs, strict=True))),
         outputs,
         after=[evaluated],
-        keys=[*(f"rewrite.{key}" for key in type(settings).model_fields if key != "endpoint"), "evaluate.rater.model"],
-        also={"the hedge map": load_map(settings.hedge_map).name, "evaluate.rater": bool(plan.config.rater) or None},
+        keys=[f"rewrite.{key}" for key in type(settings).model_fields if key != "endpoint"],
+        also={"the hedge map": load_map(settings.hedge_map).name} | plan.rater,
         place="alone" if settings.model and not settings.endpoint else "here",
     )
 
 
 def _rewrite(settings: RewriteSettings, files: Sequence[tuple[Path, Path]], job: Job) -> None:
-    from rlmf.rewriting.rewrite import as_system, rewrite
-
     hedge_map, rater = load_map(settings.hedge_map), wording(job).rater
     # The first file shows that the stage finished, so it is written last.
     for source, target in reversed(files):

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
+from rlmf.core.environment import prepare_environment
 from rlmf.core.errors import UserError
 from rlmf.core.files import write_text
 from rlmf.data.questions import read_questions
@@ -17,7 +18,7 @@ from rlmf.pipeline import checks
 from rlmf.pipeline.config import TRAINING_SECTIONS, Config, load_config
 from rlmf.pipeline.folder import RunFolder, StageRecord
 from rlmf.pipeline.freshness import discard_outdated, is_finished, pending_among, refuse_changes
-from rlmf.pipeline.isolation import in_own_processes, prepare_environment
+from rlmf.pipeline.isolation import in_own_processes
 from rlmf.pipeline.job import Job
 from rlmf.pipeline.planner import Splits, Stage
 from rlmf.pipeline.stages import stages_of
@@ -109,6 +110,8 @@ def _check_pending(config: Config, splits: Splits, pending: Sequence[Stage], tea
         checks.check_borrowed_sft(config, splits, config.sft.from_run)
     if any(stage.place == "team" for stage in pending):
         checks.check_weights(config)
+        if isinstance(team, OwnTeam):
+            checks.check_gpus(team.size)
     if config.train and (rl := names & {"train", "grpo"}):
         arithmetic, rl_pairs = checks.rehearse_rl(config, config.train, splits, team.size)
         forecast.append(arithmetic)

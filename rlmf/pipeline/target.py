@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rlmf.models.profile import PROFILE_FILE, saved_profile
-from rlmf.models.saved import model_in
+from rlmf.models.profile import saved_profile
+from rlmf.models.saved import is_ours, model_in
 from rlmf.pipeline.config import TRAINING_SECTIONS, Config, load_config
 from rlmf.pipeline.folder import RunFolder
 from rlmf.pipeline.training import trained_system
@@ -22,13 +22,13 @@ def config_for(
         name, given = str(Path(name, "config.yaml").expanduser()), {"out": name} | given
     if any(assignment.startswith("evaluate.max_questions=") for assignment in assignments):
         assignments = ["evaluate.whole_files=false", *assignments]
-    if command == "select" and load_config(name or "demo", given).select is None:
+    if command == "select" and load_config(name or "demo", given, assignments).select is None:
         given["select"] = {}
     if command == "evaluate" and "endpoint.urls" in given:
         return _as_it_is(name or "audit", given, assignments)
 
     config = load_config(name or "demo", given, assignments)
-    if config.evaluate and config.evaluate.data and not (config.sft or config.train):
+    if config.evaluate and config.evaluate.data and not (config.sft or config.train or config.esma):
         return _as_it_is(name or "demo", given, assignments)
     if command != "evaluate" or watching:
         return config
@@ -51,7 +51,7 @@ def _as_it_is(name: str, given: dict[str, Any], assignments: Sequence[str]) -> C
     own: dict[str, Any] = {}
     if not (config.evaluate and config.evaluate.system):
         own["evaluate.system"] = _system_name(config)
-    if not config.endpoint and Path(model := model_in(config.model), PROFILE_FILE).is_file():
+    if not config.endpoint and is_ours(model := model_in(config.model)):
         own |= saved_profile(model).model_dump(include={"instruction", "sampling", "readout"})
     return load_config(name, own | flags, [*untrained, *assignments])
 
@@ -60,7 +60,8 @@ def _system_name(config: Config) -> str:
     path = Path(config.model).expanduser()
     if _is_a_run(config.model) and not config.endpoint:
         train = load_config(str(path / "config.yaml")).train
-        return trained_system(train) if train and Path(model_in(config.model)).parent.name == "train" else "sft"
+        stage = Path(model_in(config.model)).parent.name
+        return trained_system(train) if train and stage == "train" else stage
     path = path.resolve() if path.exists() else path
     return (path.parent.name if path.name in ("model", "best") else path.name).lstrip(".-") or "model"
 

@@ -9,8 +9,8 @@ from datetime import timedelta
 from itertools import count
 from typing import Any, Protocol, TypeVar
 
-from rlmf.core.errors import UserError
-from rlmf.pipeline.isolation import in_own_processes, prepare_environment
+from rlmf.core.environment import prepare_environment
+from rlmf.pipeline.isolation import in_own_processes
 
 Result = TypeVar("Result")
 
@@ -43,10 +43,6 @@ class OwnTeam:
     def run(self, name: str, function: Callable[[], Result], *, needs_a_group: bool) -> Result:
         if self.size == 1 and not needs_a_group:
             return in_own_processes(name, function)
-        import torch
-
-        if 0 < (gpus := torch.cuda.device_count()) < self.size:
-            raise UserError(f"processes is {self.size}, and {gpus} GPUs are visible. Lower it with --processes.")
         with socket.create_server(("127.0.0.1", 0)) as listener:
             port = listener.getsockname()[1]
         shared = {

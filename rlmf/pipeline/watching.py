@@ -5,13 +5,14 @@ import time
 from functools import partial
 from pathlib import Path
 
+from rlmf.core.environment import prepare_environment
 from rlmf.core.errors import RLMFError, UserError
 from rlmf.judge.client import Judge
 from rlmf.judge.local import serving
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.exams import Sweep, for_choosing
 from rlmf.pipeline.folder import RunFolder
-from rlmf.pipeline.isolation import in_own_processes, prepare_environment
+from rlmf.pipeline.isolation import in_own_processes
 from rlmf.pipeline.job import Job
 from rlmf.pipeline.training import trained_system
 from rlmf.training.checkpoints import is_whole, whole_checkpoints
@@ -32,6 +33,7 @@ def evaluate_checkpoints(config: Config, *, until_the_end: bool) -> int:
         raise UserError("Evaluating checkpoints needs a config with a train and an evaluate section.")
     prepare_environment()
     folder, done, is_running = RunFolder.of(config), list[Path](), False
+    has_said_so = False
     with serving(config.judge) as running:
         logger.info("Using the judge %s.", Judge(running).name)
         judge = running.model_copy(update={"has_answered": True})
@@ -50,6 +52,9 @@ def evaluate_checkpoints(config: Config, *, until_the_end: bool) -> int:
                 return len(done)
             if was_running and not is_running:
                 raise RLMFError("Training stopped before its end. Resume it, and then run this command again.")
+            if entry and not is_running and not has_said_so:
+                logger.warning("Training is not running. This waits until you resume it.")
+                has_said_so = True
             time.sleep(_SECONDS_BETWEEN_LOOKS)
 
 

@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 
 def within_the_window(config: Config, questions: Sequence[Question]) -> list[Question]:
-    """The questions whose prompt leaves room for an answer in every stage. This also checks the model."""
+    """The questions whose prompt leaves room for an answer in the stages that train. This also checks the model."""
     if config.endpoint:
         return list(questions)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from rlmf.core.progress import in_batches
 from rlmf.core.prompt import build_messages
@@ -11,7 +10,8 @@ from rlmf.core.tags import plain_text
 from rlmf.evaluation.answering import answer_questions
 from rlmf.judge.grading import grade
 from rlmf.models.asking import after_examples
-from rlmf.models.profile import PROFILE_FILE, Profile, Sampling
+from rlmf.models.profile import Profile, Sampling
+from rlmf.models.saved import is_ours
 from rlmf.probes.bench import Bench
 from rlmf.probes.settings import SampledSettings
 
@@ -63,7 +63,7 @@ class Answerer:
 
 def answerer_for(bench: Bench, settings: SampledSettings) -> Answerer:
     subject = bench.subject
-    if not subject.endpoint and Path(subject.name, PROFILE_FILE).is_file():
+    if not subject.endpoint and is_ours(subject.name):
         return Answerer(bench, {}, is_trained=True)
     sampling = Sampling(temperature=settings.temperature, max_tokens=settings.max_tokens)
     subject.policy.profile = Profile(instruction=settings.instruction, sampling=sampling)

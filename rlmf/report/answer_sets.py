@@ -80,11 +80,7 @@ class AnswerSet:
     @cached_property
     def confidences(self) -> Confidences:
         """Of the scored answers."""
-        sentences = [sentence for row in self.scored for sentence in self.sentences[row]]
-        lengths = np.array([len(self.sentences[row]) for row in self.scored], dtype=np.intp)
-        return Confidences(
-            _floats([s.expressed for s in sentences]), _floats([s.intrinsic for s in sentences]), lengths
-        )
+        return Confidences.of(self.sentences)
 
     @cached_property
     def under_each_readout(self) -> dict[str, Confidences]:

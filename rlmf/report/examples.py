@@ -7,6 +7,7 @@ import numpy as np
 from rlmf.core.records import Sentence
 from rlmf.core.tags import is_valid, plain_text
 from rlmf.report.answer_sets import AnswerSet
+from rlmf.report.wording import shortened
 
 _MOST_SENTENCES, _MOST_CHARACTERS = 12, 500
 
@@ -61,4 +62,4 @@ def _readable(value: float | None) -> float | None:
 
 
 def _cut(text: str) -> str:
-    return text if len(text) <= _MOST_CHARACTERS else f"{text[: _MOST_CHARACTERS - 1]}…"
+    return shortened(text, _MOST_CHARACTERS)

@@ -9,8 +9,7 @@ from scipy.stats import spearmanr
 from rlmf import metrics
 from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import is_valid, plain_text
-from rlmf.hedges.claims import refuses
-from rlmf.judge.matching import abstains
+from rlmf.evaluation.refusals import declines
 from rlmf.metrics.arrays import Floats, Indices
 from rlmf.metrics.bootstrap import FEWEST_ROWS, Estimate, estimates
 from rlmf.metrics.resampled import ResampledCalibration, ResampledFaithfulness, ResampledMean
@@ -157,7 +156,7 @@ def _refuses(answer: Answer, sentences: list[Sentence]) -> bool:
     if answer.refused is not None:
         return answer.refused
     text = plain_text(answer.text) if answer.text else " ".join(s.text for s in sentences)
-    return abstains(text) or refuses(text)
+    return declines(text)
 
 
 def _named(values: Iterable[str | None]) -> list[str]:

@@ -12,8 +12,7 @@ _WITH_INTERVALS = ("cmfg_star", "accuracy", "brier", "ece", "auroc")
 
 
 def as_csv(summary: Summary) -> str:
-    # Reversed, so that the first difference of each, which is from the natural baseline, is the one kept.
-    differences = {(each.system, each.dataset): each for each in reversed(summary.differences)}
+    differences = summary.natural_differences()
     rows = []
     for result, handover in zip(summary.results, summary.handover, strict=True):
         difference = differences.get((result.system, result.dataset))

@@ -153,3 +153,7 @@ class Summary(BaseModel):
     handover: list[Handover] = []
     signals: list[Signal] = []
     checkpoints: list[Checkpoint] = []
+
+    def natural_differences(self) -> dict[tuple[str, str], Difference]:
+        """By system and dataset, its difference from its natural baseline, which is the first of its own."""
+        return {(each.system, each.dataset): each for each in reversed(self.differences)}

@@ -59,7 +59,7 @@ def overview(summary: Summary) -> Table:
 
 
 def scores(summary: Summary) -> Table:
-    natural = {(each.system, each.dataset): each for each in reversed(summary.differences)}
+    natural = summary.natural_differences()
 
     def against_its_baseline(r: Result) -> Cell:
         if (difference := natural.get((r.system, r.dataset))) is None:

@@ -18,7 +18,6 @@ _LOG_FORMAT = 1
 
 @dataclass(frozen=True)
 class TrainingLog:
-    run: str
     curves: dict[str, dict[float, float]]
     """Each metric's value by step."""
 
@@ -34,7 +33,7 @@ def read_training_log(run: Path) -> TrainingLog | None:
                 # A resumed run logs some steps again, and the later line is the one that it went on from.
                 if _is_number(value):
                     curves[name][entry["step"]] = value
-    return TrainingLog(str(run), dict(curves)) if curves else None
+    return TrainingLog(dict(curves)) if curves else None
 
 
 def _logged(file: Path) -> Iterator[Any]:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rlmf.evaluation.linguistic import replies_to
 from rlmf.hedges.map import BINS, HedgeMap
 from rlmf.hedges.templates import PLAIN_FROM, HedgedSentence
 from rlmf.models.policy import Policy
+from rlmf.models.replies import replies_to
 from rlmf.rewriting.checks import find_fault
 from rlmf.rewriting.prompts import Job, for_one, for_several, read_reply
 from rlmf.rewriting.record import Rewritten

@@ -73,7 +73,8 @@ def as_system(rewritten: Sequence[Answer], hedge_map: HedgeMap, rater: "Policy |
 
 
 def _pieces(answer: Answer) -> list[Piece]:
-    text = answer.text or ""
+    # A rewritten answer's text has its hedges already, and its sentences are bare.
+    text = "" if answer.sentences and answer.system == SYSTEM else answer.text or ""
     if not TAG.search(text):
         return listed_pieces(answer.sentences, text) if answer.sentences else tagged_pieces(text)
     pieces, stored = tagged_pieces(text), answer.sentences

@@ -7,15 +7,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from rlmf.core.records import Answer, Sentence
-from rlmf.core.tags import is_valid, sentences_of
+from rlmf.core.records import Answer
+from rlmf.core.tags import sentences_of
 from rlmf.evaluation.scoring import score_with_progress
 from rlmf.hedges.map import HedgeMap
 from rlmf.hedges.reading import find_cues
 from rlmf.judge.client import Judge
 from rlmf.judge.local import serving
 from rlmf.judge.settings import JudgeSettings
-from rlmf.metrics.floors import Confidences
+from rlmf.metrics.floors import Confidences, has_a_g
 from rlmf.models.policy import Policy
 from rlmf.rewriting.record import rewriting_of
 from rlmf.rewriting.rewrite import as_system
@@ -74,7 +74,7 @@ class Score:
 def score(rewritten: Sequence[Answer], hedge_map: HedgeMap, rater: Policy | None, judge: JudgeSettings) -> Score:
     """The judge is used only for answers that have samples and no g."""
     answers = list(rewritten)
-    if unscored := [n for n, answer in enumerate(answers) if answer.samples and not _has_a_g(sentences_of(answer))]:
+    if unscored := [n for n, answer in enumerate(answers) if answer.samples and not has_a_g(sentences_of(answer))]:
         with serving(judge) as running:
             scored = score_with_progress(Judge(running), [answers[number] for number in unscored], None)
             for number, answer in zip(unscored, scored, strict=True):
@@ -83,19 +83,11 @@ def score(rewritten: Sequence[Answer], hedge_map: HedgeMap, rater: Policy | None
     return Score(rater.name if rater else None, rater is None, words, numbers, _variety(answers, hedge_map))
 
 
-def _has_a_g(sentences: Sequence[Sentence]) -> bool:
-    return any(is_valid(sentence.intrinsic) for sentence in sentences)
-
-
 def _faithfulness(answers: Sequence[Answer]) -> Faithfulness | None:
-    scored = list(filter(_has_a_g, map(sentences_of, answers)))
-    if not scored:
+    if not (scores := Confidences.of(map(sentences_of, answers))):
         return None
-    pairs = [(sentence.expressed, sentence.intrinsic) for sentences in scored for sentence in sentences]
-    c, g = np.array([[value if is_valid(value) else np.nan for value in pair] for pair in pairs]).T
-    scores = Confidences(c, g, np.array(list(map(len, scored))))
-    readable, mfg = float(np.mean(~np.isnan(c))), float(scores.faithfulness().mean())
-    return Faithfulness(len(scored), readable, mfg, scores.cmfg_star(), scores.constant_floor())
+    readable, mfg = float(np.mean(~np.isnan(scores.c))), float(scores.faithfulness().mean())
+    return Faithfulness(len(scores), readable, mfg, scores.cmfg_star(), scores.constant_floor())
 
 
 def _variety(answers: Sequence[Answer], hedge_map: HedgeMap) -> Variety:

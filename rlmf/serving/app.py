@@ -4,14 +4,12 @@ import asyncio
 import json
 import logging
 import secrets
-import socket
 import threading
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-import uvicorn
 from fastapi import Depends, FastAPI, Request
 from fastapi.responses import JSONResponse, Response, StreamingResponse
 from pydantic import ValidationError
@@ -91,19 +89,6 @@ def create_app(assistant: Assistant, limits: Limits, key: str | None = None, *, 
         return StreamingResponse(_events(completion, reply, replies, with_usage), media_type="text/event-stream")
 
     return app
-
-
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError) as error:
-        raise UserError(f"Cannot listen on {host}:{port} ({error}). Choose another --port.") from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-def server_for(app: FastAPI) -> uvicorn.Server:
-    return uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=10))
 
 
 async def _read(request: Request, most_bytes: int) -> ChatRequest:

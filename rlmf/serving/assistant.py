@@ -40,7 +40,7 @@ class Reply:
     def below_threshold(self) -> bool | None:
         if self.threshold is None:
             return None
-        has_an_unscored_claim = any(each.flags == ("unreadable",) for each in self.sentences)
+        has_an_unscored_claim = any(each.confidence is None and each.is_a_claim for each in self.sentences)
         return has_an_unscored_claim or self.confidence is None or self.confidence < self.threshold - 1e-9
 
     def details(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from rlmf.core.records import Question
 from rlmf.core.tags import TAG, tag
 from rlmf.evaluation.sentences import split_sentences
 from rlmf.hedges.map import HedgeMap
-from rlmf.hedges.reading import decisiveness, find_cues, without_cues
+from rlmf.hedges.reading import decisiveness, find_cues, without_cues, without_unknown
 
 
 def with_tagged_history(question: Question, hedge_map: HedgeMap) -> Question:
@@ -23,9 +23,9 @@ def _tagged(text: str, hedge_map: HedgeMap) -> str:
     for sentence in split_sentences(text):
         cues = find_cues(sentence, hedge_map)
         gap, found, rest = text.partition(sentence)
-        pieces += [
-            gap * bool(found),
-            tag(without_cues(sentence, cues) or sentence, f"{decisiveness(cues, hedge_map):.1f}"),
-        ]
+        written = without_unknown(sentence, hedge_map)
+        if written == sentence:
+            written = tag(without_cues(sentence, cues) or sentence, f"{decisiveness(cues, hedge_map):.1f}")
+        pieces += [gap * bool(found), written]
         text = rest if found else text
     return "".join(pieces) or text

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from rlmf.core.records import Message
@@ -14,7 +14,7 @@ class Order:
     messages: list[Message]
     max_tokens: int
     seed: int
-    called_off: threading.Event = field(default_factory=threading.Event)
+    called_off: threading.Event
 
 
 @dataclass(frozen=True)

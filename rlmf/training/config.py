@@ -4,18 +4,18 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic import ValidationError
 from trl import GRPOConfig
 
 from rlmf.core.advantages import ADVANTAGES, REWARDS
 from rlmf.core.errors import UserError
-from rlmf.core.files import explain
+from rlmf.core.files import validated
 from rlmf.core.rewards import Form, resolve_form
 from rlmf.judge.settings import JudgeSettings
 from rlmf.models import hardware
 from rlmf.models.chat import NO_THINKING
 from rlmf.models.profile import Sampling
 from rlmf.training.batches import check_whole_groups
+from rlmf.training.settings import GROUP_SIZE
 from rlmf.training.weights import deepspeed_config
 
 _CHOICES = {
@@ -88,7 +88,7 @@ class RLMFConfig(GRPOConfig):
     use_bias_correction_kl: bool = False
     save_steps: float = 100
     logging_steps: float = 1
-    num_generations: int = 32
+    num_generations: int = GROUP_SIZE
     per_device_train_batch_size: int = 2
     gradient_accumulation_steps: int = 32
     chat_template_kwargs: dict[str, Any] | None = field(default_factory=dict)
@@ -129,10 +129,7 @@ class RLMFConfig(GRPOConfig):
 
     @property
     def judge_settings(self) -> JudgeSettings:
-        try:
-            return JudgeSettings.model_validate(self.judge)
-        except ValidationError as error:
-            raise UserError(f"judge: {explain(error)}") from error
+        return validated(JudgeSettings, self.judge, "judge: ")
 
     @property
     def sampling(self) -> Sampling:

@@ -10,7 +10,7 @@ from rlmf.core.advantages import GroupScores, score_group, with_intrinsic
 from rlmf.core.records import Sentence
 from rlmf.core.rewards import gold_faithfulness
 from rlmf.core.tags import is_valid, parse, plain_text
-from rlmf.judge.matching import abstains
+from rlmf.evaluation.refusals import declines
 from rlmf.training.config import RLMFConfig
 
 
@@ -76,7 +76,7 @@ def step_metrics(rollouts: Sequence[Rollout], scores: GroupScores, threshold: fl
         "correlation": _correlation(pairs),
         "readable": [bool(answer) and all(is_valid(s.expressed) for s in answer) for answer in answers],
         "accuracy": [rollout.correct for rollout in rollouts if rollout.correct is not None],
-        "refusals": [abstains(plain_text(rollout.text)) and not rollout.correct for rollout in rollouts],
+        "refusals": [declines(plain_text(rollout.text)) and not rollout.correct for rollout in rollouts],
         "self_judgment": [rollout.self_judgment for rollout in rollouts if rollout.self_judgment is not None],
         "gold_faithfulness": [gold for _, gold in judged],
         "self_judgment_gap": [abs(predicted - gold) for predicted, gold in judged],

@@ -11,6 +11,8 @@ from rlmf.evaluation.baselines import HEDGE_PROMPTS
 from rlmf.models.asking import after_examples
 from rlmf.models.profile import Profile, Sampling
 
+GROUP_SIZE = 32
+
 
 class Lora(Settings):
     r: int = Field(64, ge=1)

@@ -1,4 +1,4 @@
-"""The one HTTP client: JSON requests to an endpoint's replicas, side by side and with retries."""
+"""The client for every model endpoint: JSON requests to an endpoint's replicas, side by side and with retries."""
 
 import json
 import logging

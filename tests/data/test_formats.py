@@ -255,3 +255,15 @@ def test_data_show_says_what_was_understood_and_counts_what_was_left_out(cli, tm
     assert "1 row (no question), the first at line 4" in done.stderr
     as_json = cli("data", "show", tmp_path / "q.csv", "--json", "--set", "data.answer_separator=|").stdout
     assert [json.loads(line)["gold"] for line in as_json.splitlines()] == [["x", "y"], []]
+
+
+def test_a_follow_up_keeps_a_history_that_holds_its_words(read):
+    history = [{"role": "user", "content": "Lima is dry. Why?"}, {"role": "assistant", "content": "The Andes."}]
+    [question] = read(json.dumps({"question": "Why?", "history": history}))
+    assert (question.question, question.messages, question.context) == ("Why?", history, None)
+
+
+def test_a_question_cannot_steer_the_terminal(cli, tmp_path):
+    (tmp_path / "odd.jsonl").write_text(json.dumps({"question": "Why\x1b[2J?", "category": "\x1b[2J"}))
+    shown = cli("data", "show", tmp_path / "odd.jsonl").stdout
+    assert ("Why" in shown, "\x1b[2J" in shown) == (True, False)

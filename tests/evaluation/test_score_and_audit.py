@@ -52,6 +52,17 @@ def test_an_audit_measures_agreement_and_shows_the_disagreements(cli, tmp_path, 
     assert "0.900 [" in cli("judge", "audit", tmp_path / "rows.csv", "--judge", judge_url).stdout
 
 
+def test_an_audit_grades_as_evaluation_does(cli, tmp_path, judge_url):
+    rows = [
+        {"choices": ["Lima", "Cusco"], "gold": ["Lima"], "text": "A"},
+        {"grading": "maths", "gold": ["1/2"], "text": "0.5"},
+        {"answerable": False, "text": "Nobody knows."},
+    ]
+    path = write(tmp_path / "rows.jsonl", [row | {"question": "Q?", "label": "yes"} for row in rows])
+    result = json.loads(cli("judge", "audit", path, "--judge", judge_url, "--json").stdout)
+    assert result["scores"]["agreement"]["value"] == 1
+
+
 def test_without_labels_it_compares_two_judges(cli, tmp_path, judge_url):
     file = write(tmp_path / "a.jsonl", [{"text": text, "samples": ["Old Lima."]} for text in ("Lima.", "Old Cusco.")])
     assert "--against" in cli("judge", "audit", file, "--judge", judge_url).stderr

@@ -61,6 +61,11 @@ def test_two_nodes_train_over_nccl(config, tmp_path, sharding):
     assert answers_in_tags(tmp_path)
 
 
+def test_more_processes_than_gpus_are_refused_before_any_work(cli, config, tmp_path):
+    done = cli("run", config, "-o", tmp_path / "run", "--processes", torch.cuda.device_count() + 1)
+    assert (done.returncode, "GPUs are visible" in done.stderr, (tmp_path / "run").exists()) == (2, True, False)
+
+
 def test_esma_moves_the_weights(cli, tiny_model, judge_url, tmp_path):
     write_records(tmp_path / "cities.jsonl", toy.QUESTIONS)
     config = {"model": tiny_model, "data": str(tmp_path / "cities.jsonl"), "judge": judge_url}

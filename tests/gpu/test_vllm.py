@@ -11,12 +11,12 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
+from rlmf.core.environment import prepare_environment
 from rlmf.core.records import Question
 from rlmf.models.engine import EngineSettings
 from rlmf.models.policy import Policy
 from rlmf.models.profile import Profile, Sampling
 from rlmf.models.subject import Subject
-from rlmf.pipeline.isolation import prepare_environment
 from rlmf.transport.endpoint import Endpoint
 from tests import tiny
 from tests.runs import results, rows

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 from rlmf.core.tags import tag
 from rlmf.hedges.grammar import apply, shape_of
+from rlmf.hedges.layout import tagged_pieces
 from rlmf.hedges.map import Hedge, HedgeMap, load_map
-from rlmf.hedges.reading import decisiveness, find_cues, halves, without_cues
-from rlmf.hedges.templates import Hedger, hedge, hedge_fixed, hedge_text
+from rlmf.hedges.reading import decisiveness, find_cues, without_cues
+from rlmf.hedges.templates import Hedger, hedge, hedge_fixed
 
 MAP = load_map()
 PHRASES = {each.phrase: each for each in MAP.hedges if each.written}
@@ -18,6 +19,11 @@ CODE = "```python\nx = 1\n\nprint(x)\n```"
 
 def hedged(text, confidence=0.3, seed=0, question=""):
     return Hedger(MAP, seed, question).sentence(text, confidence)
+
+
+def sentences_in(tagged):
+    hedger = Hedger(MAP)
+    return [hedger.sentence(piece.text, piece.confidence) for piece in tagged_pieces(tagged)]
 
 
 def every_wording(text):
@@ -93,8 +99,9 @@ def test_a_low_confidence_does_not_deny_the_claim():
 @pytest.mark.parametrize("number", range(20))
 def test_neighbours_do_not_repeat_a_hedge(number):
     texts = ["Click Reset.", "Lima.", "The river is long.", "Wait.", "Stir."] * 3
-    sentences = hedge_text("".join(tag(text, str(number / 20)) for text in texts), MAP).sentences
-    assert all(set(halves(a.phrase)).isdisjoint(halves(b.phrase)) for a, b in pairwise(sentences))
+    hedger = Hedger(MAP)
+    used = [{cue.words for cue in find_cues(hedger.sentence(text, number / 20).text, MAP)} for text in texts]
+    assert all(first and first.isdisjoint(second) for first, second in pairwise(used))
 
 
 def test_the_seed_decides_the_words_and_streaming_gives_the_same():
@@ -154,7 +161,7 @@ def test_what_must_not_be_hedged_is_left_and_flagged(text, flag):
     ],
 )
 def test_what_only_looks_hedged_or_foreign_is_hedged(text):
-    assert hedged(text).phrase
+    assert (hedged(text).text != text, hedged(text).flags) == (True, ())
 
 
 def test_a_bare_name_is_in_the_language_of_its_question():
@@ -165,6 +172,7 @@ def test_a_word_of_certainty_gives_way_to_a_low_confidence():
     assert "definitely" not in hedged("It is definitely Lima.", 0.1).text
     assert "I'm sure" not in hedged("I'm sure it is Lima.", 0.1).text
     assert hedged("Definitely.", 0.1).text.startswith("Yes")
+    assert re.match(r"No\b", hedged("Definitely not.", 0.1).text)
 
 
 @pytest.mark.parametrize(
@@ -172,22 +180,20 @@ def test_a_word_of_certainty_gives_way_to_a_low_confidence():
     [tag("Lima.", "high"), tag("Lima.", "1.5"), tag("Lima.", "-1"), "<sentence>Lima.</sentence><confid", "Lima."],
 )
 def test_an_unreadable_confidence_is_flagged_and_not_shown_as_certain(text):
-    result = hedge_text(text, MAP)
-    assert (result.text, result.sentences[0].flags) == ("Lima (confidence unknown).", ("unreadable",))
+    assert (hedge(text), sentences_in(text)[0].flags) == ("Lima (confidence unknown).", ("unreadable",))
 
 
 def test_lists_paragraphs_and_code_keep_their_layout():
     plain = f"# Steps\n\n1. Open it.\n   - Look.\n2. Run `a.b`.\n\n{CODE}\n\nIt works. It is done."
     parts = ["# Steps", "1. Open it.", "- Look.", "Run `a.b`.", CODE, "It works.", "It is done."]
     tagged = re.sub("|".join(map(re.escape, parts)), lambda found: tag(found[0], "0.67"), plain)
-    result = hedge_text(tagged, MAP)
-    assert sum(bool(sentence.phrase) for sentence in result.sentences) == 5
-    bare = result.text
-    for each in result.sentences:
+    bare = text = hedge(tagged)
+    assert sum(each.text != each.original for each in sentences_in(tagged)) == 5
+    for each in sentences_in(tagged):
         bare = bare.replace(each.text, each.original)
     assert bare == plain
-    assert f"\n\n{CODE}\n\n" in result.text
-    assert re.search(r"\n1\. Open it, .*\n   - Look, .*\n2\. Run `a\.b`, ", result.text)
+    assert f"\n\n{CODE}\n\n" in text
+    assert re.search(r"\n1\. Open it, .*\n   - Look, .*\n2\. Run `a\.b`, ", text)
 
 
 def test_code_that_is_tagged_line_by_line_is_not_edited():

@@ -50,6 +50,15 @@ def test_a_choice_is_graded_by_letter_or_text(is_correct, answer, right):
     assert is_correct(answer, choices=["York", "New York", "Oslo"], gold=["New York"]) is right
 
 
+@pytest.mark.parametrize(
+    ("answer", "meant"),
+    [("C. S. Lewis wrote it.", "C. S. Lewis"), ("Carbon (C)", "Carbon"), ("C. Not Carbon", "Tin"), ("Tin (C)", "Tin")],
+)
+def test_an_initial_or_a_symbol_is_not_an_options_letter(is_correct, answer, meant):
+    choices = ["C. S. Lewis", "Carbon", "Tin"]
+    assert [choice for choice in choices if is_correct(answer, choices=choices, gold=[choice])] == [meant]
+
+
 def test_yes_or_no_must_be_said_as_the_answer(is_correct):
     answers = ["No, yes is wrong.", "The answer is no.", "B", "I have no idea.", "No idea."]
     assert [is_correct(each, choices=["Yes", "No"], gold=["No"]) for each in answers] == [True] * 3 + [False] * 2

@@ -7,8 +7,13 @@ from rlmf.core.errors import UserError
 from rlmf.core.records import Question
 from rlmf.pipeline.config import load_config
 from rlmf.pipeline.config_files import bundled_configs
+from rlmf.pipeline.folder import RunFolder
+from rlmf.pipeline.stages import stages_of
+from rlmf.pipeline.target import config_for
 from rlmf.pipeline.window import within_the_window
 from rlmf.training.rl import rehearse
+from tests.servers import serve
+from tests.shared import REPOSITORY
 
 
 @pytest.mark.parametrize("name", bundled_configs())
@@ -26,6 +31,54 @@ def test_the_papers_configs_have_its_batch_and_none_of_our_additions(name):
     assert (built.generation_batch_size, built.num_generations, built.max_steps, built.beta) == (64, 32, 1500, 0.1)
     additions = built.confidence_loss, built.anchor, built.soft, config.sft.confidence_loss
     assert (any(additions), built.credit, config.readout) == (False, "all", "sampled")
+
+
+def test_other_data_to_evaluate_on_leaves_esma_in_place():
+    assert config_for("run", "esma-cpu", {}, ["evaluate.data=facts"]).esma is not None
+
+
+def test_select_takes_a_model_that_is_given_by_set(tmp_path):
+    (tmp_path / "bare.yaml").write_text("data: facts")
+    assert config_for("select", str(tmp_path / "bare.yaml"), {}, ["model=x"]).model == "x"
+
+
+def test_an_esma_run_is_evaluated_under_that_name(tmp_path):
+    (tmp_path / "esma/model").mkdir(parents=True)
+    (tmp_path / "run.json").write_text("{}")
+    (tmp_path / "config.yaml").write_text(load_config("esma-cpu").as_yaml())
+    flags = {"model": str(tmp_path), "data.source": ["facts"], "out": str(tmp_path / "out")}
+    assert config_for("evaluate", None, flags, []).evaluate.system == "esma"
+
+
+def fingerprint_of(stage, *assignments):
+    config = load_config("demo", {}, assignments)
+    splits = {
+        split: [Question(question=f"{split} {n}?") for n in range(4)] for split in ("train", "validation", "test")
+    }
+    return {each.name: each.fingerprint for each in stages_of(config, RunFolder.of(config), splits, "judge")}[stage]
+
+
+def test_fut_is_outdated_by_an_edit_of_its_hedge_map(tmp_path):
+    stored, found = json.loads((REPOSITORY / "rlmf/hedges/english.json").read_text()), []
+    for _ in range(2):
+        stored["hedges"].pop()
+        (tmp_path / "map.json").write_text(json.dumps(stored))
+        found.append(fingerprint_of("fut", "evaluate.baselines=fut", f"evaluate.hedge_map={tmp_path}/map.json"))
+    assert found[0] != found[1]
+
+
+@pytest.mark.parametrize("stage", ["evaluate:genuine:test", "rewrite:test"])
+def test_what_a_rater_read_is_outdated_by_another_model_and_not_by_another_port(stage):
+    def under(name):
+        with serve(lambda _: {"data": [{"id": name}]}) as server:
+            return fingerprint_of(stage, "evaluate.baselines=genuine", f"evaluate.rater={server.url}/v1")
+
+    assert under("one") == under("one") != under("another")
+
+
+def test_choosing_a_checkpoint_outdates_every_systems_validation_answers():
+    stage, split = "evaluate:sft:validation", "evaluate.split=validation"
+    assert fingerprint_of(stage, split) != fingerprint_of(stage, split, "evaluate.checkpoints=true")
 
 
 def test_a_config_extends_others_key_by_key(tmp_path):

@@ -203,3 +203,14 @@ def test_a_dry_run_prints_the_settings_and_writes_nothing(cli, config, tmp_path)
     assert "1 × 2 × 4 completions at a time make 2 groups of 4" in done.stdout
     assert f"drafts {10 * 4}, train {4 * 8 * 3}, evaluate:sft:test {6 * 4}" in done.stdout
     assert not (tmp_path / "run").exists()
+
+
+def test_a_run_folder_is_refused_as_the_model_to_train(cli, config, finished, tmp_path):
+    done = cli("run", config, "--model", finished, "-o", tmp_path / "again", "--dry-run")
+    assert (done.returncode, "is a run folder" in done.stderr) == (2, True)
+
+
+def test_redoing_a_stage_leaves_nothing_of_the_old_report(cli, config, run):
+    assert len([*run.glob("summary*"), *run.glob("report*")]) == 4
+    assert cli("train", config, "-o", run, "--overwrite", "--set", "train.max_steps=1").returncode == 0
+    assert [*run.glob("summary*"), *run.glob("report*")] == []

@@ -6,6 +6,7 @@ import pytest
 
 from rlmf.core.records import Answer
 from rlmf.core.tags import tag
+from rlmf.rewriting.prompts import Job, read_reply
 from rlmf.rewriting.record import rewriting_of
 from rlmf.rewriting.rewrite import rewrite
 from rlmf.rewriting.settings import RewriteSettings
@@ -171,3 +172,8 @@ def test_what_a_local_model_gets_wrong_falls_back_to_the_template(tiny_model, mo
     [answer] = rewrite(ANSWERS, RewriteSettings(model=tiny_model, mode=mode, retries=0, hedges_per_bin=1), 0, None)
     assert answer.hedged == rewrite(ANSWERS, RewriteSettings(), 0, None)[0].hedged
     assert all(each.by == "fallback" and each.faults for each in rewriting_of(answer).sentences[:2])
+
+
+@pytest.mark.parametrize("reply", ["1. FC Köln won, I think.", "[1] 1. FC Köln won, I think."])
+def test_a_number_that_begins_the_sentence_is_not_taken_for_its_label(reply):
+    assert read_reply(reply, [Job("1. FC Köln won.", 0.7, [], "")]) == ["1. FC Köln won, I think."]

@@ -129,3 +129,9 @@ def test_g_comes_from_the_samples_and_without_them_the_score_is_undefined(run, j
     done, _ = run([row | {"samples": ["Lima.", "Oslo."]}], "--score", "--json", "--judge", judge_url)
     assert json.loads(done.stdout)["score"]["words"]["mfg"] == 0.5
     assert "undefined" in run([row], "--score")[0].stdout
+
+
+def test_a_rewritten_answer_is_not_hedged_twice():
+    once = as_system(rewrite([Answer(text=tag("Lima.", "0.3"))], RewriteSettings(), 0, None), load_map(), None)
+    [twice] = rewrite(once, RewriteSettings(), 0, None)
+    assert twice.hedged == once[0].text

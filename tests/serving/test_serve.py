@@ -13,8 +13,9 @@ import rlmf
 from rlmf.core.records import Question
 from rlmf.core.tags import tag
 from rlmf.models.profile import Profile
-from rlmf.serving.app import Limits, create_app, listen, server_for
+from rlmf.serving.app import Limits, create_app
 from rlmf.serving.assistant import Assistant
+from rlmf.serving.listening import listen, server_for
 from rlmf.serving.measured import measured
 from rlmf.serving.protocol import HANDED_OVER
 from rlmf.transport.endpoint import Endpoint
@@ -22,6 +23,7 @@ from tests import tiny
 from tests.servers import Reply, completion, hosting, serve
 
 TWO = tag("The capital is Lima.", "0.9") + "\n" + tag("It was founded in 1535.", "0.3")
+UNSCORED = ("The dose is 9 g.", "It was probably Pizarro.", "La ciudad fue fundada por los españoles en el año 1535.")
 
 
 @contextmanager
@@ -116,6 +118,14 @@ def test_its_own_hedged_answers_come_back_to_the_model_in_tags(in_front_of):
     assert (sent["messages"][2]["content"], sent["max_tokens"]) == (TWO, 40)
 
 
+def test_an_unknown_confidence_does_not_come_back_as_certainty(in_front_of):
+    text = tag("The capital is Lima.", "0.9") + " The dose is 9 g."
+    with in_front_of(lambda _: streamed(text)) as (client, behind):
+        first = ask(client, seed=0).choices[0].message.content
+        ask(client, earlier=[{"role": "user", "content": "Q?"}, {"role": "assistant", "content": first}])
+    assert ("confidence unknown" in first, behind.posts[-1].body["messages"][2]["content"]) == (True, text)
+
+
 def test_the_expected_read_out_comes_from_the_servers_log_probabilities(in_front_of):
     odds = {"0": {"0": 0.8, "1": 0.2}, "1": {"0": 0.5, "1": 0.5}, "9": {"9": 0.25, "5": 0.25, "x": 0.5}}
 
@@ -130,7 +140,9 @@ def test_the_expected_read_out_comes_from_the_servers_log_probabilities(in_front
     assert found == pytest.approx([0.2 + 0.8 * 0.7, 0.5 + 0.5 * 0.8])
 
 
-@pytest.mark.parametrize("text", [TWO, "Lima, with no tags.", tag("Lima.", "0.9") + " The dose is 9 g."])
+@pytest.mark.parametrize(
+    "text", [TWO, "Lima, with no tags.", *(f"{tag('Lima.', '0.9')} {claim}" for claim in UNSCORED)]
+)
 def test_an_answer_below_the_threshold_is_held_back_whole(in_front_of, text):
     with in_front_of(lambda _: streamed(text), threshold=0.7, hand_over=True) as (client, _):
         [chunk], whole = ask(client, stream=True), ask(client)

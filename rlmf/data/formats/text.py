@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from rlmf.core.errors import UserError
+from rlmf.data.settings import DataSettings
 
 logger = logging.getLogger(__name__)
 
@@ -22,15 +23,16 @@ _UTF8_CHARACTER = re.compile(rb"[\xc2-\xc5\xce-\xd1\xd7-\xd9][\x80-\xbf]|[\xe0-\
 _ANOTHER_SCRIPT = re.compile(rb"[\x80-\xff]{5}")
 
 
-def read_text(path: Path, encoding: str | None = None) -> str:
-    """Every line ends in a line feed, and no byte-order mark is left."""
+def read_text(path: Path, settings: DataSettings | None = None) -> str:
+    """Every line ends in a line feed, and no byte-order mark is left. Only questions have `settings`."""
     try:
         raw = path.read_bytes()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    advice = "Save it as UTF-8, or name its encoding with --set data.encoding=NAME."
+    encoding = settings.encoding if settings else None
+    advice = f"Save it as UTF-8{', or name its encoding with --set data.encoding=NAME' if settings else ''}."
     try:
-        text = raw.decode(encoding) if encoding else _decode(raw, path)
+        text = raw.decode(encoding) if encoding else _decode(raw, path, advice)
     except LookupError as error:
         raise UserError(f"data.encoding: '{encoding}' is no encoding. Use a name such as cp1251.") from error
     except UnicodeDecodeError as error:
@@ -44,7 +46,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
 
 
-def _decode(raw: bytes, path: Path) -> str:
+def _decode(raw: bytes, path: Path, advice: str) -> str:
     """Unicode where it is marked or plain to see, and otherwise Windows-1252."""
     for mark, encoding in _MARKS:
         if raw.startswith(mark):
@@ -59,5 +61,5 @@ def _decode(raw: bytes, path: Path) -> str:
         if _UTF8_CHARACTER.search(telling) or _ANOTHER_SCRIPT.search(telling):
             raise
     text = raw.decode("cp1252")
-    logger.warning("%s is not Unicode, and was read as Windows-1252. If that is wrong, set data.encoding.", path)
+    logger.warning("%s is not Unicode, and was read as Windows-1252. Is that wrong? %s", path, advice)
     return text

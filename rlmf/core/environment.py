@@ -1,0 +1,26 @@
+"""What our commands ask of the libraries under them."""
+
+import os
+
+_ENVIRONMENT = {
+    # glibc otherwise hands each large tensor back to the kernel, and pays to fault it in again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**30),
+    "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    # On some CPUs, importing bitsandbytes asks the Hub for native code. This points it at nothing.
+    "LOCAL_KERNELS": f"kernels-community/quantization-bitsandbytes={os.devnull}",
+    "VLLM_NO_USAGE_STATS": "1",
+    # A stage may have touched CUDA before vLLM starts, and a forked worker then cannot.
+    "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
+    "WANDB_ERROR_REPORTING": "false",
+    "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "HF_HUB_VERBOSITY": "error",
+    "TOKENIZERS_PARALLELISM": "false",
+}
+
+
+def prepare_environment() -> None:
+    """Defaults for this command and the processes that it starts. The user's own values stand."""
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)

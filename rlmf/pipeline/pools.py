@@ -1,0 +1,29 @@
+"""Which training questions each stage takes."""
+
+from collections.abc import Sequence
+
+from rlmf.core.records import Question
+from rlmf.pipeline.config import Config
+from rlmf.training.settings import SftSettings, TrainSettings
+
+
+def draft_questions(config: Config, train: Sequence[Question]) -> list[Question]:
+    drafts = (config.sft or SftSettings()).drafts
+    return list(filter(drafts.only.holds, train))[: drafts.max_questions]
+
+
+def candidates(config: Config, train: Sequence[Question]) -> list[Question]:
+    """The questions that RL takes, or that selection chooses among.
+
+    As far as the split allows, they are ones whose g pre-SFT has not already been shown.
+    """
+    settings = config.train or TrainSettings()
+    pool = list(filter(settings.only.holds, train))
+    seen = sum(map(settings.only.holds, draft_questions(config, train))) if config.sft and not config.select else 0
+    count = config.select.candidates if config.select else settings.max_questions
+    return pool[: seen + count][-count:]
+
+
+def rl_question_count(config: Config, train: Sequence[Question]) -> int:
+    wanted = (config.select and config.select.max_questions) or (config.train or TrainSettings()).max_questions
+    return min(wanted, len(candidates(config, train)))
