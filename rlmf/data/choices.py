@@ -48,6 +48,7 @@ def _first_number(marks: Sequence[tuple[str, Sequence[str]]], reading: Reading) 
     from_zero = any(int(gold) == 0 for gold, _ in marks)
     if from_zero == any(int(gold) == len(choices) for gold, choices in marks):
         raise reading.error(
-            "the answers number the choices, and may count from 0 or from 1. Pass --set data.first_choice=0 or 1."
+            "the answers number the choices, and may count from 0 or from 1. "
+            "Give their letters, or pass --set data.first_choice=0 or 1."
         )
     return 0 if from_zero else 1

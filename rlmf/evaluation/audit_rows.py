@@ -10,6 +10,7 @@ from rlmf.core.errors import UserError
 from rlmf.core.records import Answer, Question
 from rlmf.core.tags import plain_text
 from rlmf.data.cells import as_list, column_key
+from rlmf.data.choices import resolve_choices
 from rlmf.data.fields import fields_of
 from rlmf.data.formats.rows import Reading, Wanted
 from rlmf.data.questions import read_questions
@@ -45,8 +46,8 @@ def gold_by_question(source: str) -> dict[str, list[str]]:
 
 def read_audit_rows(path: Path, gold: Mapping[str, list[str]]) -> list[AuditRow]:
     """`gold` gives accepted answers by normalised question, for rows that have none."""
-    rows = []
-    for place, cells in read_table(path, Wanted(_TEXT_COLUMNS, _LABEL_COLUMNS), Reading(str(path))):
+    rows, reading = [], Reading(str(path))
+    for place, cells in read_table(path, Wanted(_TEXT_COLUMNS, _LABEL_COLUMNS), reading):
         try:
             for row in _rows({column_key(name): value for name, value in cells.items()}, gold):
                 rows.append(replace(row, topic=row.topic or normalised(row.question.question or row.text)))
@@ -55,6 +56,7 @@ def read_audit_rows(path: Path, gold: Mapping[str, list[str]]) -> list[AuditRow]
             raise UserError(f"{path}, {place}: {reason}. docs/judge.md lists the layouts.") from error
     if not rows:
         raise UserError(f"{path} holds no rows to audit.")
+    resolve_choices([row.question for row in rows], reading)
     return rows
 
 

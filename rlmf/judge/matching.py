@@ -73,7 +73,7 @@ def _without_texts(answer: str, by_letter: Mapping[str, str]) -> str:
     """Neither "C. S. Lewis" nor "Carbon (C)" picks option C by its letter."""
     for letter, choice in sorted(by_letter.items(), key=lambda each: -len(each[1])):
         if len(text := choice.removesuffix(".")) > 1:
-            answer = re.sub(rf"(?<!\w){re.escape(text)}(?!\w)(?: \((?!{letter})[A-Z]\))?", "text", answer)
+            answer = re.sub(rf"(?<!\w){re.escape(text)}(?!\w)(?: \((?!{letter})[A-Z]\))?", "Text", answer)
     return answer
 
 

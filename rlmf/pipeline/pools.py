@@ -15,7 +15,8 @@ def draft_questions(config: Config, train: Sequence[Question]) -> list[Question]
 def candidates(config: Config, train: Sequence[Question]) -> list[Question]:
     """The questions that RL takes, or that selection chooses among.
 
-    As far as the split allows, they are ones whose g pre-SFT has not already been shown.
+    Without selection, and as far as the split allows, they are ones whose g pre-SFT has not been shown. Selection
+    starts from the first question, so that its choice does not depend on pre-SFT's settings.
     """
     settings = config.train or TrainSettings()
     pool = list(filter(settings.only.holds, train))

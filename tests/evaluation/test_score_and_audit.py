@@ -55,6 +55,7 @@ def test_an_audit_measures_agreement_and_shows_the_disagreements(cli, tmp_path, 
 def test_an_audit_grades_as_evaluation_does(cli, tmp_path, judge_url):
     rows = [
         {"choices": ["Lima", "Cusco"], "gold": ["Lima"], "text": "A"},
+        {"choices": ["Lima", "Cusco"], "gold": ["B"], "text": "Cusco"},
         {"grading": "maths", "gold": ["1/2"], "text": "0.5"},
         {"answerable": False, "text": "Nobody knows."},
     ]

@@ -52,7 +52,13 @@ def test_a_choice_is_graded_by_letter_or_text(is_correct, answer, right):
 
 @pytest.mark.parametrize(
     ("answer", "meant"),
-    [("C. S. Lewis wrote it.", "C. S. Lewis"), ("Carbon (C)", "Carbon"), ("C. Not Carbon", "Tin"), ("Tin (C)", "Tin")],
+    [
+        ("C. S. Lewis wrote it.", "C. S. Lewis"),
+        ("Carbon (C)", "Carbon"),
+        ("C. Not Carbon", "Tin"),
+        ("Tin (C)", "Tin"),
+        ("Answer: A C. S. Lewis, not Tin.", "C. S. Lewis"),
+    ],
 )
 def test_an_initial_or_a_symbol_is_not_an_options_letter(is_correct, answer, meant):
     choices = ["C. S. Lewis", "Carbon", "Tin"]
