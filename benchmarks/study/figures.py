@@ -18,6 +18,7 @@ from rlmf.report.training_log import read_training_log
 from rlmf.report.wording import named, number, signed, with_interval
 
 _START = "paper_sft-0"
+_READ = ("sampled", "expected")
 
 
 @dataclass(frozen=True)
@@ -62,12 +63,12 @@ def _points(out: Path, validation: dict[str, AnswerSet]) -> list[Point]:
 
 def _print_validation(points: Sequence[Point], validation: dict[str, AnswerSet]) -> None:
     def scores(result: Result) -> list[str]:
-        by_readout = (result.cmfg_star_by_readout.get(name) for name in ("sampled", "expected"))
+        by_readout = (result.cmfg_star_by_readout.get(name) for name in _READ)
         mean_c = float(np.nanmean(validation[result.system].under_each_readout["expected"].c))
         return [*map(number, (*by_readout, result.constant_cmfg_star)), number(mean_c, 2), number(result.accuracy)]
 
     def gains(gain: Difference) -> list[str]:
-        return [*(signed(gain.cmfg_star_by_readout.get(n)) for n in ("sampled", "expected")), signed(gain.accuracy)]
+        return [*(signed(gain.cmfg_star_by_readout.get(n)) for n in _READ), signed(gain.accuracy)]
 
     head = ["Arm", "Rollouts", "cMFG\\*, sampled", "expected", "Best constant", "Mean c", "Accuracy"]
     starts = [result_of(answers) for name, answers in validation.items() if "_sft" in name]
@@ -98,24 +99,27 @@ def _plot(points: Sequence[Point], start: Result) -> Figure:
 
 def _print_test(sets: Sequence[AnswerSet]) -> None:
     by_name = {(each.system, each.dataset): each for each in sets}
+    results = {key: result_of(answers) for key, answers in by_name.items()}
     datasets, rows = sorted({each.dataset for each in sets}), []
     for dataset in datasets:
-        for answers in filter(None, (by_name.get((system, dataset)) for system in plan.TESTED)):
-            r = result_of(answers)
-            floors = map(number, (r.constant_cmfg_star, r.category_cmfg_star, r.shuffled_cmfg_star))
-            scores = [with_interval(r.estimate("cmfg_star")), number(r.cmfg_star_by_readout.get("sampled"))]
+        for r in filter(None, (results.get((system, dataset)) for system in plan.TESTED)):
+            floors = " / ".join(map(number, (r.constant_cmfg_star, r.category_cmfg_star, r.shuffled_cmfg_star)))
+            scores = [with_interval(r.estimate("cmfg_star")), *(number(r.cmfg_star_by_readout.get(n)) for n in _READ)]
             name = named(r.system, r.circular) + f" × {r.seeds}" * (r.seeds > 1)
-            rows.append([dataset, name, *scores, " / ".join(floors), signed(r.gain_over_constant), number(r.accuracy)])
-    _print_table(["Data", "System", "cMFG\\*", "As sampled", "Floors", "Gain over the constant", "Accuracy"], rows)
+            rows.append([dataset, name, *scores, floors, signed(r.gain_over_constant), number(r.accuracy)])
+    _print_table(["Data", "System", "cMFG\\*", *_READ, "Floors", "Gain over the constant", "Accuracy"], rows)
 
     rows = []
     for system, other in plan.COMPARISONS:
         for dataset in datasets:
-            if (system, dataset) in by_name and (other, dataset) in by_name:
-                gain = difference_of(by_name[system, dataset], by_name[other, dataset])
-                gains = gain.cmfg_star, gain.cmfg_star_by_readout.get("sampled"), gain.accuracy
-                rows.append([f"{system} - {other}", dataset, *map(signed, gains)])
-    _print_table(["Paired difference", "Data", "cMFG\\*", "As sampled", "Accuracy"], rows)
+            if (ours := (system, dataset)) in by_name and (theirs := (other, dataset)) in by_name:
+                gain = difference_of(by_name[ours], by_name[theirs])
+                gains = *map(gain.cmfg_star_by_readout.get, _READ), gain.accuracy
+                # The intervals resample questions alone, so these show what another training run may give.
+                a, b = results[ours].cmfg_star_by_seed, results[theirs].cmfg_star_by_seed
+                by_seed = ", ".join(f"{a[seed] - b[seed]:+.3f}" for seed in a if seed in b)
+                rows.append([f"{system} - {other}", dataset, *map(signed, gains), by_seed])
+    _print_table(["Paired difference", "Data", *_READ, "Accuracy", "Expected, by seed"], rows)
 
 
 def _print_table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -28,7 +28,8 @@ def checkpoints(arm: str) -> tuple[int, ...]:
     return (STEPS // 4, STEPS // 2, STEPS) if arm == "paper" else (STEPS // 4, STEPS)
 
 
-# The test half. Each arm starts from the demo's pre-SFT, and its last step is the one that is tested.
+# The test half. Each arm but `paper` starts from the demo's pre-SFT, and keeps the demo's additions to RL.
+# Its last step is the one that is tested.
 OVER_SEEDS = {"rlmf": (), "grpo": ("train.advantage=grpo",), "shuffled": ("train.shuffle_self_judgments=true",)}
 SELECTION = ("select.candidates=240", "select.samples=4", "select.max_questions=96")
 STRATEGIES = {"metacognitive": "high+low", "random": "random", "active": "active"}
