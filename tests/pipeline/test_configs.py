@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+from benchmarks.study import plan
 from rlmf.core.errors import UserError
 from rlmf.core.records import Question
 from rlmf.pipeline.config import load_config
@@ -31,6 +32,11 @@ def test_the_papers_configs_have_its_batch_and_none_of_our_additions(name):
     assert (built.generation_batch_size, built.num_generations, built.max_steps, built.beta) == (64, 32, 1500, 0.1)
     additions = built.confidence_loss, built.anchor, built.soft, config.sft.confidence_loss
     assert (any(additions), built.credit, config.readout) == (False, "all", "sampled")
+
+
+def test_the_recommended_recipe_is_the_one_that_the_study_measured():
+    measured = load_config("demo", {}, [*plan.PAPERS_SFT, *plan.PAPERS_RL, "readout=expected", "out=x"])
+    assert load_config("plain", {}, ["out=x"]).model_dump() == measured.model_dump()
 
 
 def test_other_data_to_evaluate_on_leaves_esma_in_place():
