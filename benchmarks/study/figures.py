@@ -1,5 +1,6 @@
 """The tables and the plot of docs/study.md, from whatever the study has finished."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,6 +9,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.study import plan
+from rlmf.core.files import read_records
+from rlmf.core.records import Question
+from rlmf.pipeline.folder import RunFolder
 from rlmf.report.answer_sets import AnswerSet
 from rlmf.report.canvas import GREY, line
 from rlmf.report.differences import difference_of
@@ -16,6 +20,7 @@ from rlmf.report.results import result_of
 from rlmf.report.summary import Difference, Result
 from rlmf.report.training_log import read_training_log
 from rlmf.report.wording import named, number, signed, with_interval
+from rlmf.training.selection import Score
 
 _START = "paper_sft-0"
 _READ = ("sampled", "expected")
@@ -40,6 +45,8 @@ def show(out: Path) -> None:
         _plot(points, result_of(validation[_START])).savefig(out / "study.png", dpi=110)
     if test := _answers(out / "test"):
         _print_test(test)
+        _print_self_judgment(out / "runs")
+        _print_selection(out / "runs")
 
 
 def _answers(folder: Path) -> list[AnswerSet]:
@@ -120,6 +127,32 @@ def _print_test(sets: Sequence[AnswerSet]) -> None:
                 by_seed = ", ".join(f"{a[seed] - b[seed]:+.3f}" for seed in a if seed in b)
                 rows.append([f"{system} - {other}", dataset, *map(signed, gains), by_seed])
     _print_table(["Paired difference", "Data", *_READ, "Accuracy", "Expected, by seed"], rows)
+
+
+def _print_self_judgment(runs: Path) -> None:
+    """Scaling by Z can help only as far as F_pred follows F_gold."""
+    rows = []
+    for seed in plan.SEEDS:
+        if log := read_training_log(runs / f"rlmf-{seed}"):
+            by_step = list(log.curves["rlmf/self_judgment_correlation"].values())
+            rows.append([str(seed), f"{np.mean(by_step):+.2f}"])
+    _print_table(["Seed of RLMF", "r(F_pred, F_gold), mean over steps"], rows)
+
+
+def _print_selection(runs: Path) -> None:
+    """A strategy whose scores are mostly tied chooses much as the random one does."""
+
+    def chosen(system: str) -> set[str | None]:
+        return {question.id for question in read_records(RunFolder(runs / f"{system}-0").selected, Question)}
+
+    rows = []
+    for system in plan.STRATEGIES:
+        file = runs / f"{system}-0/select/scores.jsonl"
+        if all(RunFolder(runs / f"{each}-0").selected.exists() for each in (system, "random")) and file.exists():
+            scores = Counter(each.score for each in read_records(file, Score) if each.score is not None)
+            counts = scores.total(), max(scores.values(), default=0), len(chosen(system) & chosen("random"))
+            rows.append([system, *map(str, counts)])
+    _print_table(["Selection", "Candidates with a score", "With the commonest one", "Chosen by random too"], rows)
 
 
 def _print_table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
