@@ -139,7 +139,8 @@ def _questions(rows: Iterator[Row], convert: Callable[[Cells], Fields], reading:
             raise reading.error(explain(error), place) from error
         except ValueError as error:
             raise reading.error(f"{error}.", place) from error
-        if question.question:
+        # A code fence or a rule is left over from pasting, and a dash stands for an empty cell.
+        if question.question.strip("`~-"):
             yield question
         else:
             reading.leave_out("no question", place)

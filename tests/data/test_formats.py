@@ -257,6 +257,12 @@ def test_data_show_says_what_was_understood_and_counts_what_was_left_out(cli, tm
     assert [json.loads(line)["gold"] for line in as_json.splitlines()] == [["x", "y"], []]
 
 
+@pytest.mark.parametrize("filler", ["```", "~~~", "---", "-"])
+def test_a_fence_or_a_rule_is_no_question(tmp_path, filler):
+    (tmp_path / "q.csv").write_text(f"question,answer\n-1 + 1?,0\n{filler}\n")
+    assert [each.question for each in read_questions(DataSettings(source=str(tmp_path / "q.csv")))] == ["-1 + 1?"]
+
+
 def test_a_follow_up_keeps_a_history_that_holds_its_words(read):
     history = [{"role": "user", "content": "Lima is dry. Why?"}, {"role": "assistant", "content": "The Andes."}]
     [question] = read(json.dumps({"question": "Why?", "history": history}))
