@@ -34,7 +34,7 @@ def test_the_papers_configs_have_its_batch_and_none_of_our_additions(name):
     assert (any(additions), built.credit, config.readout) == (False, "all", "sampled")
 
 
-def test_the_recommended_recipe_is_the_one_that_the_study_measured():
+def test_the_plain_config_is_the_arm_that_the_study_measured():
     measured = load_config("demo", {}, [*plan.PAPERS_SFT, *plan.PAPERS_RL, "readout=expected", "out=x"])
     assert load_config("plain", {}, ["out=x"]).model_dump() == measured.model_dump()
 
