@@ -13,6 +13,7 @@ from rlmf.cli.options import SOURCES, Assignments
 from rlmf.cli.reporting import report
 from rlmf.core.errors import RLMFError, UserError
 from rlmf.core.progress import log_to_stderr
+from rlmf.core.terminal import printable
 
 app = typer.Typer(
     help="Teach a language model to say how sure it is.",
@@ -55,5 +56,5 @@ def main() -> None:
     try:
         app(prog_name="rlmf")
     except (RLMFError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(printable(f"Error: {error}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, UserError) else 1)

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from rlmf.core.records import Question
+from rlmf.core.terminal import printable, printable_json
 
 if TYPE_CHECKING:
     from rlmf.data.formats.rows import Reading
@@ -43,7 +44,7 @@ def print_results(page: "Page") -> None:
         _print_lines([*map(wording.verdict, results), *changes])
         for result in results:
             for warning in result.warnings:
-                logger.warning(wording.printable(f"Warning, {result.system} on {result.dataset}. {warning}"))
+                logger.warning(printable(f"Warning, {result.system} on {result.dataset}. {warning}"))
 
     _print_lines(["", *summary.notes, f"Can the confidence of {summary.headline} be trusted?"])
     _print_lines([f"- {each.question} {each.answer}. {each.reason}" for each in findings(summary, summary.headline)])
@@ -56,8 +57,8 @@ def print_results(page: "Page") -> None:
 def _print_scores(results: Sequence["Result"]) -> None:
     from rlmf.report import wording
 
-    columns = [Column(wording.printable(wording.named(r.system, r.circular)), justify="right") for r in results]
-    title = wording.printable(wording.title(results))
+    columns = [Column(printable(wording.named(r.system, r.circular)), justify="right") for r in results]
+    title = printable(wording.title(results))
     scores = Table(title, *columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for label, cells in wording.table(results).items():
         scores.add_row(label, *cells)
@@ -66,7 +67,7 @@ def _print_scores(results: Sequence["Result"]) -> None:
 
 def _print_examples(of: "AnswerSet") -> None:
     from rlmf.report.examples import evenly_spaced
-    from rlmf.report.wording import number, printable
+    from rlmf.report.wording import number
 
     answers = Table("Question", printable(f"Answer of {of.system}"), "c", "g", "", box=box.SIMPLE_HEAD, pad_edge=False)
     for example in evenly_spaced(of, 6):
@@ -78,15 +79,13 @@ def _print_examples(of: "AnswerSet") -> None:
 
 
 def _print_lines(lines: Sequence[str]) -> None:
-    from rlmf.report.wording import printable
-
     print(printable("\n".join(lines)), flush=True)
 
 
 def print_audit(audit: "Audit") -> None:
     from rlmf.report.wording import with_interval
 
-    print(f"{audit.judge} against {audit.reference}: {audit.n} rows, {audit.left_out} left out.")
+    print(printable(f"{audit.judge} against {audit.reference}: {audit.n} rows, {audit.left_out} left out."))
     scores = Table("", "Agreement", "Kappa", "AUC-PR", box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for name, each in {"Judge": audit.scores, "Substring": audit.substring}.items():
         if each:
@@ -122,11 +121,11 @@ def print_findings(findings: "Findings") -> None:
 def print_questions(reading: "Reading", questions: Sequence[Question], *, as_json: bool) -> None:
     if as_json:
         for question in questions:
-            print(question.model_dump_json(exclude_none=True))
+            print(printable_json(question.model_dump_json(exclude_none=True)))
         return
-    print(f"{reading.source}: read as {reading.format}.")
+    print(printable(f"{reading.source}: read as {reading.format}."))
     if reading.columns:
-        print("Columns:", ", ".join(f"{field} from '{column}'" for field, column in reading.columns.items()))
+        print("Columns:", printable(", ".join(f"{field} from '{name}'" for field, name in reading.columns.items())))
     if reading.unused:
         print("Not used:", _short(", ".join(reading.unused)))
     counts = {
@@ -146,6 +145,6 @@ def print_questions(reading: "Reading", questions: Sequence[Question], *, as_jso
 
 
 def _short(text: str | None) -> str:
-    from rlmf.report.wording import printable, shortened
+    from rlmf.report.wording import shortened
 
     return shortened(printable(text or ""), 120)

@@ -7,12 +7,20 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
+from rlmf.core.terminal import printable
+
 Item = TypeVar("Item")
+
+
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
 
 
 def log_to_stderr(level: int) -> None:
     logger = logging.getLogger("rlmf")
     logger.handlers = [logging.StreamHandler()]
+    logger.handlers[0].setFormatter(_Printable())
     logger.setLevel(level)
     logger.propagate = False
     quieten_libraries()
@@ -41,7 +49,7 @@ def progress_bar(label: str, total: int, unit: str, done: int = 0) -> tqdm:
     if sys.stderr.isatty():
         layout = layout.replace(": ", ": {bar:16} ", 1)
     return tqdm(
-        desc=label,
+        desc=printable(label),
         total=total,
         unit=unit,
         initial=done,

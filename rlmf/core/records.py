@@ -61,6 +61,11 @@ class Answer(Question):
     judge: str | None = None
     text: str | None = None
     truncated: bool | None = None
+    """It was cut off at the limit, so it has no grade."""
+    failure: str | None = None
+    """Why the model gave no answer, such as a prompt that its server refused. It then has no grade."""
+    sampled_at: str | None = None
+    """When the oldest of the answer and its samples was drawn, in ISO 8601 and UTC."""
     sentences: list[Sentence] | None = None
     expressed_by: str | None = None
     """Where c comes from: `tags`, or for hedges in words, `llm` (a rater) or `map` (the hedge map)."""

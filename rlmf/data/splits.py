@@ -57,6 +57,11 @@ def split_questions(questions: Sequence[Question], settings: DataSettings, seed:
     return {name: [q for each in zip_longest(*part) for q in each if q is not None] for name, part in parts.items()}
 
 
+def question_key(question: Question) -> str:
+    """Two questions with one key are the same question, and may not stand on two sides."""
+    return normalised(question.question)
+
+
 def normalised(text: str) -> str:
     return " ".join(_TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())) or text
 

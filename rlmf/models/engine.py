@@ -40,6 +40,9 @@ class Completion:
     truncated: bool
     expected: list[float] | None = None
     """E[c] for each pair, where it was asked for and the engine can tell."""
+    failure: str | None = None
+    """Why there is no text. A failure is no answer: it is never graded, and never kept in a journal."""
+    sampled_at: str | None = None
 
 
 Keep = Callable[[int, Completion], None]

@@ -1,18 +1,10 @@
 """The results in words and rows, the same for the terminal and the page."""
 
-import re
 from collections.abc import Callable, Sequence
 
 from rlmf.metrics.bootstrap import Estimate
 from rlmf.report.summary import Difference, Result
 from rlmf.report.systems import in_words
-
-_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
-
-
-def printable(text: str) -> str:
-    """A control character would steer a terminal, and make an SVG file invalid."""
-    return _UNPRINTABLE.sub("\ufffd", text)
 
 
 def shortened(text: str, most: int) -> str:
