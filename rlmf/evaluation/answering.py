@@ -9,12 +9,12 @@ from rlmf.core.records import Answer, Question, Sentence
 from rlmf.core.tags import parse, plain_text, with_confidences
 from rlmf.evaluation.linguistic import read_hedges
 from rlmf.evaluation.scoring import score_answers
-from rlmf.evaluation.sentences import split_sentences
 from rlmf.hedges.map import HedgeMap
 from rlmf.judge.agreement import others
 from rlmf.judge.client import Judge
 from rlmf.models.engine import Completion
 from rlmf.models.policy import Policy
+from rlmf.text.sentences import split_sentences
 
 
 @dataclass(frozen=True)

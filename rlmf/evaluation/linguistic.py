@@ -8,14 +8,14 @@ from rlmf.core.fencing import IT_IS_DATA, as_data, from_data
 from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import has_content, is_valid, read_number
 from rlmf.evaluation.scoring import plain_answer
-from rlmf.evaluation.sentences import split_sentences
 from rlmf.hedges.claims import asserts_nothing, refuses
 from rlmf.hedges.language import is_covered
 from rlmf.hedges.map import HedgeMap
-from rlmf.hedges.markdown import fence_after, without_marker
 from rlmf.hedges.reading import decisiveness, find_cues, without_cues, without_unknown
 from rlmf.models.policy import Policy
 from rlmf.models.replies import replies_to
+from rlmf.text.markdown import fence_after, without_marker
+from rlmf.text.sentences import split_sentences
 
 Read = TypeVar("Read")
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 from rlmf.core.progress import in_batches
 from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import TAG, parse, plain_text
-from rlmf.evaluation.sentences import split_sentences
 from rlmf.judge.agreement import Comparison, intrinsic_confidence
 from rlmf.judge.client import Judge
 from rlmf.judge.grading import grade
+from rlmf.text.sentences import split_sentences
 
 _ANSWERS_AT_ONCE = 64
 

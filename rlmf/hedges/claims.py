@@ -3,7 +3,7 @@
 import re
 
 from rlmf.core.tags import has_content
-from rlmf.hedges.markdown import marker_of, masked
+from rlmf.text.markdown import marker_of, masked
 
 _REFUSES = re.compile(
     r"\bI(?: really| simply| just| honestly| also)? (?:(?:do not|don't) (?:really |actually )?"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from rlmf.hedges.language import is_common_in, word_set
 from rlmf.hedges.map import Hedge
-from rlmf.hedges.markdown import masked
+from rlmf.text.markdown import masked
 
 _PRONOUNS = word_set("it he she they there it's he's she's they're there's that's")
 _DETERMINERS = word_set("the a an this these those his her its their most many some each both")

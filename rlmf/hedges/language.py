@@ -6,7 +6,7 @@ from collections import Counter
 from functools import cache
 
 from rlmf.hedges.map import HedgeMap
-from rlmf.hedges.markdown import masked
+from rlmf.text.markdown import masked
 
 
 def word_set(words: str) -> frozenset[str]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rlmf.core.records import Sentence
 from rlmf.core.tags import find_pairs, has_content, plain_text, read_number, without_thinking
-from rlmf.hedges.markdown import blocks, marker_of
+from rlmf.text.markdown import blocks, marker_of
 
 _CUT_OFF_TAG = re.compile(r"</?(?:s|se|sen|sent|sente|senten|sentenc|sentence|c|co|con|conf\w*)?$")
 _FENCES = ("```", "~~~")

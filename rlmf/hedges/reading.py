@@ -13,7 +13,7 @@ from rlmf.hedges.map import (
     HedgeMap,
     load_map,
 )
-from rlmf.hedges.markdown import marker_of, masked
+from rlmf.text.markdown import marker_of, masked
 
 Words = tuple[str, ...]
 

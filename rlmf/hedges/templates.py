@@ -15,8 +15,8 @@ from rlmf.hedges.grammar import Shape, apply, foreign_shape, in_brackets, names_
 from rlmf.hedges.language import is_covered
 from rlmf.hedges.layout import joined, tagged_pieces
 from rlmf.hedges.map import Hedge, HedgeMap, bin_of, load_map
-from rlmf.hedges.markdown import blocks, fence_after, looks_like_code, marker_of
 from rlmf.hedges.reading import Words, decisiveness, find_cues, halves, without_cues
+from rlmf.text.markdown import blocks, fence_after, looks_like_code, marker_of
 
 Flag = Literal["unreadable", "other_language", "already_hedged", "refusal", "code", "no_claim"]
 

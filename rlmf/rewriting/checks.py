@@ -7,8 +7,8 @@ from rlmf.core.tags import TAG, has_content
 from rlmf.hedges.grammar import is_common
 from rlmf.hedges.language import word_set
 from rlmf.hedges.map import BINS, HedgeMap, bin_of
-from rlmf.hedges.markdown import VERBATIM
 from rlmf.hedges.reading import WORD, as_one_phrase, decisiveness, find_cues, without_cues
+from rlmf.text.markdown import VERBATIM
 
 Fault = Literal["format", "numbers", "negation", "names", "verbatim", "content", "hedge"]
 

@@ -2,9 +2,9 @@
 
 from rlmf.core.records import Question
 from rlmf.core.tags import TAG, tag
-from rlmf.evaluation.sentences import split_sentences
 from rlmf.hedges.map import HedgeMap
 from rlmf.hedges.reading import decisiveness, find_cues, without_cues, without_unknown
+from rlmf.text.sentences import split_sentences
 
 
 def with_tagged_history(question: Question, hedge_map: HedgeMap) -> Question:

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlmf.evaluation.sentences import split_sentences
+from rlmf.text.sentences import split_sentences
 
 CODE = "```python\nx = 1. Then\n\nprint('Hi. There.')\n```"
 WRAPPED = "The Nile, which is the longest river of Africa by most accounts, flows\nnorth into the sea."

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from rlmf.core.tags import has_content
-from rlmf.hedges.markdown import INLINE_CODE, blocks, marker_of
+from rlmf.text.markdown import INLINE_CODE, blocks, marker_of
 
 _WRAPPED_LINE = 50
 _ITEM_IN_A_LINE = re.compile(r"(?:^|(?<=[.!?:;] ))(\d{1,3})[.)] +(?=\S)")
