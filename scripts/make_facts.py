@@ -87,7 +87,8 @@ def main() -> None:
     for category, question, answer in facts:
         gives_itself_away = len(answer) > 2 and answer.lower() in question.lower()
         if answer and asked[question] == 1 and not gives_itself_away:
-            row = {"question": question, "gold": [answer, *ALIASES.get(answer, [])], "category": category}
+            gold = [answer, *ALIASES.get(answer, [])]
+            row = {"question": question, "gold": gold, "category": category, "grading": "match"}
             sys.stdout.buffer.write(json.dumps(row, ensure_ascii=False).encode() + b"\n")
 
 
