@@ -20,25 +20,31 @@ def score_with_progress(judge: Judge, answers: Sequence[Answer], max_samples: in
 
 
 def score_answers(judge: Judge, answers: Sequence[Answer], max_samples: int | None = None) -> list[Answer]:
-    """Fill in g from each answer's samples, and `correct` from its gold. Without them, what it had stays."""
+    """Fill in g from each answer's samples, and `correct` from its gold. Without them, what it had stays.
+
+    An answer that failed or was cut off has no grade: what the model would have said is unknown.
+    """
     split = list(map(sentences_to_judge, answers))
     comparisons = [
         Comparison(answer.question, [s.text for s in sentences], list(map(plain_text, answer.samples or [])))
         for answer, sentences in zip(answers, split, strict=True)
     ]
     intrinsic = intrinsic_confidence(judge, comparisons, max_samples=max_samples)
-    grades = grade(judge, [(answer, plain_answer(answer)) for answer in answers])
+    grades = iter(grade(judge, [(answer, plain_answer(answer)) for answer in answers if _can_be_graded(answer)]))
     scored = []
-    for answer, sentences, values, correct in zip(answers, split, intrinsic, grades, strict=True):
-        update: dict[str, object] = {
-            "sentences": sentences,
-            "correct": correct if answer.is_labelled else answer.correct,
-        }
+    for answer, sentences, values in zip(answers, split, intrinsic, strict=True):
+        update: dict[str, object] = {"sentences": sentences}
+        if answer.is_labelled:
+            update["correct"] = next(grades) if _can_be_graded(answer) else None
         if answer.samples:
             update["sentences"] = [replace(s, intrinsic=g) for s, g in zip(sentences, values, strict=True)]
             update["judge"] = judge.name
         scored.append(answer.model_copy(update=update))
     return scored
+
+
+def _can_be_graded(answer: Answer) -> bool:
+    return answer.is_labelled and answer.failure is None and not answer.truncated
 
 
 def sentences_to_judge(answer: Answer) -> list[Sentence]:
