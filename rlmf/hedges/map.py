@@ -107,6 +107,14 @@ def bin_of(confidence: float) -> int:
     return min(BINS - 1, int(confidence * BINS + 1e-9))
 
 
+def language_code(language: str) -> str:
+    """The language of a tag such as de-AT."""
+    code = re.split("[-_]", language.lower())[0]
+    if not re.fullmatch("[a-z]{2,3}", code):
+        raise UserError(f"'{language}' is no language code. Write it like --language en or --language de.")
+    return code
+
+
 def load_map(path: str | Path | None = None) -> HedgeMap:
     """The map in a file, or the bundled English one."""
     if path is None:

@@ -1,5 +1,6 @@
 """Confidence into words, with no model."""
 
+import math
 import random
 import re
 import unicodedata
@@ -13,14 +14,14 @@ from rlmf.core.tags import is_valid
 from rlmf.hedges.claims import asserts_nothing, refuses
 from rlmf.hedges.grammar import Shape, apply, foreign_shape, in_brackets, names_in, shape_of
 from rlmf.hedges.language import is_covered
-from rlmf.hedges.layout import joined, tagged_pieces
-from rlmf.hedges.map import Hedge, HedgeMap, bin_of, load_map
+from rlmf.hedges.layout import Piece, joined, tagged_pieces
+from rlmf.hedges.map import Hedge, HedgeMap, bin_of, language_code, load_map
 from rlmf.hedges.reading import Words, decisiveness, find_cues, halves, without_cues
 from rlmf.text.markdown import blocks, fence_after, looks_like_code, marker_of
 
 Flag = Literal["unreadable", "other_language", "already_hedged", "refusal", "code", "no_claim"]
 
-PLAIN_FROM = 0.98
+HEDGE_BELOW = 0.9
 """A person who is this sure just says it."""
 _CERTAIN_FROM = 0.9
 _NEIGHBOURING_VALUES = 0.1
@@ -48,12 +49,29 @@ class HedgedSentence:
 class Hedger:
     """Hedges one answer, sentence by sentence. The question, if given, tells names and the language."""
 
-    def __init__(self, hedge_map: HedgeMap, seed: int = 0, question: str = "") -> None:
+    def __init__(
+        self,
+        hedge_map: HedgeMap,
+        seed: int = 0,
+        question: str = "",
+        *,
+        hedge_below: float | None = None,
+        language: str | None = None,
+    ) -> None:
+        self._below = HEDGE_BELOW if hedge_below is None else hedge_below
+        self._language = language_code(language or hedge_map.language)
         self._map, self._luck = hedge_map, _stirred(0, f"{seed}\n{question}")
         self._names = names_in(question)
         self._is_covered = is_covered(question, hedge_map) is not False
         self._fence: str | None = None
         self._recent: list[set[Words]] = []
+
+    def piece(self, piece: Piece) -> HedgedSentence:
+        return self.sentence(piece.text, piece.confidence)
+
+    def ending(self) -> str:
+        """What must follow the last piece."""
+        return ""
 
     def sentence(self, text: str, confidence: float | None) -> HedgedSentence:
         confidence = confidence if is_valid(confidence) else None
@@ -84,7 +102,7 @@ class Hedger:
     def _hedge(self, text: str, confidence: float | None, *, is_item: bool) -> tuple[str, Flag | None]:
         if (covered := is_covered(text, self._map)) is not None:
             self._is_covered = covered
-        if not self._is_covered:
+        if not self._is_covered or self._language != self._map.language:
             return in_brackets(text, "?") if confidence is None else text, "other_language"
         if refuses(text):
             return text, "refusal"
@@ -92,7 +110,7 @@ class Hedger:
         if cues and decisiveness(cues, self._map) < _CERTAIN_FROM:
             self._remember({cue.words for cue in cues})
             return text, "already_hedged"
-        if confidence is not None and confidence >= PLAIN_FROM:
+        if confidence is not None and confidence >= self._below:
             return text, None
         # What is left is a word such as "definitely", which the hedge would contradict.
         if cues:
@@ -141,9 +159,8 @@ def hedge(text: str, *, hedge_map: HedgeMap | str | Path | None = None, seed: in
 
 def hedge_fixed(sentence: str, confidence: float, hedge_map: HedgeMap) -> str:
     """The sentence with the one phrase that stands for its bin."""
-    # Just short of a plain statement, so that the last bin has one wording too.
-    capped = PLAIN_FROM - 0.01 if PLAIN_FROM <= confidence <= 1 else confidence
-    return _FixedHedger(hedge_map).sentence(sentence, capped).text
+    # The baseline learns a wording for every bin, the last too.
+    return _FixedHedger(hedge_map, hedge_below=math.inf).sentence(sentence, confidence).text
 
 
 def _stirred(luck: int, text: str) -> int:

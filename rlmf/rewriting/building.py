@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
-from rlmf.core.errors import UserError
 from rlmf.core.fencing import IT_IS_DATA, as_data
 from rlmf.core.files import explain
 from rlmf.core.tags import has_content
 from rlmf.data.formats.rows import Reading
 from rlmf.hedges.language import is_covered
-from rlmf.hedges.map import BINS, CLAIM, Hedge, HedgeMap, load_map
+from rlmf.hedges.map import BINS, CLAIM, Hedge, HedgeMap, language_code, load_map
 from rlmf.hedges.reading import as_one_phrase, find_cues, halves
 from rlmf.rewriting.ratings import Rating, read_ratings
 
@@ -32,9 +31,7 @@ _LOW = 0.3
 
 def build_map(reading: Reading, title: str, language: str, scale: str | None, finder: "Policy | None") -> HedgeMap:
     """Each phrase takes the median of its ratings. `finder` finds the hedges in rated sentences."""
-    language = re.split("[-_]", language.lower())[0]
-    if not re.fullmatch("[a-z]{2,3}", language):
-        raise UserError(f"--language {language} is no language code. Write it like en or de.")
+    language = language_code(language)
     ratings, of_sentences = read_ratings(reading, scale)
     if of_sentences:
         ratings = _hedges_in(ratings, language, finder, reading)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rlmf.hedges.map import BINS, HedgeMap
-from rlmf.hedges.templates import PLAIN_FROM, HedgedSentence
+from rlmf.hedges.templates import HedgedSentence
 from rlmf.models.policy import Policy
 from rlmf.models.replies import replies_to
 from rlmf.rewriting.checks import find_fault
@@ -51,7 +51,7 @@ class Rewriter:
             return None
         start, end = sentence.claim
         original, offered = sentence.original[start:end], []
-        if confidence < PLAIN_FROM:
+        if confidence < self.settings.plain_from:
             near = self.hedge_map.nearest(confidence, min(1 / BINS, self.settings.tolerance))
             # Models favour the first on a list.
             luck = random.Random(f"{self.seed}\n{original}")

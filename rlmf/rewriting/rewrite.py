@@ -23,7 +23,10 @@ def rewrite(answers: Sequence[Answer], settings: RewriteSettings, seed: int, jou
     """Each answer with `hedged`, and an account of it under `rewriting`. `journal` keeps a model's replies."""
     hedge_map = load_map(settings.hedge_map)
     layouts = list(map(_pieces, answers))
-    hedgers = (Hedger(hedge_map, seed, answer.question) for answer in answers)
+    hedgers = (
+        Hedger(hedge_map, seed, answer.question, hedge_below=settings.hedge_below, language=settings.language)
+        for answer in answers
+    )
     templated = [
         [hedger.sentence(piece.text, piece.confidence) for piece in pieces]
         for hedger, pieces in zip(hedgers, layouts, strict=True)

@@ -2,9 +2,11 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from rlmf.core.settings import Settings
+from rlmf.hedges.map import language_code
+from rlmf.hedges.templates import HEDGE_BELOW
 from rlmf.transport.endpoint import Endpoint
 
 Mode = Literal["all", "iter", "easy"]
@@ -23,6 +25,19 @@ class RewriteSettings(Settings):
     retries: int = Field(2, ge=0)
     tolerance: float = Field(0.15, gt=0, le=1)
     """How far the value of the model's hedge may be from the confidence."""
+    hedge_below: float | None = Field(None, ge=0, le=1)
+    """A sentence at least this sure is stated plainly. Without it, 0.9."""
+    language: str | None = None
+    """The answers' language. Without it, the map's."""
+
+    @property
+    def plain_from(self) -> float:
+        return HEDGE_BELOW if self.hedge_below is None else self.hedge_below
+
+    @field_validator("language")
+    @classmethod
+    def _is_a_code(cls, language: str | None) -> str | None:
+        return None if language is None else language_code(language)
 
     @model_validator(mode="after")
     def _has_a_model_to_steer(self) -> Self:

@@ -18,7 +18,7 @@ CODE = "```python\nx = 1\n\nprint(x)\n```"
 
 
 def hedged(text, confidence=0.3, seed=0, question=""):
-    return Hedger(MAP, seed, question).sentence(text, confidence)
+    return Hedger(MAP, seed, question, hedge_below=0.98).sentence(text, confidence)
 
 
 def sentences_in(tagged):
@@ -99,7 +99,7 @@ def test_a_low_confidence_does_not_deny_the_claim():
 @pytest.mark.parametrize("number", range(20))
 def test_neighbours_do_not_repeat_a_hedge(number):
     texts = ["Click Reset.", "Lima.", "The river is long.", "Wait.", "Stir."] * 3
-    hedger = Hedger(MAP)
+    hedger = Hedger(MAP, hedge_below=1)
     used = [{cue.words for cue in find_cues(hedger.sentence(text, number / 20).text, MAP)} for text in texts]
     assert all(first and first.isdisjoint(second) for first, second in pairwise(used))
 

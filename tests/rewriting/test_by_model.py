@@ -128,7 +128,7 @@ def test_the_style_and_only_so_many_hedges_are_sent():
 
 
 def test_an_old_hedge_is_replaced_and_an_unreadable_confidence_is_not_sent():
-    text = tag("Maybe it is in Lima.", "0.9") + tag("It opened in 1932.", "?")
+    text = tag("Maybe it is in Lima.", "0.8") + tag("It opened in 1932.", "?")
     answer, [request] = rewritten(obedient, [Answer(text=text)])
     assert re.fullmatch(r"It is in Lima, .+\. It opened in 1932 \(confidence unknown\)\.", answer.hedged)
     assert len(offers(request)) == 1
@@ -147,7 +147,7 @@ def test_requests_run_side_by_side():
 
 
 def test_a_command_that_was_stopped_resumes_without_paying_twice(cli, tmp_path):
-    (tmp_path / "in.txt").write_text("\n".join(tag("It is in Lima.", f"0.{digit}") for digit in "13579"))
+    (tmp_path / "in.txt").write_text("\n".join(tag("It is in Lima.", f"0.{digit}") for digit in "13578"))
     paid, credit = [], 3
 
     def metered(request):
