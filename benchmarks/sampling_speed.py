@@ -52,7 +52,7 @@ def main() -> None:
     policy = Policy(given.model, engine=EngineSettings(name="transformers"))
     policy.sample(questions[:1], 2, seed=1)
     started = time.perf_counter()
-    policy.sample(questions, SAMPLES, seed=0)
+    policy.sample(questions, SAMPLES, seed=0, more_room=False)
     ours = time.perf_counter() - started
     plain = min(plain_generate(policy, questions, at_once) for at_once in (2, 8))
     print(f"{len(questions)} questions: {ours:.1f} s against {plain:.1f} s, {plain / ours:.1f} times as fast.")

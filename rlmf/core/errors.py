@@ -12,6 +12,10 @@ class UserError(RLMFError, ValueError):
     """A mistake in the user's settings or files."""
 
 
+class DamagedError(UserError):
+    """A file of ours cannot be read."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that names the known word nearest to a mistyped one."""
     return f"The nearest known one is '{difflib.get_close_matches(name, list(known), n=1, cutoff=0)[0]}'."

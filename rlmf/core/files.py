@@ -1,6 +1,9 @@
 """Reading and writing our own files. A file or folder appears only once it is whole."""
 
+import errno
 import json
+import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,25 +12,47 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from rlmf.core.errors import UserError
+from rlmf.core.errors import DamagedError, RLMFError, UserError
 from rlmf.core.records import check_format
 
 Record = TypeVar("Record", bound=BaseModel)
+
+# Torch and safetensors report it in errors of their own.
+_DISK_IS_FULL = re.compile(
+    "|".join([*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "file write failed", "unexpected pos"])
+)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Say where the disk is full, which the system does not."""
+    try:
+        yield
+    except RLMFError:
+        raise
+    except Exception as error:
+        if not any(_DISK_IS_FULL.search(str(each)) for each in (error, error.__context__)):
+            raise
+        raise RLMFError(
+            f"The disk is full, so nothing more could be saved in {path}. What was saved before is whole. "
+            "Free some space, and run the same command to resume."
+        ) from error
 
 
 @contextmanager
 def whole(path: Path) -> Iterator[Path]:
     """Yield a path to write a file or folder at, which then takes the place of `path`."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
-    remove(partial)
-    try:
-        yield partial
-        if partial.is_dir():
-            remove(path)
-        partial.replace(path)
-    finally:
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
         remove(partial)
+        try:
+            yield partial
+            if partial.is_dir():
+                remove(path)
+            partial.replace(path)
+        finally:
+            remove(partial)
 
 
 def remove(path: Path) -> None:
@@ -53,9 +78,11 @@ def read_versioned(path: Path, record: type[Record], newest: int) -> Record:
         if isinstance(stored, dict):
             check_format(stored, newest, str(path))
         return record.model_validate(stored)
-    except (json.JSONDecodeError, UnicodeDecodeError, ValidationError) as error:
+    except UserError:
+        raise
+    except (ValueError, RecursionError) as error:
         detail = explain(error) if isinstance(error, ValidationError) else error
-        raise UserError(f"{path} is damaged ({detail}). Restore it, or use another folder.") from error
+        raise DamagedError(f"{path} is damaged ({detail}). Restore it, or use another folder.") from error
 
 
 def write_records(path: Path, records: Iterable[BaseModel]) -> None:

@@ -7,9 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rlmf.core.files import writing
 from rlmf.core.records import check_format
 
-JOURNAL_FORMAT = 1
+JOURNAL_FORMAT = 2
 
 
 def key_for(*parts: Any) -> str:
@@ -36,17 +37,18 @@ class Journal:
         if self._path is None:
             return
         line = json.dumps({"format": JOURNAL_FORMAT, "key": key, "value": value})
-        with self._lock:
+        with self._lock, writing(self._path):
             self._path.parent.mkdir(parents=True, exist_ok=True)
+            start, self._torn = "\n" * self._torn, True
             with self._path.open("a", encoding="ascii") as file:
-                file.write("\n" * self._torn + line + "\n")
+                file.write(start + line + "\n")
             self._values[key], self._torn = value, False
 
     def _read(self, line: bytes) -> None:
         self._torn = not line.endswith(b"\n")
         entry = None
         # A kill or a full disk may cut a line short. Its result is then made again.
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             entry = json.loads(line)
         if isinstance(entry, dict):
             check_format(entry, JOURNAL_FORMAT, str(self._path))

@@ -68,7 +68,10 @@ class Answer(Question):
     """When the oldest of the answer and its samples was drawn, in ISO 8601 and UTC."""
     sentences: list[Sentence] | None = None
     expressed_by: str | None = None
-    """Where c comes from: `tags`, or for hedges in words, `llm` (a rater) or `map` (the hedge map)."""
+    """Where c comes from: `tags`, or for hedges in words, `llm` (a rater) or `map` (the hedge map).
+
+    `none` is for a model that was not asked how sure it is.
+    """
     readout: str | None = None
     """The read-out that `text` and `sentences` hold."""
     readouts: Readouts | None = None

@@ -51,11 +51,12 @@ def answer_questions(
     seed: int,
     form: Form = "tags",
     answers_each: int = 1,
+    more_room: bool = True,
 ) -> Iterator[Answer]:
     """Draw 1 + `samples` completions per question, and score the first `answers_each` against the rest."""
     common = {"system": system, "seed": seed, "checkpoint": policy.profile.step}
     for batch in in_batches(f"Answers of {system}", questions, "questions"):
-        groups = policy.sample(batch, 1 + samples, seed, read_numbers=answers_each * (form == "tags"))
+        groups = policy.sample(batch, 1 + samples, seed, answers_each * (form == "tags"), more_room=more_room)
         answers = [
             Answer.model_validate(question.model_dump() | common | _drawn(group, index))
             for question, group in zip(batch, groups, strict=True)
@@ -72,13 +73,20 @@ def answer_questions(
 
 
 def _drawn(group: Sequence[Completion], index: int) -> dict[str, object]:
-    samples = others([plain_text(completion.text) for completion in group], index)
-    return {"text": group[index].text, "truncated": group[index].truncated, "samples": samples}
+    answer, dates = group[index], [each.sampled_at for each in group if each.failure is None]
+    texts = [None if each.failure else plain_text(each.text) for each in group]
+    return {
+        "text": answer.text,
+        "truncated": answer.truncated,
+        "failure": answer.failure,
+        "samples": [text for text in others(texts, index) if text is not None],
+        "sampled_at": min((date or "" for date in dates), default="") or None,
+    }
 
 
 def _split(answer: Answer) -> Answer:
     sentences = [Sentence(text) for text in split_sentences(plain_text(answer.text or ""))]
-    return answer.model_copy(update={"sentences": sentences})
+    return answer.model_copy(update={"sentences": sentences, "expressed_by": "none"})
 
 
 def _read_out(answer: Answer, expected: Sequence[float] | None, readout: str) -> Answer:

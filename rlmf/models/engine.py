@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
 from pydantic import Field
@@ -42,7 +42,7 @@ class Completion:
     """E[c] for each pair, where it was asked for and the engine can tell."""
     failure: str | None = None
     """Why there is no text. A failure is no answer: it is never graded, and never kept in a journal."""
-    sampled_at: str | None = None
+    sampled_at: str | None = field(default=None, compare=False)
 
 
 Keep = Callable[[int, Completion], None]

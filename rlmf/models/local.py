@@ -25,6 +25,7 @@ class TransformersEngine:
         self.model = load_model(name).eval()
         self._numbers = NumberReader(self.chat)
         self.stop = stop_tokens(self.chat, self.model.generation_config)
+        self._window = getattr(self.model.config.get_text_config(), "max_position_embeddings", None)
 
     def complete(self, draws: Sequence[Draw], sampling: Sampling, keep: Keep) -> None:
         groups = [list(same) for _, same in groupby(range(len(draws)), key=lambda number: draws[number][:2])]
@@ -34,7 +35,9 @@ class TransformersEngine:
         at_once = max(1, rows // count)
         for start in range(0, len(groups), at_once):
             batch = slice(start, start + at_once)
-            uniform_pnt = np.stack([_uniform([draws[n] for n in group], count, sampling) for group in groups[batch]])
+            tokens_left = self._window - max(map(len, prompts[batch])) if self._window else sampling.max_tokens
+            limit = max(1, min(sampling.max_tokens, tokens_left))
+            uniform_pnt = np.stack([_uniform([draws[n] for n in group], count, limit) for group in groups[batch]])
             drawn = sampler.sample(self.model, prompts[batch], torch.from_numpy(uniform_pnt), sampling, self.stop)
             made = [
                 (number, prompt, tokens)
@@ -57,9 +60,11 @@ class TransformersEngine:
         ]
 
 
-def _uniform(group: Sequence[Draw], count: int, sampling: Sampling) -> np.ndarray:
-    """A row of random numbers for each draw. The last is repeated to fill `count` rows, which costs no decoding."""
-    places = [draw.place for draw in group]
-    random = np.random.default_rng(int.from_bytes(hashlib.sha256(group[0].luck.encode()).digest()))
-    rows = random.random((max(places) + 1, sampling.max_tokens), dtype=np.float32)
-    return rows[places + places[-1:] * (count - len(places))]
+def _uniform(group: Sequence[Draw], count: int, tokens: int) -> np.ndarray:
+    """A row of random numbers for each draw. The last is repeated to fill `count` rows, which costs no decoding.
+
+    A longer row begins with the shorter one, so that more room lets the same answer go on.
+    """
+    luck = int.from_bytes(hashlib.sha256(group[0].luck.encode()).digest())
+    rows = [np.random.default_rng([luck, draw.place]).random(tokens, dtype=np.float32) for draw in group]
+    return np.stack(rows + rows[-1:] * (count - len(rows)))

@@ -1,10 +1,8 @@
 """Running a function in processes of its own, so that no GPU memory or global state is carried over."""
 
-import errno
 import logging
 import multiprocessing
 import os
-import re
 import signal
 import sys
 import threading
@@ -22,10 +20,6 @@ logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-# Torch and safetensors report it in errors of their own.
-_DISK_IS_FULL = re.compile(
-    "|".join([*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "file write failed", "unexpected pos"])
-)
 _SECONDS_TO_TIDY_UP = 5
 _STDOUT, _STDERR = 1, 2
 
@@ -62,18 +56,12 @@ def explained(name: str, error: Exception) -> RLMFError:
     """An error that can cross to another process, in words that say what to do."""
     if isinstance(error, RLMFError):
         return (UserError if isinstance(error, UserError) else RLMFError)(str(error))
-    told = "".join(traceback.format_exception(error))
-    if _DISK_IS_FULL.search(told):
-        return RLMFError(
-            f"The disk is full, so the {name} stage could not save. What it saved before is whole. "
-            "Free some space, and run the same command to resume."
-        )
     if type(error).__name__ == "OutOfMemoryError":
         return RLMFError(
             f"The {name} stage ran out of GPU memory: {first_line(error)}\n"
             "Lower its batch size, set its quantize to 4bit, or give the judge less of the GPU."
         )
-    return RLMFError(f"The {name} stage failed.\n{told}")
+    return RLMFError(f"The {name} stage failed.\n" + "".join(traceback.format_exception(error)))
 
 
 def _results(name: str, pipes: Sequence[Connection], signals: Sequence[int]) -> dict[Any, Any]:

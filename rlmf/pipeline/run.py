@@ -9,18 +9,19 @@ from functools import partial
 
 from rlmf.core.environment import prepare_environment
 from rlmf.core.errors import UserError
-from rlmf.core.files import write_text
+from rlmf.core.files import write_text, writing
 from rlmf.data.questions import read_questions
 from rlmf.data.splits import split_questions
 from rlmf.judge.client import Judge
 from rlmf.judge.local import DEFAULT_JUDGE, serving
+from rlmf.judge.verdicts import JudgeCost
 from rlmf.pipeline import checks
 from rlmf.pipeline.config import TRAINING_SECTIONS, Config, load_config
 from rlmf.pipeline.folder import RunFolder, StageRecord
 from rlmf.pipeline.freshness import discard_outdated, is_finished, pending_among, refuse_changes
 from rlmf.pipeline.isolation import in_own_processes
 from rlmf.pipeline.job import Job
-from rlmf.pipeline.planner import Splits, Stage
+from rlmf.pipeline.planner import Splits, Stage, Work
 from rlmf.pipeline.stages import stages_of
 from rlmf.pipeline.team import OwnTeam, Team
 from rlmf.pipeline.window import within_the_window
@@ -144,7 +145,7 @@ def _run_stage(stage: Stage, job: Job, team: Team) -> None:
     entry = StageRecord(state="started", after=list(stage.after), fingerprint=stage.fingerprint, outputs=outputs)
     with job.folder.updating() as record:
         record.stages[stage.name] = entry
-    started, work = time.monotonic(), partial(stage.work, job)
+    started, work = time.monotonic(), partial(_work, stage.work, job)
     if stage.place == "team":
         sharded = any(getattr(section, "deepspeed", None) for section in (job.config.sft, job.config.train))
         cost = team.run(stage.name, work, needs_a_group=sharded)
@@ -155,6 +156,11 @@ def _run_stage(stage: Stage, job: Job, team: Team) -> None:
     done = {"state": "finished", "seconds": round(time.monotonic() - started, 1), "judge_cost": cost}
     with job.folder.updating() as record:
         record.stages[stage.name] = entry.model_copy(update=done)
+
+
+def _work(work: Work, job: Job) -> JudgeCost | None:
+    with writing(job.folder.path):
+        return work(job)
 
 
 def _as_stored(run: Run) -> Config:

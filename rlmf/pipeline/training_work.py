@@ -117,7 +117,7 @@ def draw_anchors(job: Job) -> None:
     policy, questions = job.policy("sft" if job.config.sft else BASE), _rl_questions(job)
     anchored = []
     for batch in in_batches("Anchor samples", questions, "questions"):
-        for question, group in zip(batch, policy.sample(batch, count, job.config.seed), strict=True):
+        for question, group in zip(batch, policy.sample(batch, count, job.config.seed, more_room=False), strict=True):
             anchored.append(question.model_copy(update={"anchor": [each.text for each in group]}))
     write_records(job.folder.anchors, anchored)
 

@@ -26,6 +26,7 @@ def draw_drafts(
         seed=seed,
         form="plain",
         answers_each=settings.answers_each,
+        more_room=False,
     )
     for index, answer in enumerate(answers):
         question = directed[index // settings.answers_each]

@@ -2,6 +2,7 @@ import itertools
 import shutil
 
 import pytest
+import torch
 from peft import LoraConfig, get_peft_model
 
 from rlmf.core.errors import UserError
@@ -104,6 +105,7 @@ def test_other_weights_at_one_path_are_another_model_and_a_moved_one_is_not(tiny
 
 @pytest.fixture
 def adapter(tiny_model, tmp_path):
+    torch.manual_seed(0)
     lora = LoraConfig(r=4, target_modules=["q_proj"], init_lora_weights=False)
     get_peft_model(load_model(tiny_model), lora).save_pretrained(tmp_path / "adapter")
     return str(tmp_path / "adapter")
