@@ -10,14 +10,24 @@ Indices = NDArray[np.intp]
 
 
 def known_pairs(left: ArrayLike, right: ArrayLike) -> tuple[Floats, Floats]:
-    """Two parallel arrays, without the rows where either is None, NaN or negative."""
-    a, b = np.asarray(left, dtype=float), np.asarray(right, dtype=float)
+    """Two parallel arrays, without the rows where either is None or NaN."""
+    try:
+        a, b = np.asarray(left, dtype=float), np.asarray(right, dtype=float)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise UserError(f"A metric takes arrays of numbers, with None for a missing one: {error}.") from error
     if a.ndim != 1 or a.shape != b.shape:
         raise UserError(f"A metric takes two flat arrays of one length, not shapes {a.shape} and {b.shape}.")
-    known = (a >= 0) & (b >= 0)
-    if (a[known] > 1).any() or (b[known] > 1).any():
-        raise UserError("A metric takes values from 0 to 1, and got a larger one. Divide percentages by 100.")
+    known = ~(np.isnan(a) | np.isnan(b))
     return a[known], b[known]
+
+
+def from_0_to_1(values: Floats, name: str, advice: str) -> Floats:
+    if len(values) and not 0 <= values.min() <= values.max() <= 1:
+        raise UserError(
+            f"`{name}` must lie from 0 to 1, and runs from {values.min():g} to {values.max():g}. {advice} "
+            "For a missing value, pass None."
+        )
+    return values
 
 
 def shared_among_ties(values: Floats, keys: Floats) -> Floats:

@@ -1,13 +1,20 @@
-"""Confidence against being right. Rows with a None are left out."""
+"""Confidence against being right. A row with a None or a NaN is left out, and no other.
+
+`auroc`, `aurc` and `risk_coverage` need only an order, so they take any score in which higher is surer.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import norm
+from scipy.stats import norm, rankdata
 from sklearn.metrics import roc_auc_score
 
-from rlmf.metrics.arrays import Floats, equal_count_bins, equal_width_bins, known_pairs, shared_among_ties
+from rlmf.core.errors import UserError
+from rlmf.metrics.arrays import Floats, equal_count_bins, equal_width_bins, from_0_to_1, known_pairs, shared_among_ties
+
+_LABELS = "Pass 1 or True for a right answer, and 0 or False for a wrong one."
+_PROBABILITIES = "Divide a scale of 0 to 100 by 100, and take the exponential of a log-probability."
 
 
 class Reliability(NamedTuple):
@@ -27,13 +34,13 @@ class RiskCoverage(NamedTuple):
 
 
 def brier(confidence: ArrayLike, correct: ArrayLike) -> float | None:
-    c, y = known_pairs(confidence, correct)
+    c, y = _probabilities(confidence, correct)
     return float(np.mean((c - y) ** 2)) if len(c) else None
 
 
 def log_loss(confidence: ArrayLike, correct: ArrayLike) -> float | None:
     """In nats. As in scikit-learn, 0 and 1 are moved in by the machine epsilon, so that it stays finite."""
-    c, y = known_pairs(confidence, correct)
+    c, y = _probabilities(confidence, correct)
     p = np.clip(c, np.finfo(float).eps, 1 - np.finfo(float).eps)
     return float(-np.mean(y * np.log(p) + (1 - y) * np.log1p(-p))) if len(c) else None
 
@@ -42,7 +49,7 @@ def reliability(
     confidence: ArrayLike, correct: ArrayLike, *, bins: int = 10, equal_width: bool = False
 ) -> Reliability | None:
     """Answers with equal confidence share their mean correctness, so that row order cannot matter."""
-    c, y = known_pairs(confidence, correct)
+    c, y = _probabilities(confidence, correct)
     if not len(c):
         return None
     y = shared_among_ties(y, c)
@@ -64,15 +71,15 @@ def rms_calibration_error(
 
 
 def auroc(confidence: ArrayLike, correct: ArrayLike) -> float | None:
-    c, y = known_pairs(confidence, correct)
-    return float(roc_auc_score(y, c)) if len(np.unique(y)) == 2 else None
+    c, y = _scores(confidence, correct)
+    return float(roc_auc_score(y, rankdata(c))) if len(np.unique(_right_or_wrong(y))) == 2 else None
 
 
 def risk_coverage(confidence: ArrayLike, correct: ArrayLike) -> RiskCoverage | None:
-    c, y = known_pairs(confidence, correct)
+    c, y = _scores(confidence, correct)
     if not len(c):
         return None
-    levels, level = np.unique(-c.round(12), return_inverse=True)
+    levels, level = np.unique(-c, return_inverse=True)
     answered, wrong = np.bincount(level).cumsum(), np.bincount(level, weights=1 - y).cumsum()
     return RiskCoverage(-levels, answered / len(c), wrong / answered)
 
@@ -85,8 +92,25 @@ def aurc(confidence: ArrayLike, correct: ArrayLike) -> float | None:
 
 def d_prime(says_yes: ArrayLike, correct: ArrayLike) -> float | None:
     """Type-2 d′: how far saying "I know" separates right answers from wrong ones."""
-    yes, y = known_pairs(says_yes, correct)
-    if len(np.unique(y)) != 2:
+    yes, y = _scores(says_yes, correct)
+    from_0_to_1(yes, "says_yes", "Pass 1 or True for yes, and 0 or False for no.")
+    if len(np.unique(_right_or_wrong(y))) != 2:
         return None
     hits, false_alarms = norm.ppf(np.clip([yes[y == 1].mean(), yes[y == 0].mean()], 1e-4, 1 - 1e-4))
     return float(hits - false_alarms)
+
+
+def _scores(confidence: ArrayLike, correct: ArrayLike) -> tuple[Floats, Floats]:
+    c, y = known_pairs(confidence, correct)
+    return c, from_0_to_1(y, "correct", _LABELS)
+
+
+def _probabilities(confidence: ArrayLike, correct: ArrayLike) -> tuple[Floats, Floats]:
+    c, y = _scores(confidence, correct)
+    return from_0_to_1(c, "confidence", _PROBABILITIES), y
+
+
+def _right_or_wrong(correct: Floats) -> Floats:
+    if len(between := correct[(correct > 0) & (correct < 1)]):
+        raise UserError(f"`correct` holds {between[0]:g}, and this metric knows no partial credit. {_LABELS}")
+    return correct

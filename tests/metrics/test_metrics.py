@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlmf import metrics
+from rlmf.core.errors import UserError
 from rlmf.metrics.bootstrap import estimate
 from rlmf.metrics.floors import Confidences
 
@@ -82,3 +83,34 @@ def test_the_interval_of_a_mean_has_the_textbook_width():
     values = np.random.default_rng(1).normal(size=400)
     low, high = estimate(lambda rows: values[rows].mean(), len(values)).interval
     assert high - low == pytest.approx(2 * 1.96 * values.std() / 20, rel=0.1)
+
+
+@pytest.mark.parametrize("scores", [[-0.1, -2, -1, -9], [90, 50, 60, 10], [1e308, -1e-300, 0, -1e308]], ids=str)
+def test_the_metrics_of_order_take_any_score(scores):
+    assert metrics.auroc(scores, [1, 1, 0, 0]) == 0.75
+    assert metrics.aurc(scores, [1, 1, 0, 0]) == pytest.approx((0 + 1 / 2 + 1 / 3 + 1 / 2) / 4)
+
+
+@pytest.mark.parametrize("name", ["brier", "log_loss", "ece", "rms_calibration_error"])
+@pytest.mark.parametrize("confidence", [[-0.2, 0.5], [85, 1]], ids=str)
+def test_a_confidence_that_is_no_probability_is_refused_with_its_scale(name, confidence):
+    with pytest.raises(UserError, match=r"0 to 100 by 100, .*log-probability"):
+        getattr(metrics, name)(confidence, [1, 0])
+
+
+@pytest.mark.parametrize("name", ["auroc", "aurc", "brier", "ece", "d_prime"])
+def test_a_label_of_minus_one_is_refused_and_not_dropped(name):
+    with pytest.raises(UserError, match="0 or False for a wrong one"):
+        getattr(metrics, name)([1, 0, 1], [1, -1, 0])
+
+
+def test_partial_credit_is_refused_where_a_metric_needs_two_outcomes():
+    with pytest.raises(UserError, match="partial credit"):
+        metrics.auroc([0.9, 0.5, 0.1], [1, 0.5, 0])
+
+
+def test_faithfulness_worked_out_from_percentages_is_refused_with_the_scale():
+    c, g = np.array([90, 1, 40]), np.array([0.9, 0.0, 0.4])
+    with pytest.raises(UserError, match="scale of 0 to 100"):
+        metrics.cmfg_star(1 - np.abs(c - g), g)
+    assert metrics.mfg([0.5, -1, None]) == 0.5
