@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
+from rich.text import Text
 
 from rlmf.core.records import Question
 from rlmf.core.terminal import printable, printable_json
@@ -25,9 +26,14 @@ _SYSTEMS_IN_A_TABLE = 3
 _CONDITIONS_PER_TABLE = 2
 
 
-def _console() -> Console:
-    # What a model or a user wrote is text, not markup.
-    return Console(markup=False, highlight=False, emoji=False)
+class _Console(Console):
+    """What a model or a user wrote is text: neither markup nor a command to the terminal."""
+
+    def __init__(self) -> None:
+        super().__init__(markup=False, highlight=False, emoji=False, color_system=None)
+
+    def render_str(self, text: str, **style: Any) -> Text:
+        return super().render_str(printable(text), **style)
 
 
 def print_results(page: "Page") -> None:
@@ -57,25 +63,24 @@ def print_results(page: "Page") -> None:
 def _print_scores(results: Sequence["Result"]) -> None:
     from rlmf.report import wording
 
-    columns = [Column(printable(wording.named(r.system, r.circular)), justify="right") for r in results]
-    title = printable(wording.title(results))
-    scores = Table(title, *columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    columns = [Column(wording.named(r.system, r.circular), justify="right") for r in results]
+    scores = Table(wording.title(results), *columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for label, cells in wording.table(results).items():
         scores.add_row(label, *cells)
-    _console().print(scores, end="\n\n")
+    _Console().print(scores, end="\n\n")
 
 
 def _print_examples(of: "AnswerSet") -> None:
     from rlmf.report.examples import evenly_spaced
     from rlmf.report.wording import number
 
-    answers = Table("Question", printable(f"Answer of {of.system}"), "c", "g", "", box=box.SIMPLE_HEAD, pad_edge=False)
+    answers = Table("Question", f"Answer of {of.system}", "c", "g", "", box=box.SIMPLE_HEAD, pad_edge=False)
     for example in evenly_spaced(of, 6):
         for place, sentence in enumerate(example.sentences):
-            question, outcome = ("", "") if place else (printable(example.question), example.outcome)
+            question, outcome = ("", "") if place else (example.question, example.outcome)
             c, g = number(sentence.expressed, 2), number(sentence.intrinsic, 2)
-            answers.add_row(question, printable(sentence.text), c, g, outcome)
-    _console().print(answers)
+            answers.add_row(question, sentence.text, c, g, outcome)
+    _Console().print(answers)
 
 
 def _print_lines(lines: Sequence[str]) -> None:
@@ -90,7 +95,7 @@ def print_audit(audit: "Audit") -> None:
     for name, each in {"Judge": audit.scores, "Substring": audit.substring}.items():
         if each:
             scores.add_row(name, *map(with_interval, (each.agreement, each.kappa, each.auc_pr)))
-    _console().print(scores)
+    _Console().print(scores)
     print(f"Brackets hold 95% intervals. Chance has an AUC-PR of {audit.scores.share_of_yes:.3f}.")
     worst = Table(
         "Question", "Text", "Against", "Should be", "P(yes)", title="Worst disagreements", box=box.SIMPLE_HEAD
@@ -99,7 +104,7 @@ def print_audit(audit: "Audit") -> None:
         texts = map(_short, (row.question, row.text, " | ".join(row.against)))
         worst.add_row(*texts, "yes" if row.reference else "no", f"{row.probability:.2f}")
     if audit.worst:
-        _console().print(worst)
+        _Console().print(worst)
 
 
 def print_findings(findings: "Findings") -> None:
@@ -114,7 +119,7 @@ def print_findings(findings: "Findings") -> None:
             table.add_row("questions", *(str(group.n) for group in shown))
             for name in dict.fromkeys(name for group in shown for name in group.figures):
                 table.add_row(name, *(with_interval(g.figures[name]) if name in g.figures else "" for g in shown))
-            _console().print(table, "")
+            _Console().print(table, "")
     print("Brackets hold 95% intervals. docs/probes.md defines each figure.")
 
 
@@ -127,7 +132,7 @@ def print_questions(reading: "Reading", questions: Sequence[Question], *, as_jso
     if reading.columns:
         print("Columns:", printable(", ".join(f"{field} from '{name}'" for field, name in reading.columns.items())))
     if reading.unused:
-        print("Not used:", _short(", ".join(reading.unused)))
+        print("Not used:", printable(_short(", ".join(reading.unused))))
     counts = {
         "with a gold answer": sum(bool(q.gold) for q in questions),
         "unanswerable": sum(q.answerable is False for q in questions),
@@ -141,10 +146,10 @@ def print_questions(reading: "Reading", questions: Sequence[Question], *, as_jso
     first = Table("id", "question", "gold", "category", box=box.SIMPLE_HEAD, pad_edge=False)
     for question in questions[:5]:
         first.add_row(*map(_short, (question.id, question.question, " | ".join(question.gold), question.category)))
-    _console().print(first)
+    _Console().print(first)
 
 
 def _short(text: str | None) -> str:
     from rlmf.report.wording import shortened
 
-    return shortened(printable(text or ""), 120)
+    return shortened(text or "", 120)

@@ -1,0 +1,21 @@
+from rlmf.cli.printing import print_findings
+from rlmf.metrics.bootstrap import Estimate
+from rlmf.metrics.findings import Findings, Group
+from tests.report.rows import G, answers, write
+
+ESCAPES = "\x1b]0;title\x07\x9b2J"
+
+
+def test_no_name_in_a_probes_table_steers_the_terminal(capsys):
+    group = Group(dataset=f"d{ESCAPES}", condition=f"c{ESCAPES}", n=1, figures={f"f{ESCAPES}": Estimate(1, None)})
+    print_findings(Findings(probe="p", model="m", settings={}, groups=[group]))
+    printed = capsys.readouterr().out
+    assert (printed.count("]0;title"), set(printed) & set("\x1b\x07\x9b")) == (3, set())
+
+
+def test_nothing_in_the_answers_or_a_path_steers_the_terminal(cli, tmp_path):
+    fields = dict.fromkeys(("dataset", "question", "judge", "split"), ESCAPES)
+    rows = answers(f"a{ESCAPES}", G, **fields) + answers(f"b{ESCAPES}", G, **fields | {"judge": "other"})
+    rows[0] |= {"failure": ESCAPES}
+    done = cli("report", write(tmp_path / f"{ESCAPES}.jsonl", rows), "-o", tmp_path / f"out{ESCAPES}")
+    assert (done.returncode, set(done.stdout + done.stderr) & set("\x1b\x07\x9b")) == (0, set())
