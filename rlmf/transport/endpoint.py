@@ -1,17 +1,21 @@
 """One description for any remote model."""
 
 import os
+import re
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from rlmf.core.errors import UserError
 from rlmf.core.settings import Settings
+from rlmf.transport.keys import HIDDEN, is_safe_to_show, may_name_a_variable
 
 
 class Endpoint(Settings):
     """A bare URL is short for `{urls: [URL]}`."""
+
+    model_config = ConfigDict(hide_input_in_errors=True)
 
     urls: tuple[str, ...] = ()
     kind: Literal["chat", "nli"] | None = None
@@ -20,6 +24,7 @@ class Endpoint(Settings):
     concurrency: int = Field(32, ge=1)
     """Requests in flight, per URL."""
     timeout: float = Field(120, gt=0)
+    """Seconds for the whole of one reply, streamed or not."""
     outage_seconds: float = Field(300, gt=0)
     """How long a request that keeps failing is tried."""
     has_answered: bool = Field(False, exclude=True)
@@ -43,9 +48,19 @@ class Endpoint(Settings):
             parts = urlsplit(url)
             if parts.username or parts.password:
                 raise ValueError("a URL holds a password, which would be saved with the run. Use api_key_env.")
+            if parts.query or parts.fragment:
+                raise ValueError("a URL holds a query, which would be saved with the run. For a key, use api_key_env.")
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError(f"'{url}' is not a URL. Write it like http://localhost:8000.")
+                shown = url.rpartition("@")[2]
+                shown = shown if re.search(r"[.:/]", shown) or may_name_a_variable(shown) else HIDDEN
+                raise ValueError(f"'{shown}' is not a URL. Write it like http://localhost:8000.")
         return urls
+
+    @field_validator("api_key_env", mode="before")
+    @classmethod
+    def _is_not_the_key_itself(cls, name: Any) -> Any:
+        """A pasted key is dropped here, before anything can print or save it, and refused when it is needed."""
+        return name if name is None or (isinstance(name, str) and may_name_a_variable(name)) else HIDDEN
 
     @property
     def is_chat(self) -> bool:
@@ -55,7 +70,12 @@ class Endpoint(Settings):
         if self.api_key_env is None:
             return None
         if not os.environ.get(self.api_key_env, "").strip():
-            raise UserError(f"The environment variable {self.api_key_env} is not set. Put the API key in it.")
+            if is_safe_to_show(self.api_key_env):
+                raise UserError(f"The environment variable {self.api_key_env} is not set. Put the API key in it.")
+            raise UserError(
+                "The variable that api_key_env names is not set. It is not shown, as it may be the key itself. "
+                "Put the key in a variable, such as OPENAI_API_KEY, and give that name, with no $ before it."
+            )
         key = os.environ[self.api_key_env].strip()
         if not (key.isascii() and key.isprintable()):
             raise UserError(f"The key in {self.api_key_env} holds a character that HTTP cannot send. Copy it again.")

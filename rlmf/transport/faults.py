@@ -6,12 +6,17 @@ import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
-import httpx
+import httpx2
 
 from rlmf.core.errors import RLMFError, UserError
+from rlmf.transport.keys import Mask
 
 _WORTH_RETRYING = (408, 409, 429)
 _TOO_LONG = re.compile(r"maximum context length|exceed_context_size|context_length_exceeded|less than \d+ tokens")
+_SLOW_DOWN = re.compile(r'"(?:code|status)":\s*"?429|rate.?limit', re.IGNORECASE)
+_QUOTED = 300
+# Enough that a key which begins in the quoted part ends in it too, however it is escaped.
+_SEARCHED = 20_000
 _RETRY_DELAY = re.compile(r'"retryDelay":\s*"([\d.]+)s"')
 
 
@@ -21,6 +26,22 @@ class OutageError(RLMFError):
     def __init__(self, message: str, wait: float = 0) -> None:
         super().__init__(message)
         self.wait = wait
+
+
+class UnreachableError(OutageError):
+    """No request reached the server, so none is to blame."""
+
+
+class RateLimitError(OutageError):
+    pass
+
+
+class PersistentError(OutageError):
+    """One request has failed several times running, which may be its own fault."""
+
+
+class ForbiddenError(UserError):
+    """A 403: for the key, or from some gateways, for a prompt that their moderation stops."""
 
 
 class RefusedError(UserError):
@@ -35,23 +56,30 @@ class TooLongError(RefusedError):
     pass
 
 
-def fault_of(reply: httpx.Response, key: str | None) -> RLMFError:
-    # Some servers quote the key that they refuse.
-    text = reply.text.replace(key, "[key]") if key else reply.text
-    said, status = f"{reply.url} answered {reply.status_code}: {' '.join(text.split())[:300]}", reply.status_code
-    if "insufficient_quota" in text:
+def fault_of(reply: httpx2.Response, text: str, mask: Mask) -> RLMFError:
+    """`text` is the body, or the error that a 200 holds."""
+    text, status = text[:_SEARCHED], reply.status_code
+    said = f"{reply.url} answered {status}: {' '.join(mask.text(text).split())[:_QUOTED]}"
+    if status == 402 or "insufficient_quota" in text:
         return UserError(f"{said}\nThe account's quota is spent. Add to it, or use another endpoint.")
     if status in (401, 403):
-        return UserError(f"{said}\nCheck the API key, and that api_key_env names the variable that holds it.")
+        advice = "Check the API key, and that api_key_env names the variable that holds it."
+        return (UserError if status == 401 else ForbiddenError)(f"{said}\n{advice}")
     if status == 413 or _TOO_LONG.search(text):
         return TooLongError(said, status)
     if reply.is_success or reply.is_server_error or status in _WORTH_RETRYING:
-        return OutageError(said, _wait_asked_for(reply))
+        wait = _wait_asked_for(reply, text)
+        return (RateLimitError if wait or status == 429 or _SLOW_DOWN.search(text) else OutageError)(said, wait)
+    if reply.has_redirect_location:
+        target = mask.text(reply.headers["location"].partition("?")[0])[:_QUOTED]
+        return RefusedError(
+            f"{reply.url} redirects to {target}.\nIf you trust that address, give it as the URL.", status
+        )
     return RefusedError(f"{said}\nCheck the URL, the model's name and the endpoint's kind.", status)
 
 
-def _wait_asked_for(reply: httpx.Response) -> float:
-    header, in_body = reply.headers.get("retry-after", ""), _RETRY_DELAY.search(reply.text)
+def _wait_asked_for(reply: httpx2.Response, text: str) -> float:
+    header, in_body = reply.headers.get("retry-after", ""), _RETRY_DELAY.search(text)
     readings = (
         lambda: float(reply.headers.get("retry-after-ms", "")) / 1000,
         lambda: float(header),
