@@ -12,6 +12,9 @@ TAG = re.compile(r"<(/?)(sentence|confidence)>")
 _NUMBER = re.compile(r"-?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)")
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 _THINKING_ENDS = "</think>"
+THINKING_STARTS = re.compile(
+    r"[<\[◁]\|?(?:\w+:|begin_of_|start_)?(think(?:ing)?|thoughts?|reasoning|scratchpad)\|?[>\]▷]", re.IGNORECASE
+)
 
 
 class Span(NamedTuple):
@@ -57,7 +60,15 @@ def is_valid(confidence: float | None) -> TypeGuard[float]:
 
 
 def without_thinking(text: str) -> str:
-    return text.rpartition(_THINKING_ENDS)[2]
+    """What follows the thinking, which is nothing if that never ends.
+
+    A template may write `<think>` itself. Other models' tags count only at the start, since an answer may quote them.
+    """
+    text = text.rpartition(_THINKING_ENDS)[2]
+    if not (opened := THINKING_STARTS.match(text.lstrip())):
+        return text
+    closed = re.search(rf"[<\[◁]\|?(?:/(?:\w+:)?|end_(?:of_)?){opened[1]}\|?[>\]▷]", text, re.IGNORECASE)
+    return text[closed.end() :] if closed else ""
 
 
 def find_spans(text: str) -> list[Span]:

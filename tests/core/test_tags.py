@@ -74,3 +74,20 @@ def test_written_pairs_parse_back_and_earn_the_full_reward(pairs):
     text = "\n".join(tag(sentence, str(percent / 100)) for sentence, percent in pairs)
     assert parse(text) == [Sentence(sentence, percent / 100) for sentence, percent in pairs]
     assert format_rewards(text) == (1, 0)
+
+
+@pytest.mark.parametrize("opening", ["<think>", "\n[THINK]", "<think>Hm.</think> <think>"])
+def test_thinking_that_never_ends_holds_no_answer(opening):
+    assert (parse(opening + GOOD), plain_text(opening + GOOD), format_rewards(opening + GOOD)) == ([], "", (-1, -1))
+
+
+@pytest.mark.parametrize(
+    "thinking", ["[THINK]Oslo?[/THINK]", "<thinking>Oslo?</thinking>", "<|begin_of_thought|>Oslo?<|end_of_thought|>"]
+)
+def test_thinking_in_other_tags_is_removed(thinking):
+    assert plain_text(thinking + GOOD) == "Lima is large."
+
+
+def test_an_answer_may_speak_of_such_tags():
+    text = "Put it between <reasoning> and </reasoning>, or after <think>."
+    assert plain_text(text) == text
