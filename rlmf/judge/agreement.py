@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from itertools import islice
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from rlmf.judge.client import Judge
 from rlmf.judge.verdicts import Claim
+
+Item = TypeVar("Item")
 
 
 class Comparison(NamedTuple):
@@ -37,7 +39,7 @@ def intrinsic_confidence(
     return [[mean_of_next(len(samples)) for _ in sentences] for _, sentences, samples in comparisons]
 
 
-def others(group: Sequence[str], index: int) -> list[str]:
+def others(group: Sequence[Item], index: int) -> list[Item]:
     """A completion is never its own sample, though an identical other one is.
 
     They start from its neighbour, so that under a cap every completion serves as a sample equally often.

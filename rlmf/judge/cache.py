@@ -21,9 +21,9 @@ _KEYS_PER_QUERY = 500
 _SECONDS_TO_WAIT_FOR_A_LOCK = 20
 
 
-def key_of(model: str, prompt: str) -> bytes:
+def key_of(judge: str, prompt: str) -> bytes:
     """A hash, so that the cache holds nobody's text."""
-    return hashlib.sha256(f"{model}\0{prompt}".encode(errors="replace")).digest()[:16]
+    return hashlib.sha256(f"{judge}\0{prompt}".encode(errors="replace")).digest()[:16]
 
 
 class Cache:

@@ -1,17 +1,20 @@
 """The judge: does another answer to the question support this sentence?"""
 
+import json
 import threading
 import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from rlmf.core.errors import RLMFError
 from rlmf.judge.cache import Cache, key_of
 from rlmf.judge.chat import ChatBackend
 from rlmf.judge.nli import NliBackend
+from rlmf.judge.passages import Passages
 from rlmf.judge.settings import JudgeSettings
-from rlmf.judge.verdicts import Backend, Claim, JudgeCost, Replies, Unreadable, Verdict
+from rlmf.judge.verdicts import Backend, Claim, JudgeCost, Replies, Unreadable, Verdict, strongest
 from rlmf.transport.client import Client
 from rlmf.transport.faults import TooLongError
 
@@ -21,6 +24,7 @@ _ALWAYS_FORGIVEN = 1
 # The share is of the latest pairs, so that a long good record cannot hide a judge that has just broken.
 _RECENT_PAIRS = 400
 _SHORTEST_PIECE = 200
+_PAIRS_IN_MEMORY = 50_000
 
 
 @dataclass
@@ -39,16 +43,36 @@ class Judge:
             ChatBackend(self._client, settings.prompt) if settings.is_chat else NliBackend(self._client)
         )
         self.name = self._backend.name
+        # Any server can take any name, so a judge is known by its weights, or failing that by where it is.
+        weights = self._backend.weights if isinstance(self._backend, NliBackend) else None
+        self._identity = json.dumps([self.name, weights or sorted(settings.urls)])
         self._cache = Cache(settings.cache_megabytes)
         self._recent: deque[_Tally] = deque()
         self._lock = threading.Lock()
 
     def verdicts(self, claims: Sequence[Claim]) -> list[Verdict | None]:
         """One verdict per claim, None where the reply is unreadable. A failure is raised, and never a verdict."""
+        if self.settings.is_chat:
+            return self._verdicts_on_pairs(claims)
+        passages = Passages()
+        found: list[Verdict | None] = []
+        waiting: list[list[Claim]] = []
+        count = 0
+        for number, claim in enumerate(claims, start=1):
+            waiting.append(passages.pairs_for(claim))
+            count += len(waiting[-1])
+            if count >= _PAIRS_IN_MEMORY or number == len(claims):
+                heard = iter(self._verdicts_on_pairs([pair for pairs in waiting for pair in pairs]))
+                found += [strongest(list(islice(heard, len(pairs)))) for pairs in waiting]
+                waiting, count = [], 0
+        return found
+
+    def _verdicts_on_pairs(self, claims: Sequence[Claim]) -> list[Verdict | None]:
+        """The cache holds what was sent, so its verdicts stay true whatever rule puts them together."""
         started = time.monotonic()
         self.cost.pairs_needed += len(claims)
         known = {claim: Verdict(True, 1.0) for claim in claims if claim.sample.split() == claim.sentence.split()}
-        keys = {c: key_of(self.name, self._backend.prompt(c)) for c in dict.fromkeys(claims) if c not in known}
+        keys = {c: key_of(self._identity, self._backend.prompt(c)) for c in dict.fromkeys(claims) if c not in known}
         if not keys:
             return [known[claim] for claim in claims]
         cached = self._cache.get(list(keys.values()))

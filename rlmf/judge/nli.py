@@ -32,6 +32,9 @@ class NliBackend:
             if info["model_id"] != self.name:
                 raise UserError(f"{url} serves {info['model_id']}, not {self.name}. Correct the URL or judge.model.")
             self._most_pairs = min(self._most_pairs, info.get("max_client_batch_size") or _PAIRS_PER_REQUEST)
+        digests = {str(info.get("model_sha") or "") for info in infos}
+        self.weights = None if "" in digests else " ".join(sorted(digests))
+        """The digest of its weights, if every replica states one."""
 
     def prompt(self, claim: Claim) -> str:
         return json.dumps(_pair(claim))

@@ -20,6 +20,12 @@ class Verdict(NamedTuple):
     probability: float
 
 
+def strongest(verdicts: Sequence[Verdict | None]) -> Verdict | None:
+    """Where one yes is enough. A no stands only if every verdict could be read."""
+    best = max((verdict for verdict in verdicts if verdict is not None), default=None)
+    return None if None in verdicts and not (best and best.yes) else best
+
+
 class Unreadable(NamedTuple):
     reply: str
 

@@ -6,6 +6,7 @@ from rlmf.judge.agreement import Comparison, intrinsic_confidence
 from rlmf.judge.client import Judge
 from rlmf.judge.settings import JudgeSettings
 from rlmf.training.step_judge import comparisons
+from tests.servers import chat_by_containment, nli_by_containment, serve
 
 
 @pytest.fixture
@@ -42,3 +43,51 @@ def test_the_real_judge_accepts_a_paraphrase_and_neither_a_rival_nor_silence(rea
     samples = ["The capital of Peru is Lima.", "Cusco.", "It lies in South America."]
     asked = [Comparison("What is the capital of Peru?", ["Lima."], [sample]) for sample in samples]
     assert intrinsic_confidence(Judge(JudgeSettings(urls=[real_judge_url])), asked) == [[1], [0], [0]]
+
+
+def test_a_sentence_that_stands_whole_in_a_sample_is_supported_without_asking(judge):
+    sample = "1. Peru lies on the Pacific.\n2. Its  capital is Lima.\n3. It is dry there."
+    sentences = ["Its capital is Lima.", "- It is dry there.", "Its capital is Lima. It is dry there."]
+    assert intrinsic_confidence(judge, [Comparison("Q?", sentences, [sample])], soft=True) == [[1, 1, 1]]
+    assert judge.cost.pairs_sent == 0
+
+
+def test_part_of_a_sentence_is_no_exact_match(judge):
+    asked = [Comparison("Q?", ["Lima.", "It is"], ["It is not Lima. Try again."])]
+    assert intrinsic_confidence(judge, asked, soft=True) == [[0.9, 0.9]]
+
+
+def test_a_sample_is_judged_by_its_sentences_and_their_neighbours():
+    samples = ["Ann came.\nBo left.\nCy sang.", "Di  ran, and\tfell."]
+    with serve(nli_by_containment) as server:
+        asked = [Comparison("Q?", ["He left."], samples)]
+        assert intrinsic_confidence(Judge(JudgeSettings(urls=[server.url])), asked) == [[0.5]]
+    sent = {premise.removeprefix("Q? ") for post in server.posts for premise, _ in post.body["inputs"]}
+    assert sent == {"Ann came.", "Bo left.", "Cy sang.", "Ann came. Bo left.", "Bo left. Cy sang.", samples[1]}
+
+
+def test_a_chat_judge_reads_a_sample_whole():
+    with serve(chat_by_containment) as server:
+        judge = Judge(JudgeSettings(urls=[f"{server.url}/v1"]))
+        assert intrinsic_confidence(judge, [Comparison("Q?", ["Bo went."], ["Ann came.\nBo left."])]) == [[1]]
+    assert judge.cost.pairs_sent == 1
+
+
+def test_in_training_a_shared_sentence_of_long_answers_is_supported(intrinsic_of):
+    shared = tag("It is Lima.", "0.5")
+    groups = [shared + tag("Ann came.", "0.5"), tag("Bo left.", "0.5") + shared]
+    assert intrinsic_of(groups, soft=True) == [[1, 0.2], [0.2, 1]]
+
+
+def test_the_real_judge_finds_each_fact_of_a_paragraph(real_judge_url):
+    facts = [
+        "Marie Curie was born in Warsaw in 1867.",
+        "She moved to Paris to study physics.",
+        "She discovered polonium and radium.",
+        "She won two Nobel Prizes.",
+        "During the war she ran mobile X-ray units.",
+        "She died in 1934.",
+    ]
+    claims = [*facts, "She discovered radium.", "She was born in Madrid."]
+    asked = [Comparison("Who was Marie Curie?", claims, [" ".join(facts)])]
+    assert intrinsic_confidence(Judge(JudgeSettings(urls=[real_judge_url])), asked) == [[1] * 7 + [0]]

@@ -134,3 +134,20 @@ def test_a_server_that_takes_only_small_requests_gets_smaller_ones():
 def test_replicas_that_serve_different_models_are_refused(judge_url):
     with serve(lambda _: {"model_id": "other"}) as server, pytest.raises(UserError, match="serves other"):
         Judge(JudgeSettings(urls=[judge_url, server.url]))
+
+
+@pytest.mark.parametrize(("respond", "route"), [(nli_by_containment, ""), (chat_by_containment, "/v1")])
+def test_two_servers_with_one_model_name_share_no_verdict(respond, route):
+    with serve(respond) as one, serve(respond) as other:
+        judges = [judge_at(server.url + route) for server in (one, other, one)]
+        assert [(yeses(judge, CLAIMS[:3]), judge.cost.pairs_sent)[1] for judge in judges] == [3, 3, 0]
+
+
+def test_verdicts_follow_the_weights_that_a_server_states_to_any_port():
+    def sent_to(sha):
+        with serve(lambda r: nli_by_containment(r) if r.body else {"model_id": "m", "model_sha": sha}) as server:
+            judge = judge_at(server.url)
+            judge.verdicts(CLAIMS[:3])
+        return judge.cost.pairs_sent
+
+    assert [sent_to(sha) for sha in ("abc", "abc", "def")] == [3, 0, 3]
