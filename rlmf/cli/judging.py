@@ -9,7 +9,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl
+from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl, Replace
+from rlmf.core.terminal import printable_json
 
 logger = logging.getLogger(__name__)
 
@@ -24,22 +25,28 @@ def score(
     judge: JudgeUrl = None,
     judge_model: JudgeModel = None,
     max_samples: MaxSamples = None,
+    regrade: Annotated[bool, typer.Option("--regrade", help="Replace the labels in `correct` with grades.")] = False,
+    overwrite: Replace = False,
     assignments: Assignments = None,
 ) -> None:
     """Fill in each answer's intrinsic confidence from its samples, and `correct` from its gold."""
     from rlmf.core.files import write_records
     from rlmf.data.answers import read_answers
-    from rlmf.evaluation.scoring import score_with_progress
+    from rlmf.evaluation.score_file import check_output, check_sizes, has_a_label, score_file
     from rlmf.judge.client import Judge
     from rlmf.judge.local import serving
     from rlmf.pipeline.config import load_section
 
     settings = load_section("judge", {"urls": judge, "model": judge_model}, assignments or [])
     unscored = read_answers(answers)
+    check_output(answers, out, overwrite=overwrite)
+    check_sizes(answers, unscored, max_samples, by_sentence=not settings.is_chat)
     with serving(settings) as running:
         client = Judge(running)
-        write_records(out, score_with_progress(client, unscored, max_samples))
+        write_records(out, score_file(client, unscored, max_samples, regrade=regrade))
     logger.info("%s", client.cost)
+    if not regrade and (kept := sum(answer.is_labelled and has_a_label(answer) for answer in unscored)):
+        logger.info("%d answers keep the `correct` that they came with. Pass --regrade to grade them too.", kept)
     if bare := sum(not answer.samples for answer in unscored):
         logger.warning("%d of %d answers have no samples, so their g was not measured.", bare, len(unscored))
 
@@ -82,14 +89,12 @@ def audit(
     with ExitStack() as stack:
         reference = None
         if against or against_model:
-            # Without the cache, where two servers that use one name would share their verdicts.
-            uncached = load_section("judge", other, ["judge.cache_megabytes=0"])
-            reference = Judge(stack.enter_context(serving(uncached)))
-            settings = settings.model_copy(update={"cache_megabytes": 0})
+            shared = {"cache_megabytes": settings.cache_megabytes}
+            reference = Judge(stack.enter_context(serving(load_section("judge", other | shared, []))))
         else:
             auditing.check_labelled(chosen)
         result = auditing.audit(Judge(stack.enter_context(serving(settings))), chosen, reference, max_samples)
     if as_json:
-        print(json.dumps(asdict(result), ensure_ascii=False))
+        print(printable_json(json.dumps(asdict(result), ensure_ascii=False)))
     else:
         print_audit(result)

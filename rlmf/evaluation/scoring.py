@@ -22,7 +22,7 @@ def score_with_progress(judge: Judge, answers: Sequence[Answer], max_samples: in
 def score_answers(judge: Judge, answers: Sequence[Answer], max_samples: int | None = None) -> list[Answer]:
     """Fill in g from each answer's samples, and `correct` from its gold. Without them, what it had stays.
 
-    An answer that failed or was cut off has no grade: what the model would have said is unknown.
+    A `correct` that is given stays. An answer that failed or was cut off gets no grade.
     """
     split = list(map(sentences_to_judge, answers))
     comparisons = [
@@ -30,12 +30,12 @@ def score_answers(judge: Judge, answers: Sequence[Answer], max_samples: int | No
         for answer, sentences in zip(answers, split, strict=True)
     ]
     intrinsic = intrinsic_confidence(judge, comparisons, max_samples=max_samples)
-    grades = iter(grade(judge, [(answer, plain_answer(answer)) for answer in answers if _can_be_graded(answer)]))
+    grades = iter(grade(judge, [(answer, plain_answer(answer)) for answer in answers if _needs_a_grade(answer)]))
     scored = []
     for answer, sentences, values in zip(answers, split, intrinsic, strict=True):
         update: dict[str, object] = {"sentences": sentences}
-        if answer.is_labelled:
-            update["correct"] = next(grades) if _can_be_graded(answer) else None
+        if _needs_a_grade(answer):
+            update["correct"] = next(grades)
         if answer.samples:
             update["sentences"] = [replace(s, intrinsic=g) for s, g in zip(sentences, values, strict=True)]
             update["judge"] = judge.name
@@ -43,8 +43,8 @@ def score_answers(judge: Judge, answers: Sequence[Answer], max_samples: int | No
     return scored
 
 
-def _can_be_graded(answer: Answer) -> bool:
-    return answer.is_labelled and answer.failure is None and not answer.truncated
+def _needs_a_grade(answer: Answer) -> bool:
+    return answer.correct is None and answer.is_labelled and answer.failure is None and not answer.truncated
 
 
 def sentences_to_judge(answer: Answer) -> list[Sentence]:
