@@ -5,7 +5,8 @@ import math
 import re
 import socket
 import threading
-from contextlib import contextmanager, suppress
+from collections.abc import Generator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -20,6 +21,7 @@ class Request:
 @dataclass
 class Reply:
     body: object = None
+    """JSON, bytes, or a generator of bytes, which is closed when the client leaves."""
     status: int = 200
     headers: dict = field(default_factory=dict)
 
@@ -51,13 +53,17 @@ def serve(respond, port=0):
             reply = reply if isinstance(reply, Reply) else Reply(reply)
             if reply is HANG_UP:
                 return
-            body = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
-            with suppress(ConnectionError):
+            pieces, length = reply.body, {}
+            if not isinstance(pieces, Generator):
+                body = pieces if isinstance(pieces, bytes) else json.dumps(pieces).encode()
+                pieces, length = (piece for piece in [body]), {"Content-Length": len(body)}
+            with suppress(ConnectionError), closing(pieces):
                 self.send_response(reply.status)
-                for name, value in {"Content-Length": len(body), **reply.headers}.items():
+                for name, value in (length | reply.headers).items():
                     self.send_header(name, str(value))
                 self.end_headers()
-                self.wfile.write(body)
+                for piece in pieces:
+                    self.wfile.write(piece)
 
         do_GET = do_HEAD = do_POST
 

@@ -30,8 +30,11 @@ def with_choices(question: Question) -> str:
 
 
 def without_system_role(messages: list[Message]) -> list[Message]:
-    """For chat templates that have no system role: the same text, at the head of the first turn."""
-    if messages[0]["role"] != "system":
+    """For chat templates that have no system role: the same text, at the head of the user's first turn."""
+    system = [message["content"] for message in messages if message["role"] == "system"]
+    if not system:
         return messages
-    system, first, *rest = messages
-    return [{**first, "content": f"{system['content']}\n\n{first['content']}"}, *rest]
+    turns = [message for message in messages if message["role"] != "system"]
+    if not turns or turns[0]["role"] != "user":
+        return [{"role": "user", "content": "\n\n".join(system)}, *turns]
+    return [{**turns[0], "content": "\n\n".join([*system, turns[0]["content"]])}, *turns[1:]]

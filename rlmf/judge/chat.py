@@ -11,6 +11,8 @@ from rlmf.core.errors import RLMFError
 from rlmf.core.tags import without_thinking
 from rlmf.judge.prompts import CONSISTENCY, messages_for
 from rlmf.judge.verdicts import Claim, Replies, Unreadable, Verdict
+from rlmf.transport.chat import BAD_REQUEST, PATH, Body, UnansweredError, ask
+from rlmf.transport.chat_reply import ChatReply, read_chat
 from rlmf.transport.client import Client
 from rlmf.transport.faults import RefusedError
 from rlmf.transport.listing import served_model
@@ -28,6 +30,8 @@ _DIALECTS: tuple[dict[str, Any], ...] = (
     {"max_tokens": 16} | _NO_REASONING,
     {"max_tokens": 16, "temperature": 0},
     {"max_completion_tokens": 2048},
+    {"max_tokens": 2048, "temperature": 0},
+    {"max_tokens": 2048},
 )
 _TRIAL = Claim("What is the capital of Peru?", "It is Lima.", "Lima is the capital of Peru.")
 _YES_OR_NO = re.compile(r"[\W_]*(yes|no)(?![^\W_])", re.IGNORECASE)
@@ -48,28 +52,28 @@ class ChatBackend:
 
     def ask(self, claims: Sequence[Claim], lane: int) -> Replies:
         [claim] = claims
-        reply = self._post(claim, self._dialect, lane)
-        usage = reply.get("usage") if isinstance(reply, dict) else None
-        tokens = usage.get("total_tokens") if isinstance(usage, dict) else None
-        return Replies([read_verdict(reply)], tokens if isinstance(tokens, int) else 0)
+        try:
+            reply = ask(self._client, self._body(claim, self._dialect), self._body(_TRIAL, self._dialect), lane)
+        except UnansweredError as error:
+            return Replies([Unreadable(str(error))])
+        return Replies([read_verdict(reply)], reply.total_tokens or 0)
 
-    def _post(self, claim: Claim, dialect: dict[str, Any], lane: int = 0) -> Any:
-        body = {"model": self.name, "messages": messages_for(claim, self._consistency), **dialect}
-        return self._client.post("/chat/completions", body, lane, is_first_contact=claim is _TRIAL)
+    def _body(self, claim: Claim, dialect: dict[str, Any]) -> Body:
+        return {"model": self.name, "messages": messages_for(claim, self._consistency), **dialect}
 
     def _find_the_dialect(self) -> dict[str, Any]:
         refusals, unreadable = [], []
         for dialect in _DIALECTS:
             try:
-                verdict = read_verdict(self._post(_TRIAL, dialect))
+                reply = self._client.post(PATH, self._body(_TRIAL, dialect), is_first_contact=True)
             except RefusedError as error:
-                if error.status not in (400, 422):
+                if error.status not in BAD_REQUEST:
                     raise
                 refusals.append(error)
                 continue
-            if isinstance(verdict, Verdict):
+            if isinstance(verdict := read_verdict(read_chat(reply)), Verdict):
                 return dialect
-            unreadable.append(verdict.reply)
+            unreadable.append(verdict.reply or reply)
         if not unreadable:
             raise refusals[-1]
         raise RLMFError(
@@ -78,29 +82,21 @@ class ChatBackend:
         )
 
 
-def read_verdict(reply: Any) -> Verdict | Unreadable:
+def read_verdict(reply: ChatReply) -> Verdict | Unreadable:
     """From the log-probabilities where the server gives them, and from the text where it does not."""
-    try:
-        choice = reply["choices"][0]
-        text = str(choice["message"].get("content") or "")
-    except (TypeError, LookupError, AttributeError):
-        return Unreadable(repr(reply))
-    word = _word(without_thinking(text))
-    mass = _first_token_mass(choice)
+    word = _word(without_thinking(reply.text))
+    mass = _first_token_mass(reply)
     # Past a first token such as <think>, the odds of Yes against No say nothing.
     if (total := mass["yes"] + mass["no"]) > 0.5 or (total > 0 and word and mass[word] > 0.05):
         return Verdict(mass["yes"] > mass["no"], mass["yes"] / total)
-    return Verdict(word == "yes", float(word == "yes")) if word else Unreadable(text)
+    return Verdict(word == "yes", float(word == "yes")) if word else Unreadable(reply.text)
 
 
-def _first_token_mass(choice: Any) -> dict[str, float]:
+def _first_token_mass(reply: ChatReply) -> dict[str, float]:
     mass = {"yes": 0.0, "no": 0.0}
-    try:
-        for candidate in choice["logprobs"]["content"][0]["top_logprobs"]:
-            if (word := _word(candidate["token"])) and candidate["logprob"] <= 1e-3:
-                mass[word] += math.exp(candidate["logprob"])
-    except (TypeError, LookupError):
-        return dict.fromkeys(mass, 0.0)
+    for token, log in reply.tokens[0].candidates if reply.tokens else []:
+        if word := _word(token):
+            mass[word] += math.exp(log)
     return mass
 
 

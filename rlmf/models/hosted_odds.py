@@ -1,7 +1,6 @@
 """The odds of a few words from an OpenAI-compatible server, which lists only its likeliest tokens."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,13 +9,14 @@ from rlmf.core.records import Message
 from rlmf.models.hosted import HostedEngine
 from rlmf.models.odds import KeepOdds, Odds, spells
 from rlmf.models.profile import Sampling
+from rlmf.transport.chat import BAD_REQUEST, HELLO, PATH, Body, UnansweredError, ask
+from rlmf.transport.chat_reply import ChatReply, read_chat
 from rlmf.transport.client import Client
 from rlmf.transport.faults import RefusedError, TooLongError
 
 # Some servers give no content under a smaller limit. Some list probabilities after sampling, so none is cut off.
 _SAMPLING = Sampling(max_tokens=16)
 _LIST_LENGTHS = (20, 5)
-_BAD_REQUEST = (400, 422)
 
 
 class HostedOdds:
@@ -27,10 +27,10 @@ class HostedOdds:
         said = "Its reply holds none."
         for self._listed in _LIST_LENGTHS:
             try:
-                if _candidates(self._post([{"role": "user", "content": "Say hello."}])):
+                if _candidates(read_chat(client.post(PATH, self._body([HELLO])))):
                     return
             except RefusedError as error:
-                if error.status not in _BAD_REQUEST:
+                if error.status not in BAD_REQUEST:
                     raise
                 said = str(error).splitlines()[0]
         raise UserError(
@@ -41,21 +41,19 @@ class HostedOdds:
     def read(self, conversations: Sequence[list[Message]], options: Sequence[str], keep: KeepOdds) -> None:
         def work(number: int) -> None:
             try:
-                keep(number, _odds(self._post(conversations[number]), options))
-            except RefusedError as error:
-                if error.status not in _BAD_REQUEST and not isinstance(error, TooLongError):
-                    raise
-                # The fields have passed the trial, so it is this prompt: too long, or stopped by a filter.
+                reply = ask(self._client, self._body(conversations[number]), self._body([HELLO]))
+            except (UnansweredError, TooLongError):
                 keep(number, None)
+            else:
+                keep(number, _odds(reply, options))
 
         self._client.for_each(range(len(conversations)), work)
 
-    def _post(self, messages: list[Message]) -> Any:
-        body = self._engine.body(messages, _SAMPLING, seed=0) | {"logprobs": True, "top_logprobs": self._listed}
-        return self._client.post("/chat/completions", body)
+    def _body(self, messages: list[Message]) -> Body:
+        return self._engine.body(messages, _SAMPLING, seed=0) | {"logprobs": True, "top_logprobs": self._listed}
 
 
-def _odds(reply: Any, options: Sequence[str]) -> Odds | None:
+def _odds(reply: ChatReply, options: Sequence[str]) -> Odds | None:
     candidates = _candidates(reply)
     found = [[log for token, log in candidates if spells(token, option)] for option in options]
     if not any(found):
@@ -63,17 +61,10 @@ def _odds(reply: Any, options: Sequence[str]) -> Odds | None:
     # An option that is not listed is no likelier than the last that is, nor than all that the list leaves over.
     listed = np.array([log for _, log in candidates])
     bound = min(listed.min(), np.log(max(1 - np.exp(listed).sum(), 1e-12)))
-    usage = reply.get("usage")
-    tokens = usage.get("prompt_tokens") if isinstance(usage, dict) else None
     logs = [float(np.logaddexp.reduce(each or [bound])) for each in found]
-    return Odds(logs, tokens if isinstance(tokens, int) else None)
+    return Odds(logs, reply.prompt_tokens)
 
 
-def _candidates(reply: Any) -> list[tuple[str, float]]:
+def _candidates(reply: ChatReply) -> list[tuple[str, float]]:
     """For the first token that is more than space or markup."""
-    try:
-        first = next(place for place in reply["choices"][0]["logprobs"]["content"] if place["token"].strip(" \n*("))
-        listed = [(str(each["token"]), float(each["logprob"])) for each in first["top_logprobs"]]
-    except (TypeError, LookupError, AttributeError, ValueError, StopIteration):
-        return []
-    return [(token, log) for token, log in listed if np.isfinite(log)]
+    return next((token.candidates for token in reply.tokens if token.text.strip(" \n*(")), [])

@@ -5,6 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pydantic import TypeAdapter, ValidationError
+
 from rlmf.core.journal import Journal, key_for
 from rlmf.core.records import Message
 from rlmf.models.engine import EngineSettings
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 # vLLM would hold a second copy of the weights, beside the one whose logits are read.
 ONE_COPY = EngineSettings(name="transformers")
+_STORED = TypeAdapter(Odds)
 
 
 class Subject:
@@ -62,13 +65,24 @@ class Subject:
     def odds(self, conversations: Sequence[list[Message]], options: Sequence[str]) -> list[Odds | None]:
         """None where a server refused the prompt, or listed none of the options."""
         keys = [key_for(self.identity, each, options) for each in conversations]
-        found: dict[str, Odds | None] = {key: Odds(*stored) for key in keys if (stored := self._journal.get(key))}
+        found: dict[str, Odds | None] = {key: odds for key in keys if (odds := self._stored(key, len(options)))}
         wanted = list({key: each for key, each in zip(keys, conversations, strict=True) if key not in found}.items())
 
         def keep(number: int, odds: Odds | None) -> None:
             found[wanted[number][0]] = odds
-            self._journal.put(wanted[number][0], odds)
+            if odds:
+                self._journal.put(wanted[number][0], odds)
 
         if wanted:
             self.reader.read([each for _, each in wanted], options, keep)
         return [found[key] for key in keys]
+
+    def _stored(self, key: str, options: int) -> Odds | None:
+        """A damaged entry is read again."""
+        if (stored := self._journal.get(key)) is None:
+            return None
+        try:
+            odds = _STORED.validate_python(stored)
+        except ValidationError:
+            return None
+        return odds if len(odds.logs) == options else None

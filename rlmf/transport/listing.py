@@ -3,8 +3,9 @@
 from typing import Any
 
 from rlmf.core.errors import UserError, suggest
+from rlmf.transport.chat import BAD_REQUEST, HELLO, LIMITS, PATH, TRIES
 from rlmf.transport.client import Client
-from rlmf.transport.faults import RefusedError
+from rlmf.transport.faults import ForbiddenError, PersistentError, RefusedError
 
 
 def served_model(client: Client, flag: str) -> str:
@@ -16,17 +17,42 @@ def served_model(client: Client, flag: str) -> str:
         if endpoint.model is None:
             raise
         return endpoint.model
+    except ForbiddenError:
+        # A key may be allowed to use a model, and not to list them.
+        if endpoint.model is None or not _answers_to(client, endpoint.model, 0):
+            raise
+        return endpoint.model
     name = endpoint.model
-    for url, listing in zip(endpoint.urls, listings, strict=True):
+    for lane, (url, listing) in enumerate(zip(endpoint.urls, listings, strict=True)):
         served = _names_in(listing)
         if name is None and len(served) != 1:
             raise UserError(f"{url} lists {len(served)} models {served[:5]}. Name one with {flag}.")
         name = name or served[0]
-        # Gemini lists each model under models/.
-        if served and name not in served and f"models/{name}" not in served:
+        # Gemini lists each model under models/, and Ollama with its tag.
+        is_listed = not served or {name, f"models/{name}", f"{name}:latest"} & set(served)
+        if not (is_listed or _goes_by(client, name, lane)):
             raise UserError(f"{url} does not serve '{name}'. {suggest(name, served)} Correct {flag}.")
     assert name is not None
     return name
+
+
+def _goes_by(client: Client, name: str, lane: int) -> bool:
+    """A deployment or an alias need not be listed. But an answer proves nothing if any name gets one."""
+    return _answers_to(client, name, lane) and not _answers_to(client, "no such model", lane)
+
+
+def _answers_to(client: Client, name: str, lane: int) -> bool:
+    for limit in ({LIMITS[0]: 16}, {LIMITS[1]: 2048}):
+        try:
+            client.post(PATH, {"model": name, "messages": [HELLO], **limit}, lane, tries=TRIES)
+        except (ForbiddenError, PersistentError):
+            return False
+        except RefusedError as error:
+            if error.status not in BAD_REQUEST:
+                return False
+        else:
+            return True
+    return False
 
 
 def _only_model(listing: Any) -> str | None:

@@ -11,7 +11,8 @@ from rlmf.judge.grading import grade
 from rlmf.judge.settings import JudgeSettings
 from rlmf.judge.verdicts import Claim, Unreadable, Verdict
 from rlmf.transport import client as transport
-from tests.servers import Reply, chat_by_containment, completion, failing, fenced, serve, unused_port
+from rlmf.transport.chat_reply import read_chat
+from tests.servers import Reply, chat_by_containment, completion, failing, fenced, hosting, serve, unused_port
 
 CLAIMS = [Claim("Q?", "It is Lima.", "Lima"), Claim("Q?", "It is Lima.", "Cusco")]
 YES, NO = Verdict(True, 1), Verdict(False, 0)
@@ -39,11 +40,11 @@ def test_it_finds_the_model_and_asks_for_one_token_without_thinking():
         (completion("Nobody knows"), Unreadable("Nobody knows")),
         (completion("<think>", {"<think>": 0.99, "Yes": 0.001}), Unreadable("<think>")),
         (completion(None), Unreadable("")),
-        ({"choices": []}, Unreadable("{'choices': []}")),
+        ({"choices": []}, Unreadable("")),
     ],
 )
 def test_a_verdict_is_read_from_log_probabilities_or_else_from_text(reply, verdict):
-    found = read_verdict(reply)
+    found = read_verdict(read_chat(reply))
     assert found == (verdict if isinstance(verdict, Unreadable) else pytest.approx(verdict))
 
 
@@ -71,9 +72,29 @@ def test_a_server_that_refuses_some_fields_is_asked_without_them(respond):
 
 
 def test_a_wrong_model_name_fails_before_any_verdict():
-    with serve(chat_by_containment) as server, pytest.raises(UserError, match=r"does not serve 'bug'.*'big'"):
+    with serve(hosting(lambda _: "Yes")) as server, pytest.raises(UserError, match=r"does not serve 'bug'.*'big'"):
         judge_at(server, model="bug")
-    assert server.posts == []
+    assert not any("<claim>" in str(request.body) for request in server.posts)
+
+
+@pytest.mark.parametrize(
+    "fault", [completion(""), {"choices": [{"message": {"content": "No"}, "finish_reason": "error"}]}, {"id": 1}]
+)
+def test_a_reply_that_failed_inside_a_200_is_asked_for_again(fault):
+    faults = []
+    with serve(failing(chat_by_containment, faults)) as server:
+        judge = judge_at(server)
+        faults.append(fault)
+        assert judge.verdicts(CLAIMS[:1]) == [YES]
+
+
+@pytest.mark.parametrize("status", [400, 403])
+def test_a_claim_that_a_filter_stops_has_no_verdict_and_spoils_no_other(status):
+    def filtered(request):
+        return Reply({"error": "flagged"}, status) if "Cusco" in str(request.body) else chat_by_containment(request)
+
+    with serve(filtered) as server:
+        assert judge_at(server).verdicts(CLAIMS) == [YES, None]
 
 
 def test_a_judge_that_only_thinks_is_refused_with_its_reply():
