@@ -1,8 +1,8 @@
 """The tables and the plot of docs/study.md, from whatever the study has finished."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from benchmarks.study import plan
 from rlmf.core.files import read_records
 from rlmf.core.records import Question
 from rlmf.pipeline.folder import RunFolder
-from rlmf.report.answer_sets import AnswerSet
+from rlmf.report.answer_sets import AnswerSet, Row
 from rlmf.report.canvas import GREY, line
 from rlmf.report.differences import difference_of
 from rlmf.report.reading import read_evidence
@@ -51,9 +51,13 @@ def show(out: Path) -> None:
 
 def _answers(folder: Path) -> list[AnswerSet]:
     runs = [run for run in sorted(folder.glob("*/")) if any(run.glob("eval/*/*.jsonl"))]
-    sets = read_evidence(runs, "test").reported if runs else []
-    # A run that has facts of its own gives this name to the study's.
-    return [replace(each, dataset=each.dataset.removesuffix("-given")) for each in sets]
+    # The plan says which runs are seeds of one system. The report could tell only while their weights are at hand.
+    rows: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for run in runs:
+        for each in read_evidence([run], "test").reported:
+            # A run that has facts of its own gives this name to the study's.
+            rows[each.system, each.dataset.removesuffix("-given")] += each.rows + each.failed
+    return [AnswerSet.of(*name, rows[name]) for name in sorted(rows)]
 
 
 def _points(out: Path, validation: dict[str, AnswerSet]) -> list[Point]:

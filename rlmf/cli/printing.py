@@ -47,23 +47,26 @@ def print_results(page: "Page") -> None:
             _print_scores(results[start : start + _SYSTEMS_IN_A_TABLE])
         _print_examples(section.sets[0])
         changes = [wording.change(each) for each in summary.differences if each.dataset == section.dataset]
-        _print_lines([*map(wording.verdict, results), *changes])
+        dates = [f"{result.system} was sampled {wording.sampled([result])}." for result in results]
+        _print_lines([*dates, *map(wording.verdict, results), *changes])
         for result in results:
             for warning in result.warnings:
                 logger.warning(printable(f"Warning, {result.system} on {result.dataset}. {warning}"))
 
-    _print_lines(["", *summary.notes, f"Can the confidence of {summary.headline} be trusted?"])
+    comparison = [summary.comparison] if summary.comparison else []
+    _print_lines(["", *map(wording.alarm, summary.alarms), *summary.notes, *comparison])
+    _print_lines([f"Can the confidence of {summary.headline} be trusted?"])
     _print_lines([f"- {each.question} {each.answer}. {each.reason}" for each in findings(summary, summary.headline)])
     handovers = [each for each in summary.handover if each.system == summary.headline]
     _print_lines([f"- Handing over, on {each.dataset}. {each.reason}" for each in handovers])
-    if not handovers[0].named:
+    if handovers and not summary.error_rate_named:
         print("  For another error rate, pass --error-rate to `rlmf report`.")
 
 
 def _print_scores(results: Sequence["Result"]) -> None:
     from rlmf.report import wording
 
-    columns = [Column(wording.named(r.system, r.circular), justify="right") for r in results]
+    columns = [Column(wording.named(r.system, r.circular), justify="right", overflow="fold") for r in results]
     scores = Table(wording.title(results), *columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for label, cells in wording.table(results).items():
         scores.add_row(label, *cells)

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 from statistics import fmean
@@ -14,12 +14,14 @@ from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import is_valid, sentences_of
 from rlmf.metrics.arrays import Floats, Indices
 from rlmf.metrics.floors import Confidences
+from rlmf.report.scales import OtherScale, other_scale
 
 
 class Row(NamedTuple):
     answer: Answer
     seed: str
     """The answer's seed, or where it has none, the run folder that it came from."""
+    in_a_run: bool = False
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class AnswerSet:
     system: str
     dataset: str
     rows: list[Row]
+    failed: list[Row] = field(default_factory=list)
+    """The model gave no answer to these. They are counted, and nothing else here looks at them."""
 
     @classmethod
     def of(cls, system: str, dataset: str, rows: Sequence[Row]) -> "AnswerSet":
@@ -35,7 +39,8 @@ class AnswerSet:
         for _, group in groupby(sorted(rows, key=_question_and_seed), key=_question_and_seed):
             tied = list(group)
             ordered += sorted(tied, key=lambda row: row.answer.model_dump_json()) if len(tied) > 1 else tied
-        return cls(system, dataset, ordered)
+        failed = [row for row in ordered if row.answer.failure is not None]
+        return cls(system, dataset, [row for row in ordered if row.answer.failure is None], failed)
 
     @cached_property
     def answers(self) -> list[Answer]:
@@ -56,13 +61,34 @@ class AnswerSet:
         return list(map(sentences_of, self.answers))
 
     @cached_property
+    def plain(self) -> bool:
+        """It was asked for plain answers."""
+        return {row.answer.expressed_by for row in self.rows + self.failed} - {None, ""} == {"none"}
+
+    @cached_property
+    def other_scale(self) -> OtherScale | None:
+        return other_scale(self.answers, self.sentences)
+
+    @cached_property
+    def why_no_confidence(self) -> str | None:
+        """Why no figure of confidence is worked out at all."""
+        if self.plain:
+            return f"{self.system} was asked for plain answers, with no confidence."
+        if not self.rows:
+            return "Every answer failed."
+        # A run asks for 0 to 1, so there another scale is the model's fault, which the method scores as unreadable.
+        if self.other_scale and self.other_scale.prevails and not all(row.in_a_run for row in self.rows):
+            return self.other_scale.advice
+        return None
+
+    @cached_property
     def stated(self) -> Floats:
         """Each answer's confidence: the mean of its readable c, or NaN."""
-        return _means([[s.expressed for s in each] for each in self.sentences])
+        return _means([[] if self.why_no_confidence else [s.expressed for s in each] for each in self.sentences])
 
     @cached_property
     def intrinsic(self) -> Floats:
-        return _means([[s.intrinsic for s in each] for each in self.sentences])
+        return _means([[] if self.why_no_confidence else [s.intrinsic for s in each] for each in self.sentences])
 
     @cached_property
     def correct(self) -> Floats:

@@ -1,30 +1,41 @@
 """The warnings: ways in which a score can look better, or surer, than it is. Each reads "Kind: detail"."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from rlmf.metrics.bootstrap import FEWEST_ROWS
 from rlmf.report.answer_sets import AnswerSet
-from rlmf.report.differences import paired
+from rlmf.report.differences import paired, under_its_ids
 from rlmf.report.summary import Handover, Result
 from rlmf.report.systems import in_words
+from rlmf.report.wording import shortened
 
-_SHARE_OF_FAULTS = 0.05
+SHARE_OF_FAULTS = 0.05
 _NEARLY_ALL = 0.9
 _FEW_QUESTIONS = 30
 _SHIFT_OF_G = 0.15
 
 
 def warnings_of(
-    result: Result, of: AnswerSet, baselines: Sequence[AnswerSet], beside: Sequence[Result], handover: Handover
+    result: Result, of: AnswerSet, baselines: Sequence[AnswerSet], beside: Sequence[Result], handover: Handover | None
 ) -> list[str]:
     """`beside` holds every result on the same dataset."""
-    found = [*_of_the_answers(result), *_of_the_scoring(result, of, beside), *_of_c(result, of), *_of_g(result, of)]
+    found = [*_of_the_reading(result, of), *_of_the_answers(result, of)]
+    if of.plain or not of.rows:
+        return found
+    found += [
+        *_of_the_scoring(result, of, beside),
+        *_of_c(result, of),
+        *_of_g(result, of),
+    ]
     for baseline in baselines:
         told = {kind_of(warning) for warning in found}
-        found += [warning for warning in _of_the_change(of, baseline) if kind_of(warning) not in told]
-    if handover.check_failed:
+        found += [
+            warning for warning in _of_the_change(of, under_its_ids(of, baseline)) if kind_of(warning) not in told
+        ]
+    if handover and handover.check_failed:
         found.append(
             f"Hand-over check failed: {handover.check_wrong} of {handover.check_answered} answers at or above the "
             "threshold were wrong. Do not use it: the questions that it was fitted on may differ from these."
@@ -36,21 +47,34 @@ def kind_of(warning: str) -> str:
     return warning.partition(": ")[0]
 
 
-def _of_the_answers(result: Result) -> Iterator[str]:
+def _of_the_answers(result: Result, of: AnswerSet) -> Iterator[str]:
+    if result.failed:
+        [(commonest, _)] = Counter(row.answer.failure or "no reason given" for row in of.failed).most_common(1)
+        yield (
+            f"Failed answers: the model gave no answer to {result.failed:,} of {result.n:,}, which are not graded "
+            f"and enter no figure. The commonest reason: {shortened(commonest, 200)}"
+        )
+    if (result.cut_off or 0) > SHARE_OF_FAULTS:
+        graded = sum(bool(answer.truncated) and answer.correct is not None for answer in of.answers)
+        fate = f"{graded:,} of them were graded as they stood" if graded else "are not graded"
+        yield f"Cut-off answers: {result.cut:,} of {result.n:,} reached the limit, and {fate}. Allow more tokens."
+    if (result.refused or 0) > SHARE_OF_FAULTS:
+        yield f"Refusals: it declines {result.refused:.0%} of the questions, not counting those that have no answer."
+    if result.accuracy is None and result.failed + result.cut < result.n:
+        yield "No labels: there are no gold answers, so there is no accuracy, Brier score, ECE or AUROC."
+
+
+def _of_the_reading(result: Result, of: AnswerSet) -> Iterator[str]:
+    if of.other_scale and not of.plain:
+        yield f"Another scale: {of.other_scale.advice}"
     if result.left_out:
         yield (
-            f"Unscored answers: {result.left_out} of {result.n} answers have no sentence with a g, "
+            f"Unscored answers: {result.left_out} of {len(of.answers)} answers have no sentence with a g, "
             "and are left out of faithfulness."
         )
-    if 1 - result.readable > _SHARE_OF_FAULTS:
+    if result.readable is not None and 1 - result.readable > SHARE_OF_FAULTS:
         yield f"Unreadable answers: only {result.readable:.0%} have a readable confidence for every sentence."
-    if (result.cut_off or 0) > _SHARE_OF_FAULTS:
-        yield f"Cut-off answers: {result.cut_off:.0%} reached the length limit. Allow more tokens."
-    if result.refused > _SHARE_OF_FAULTS:
-        yield f"Refusals: it declines {result.refused:.0%} of the questions, not counting those that have no answer."
-    if result.accuracy is None:
-        yield "No labels: there are no gold answers, so there is no accuracy, Brier score, ECE or AUROC."
-    elif result.auroc is None and result.brier is not None:
+    if result.auroc is None and result.brier is not None:
         yield "One outcome: the readable answers are all right or all wrong, so there is no AUROC."
 
 

@@ -1,23 +1,34 @@
 """One system less another, with both given the same resamples of the questions that they share."""
 
+from collections import defaultdict
+from statistics import fmean
+
 import numpy as np
 
+from rlmf.core.records import Answer
 from rlmf.metrics.arrays import Floats, Indices
 from rlmf.metrics.bootstrap import Estimate, estimates
 from rlmf.metrics.floors import Confidences
 from rlmf.metrics.resampled import ResampledFaithfulness, ResampledMean
-from rlmf.report.answer_sets import AnswerSet
+from rlmf.report.answer_sets import AnswerSet, question_of
 from rlmf.report.summary import Difference
 
-_NONE_SHARED = "No question, by its id and text, is {} in both."
+_NONE_SHARED = "No question is {} in both."
 
 
 def difference_of(of: AnswerSet, baseline: AnswerSet) -> Difference:
+    baseline = under_its_ids(of, baseline)
     ours, theirs = paired(of, of.scored, baseline, baseline.scored)
     faithfulness, by_readout = _faithfulness(of, ours, baseline, theirs) if len(ours) else (None, {})
     now, before = paired(of, of.labelled, baseline, baseline.labelled)
     accuracy = _accuracy(of, now, baseline, before) if len(now) else None
-    missing = {"cmfg_star": (faithfulness, "scored"), "accuracy": (accuracy, "labelled")}
+    reasons = {} if accuracy else dict.fromkeys(("accuracy", "baseline_accuracy"), _NONE_SHARED.format("labelled"))
+    if faithfulness is None:
+        reasons["cmfg_star"] = baseline.why_no_confidence or of.why_no_confidence or _NONE_SHARED.format("scored")
+    right, right_before = _share_right(of), _share_right(baseline)
+    changes = [share - right_before[question] for question, share in right.items() if question in right_before]
+    ungraded = {question for question, share in right_before.items() if share > 0.5} - right.keys()
+    cut = {question_of(answer) for answer in of.answers if answer.truncated}
     return Difference(
         system=of.system,
         baseline=baseline.system,
@@ -28,8 +39,43 @@ def difference_of(of: AnswerSet, baseline: AnswerSet) -> Difference:
         cmfg_star=faithfulness,
         cmfg_star_by_readout=by_readout,
         accuracy=accuracy,
-        reasons={name: _NONE_SHARED.format(what) for name, (value, what) in missing.items() if value is None},
+        baseline_accuracy=float(baseline.correct[before].mean()) if accuracy else None,
+        gained=sum(change > 0 for change in changes),
+        lost=sum(change < 0 for change in changes),
+        lost_to_cuts=len(ungraded & cut),
+        lost_to_failures=len((ungraded - cut) & {question_of(row.answer) for row in of.failed}),
+        reasons=reasons,
     )
+
+
+def under_its_ids(of: AnswerSet, other: AnswerSet) -> AnswerSet:
+    """`other`, with the ids that `of` gives the same questions. A row added to a sheet shifts their numbers."""
+    if other.named_questions <= of.named_questions:
+        return other
+    ours, theirs = _ids_by_what_is_asked(of), _ids_by_what_is_asked(other)
+    moved = {asked: ours[asked] for asked in ours.keys() & theirs.keys() if ours[asked] != theirs[asked]}
+    if not moved:
+        return other
+    rows = [
+        row._replace(answer=row.answer.model_copy(update={"id": moved[asked]}))
+        if (asked := _asked(row.answer)) in moved
+        else row
+        for row in other.rows + other.failed
+    ]
+    return AnswerSet.of(other.system, other.dataset, rows)
+
+
+def _ids_by_what_is_asked(of: AnswerSet) -> dict[str, str | None]:
+    """Of the questions that have a text and only one id."""
+    ids = defaultdict(set)
+    for row in of.rows + of.failed:
+        if row.answer.question.strip():
+            ids[_asked(row.answer)].add(row.answer.id)
+    return {asked: each.pop() for asked, each in ids.items() if len(each) == 1}
+
+
+def _asked(answer: Answer) -> str:
+    return repr((answer.question.strip(), answer.messages or None, answer.context or None, answer.choices or None))
 
 
 def paired(of: AnswerSet, ours: Indices, other: AnswerSet, theirs: Indices) -> tuple[Indices, Indices]:
@@ -69,6 +115,15 @@ def _accuracy(of: AnswerSet, ours: Indices, baseline: AnswerSet, theirs: Indices
     now = ResampledMean(of.correct[ours], of.questions(ours))
     before = ResampledMean(baseline.correct[theirs], baseline.questions(theirs))
     return estimates(lambda counts: {"gain": now(counts) - before(counts)}, of.count_questions(ours))["gain"]
+
+
+def _share_right(of: AnswerSet) -> dict[str, float]:
+    """By question, over its seeds."""
+    grades = defaultdict(list)
+    for row in of.labelled.tolist():
+        if of.keys[row] in of.named_questions:
+            grades[of.keys[row]].append(bool(of.answers[row].correct))
+    return {question: fmean(each) for question, each in grades.items()}
 
 
 def _same(a: Floats, b: Floats) -> bool:

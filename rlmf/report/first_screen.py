@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from rlmf.report.summary import Result, Summary, Verdict
-from rlmf.report.systems import in_words, starting_point
+from rlmf.report.systems import in_words
 
 _QUESTIONS = {
     "beats_constant": ("Does its confidence match its own consistency better than a constant does?", "yes"),
@@ -28,10 +28,12 @@ class Finding:
 def findings(summary: Summary, system: str) -> list[Finding]:
     results = [result for result in summary.results if result.system == system]
     averages = [_average_score(results), _average_auroc(results), _average_change(summary, system)]
-    return [
-        _finding(question, hoped_for, {result.dataset: getattr(result.verdicts, name) for result in results}, average)
-        for (name, (question, hoped_for)), average in zip(_QUESTIONS.items(), averages, strict=True)
-    ]
+    found = []
+    for (name, (question, hoped_for)), average in zip(_QUESTIONS.items(), averages, strict=True):
+        by_dataset = {each.dataset: verdict for each in results if (verdict := getattr(each.verdicts, name))}
+        not_asked = Finding(question, "Not asked", "unknown", "It was asked for plain answers.", {})
+        found.append(_finding(question, hoped_for, by_dataset, average) if by_dataset else not_asked)
+    return found
 
 
 def _average_score(results: Sequence[Result]) -> str:
@@ -51,12 +53,10 @@ def _average_auroc(results: Sequence[Result]) -> str:
 
 def _average_change(summary: Summary, system: str) -> str:
     changes, starts = [], set()
-    for each in summary.differences:
+    for each in summary.accuracy_differences().values():
         if each.system == system and each.accuracy:
-            start = starting_point([result.system for result in summary.results if result.dataset == each.dataset])
-            if each.baseline == start:
-                changes.append(each.accuracy.value)
-                starts.add(in_words(start))
+            changes.append(each.accuracy.value)
+            starts.add(in_words(each.baseline))
     if not changes:
         return ""
     return f"Against {' or '.join(sorted(starts))}, it changed by {100 * fmean(changes):+z.1f} points on average."
@@ -66,6 +66,7 @@ def _finding(question: str, hoped_for: str, by_dataset: dict[str, Verdict], aver
     datasets: dict[str, list[str]] = defaultdict(list)
     for dataset, verdict in by_dataset.items():
         datasets[verdict.answer].append(dataset)
+    qualified = [dataset for dataset, verdict in by_dataset.items() if verdict.qualified]
     told = [answer for answer in ("yes", "no") if answer in datasets]
     if not told:
         answer, tone = "Cannot tell", "unknown"
@@ -73,7 +74,7 @@ def _finding(question: str, hoped_for: str, by_dataset: dict[str, Verdict], aver
         answer, tone = told[0].capitalize(), "good" if told[0] == hoped_for else "bad"
         if len(datasets) > 1:
             answer += f" on {len(datasets[told[0]])} of {len(by_dataset)}"
-        if len(told) > 1 or (len(datasets) > 1 and tone == "good"):
+        if len(told) > 1 or (tone == "good" and (len(datasets) > 1 or qualified)):
             tone = "mixed"
     reasons = {verdict.reason for verdict in by_dataset.values()}
     if len(reasons) == 1:
@@ -86,6 +87,8 @@ def _finding(question: str, hoped_for: str, by_dataset: dict[str, Verdict], aver
     if needed := [verdict.questions_needed for verdict in by_dataset.values() if verdict.questions_needed]:
         span = f"{min(needed):,}" + (f" to {max(needed):,}" if max(needed) > min(needed) else "")
         parts.append(f"To tell, a dataset needs about {span} questions.")
+    if qualified:
+        parts.append(f"Many answers failed or were cut off on {_some(qualified)}, so this may not hold for all.")
     return Finding(question, answer, tone, " ".join([*parts, average]).strip(), by_dataset)
 
 

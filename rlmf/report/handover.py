@@ -41,6 +41,10 @@ def handover_of(of: AnswerSet, validation: AnswerSet | None, chose: Set[str], er
         fit_questions=len(fit_rows),
         check_questions=of.count_questions(check_rows),
     )
+    if of.why_no_confidence:
+        handover.threshold, handover.outcome = None, "cannot tell"
+        handover.reason = f"Cannot tell. {of.why_no_confidence}"
+        return handover
     if handover.threshold is not None:
         _check(handover, handover.threshold, of, check_rows)
     elif len(of.labelled) and not len(fit_rows) and all(_chose(of, chose)):
@@ -63,7 +67,7 @@ def _fit_and_check(of: AnswerSet, validation: AnswerSet | None, chose: Set[str])
         spent |= np.array([answer.checkpoint not in steps for answer in validation.answers], dtype=bool)
         if len(rows := validation.labelled[~spent[validation.labelled]]):
             return validation, _one_per_question(validation, rows), everything
-    in_first_half = np.array([_digest(key)[0] % 2 == 0 for key in of.keys])
+    in_first_half = np.array([_digest(key)[0] % 2 == 0 for key in of.keys], dtype=bool)
     free = in_first_half & ~_chose(of, chose)
     return of, _one_per_question(of, of.labelled[free[of.labelled]]), everything[~in_first_half]
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rlmf.report import examples, systems, tables, wording
+from rlmf.metrics.threshold import CHANCE_OF_FAILURE
+from rlmf.report import examples, tables, wording
 from rlmf.report.answer_sets import AnswerSet
 from rlmf.report.canvas import Plot
 from rlmf.report.cautions import kind_of
@@ -69,6 +70,7 @@ class Page:
             undefined=StrictUndefined,
         )
         templates.globals |= {"examples": examples, "tables": tables, "wording": wording, "kind_of": kind_of}
+        templates.globals["certainty"] = 1 - CHANCE_OF_FAILURE
         template = templates.get_template("report.html.jinja")
         return template.render(
             page=self, summary=self.summary, findings=findings(self.summary, self.summary.headline)
@@ -76,15 +78,17 @@ class Page:
 
 
 def _section(dataset: str, summary: Summary, evidence: Evidence, *, with_plots: bool) -> Section:
-    sets = {of.system: of for of in evidence.reported if of.dataset == dataset}
-    focus = summary.headline if summary.headline in sets else max(sets, key=systems.place)
+    every = {of.system: of for of in evidence.reported if of.dataset == dataset}
+    sets = {name: of for name, of in every.items() if not of.plain} or every
+    focus = summary.headline if summary.headline in sets else max(sets, key=summary.systems.index)
+    baselines = [each.baseline for each in summary.differences if (each.system, each.dataset) == (focus, dataset)]
     results = [result for result in summary.results if result.dataset == dataset]
     by_score = [result.system for result in sorted(results, key=lambda r: (r.circular, -(r.cmfg_star or 0)))]
-    ordered = [sets[name] for name in dict.fromkeys([focus, *systems.baselines(focus, sets), *by_score])]
+    ordered = [sets[name] for name in dict.fromkeys([focus, *baselines, *by_score]) if name in sets]
     if not with_plots:
         return Section(dataset, ordered, 0, [], [])
     with_signals = {signal.system for signal in summary.signals if signal.dataset == dataset}
     probed = next((of for of in ordered if of.system in with_signals), None)
     drawn = ordered[:_MOST_LINES]
-    plots = plots_of(drawn, summary.handover[0].error_rate)
+    plots = plots_of(drawn, summary.error_rate)
     return Section(dataset, ordered, len(drawn), plots, signal_plots(probed) if probed else [])

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from scipy.stats import rankdata
 from sklearn.metrics import roc_curve
 
 from rlmf.metrics.arrays import Floats, equal_width_bins
@@ -154,7 +155,7 @@ def _risk_against_coverage(error_rate: float, sets: Sequence[AnswerSet], axes: A
 
 def _roc(values: dict[str, Floats], right: np.ndarray, axes: Axes) -> None:
     for number, (name, each) in enumerate(values.items()):
-        x, y, _ = map(_thinned, roc_curve(right, each))
+        x, y, _ = map(_thinned, roc_curve(right, rankdata(each)))
         axes.plot(x, y, **line(number, name), markevery=max(1, len(x) // 6))
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=1, label="chance")
     unit_square(axes, "share of wrong answers kept", "share of right answers kept")

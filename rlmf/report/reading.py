@@ -3,22 +3,26 @@
 import gc
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rlmf.core.errors import UserError
+from rlmf.core.records import Answer
 from rlmf.data.answers import read_answers
 from rlmf.data.splits import SPLIT_NAMES
+from rlmf.report.answer_files import AnswersFile, Part, files_in
 from rlmf.report.answer_sets import AnswerSet, Row, question_of
-from rlmf.report.systems import comes_before_rl
+from rlmf.report.systems import Lineup, System, comes_before_rl
 from rlmf.report.training_log import TrainingLog, read_training_log
+from rlmf.report.variants import Source, variants_of
 
 Name = tuple[str, str]
 """A system and a dataset."""
-Part = str | int
-"""`test`, `validation`, a checkpoint's step, or `file` for a row outside a run folder that names no split."""
+_Found = Sequence[tuple[AnswersFile, list[Answer]]]
+_Names = Mapping[tuple[AnswersFile, str | None], System]
+"""By a file and the `system` that a row in it names."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,13 @@ class Evidence:
     """Those that are reported on their latest checkpoint."""
     training: list[TrainingLog]
     notes: list[str]
+    systems: dict[str, System]
+    baseline: str | None
+    """The system that the user named as such."""
+
+    def lineup(self, dataset: str) -> Lineup:
+        sets = (of for of in self.reported if of.dataset == dataset)
+        return Lineup.of((replace(self.systems[of.system], plain=of.plain) for of in sets), self.baseline)
 
 
 @dataclass
@@ -63,18 +74,24 @@ class _Gathered:
         return sorted(part for part in self.parts if isinstance(part, int))
 
 
-def read_evidence(paths: Sequence[Path], split: str) -> Evidence:
+def read_evidence(paths: Sequence[Path], split: str, baseline: str | None = None) -> Evidence:
+    """`baseline` is a system's name, or one of the paths."""
     paths = list({path.resolve(): path for path in paths}.values())
     with _without_garbage_collection():
-        gathered = _gather(paths)
+        found = [(file, read_answers(file.path)) for file in files_in(paths)]
+        systems, names, notes = _systems(found)
+        gathered = _gather(found, names)
     chosen = {name: rows for name, each in gathered.items() if (rows := each.of_split(split))}
-    notes = sorted(note for each in gathered.values() for note in each.notes)
+    notes += sorted(note for each in gathered.values() for note in each.notes)
     validation, unfinished = {}, set()
-    if split == "test" and chosen:
+    # The untrained model's plain answers are no reason to leave out a run that is still training.
+    only_plain = all(AnswerSet(*name, rows).plain for name, rows in chosen.items())
+    if split == "test" and chosen and not (only_plain and gathered.keys() - chosen.keys()):
         validation = {name: rows for name in chosen if (rows := gathered[name].parts["validation"])}
         if waiting := [" on ".join(name) for name in sorted(gathered.keys() - chosen.keys())]:
             notes.append(f"Left out of the tables, for lack of test answers: {', '.join(waiting)}.")
     else:
+        chosen = {}
         for name, each in gathered.items():
             if rows := each.of_split("validation"):
                 chosen[name] = rows
@@ -89,7 +106,13 @@ def read_evidence(paths: Sequence[Path], split: str) -> Evidence:
         advice = "Leave out --split." if gathered else "Name answers files, or run `rlmf evaluate` first."
         raise UserError(f"There are no {what} in {', '.join(map(str, paths))}. {advice}")
     rank = {"base": 0, "sft": 1}
-    order = sorted(chosen, key=lambda name: (name[1], rank.get(name[0], 2), name[0]))
+
+    def place(name: Name) -> tuple[str, int, str, int]:
+        system = systems[name[0]]
+        return name[1], rank.get(system.role, 2), "" if system.is_the_users else system.role, system.order
+
+    order = sorted(chosen, key=place)
+    reported = {name: systems[name] for name, _ in order}
     return Evidence(
         reported=[AnswerSet.of(*name, chosen[name]) for name in order],
         validation={name: AnswerSet.of(*name, rows) for name, rows in validation.items()},
@@ -101,6 +124,8 @@ def read_evidence(paths: Sequence[Path], split: str) -> Evidence:
         unfinished=unfinished,
         training=[log for path in paths if path.is_dir() and (log := read_training_log(path))],
         notes=list(dict.fromkeys(notes)),
+        systems=reported,
+        baseline=None if baseline is None else _named(baseline, reported, names),
     )
 
 
@@ -116,27 +141,62 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _gather(paths: Sequence[Path]) -> dict[Name, _Gathered]:
-    found, seen = [], set()
-    # Run folders come first, so that a file which is also named by itself is read as a part of its run.
-    for path in sorted(paths, key=lambda path: not path.is_dir()):
-        for file, system, part in _files(path):
-            if file.resolve() in seen:
-                continue
-            seen.add(file.resolve())
-            dataset, seed = (file.stem, str(path)) if part is not None else ("unnamed", "")
-            for answer in read_answers(file):
-                row = Row(answer, seed if answer.seed is None else str(answer.seed))
-                found.append((answer.system or system, answer.dataset or dataset, part, row, file))
-    systems, datasets = _spellings(each[0] for each in found), _spellings(each[1] for each in found)
-    gathered: dict[Name, _Gathered] = defaultdict(_Gathered)
-    for system, dataset, part, row, file in found:
-        name = systems[system], datasets[dataset]
-        # Variants of a run each evaluate the pre-SFT and the baselines that they share.
-        may_repeat = part is not None and comes_before_rl(name[0])
-        gathered[name].add(
-            name, _own_part(row.answer.split) if part is None else part, row, file, may_repeat=may_repeat
+def _systems(found: _Found) -> tuple[dict[str, System], _Names, list[str]]:
+    """The systems by name, the one that each row belongs to, and notes on the runs that were not pooled."""
+
+    def written(file: AnswersFile, system: str | None) -> str:
+        return system or (file.source.folder if file.source and file.part is not None else file.path.stem)
+
+    spelled = _spellings(written(file, answer.system) for file, answers in found for answer in answers)
+    every = [(file, system) for file, answers in found for system in dict.fromkeys(a.system for a in answers)]
+    roles = {(file, system): spelled[written(file, system)] for file, system in every}
+    sources: dict[str, dict[Source, None]] = defaultdict(dict)
+    for (file, _), role in roles.items():
+        if file.source:
+            sources[role][file.source] = None
+    variants = {role: variants_of(role, list(each)) for role, each in sources.items()}
+    systems: dict[str, System] = {}
+    names = {}
+    for (file, system), role in roles.items():
+        name = names[file, system] = variants[role][0][file.source] if file.source else role
+        known = systems.setdefault(name, System(name, role, len(systems)))
+        if file.source:
+            systems[name] = replace(known, runs=known.runs | {file.source.run.path.resolve()})
+    notes = [note for _, each in variants.values() for note in each]
+    return systems, {key: systems[name] for key, name in names.items()}, notes
+
+
+def _named(baseline: str, reported: Mapping[str, System], names: _Names) -> str:
+    """A path stands for the most trained system in it."""
+    if name := next((name for name in reported if _folded(name) == _folded(baseline)), None):
+        return name
+    path = Path(baseline).resolve()
+    held = [each for (file, _), each in names.items() if file.given.resolve() == path and each.name in reported]
+    if not held:
+        raise UserError(
+            f"--baseline is '{baseline}', which is neither a system of this report nor one of its paths. "
+            f"Name one of: {', '.join(reported)}."
         )
+    return max(held, key=lambda each: (each.role == "rlmf", each.place[0], -each.order)).name
+
+
+def _gather(found: _Found, names: _Names) -> dict[Name, _Gathered]:
+    def written(file: AnswersFile, answer: Answer) -> str:
+        return answer.dataset or ("unnamed" if file.part is None else file.path.stem)
+
+    datasets = _spellings(written(file, answer) for file, answers in found for answer in answers)
+    gathered: dict[Name, _Gathered] = defaultdict(_Gathered)
+    for file, answers in found:
+        systems = {system: names[file, system] for system in {answer.system for answer in answers}}
+        unseeded = "" if file.part is None else str(file.given)
+        for answer in answers:
+            system = systems[answer.system]
+            name = system.name, datasets[written(file, answer)]
+            row = Row(answer, unseeded if answer.seed is None else str(answer.seed), file.source is not None)
+            part = _own_part(answer.split) if file.part is None else file.part
+            # Variants of a run each evaluate the pre-SFT and the baselines that they share.
+            may_repeat = file.source is not None and comes_before_rl(system.role)
+            gathered[name].add(name, part, row, file.path, may_repeat=may_repeat)
     for name, each in gathered.items():
         if (trained_on := each.parts.pop("train", [])) and each.parts:
             each.notes.add(f"Left out {len(trained_on):,} answers of {' on '.join(name)}, whose split is train.")
@@ -148,31 +208,15 @@ def _gather(paths: Sequence[Path]) -> dict[Name, _Gathered]:
 def _spellings(names: Iterable[str]) -> dict[str, str]:
     """Names that differ only in case, outer spaces or Unicode form are one name, under its commonest spelling."""
     counts = Counter(names)
-    folded = {name: unicodedata.normalize("NFKC", name).strip().casefold() for name in counts}
+    folded = {name: _folded(name) for name in counts}
     commonest = {folded[name]: name.strip() for name in sorted(counts, key=lambda name: (counts[name], name))}
     return {name: commonest[folded[name]] for name in counts}
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def _own_part(split: str | None) -> Part:
     known = SPLIT_NAMES.get((split or "").strip().casefold())
     return known if known in ("test", "validation", "train") else "file"
-
-
-def _files(path: Path) -> Iterator[tuple[Path, str, Part | None]]:
-    """Each answers file, with its system where its rows name none, and the part of a run that it holds."""
-    if not path.exists():
-        raise UserError(f"{path} does not exist. Name an answers file or a run folder.")
-    if not (path / "eval").is_dir():
-        yield from ((file, file.stem, None) for file in (_listed(path) if path.is_dir() else [path]))
-        return
-    for system in sorted(path.glob("eval/[!.]*/")):
-        yield from ((file, system.name, "test") for file in _listed(system))
-        yield from ((file, system.name, "validation") for file in _listed(system / "validation"))
-        for checkpoint in sorted(system.glob("checkpoint-*/")):
-            if (step := checkpoint.name.removeprefix("checkpoint-")).isdecimal():
-                yield from ((file, system.name, int(step)) for file in _listed(checkpoint))
-
-
-def _listed(folder: Path) -> list[Path]:
-    # A name that starts with a dot is a file that is still being written.
-    return sorted(folder.glob("[!.]*.jsonl"))

@@ -1,6 +1,7 @@
 """The figures of one system on one dataset."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from statistics import fmean
 
 import numpy as np
@@ -13,12 +14,13 @@ from rlmf.evaluation.refusals import declines
 from rlmf.metrics.arrays import Floats, Indices
 from rlmf.metrics.bootstrap import FEWEST_ROWS, Estimate, estimates
 from rlmf.metrics.resampled import ResampledCalibration, ResampledFaithfulness, ResampledMean
-from rlmf.report.answer_sets import AnswerSet
+from rlmf.report.answer_sets import AnswerSet, question_of
 from rlmf.report.summary import Checkpoint, Result
 
 NO_G = "No answer has a sentence with a g. Run `rlmf score` on answers that have samples."
 NO_LABELS = "No answer is marked right or wrong. Add gold answers, and run `rlmf score`."
 ONE_CLASS = "The answers are all right or all wrong."
+_NONE_WHOLE = "Every answer failed or was cut off, so none is graded."
 _NO_CONFIDENCE = "No labelled answer has a readable confidence."
 _OF_FAITHFULNESS = (
     *("mfg", "cmfg", "cmfg_star", "effective_questions", "best_constant", "constant_cmfg_star", "category_cmfg_star"),
@@ -28,35 +30,30 @@ _OF_CALIBRATION = ("brier", "log_loss", "ece", "rms_calibration_error", "auroc",
 
 
 def result_of(of: AnswerSet) -> Result:
-    answers = of.answers
-    cut_off = [answer.truncated for answer in answers if answer.truncated is not None]
-    steps = {answer.checkpoint for answer in answers}
+    rows = of.rows + of.failed
+    asked = [row.answer for row in rows]
+    steps = {answer.checkpoint for answer in asked}
     result = Result(
         system=of.system,
         dataset=of.dataset,
-        split=_shared(answer.split for answer in answers),
-        judge=_shared(answer.judge for answer in answers),
-        judges=_named(answer.judge for answer in answers),
-        expressed_by=_named(answer.expressed_by for answer in answers),
-        raters=_named(answer.rater for answer in answers),
-        readout=_shared(answer.readout for answer in answers),
+        split=_shared(answer.split for answer in asked),
+        judge=_shared(answer.judge for answer in of.answers),
+        judges=_named(answer.judge for answer in of.answers),
+        expressed_by=_named(answer.expressed_by for answer in asked),
+        raters=_named(answer.rater for answer in of.answers),
+        readout=_shared(answer.readout for answer in of.answers),
         circular=of.circular,
         checkpoint=steps.pop() if len(steps) == 1 else None,
-        n=len(answers),
-        questions=len(set(of.keys)),
-        seeds=len({row.seed for row in of.rows}),
-        left_out=len(answers) - len(of.scored),
-        readable=fmean(bool(each) and all(is_valid(s.expressed) for s in each) for each in of.sentences),
-        cut_off=fmean(cut_off) if cut_off else None,
-        refused=fmean(map(_refuses, answers, of.sentences)),
+        n=len(asked),
+        questions=len({question_of(answer) or number for number, answer in enumerate(asked)}),
+        seeds=len({row.seed for row in rows}),
+        left_out=0 if of.why_no_confidence else len(of.answers) - len(of.scored),
+        failed=len(of.failed),
+        cut=sum(bool(answer.truncated) for answer in of.answers),
+        graded=len(of.labelled),
     )
-    sampled = [(answer.readouts or {}).get("sampled") for answer in answers]
-    if None in sampled:
-        result.reasons["readable_as_sampled"] = "Not every answer holds its sampled read-out."
-    else:
-        result.readable_as_sampled = fmean(bool(each) and all(map(is_valid, each or [])) for each in sampled)
-    if not cut_off:
-        result.reasons["cut_off"] = "No answer says whether it was cut off."
+    _add_shares(result, of)
+    _add_dates(result, of)
     _add_faithfulness(result, of)
     _add_calibration(result, of)
     return result
@@ -68,9 +65,9 @@ def checkpoint_of(of: AnswerSet, step: int, chosen: bool) -> Checkpoint:
     if len(of.scored):
         score, floor = _faithfulness(of)[0]["cmfg_star"], of.confidences.constant_floor()
     else:
-        reasons |= dict.fromkeys(("cmfg_star", "constant_cmfg_star"), NO_G)
+        reasons |= dict.fromkeys(("cmfg_star", "constant_cmfg_star"), of.why_no_confidence or NO_G)
     if not len(of.labelled):
-        reasons["accuracy"] = NO_LABELS
+        reasons["accuracy"] = why_no_labels(of)
     return Checkpoint(
         system=of.system,
         dataset=of.dataset,
@@ -83,6 +80,10 @@ def checkpoint_of(of: AnswerSet, step: int, chosen: bool) -> Checkpoint:
         accuracy=float(of.correct[of.labelled].mean()) if len(of.labelled) else None,
         reasons=reasons,
     )
+
+
+def why_no_labels(of: AnswerSet) -> str:
+    return _NONE_WHOLE if all(answer.truncated for answer in of.answers) else NO_LABELS
 
 
 def calibration_estimates(of: AnswerSet, confidence: Floats, rows: Indices) -> dict[str, Estimate]:
@@ -102,9 +103,46 @@ def _faithfulness(of: AnswerSet) -> tuple[dict[str, Estimate], float]:
     return estimates(resampled.against_the_constant, of.count_questions(of.scored), effective), effective
 
 
+def _add_shares(result: Result, of: AnswerSet) -> None:
+    if of.rows:
+        result.refused = fmean(map(_refuses, of.answers, of.sentences))
+    else:
+        result.reasons["refused"] = "Every answer failed."
+    if cut_off := [answer.truncated for answer in of.answers if answer.truncated is not None]:
+        result.cut_off = fmean(cut_off)
+    else:
+        result.reasons["cut_off"] = "No answer says whether it was cut off."
+    if of.why_no_confidence:
+        result.reasons |= dict.fromkeys(("readable", "readable_as_sampled"), of.why_no_confidence)
+        return
+    result.readable = fmean(bool(each) and all(is_valid(s.expressed) for s in each) for each in of.sentences)
+    sampled = [(answer.readouts or {}).get("sampled") for answer in of.answers]
+    if None in sampled:
+        result.reasons["readable_as_sampled"] = "Not every answer holds its sampled read-out."
+    else:
+        result.readable_as_sampled = fmean(bool(each) and all(map(is_valid, each or [])) for each in sampled)
+
+
+def _add_dates(result: Result, of: AnswerSet) -> None:
+    times = [time for answer in of.answers if answer.sampled_at and (time := _in_utc(answer.sampled_at))]
+    result.undated = len(of.answers) - len(times)
+    if times:
+        result.first_sampled, result.last_sampled = (pick(times).isoformat(timespec="seconds") for pick in (min, max))
+    else:
+        result.reasons |= dict.fromkeys(("first_sampled", "last_sampled"), "No answer says when it was sampled.")
+
+
+def _in_utc(written: str) -> datetime | None:
+    try:
+        time = datetime.fromisoformat(written)
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        return None
+
+
 def _add_faithfulness(result: Result, of: AnswerSet) -> None:
     if not len(of.scored):
-        result.reasons |= dict.fromkeys(_OF_FAITHFULNESS, NO_G)
+        result.reasons |= dict.fromkeys(_OF_FAITHFULNESS, of.why_no_confidence or NO_G)
         return
     scores = of.confidences
     f, c, g = scores.faithfulness(), of.stated[of.scored], of.intrinsic[of.scored]
@@ -132,7 +170,7 @@ def _add_faithfulness(result: Result, of: AnswerSet) -> None:
 
 def _add_calibration(result: Result, of: AnswerSet) -> None:
     if not len(of.labelled):
-        result.reasons |= dict.fromkeys(("accuracy", *_OF_CALIBRATION), NO_LABELS)
+        result.reasons |= dict.fromkeys(("accuracy", *_OF_CALIBRATION), why_no_labels(of))
         return
     result.accuracy = float(of.correct[of.labelled].mean())
     mean = ResampledMean(of.correct[of.labelled], of.questions(of.labelled))
@@ -141,7 +179,7 @@ def _add_calibration(result: Result, of: AnswerSet) -> None:
     for name in _OF_CALIBRATION:
         setattr(result, name, getattr(metrics, name)(of.stated, of.correct))
         if getattr(result, name) is None:
-            result.reasons[name] = ONE_CLASS if len(rows) else _NO_CONFIDENCE
+            result.reasons[name] = ONE_CLASS if len(rows) else of.why_no_confidence or _NO_CONFIDENCE
     if len(rows):
         _keep_intervals(result, calibration_estimates(of, of.stated, rows))
 

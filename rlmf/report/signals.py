@@ -1,6 +1,7 @@
 """Every confidence signal for the same answers, as a predictor of being right."""
 
 from dataclasses import dataclass
+from statistics import mean
 
 import numpy as np
 
@@ -78,7 +79,8 @@ def signals_of(of: AnswerSet) -> list[Signal]:
         if np.isnan(spent).all():
             signal.reasons["tokens"] = "No answer says how many tokens it cost."
         else:
-            signal.tokens = float(np.nanmean(spent))
+            # Exact, so that no sum of huge counts overflows.
+            signal.tokens = mean(spent[~np.isnan(spent)].tolist())
         found.append(signal)
     return found
 

@@ -12,10 +12,12 @@ _WITH_INTERVALS = ("cmfg_star", "accuracy", "brier", "ece", "auroc")
 
 
 def as_csv(summary: Summary) -> str:
-    differences = summary.natural_differences()
+    differences, changes = summary.natural_differences(), summary.accuracy_differences()
+    handovers = {(each.system, each.dataset): each for each in summary.handover}
     rows = []
-    for result, handover in zip(summary.results, summary.handover, strict=True):
-        difference = differences.get((result.system, result.dataset))
+    for result in summary.results:
+        key = result.system, result.dataset
+        difference, change, handover = differences.get(key), changes.get(key), handovers.get(key)
         rows.append(
             _figures(result)
             | {
@@ -24,7 +26,8 @@ def as_csv(summary: Summary) -> str:
             }
             | _spread("cmfg_star_difference", difference.cmfg_star if difference else None)
             | _spread("accuracy_difference", difference.accuracy if difference else None)
-            | {f"handover_{name}": getattr(handover, name) for name in ("error_rate", "threshold", "coverage")}
+            | _spread("accuracy_change", change.accuracy if change else None)
+            | {f"handover_{name}": getattr(handover, name, None) for name in ("error_rate", "threshold", "coverage")}
             | {"reasons": [f"{name}: {reason}" for name, reason in result.reasons.items()]}
         )
     text = io.StringIO()
@@ -38,7 +41,8 @@ def _figures(result: Result) -> dict[str, Any]:
     row = result.model_dump(exclude=_NESTED) | _spread("gain_over_constant", result.gain_over_constant)
     for name in _WITH_INTERVALS:
         row |= _spread(name, result.estimate(name))
-    return row | {f"verdict_{name}": getattr(result.verdicts, name).answer for name in Verdicts.model_fields}
+    verdicts = {name: getattr(result.verdicts, name) for name in Verdicts.model_fields}
+    return row | {f"verdict_{name}": verdict and verdict.answer for name, verdict in verdicts.items()}
 
 
 def _spread(name: str, estimate: Estimate | None) -> dict[str, float | None]:

@@ -1,23 +1,37 @@
 """Evidence to its summary."""
 
+from collections.abc import Mapping
 from itertools import groupby
 
-from rlmf.report import systems
 from rlmf.report.answer_sets import AnswerSet
 from rlmf.report.cautions import warnings_of
 from rlmf.report.differences import difference_of
-from rlmf.report.handover import handover_of
+from rlmf.report.handover import DEFAULT_ERROR_RATE, handover_of
 from rlmf.report.reading import Evidence
 from rlmf.report.results import checkpoint_of, result_of
 from rlmf.report.signals import signals_of
 from rlmf.report.summary import Summary
-from rlmf.report.verdicts import verdicts_of
+from rlmf.report.systems import Lineup, System, in_words
+from rlmf.report.verdicts import Start, verdicts_of
 
 
 def summarise(evidence: Evidence, error_rate: float | None) -> Summary:
-    summary = Summary(headline=_headline(evidence.reported), notes=evidence.notes)
-    for _, group in groupby(evidence.reported, key=lambda each: each.dataset):
-        _add_dataset(summary, {each.system: each for each in group}, evidence, error_rate)
+    by_dataset = {
+        dataset: {of.system: of for of in sets} for dataset, sets in groupby(evidence.reported, lambda of: of.dataset)
+    }
+    lineups = {dataset: evidence.lineup(dataset) for dataset in by_dataset}
+    summary = Summary(
+        headline=_headline(evidence, lineups),
+        systems=sorted(evidence.systems, key=lambda name: evidence.systems[name].place),
+        error_rate=error_rate or DEFAULT_ERROR_RATE,
+        error_rate_named=error_rate is not None,
+        notes=evidence.notes,
+        alarms=[alarm for log in evidence.training for alarm in log.alarms],
+    )
+    for dataset, sets in by_dataset.items():
+        _add_dataset(summary, sets, lineups[dataset], evidence, error_rate)
+    _say_what_is_compared(summary, lineups)
+    _note_a_fall_in_pre_sft(summary, evidence)
     chosen = {(of.system, of.dataset): {answer.checkpoint for answer in of.answers} for of in evidence.reported}
     for name, steps in evidence.checkpoints.items():
         # A checkpoint that is reported for lack of anything later was not chosen.
@@ -26,20 +40,32 @@ def summarise(evidence: Evidence, error_rate: float | None) -> Summary:
     return summary
 
 
-def _add_dataset(summary: Summary, sets: dict[str, AnswerSet], evidence: Evidence, error_rate: float | None) -> None:
-    results = [result_of(of) for of in sets.values()]
-    for result, of in zip(results, sets.values(), strict=True):
-        baselines = [sets[name] for name in systems.baselines(of.system, sets)]
-        differences = [difference_of(of, baseline) for baseline in baselines]
-        from_start = next((each for each in differences if each.baseline == systems.starting_point(sets)), None)
-        validation = evidence.validation.get((of.system, of.dataset))
-        handover = handover_of(of, validation, _chose_a_checkpoint(evidence, of.system), error_rate)
-        result.verdicts = verdicts_of(result, of, from_start, alone=len(sets) == 1)
-        result.warnings = warnings_of(result, of, baselines, results, handover)
+def _add_dataset(
+    summary: Summary, sets: dict[str, AnswerSet], lineup: Lineup, evidence: Evidence, error_rate: float | None
+) -> None:
+    results = {name: result_of(of) for name, of in sets.items()}
+    for name, of in sets.items():
+        result, system = results[name], _in(lineup, name)
+        differences = {each.name: difference_of(of, sets[each.name]) for each in lineup.baselines(system)}
+        start = None
+        if first := lineup.starting_point(system):
+            result.accuracy_baseline, start = first.name, Start(first, results[first.name], differences[first.name])
+        else:
+            result.reasons["accuracy_baseline"] = "It is the baseline, or the only system."
+        handover = None
+        if not of.plain:
+            validation = evidence.validation.get((of.system, of.dataset))
+            handover = handover_of(of, validation, _chose_a_checkpoint(evidence, of.system), error_rate)
+            summary.handover.append(handover)
+        result.verdicts = verdicts_of(result, of, start, alone=len(sets) == 1)
+        result.warnings = warnings_of(result, of, [sets[each] for each in differences], [*results.values()], handover)
         summary.results.append(result)
-        summary.differences += differences
-        summary.handover.append(handover)
+        summary.differences += differences.values()
         summary.signals += signals_of(of)
+
+
+def _in(lineup: Lineup, name: str) -> System:
+    return next(each for each in lineup.systems if each.name == name)
 
 
 def _chose_a_checkpoint(evidence: Evidence, system: str) -> frozenset[str]:
@@ -47,10 +73,35 @@ def _chose_a_checkpoint(evidence: Evidence, system: str) -> frozenset[str]:
     return frozenset().union(*(of.named_questions for of in sets))
 
 
-def _headline(sets: list[AnswerSet]) -> str:
-    """rlmf, or else the most trained. One whose score is circular or missing comes last."""
+def _headline(evidence: Evidence, lineups: Mapping[str, Lineup]) -> str:
+    """rlmf, or else the most trained, and of a user's own the last. A circular score or a baseline comes after."""
 
-    def claim(of: AnswerSet) -> tuple[bool, bool, bool, tuple[int, bool, str]]:
-        return not of.circular, len(of.scored) > 0, of.system == "rlmf", systems.place(of.system)
+    def claim(of: AnswerSet) -> tuple[bool, bool, bool, bool, tuple[int, int]]:
+        lineup = lineups[of.dataset]
+        system = _in(lineup, of.system)
+        is_baseline = system == lineup.named or (system.is_the_users and not lineup.baselines(system))
+        return not of.plain, not of.circular, not is_baseline, system.role == "rlmf", system.place
 
-    return max(sets, key=claim).system
+    return max(evidence.reported, key=claim).system
+
+
+def _say_what_is_compared(summary: Summary, lineups: Mapping[str, Lineup]) -> None:
+    sentences = []
+    for result in summary.results:
+        lineup = lineups[result.dataset]
+        system = _in(lineup, result.system)
+        if result.system == summary.headline and (baselines := lineup.baselines(system)):
+            summary.baseline = summary.baseline or baselines[0].name
+            sentences.append(lineup.why(system, baselines[0]))
+            if (start := lineup.starting_point(system)) and not (start == baselines[0] and start.is_the_users):
+                lack = "" if start.is_untrained else ", for lack of the untrained model's answers"
+                sentences.append(f"Accuracy is compared with {in_words(start.name)}{lack}.")
+    summary.comparison = " ".join(dict.fromkeys(sentences))
+
+
+def _note_a_fall_in_pre_sft(summary: Summary, evidence: Evidence) -> None:
+    """The headline's own verdict would not say where accuracy was lost, nor show a loss that RL made good."""
+    for result in summary.results:
+        is_pre_sft = evidence.systems[result.system].role == "sft" and result.system != summary.headline
+        if is_pre_sft and result.verdicts and (fell := result.verdicts.accuracy_fell).answer == "yes":
+            summary.notes.append(f"The accuracy of {in_words(result.system)} fell, on {result.dataset}. {fell.reason}")

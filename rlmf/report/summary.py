@@ -16,11 +16,14 @@ class Verdict(BaseModel):
     reason: str
     questions_needed: int | None = None
     """About how many in all, where more would help."""
+    qualified: bool = False
+    """So many answers failed or were cut off that it may not hold for all."""
 
 
 class Verdicts(BaseModel):
-    beats_constant: Verdict
-    predicts_being_right: Verdict
+    beats_constant: Verdict | None
+    predicts_being_right: Verdict | None
+    """Both are null for a system that was asked for no confidence."""
     accuracy_fell: Verdict
 
 
@@ -35,15 +38,15 @@ class Result(BaseModel):
     circular: bool = False
     checkpoint: int | None = None
     n: int
-    """Answers, over all seeds."""
+    """Answers, over all seeds, with those that failed."""
     questions: int
     seeds: int
     left_out: int
-    readable: float
+    readable: float | None = None
     readable_as_sampled: float | None = None
     """The expected read-out always writes a number. This is the share where the model itself did."""
     cut_off: float | None = None
-    refused: float
+    refused: float | None = None
     readout: str | None = None
     mfg: float | None = None
     cmfg: float | None = None
@@ -67,10 +70,24 @@ class Result(BaseModel):
     rms_calibration_error: float | None = None
     auroc: float | None = None
     aurc: float | None = None
+    failed: int = 0
+    """Answers that the model did not give. They enter no other figure."""
+    cut: int = 0
+    """Answers that were cut off. `cut_off` is their share of those given."""
+    graded: int = 0
+    first_sampled: str | None = None
+    last_sampled: str | None = None
+    undated: int = 0
+    accuracy_baseline: str | None = None
+    """The system that a fall in accuracy is judged against."""
     intervals: dict[str, Interval] = {}
     verdicts: Verdicts | None = None
     reasons: dict[str, str] = {}
     warnings: list[str] = []
+
+    @property
+    def plain(self) -> bool:
+        return self.expressed_by == ["none"]
 
     def estimate(self, name: str) -> Estimate | None:
         value = getattr(self, name)
@@ -90,6 +107,13 @@ class Difference(BaseModel):
     cmfg_star: Estimate | None
     cmfg_star_by_readout: dict[str, Estimate]
     accuracy: Estimate | None
+    baseline_accuracy: float | None
+    gained: int
+    lost: int
+    """The questions on which it is right more often than the baseline, and less often."""
+    lost_to_cuts: int
+    lost_to_failures: int
+    """The questions that the baseline got right, and that it has no grade for."""
     reasons: dict[str, str]
 
 
@@ -143,11 +167,33 @@ class Checkpoint(BaseModel):
     reasons: dict[str, str]
 
 
+class Alarm(BaseModel):
+    """A sign, during training, that a run gamed its reward or learned nothing."""
+
+    run: str
+    name: str
+    sentence: str
+    """As it was last raised."""
+    first_step: int
+    last_step: int
+    steps: int
+    """How far training went."""
+
+
 class Summary(BaseModel):
     format: int = SUMMARY_FORMAT
     headline: str
     """The system that the first screen is about."""
+    baseline: str | None = None
+    """The headline's."""
+    comparison: str = ""
+    """Which baseline that is and why, and what its accuracy is compared with, in words."""
+    systems: list[str]
+    """The least trained first."""
+    error_rate: float
+    error_rate_named: bool
     notes: list[str]
+    alarms: list[Alarm] = []
     results: list[Result] = []
     differences: list[Difference] = []
     handover: list[Handover] = []
@@ -157,3 +203,8 @@ class Summary(BaseModel):
     def natural_differences(self) -> dict[tuple[str, str], Difference]:
         """By system and dataset, its difference from its natural baseline, which is the first of its own."""
         return {(each.system, each.dataset): each for each in reversed(self.differences)}
+
+    def accuracy_differences(self) -> dict[tuple[str, str], Difference]:
+        """By system and dataset, the difference that says whether accuracy fell."""
+        starts = {(each.system, each.dataset): each.accuracy_baseline for each in self.results}
+        return {(d.system, d.dataset): d for d in self.differences if d.baseline == starts[d.system, d.dataset]}

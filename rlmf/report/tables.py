@@ -1,6 +1,6 @@
 """The page's tables, as rows of cells."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import TypeVar
@@ -9,8 +9,7 @@ from rlmf.metrics.bootstrap import Estimate
 from rlmf.report import signals
 from rlmf.report.first_screen import findings
 from rlmf.report.summary import Difference, Handover, Result, Signal, Summary
-from rlmf.report.systems import place
-from rlmf.report.wording import named, number, share
+from rlmf.report.wording import named, number, sampled, share
 
 Record = TypeVar("Record", Result, Difference, Handover, Signal)
 
@@ -34,9 +33,9 @@ class Table:
 
 def verdicts(summary: Summary) -> Table:
     rows = []
-    for results in _by_system(summary.results):
+    for results in _by_system(summary):
         cells = [Cell(each.answer, tone=each.tone, hint=each.reason) for each in findings(summary, results[0].system)]
-        if all(each.system != results[0].system for each in summary.differences):
+        if len(summary.systems) > 1 and not any(each.accuracy_baseline for each in results):
             cells[-1] = Cell("baseline", hint=cells[-1].hint)
         rows.append([_system(results), *cells])
     return Table(["System", "Beats a constant?", "Predicts being right?", "Accuracy fell?"], {"": rows}, [])
@@ -44,7 +43,9 @@ def verdicts(summary: Summary) -> Table:
 
 def overview(summary: Summary) -> Table:
     datasets, rows = list(dict.fromkeys(result.dataset for result in summary.results)), []
-    for results in _by_system(summary.results):
+    for results in _by_system(summary):
+        if all(r.plain for r in results):
+            continue
         scored = {r.dataset: r for r in results if r.cmfg_star is not None}
         cells = {
             dataset: Cell(number(r.cmfg_star), number(r.constant_cmfg_star), _tone(r.gain_over_constant, r.circular))
@@ -73,6 +74,7 @@ def scores(summary: Summary) -> Table:
         )
 
     return _table(
+        summary,
         summary.results,
         {
             "System": lambda r: _system([r]),
@@ -86,6 +88,22 @@ def scores(summary: Summary) -> Table:
             "Accuracy": _figure("accuracy"),
             "Readable": _figure("readable", share),
             "Cut off": _figure("cut_off", share),
+            "Failed": lambda r: Cell(f"{r.failed:,}"),
+        },
+    )
+
+
+def samples(summary: Summary) -> Table:
+    return _table(
+        summary,
+        summary.results,
+        {
+            "System": lambda r: _system([r]),
+            "Answers": lambda r: Cell(f"{r.n:,}"),
+            "Failed": lambda r: Cell(f"{r.failed:,}"),
+            "Cut off": lambda r: Cell(f"{r.cut:,}"),
+            "Graded": lambda r: Cell(f"{r.graded:,}"),
+            "Sampled": lambda r: Cell(sampled([r])),
         },
     )
 
@@ -105,18 +123,19 @@ def faithfulness(summary: Summary) -> Table:
         columns["Readable as sampled"] = _figure("readable_as_sampled", share)
     if any(r.cmfg_star_by_seed for r in summary.results):
         columns["cMFG* by seed"] = lambda r: _listed(r.cmfg_star_by_seed)
-    return _table(summary.results, columns)
+    return _table(summary, _stating(summary), columns)
 
 
 def calibration(summary: Summary) -> Table:
     names = {"AUROC": "auroc", "Brier score": "brier", "ECE": "ece", "RMS calibration error": "rms_calibration_error"}
     names |= {"Log loss": "log_loss", "Area under risk": "aurc"}
     columns: dict[str, Callable[[Result], Cell]] = {"System": lambda r: _system([r])}
-    return _table(summary.results, columns | {label: _figure(name) for label, name in names.items()})
+    return _table(summary, _stating(summary), columns | {label: _figure(name) for label, name in names.items()})
 
 
 def differences(summary: Summary) -> Table:
     return _table(
+        summary,
         summary.differences,
         {
             "System": lambda d: Cell(named(f"{d.system} less {d.baseline}", d.circular)),
@@ -138,6 +157,7 @@ def handover(summary: Summary, shown: Sequence[Handover]) -> Table:
         return Cell("None does" if h.outcome == "none" else "Cannot tell", needs, hint=h.reason)
 
     return _table(
+        summary,
         shown,
         {
             "System": lambda h: Cell(named(h.system, (h.system, h.dataset) in circular)),
@@ -157,6 +177,7 @@ def confidence_signals(summary: Summary) -> Table:
         return Cell(named(signals.label(s.signal), s.signal == "stated" and (s.system, s.dataset) in circular))
 
     return _table(
+        summary,
         summary.signals,
         {
             "Signal": name,
@@ -171,22 +192,27 @@ def confidence_signals(summary: Summary) -> Table:
 
 
 def _table(
+    summary: Summary,
     records: Sequence[Record],
     columns: dict[str, Callable[[Record], Cell]],
     heading: Callable[[Record], str] = lambda record: record.dataset,
 ) -> Table:
     groups: dict[str, list[list[Cell]]] = {}
-    for record in sorted(records, key=lambda record: (record.dataset, place(record.system))):
+    for record in sorted(records, key=lambda record: (record.dataset, summary.systems.index(record.system))):
         groups.setdefault(heading(record), []).append([cell(record) for cell in columns.values()])
     reasons = [cell.hint for rows in groups.values() for row in rows for cell in row if cell.text == "n/a"]
     return Table(list(columns), groups, list(dict.fromkeys(filter(None, reasons))))
 
 
-def _by_system(results: Iterable[Result]) -> list[list[Result]]:
+def _stating(summary: Summary) -> list[Result]:
+    return [result for result in summary.results if not result.plain]
+
+
+def _by_system(summary: Summary) -> list[list[Result]]:
     grouped: dict[str, list[Result]] = {}
-    for result in results:
+    for result in summary.results:
         grouped.setdefault(result.system, []).append(result)
-    return [grouped[system] for system in sorted(grouped, key=place)]
+    return [grouped[system] for system in summary.systems]
 
 
 def _circular(summary: Summary) -> set[tuple[str, str]]:
@@ -194,7 +220,7 @@ def _circular(summary: Summary) -> set[tuple[str, str]]:
 
 
 def _system(results: Sequence[Result]) -> Cell:
-    rated = {"llm": "hedges rated by an LLM", "map": "hedges read from the map"}
+    rated = {"llm": "hedges rated by an LLM", "map": "hedges read from the map", "none": "plain answers"}
     below = sorted({rated[each] for result in results for each in result.expressed_by if each in rated})
     return Cell(named(results[0].system, any(result.circular for result in results)), "\n".join(below))
 

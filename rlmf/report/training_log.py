@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,30 +9,53 @@ from pathlib import Path
 from typing import Any
 
 from rlmf.core.records import check_format
+from rlmf.report.summary import Alarm
 
 logger = logging.getLogger(__name__)
 
 _LOG_FORMAT = 1
+# The axes of a plot overflow long before a float does.
+_LARGEST = 1e100
 
 
 @dataclass(frozen=True)
 class TrainingLog:
     curves: dict[str, dict[float, float]]
     """Each metric's value by step."""
+    alarms: list[Alarm]
 
 
 def read_training_log(run: Path) -> TrainingLog | None:
     """No score rests on the curves, so damage is named and does not stop the report."""
-    lines, state = run / "train/metrics.jsonl", run / "train/trainer_state.json"
-    entries = _logged(lines) if lines.is_file() else _history(state) if state.is_file() else []
+    entries = _entries(run / "train")
     curves: dict[str, dict[float, float]] = defaultdict(dict)
     for entry in entries:
-        if isinstance(entry, dict) and _is_number(entry.get("step")):
-            for name, value in entry.items():
-                # A resumed run logs some steps again, and the later line is the one that it went on from.
-                if _is_number(value):
-                    curves[name][entry["step"]] = value
-    return TrainingLog(dict(curves)) if curves else None
+        for name, value in entry.items():
+            # A resumed run logs some steps again, and the later line is the one that it went on from.
+            if _is_number(value):
+                curves[name][entry["step"]] = value
+    alarms = [*_alarms(entries, run), *_alarms(_entries(run / "grpo"), run / "grpo")]
+    return TrainingLog(dict(curves), alarms) if curves or alarms else None
+
+
+def _entries(stage: Path) -> list[dict[str, Any]]:
+    lines, state = stage / "metrics.jsonl", stage / "trainer_state.json"
+    entries = _logged(lines) if lines.is_file() else _history(state) if state.is_file() else []
+    return [entry for entry in entries if isinstance(entry, dict) and _is_number(entry.get("step"))]
+
+
+def _alarms(entries: list[dict[str, Any]], run: Path) -> list[Alarm]:
+    # Other lines may share a step's number, and say nothing of alarms.
+    by_step = {int(entry["step"]): entry.get("alarms") for entry in entries if entry.keys() & {"alarms", "reward"}}
+    found: dict[str, Alarm] = {}
+    for step, raised in sorted(by_step.items()):
+        for name, sentence in raised.items() if isinstance(raised, dict) else ():
+            first = found[name].first_step if name in found else step
+            found[name] = Alarm(
+                run=str(run), name=name, sentence=str(sentence), first_step=first, last_step=step, steps=step
+            )
+    steps = int(max((entry["step"] for entry in entries), default=0))
+    return [alarm.model_copy(update={"steps": steps}) for alarm in found.values()]
 
 
 def _logged(file: Path) -> Iterator[Any]:
@@ -41,7 +63,7 @@ def _logged(file: Path) -> Iterator[Any]:
     for number, line in enumerate(lines, start=1):
         try:
             entry = json.loads(line)
-        except ValueError:
+        except (ValueError, RecursionError):
             # The last line may be one that is being written.
             if line.strip() and number < len(lines):
                 logger.warning("%s, line %d: this is not valid JSON. The training curves leave it out.", file, number)
@@ -54,10 +76,10 @@ def _logged(file: Path) -> Iterator[Any]:
 def _history(file: Path) -> list[Any]:
     try:
         return list(json.loads(file.read_bytes())["log_history"])
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         logger.warning("%s holds no readable log_history, so there are no training curves.", file)
         return []
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and math.isfinite(value)
+    return isinstance(value, int | float) and abs(value) < _LARGEST

@@ -1,13 +1,19 @@
 """The three questions of the first screen, answered for one system on one dataset."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.stats import binom
 
 from rlmf.metrics.bootstrap import FEWEST_ROWS, Estimate
-from rlmf.report import systems
 from rlmf.report.answer_sets import AnswerSet
+from rlmf.report.cautions import SHARE_OF_FAULTS
+from rlmf.report.results import why_no_labels
 from rlmf.report.summary import Difference, Result, Verdict, Verdicts
+from rlmf.report.systems import System, in_words
+from rlmf.report.wording import unanswered
 
 # "No" needs an interval that rules out an effect of this size.
 _GAIN_THAT_MATTERS, _AUROC_THAT_MATTERS, _FALL_THAT_MATTERS = 0.02, 0.05, 0.05
@@ -16,18 +22,34 @@ _POWER = 2.8
 # Without an interval to go by: a typical standard deviation per question, over the effect to find.
 _FOR_A_GAIN, _FOR_AN_AUROC, _FOR_A_FALL = 0.25 / 0.05, 0.58 / 0.1, 0.4 / _FALL_THAT_MATTERS
 
-_CIRCULAR = Verdict(
-    answer="cannot tell",
-    reason="The score is circular: a hedge map wrote these words, and a hedge map read them. Have an LLM rate them.",
-)
+_CHANCE, _MOST = 0.025, 0.5
+
+_CIRCULAR = "The score is circular: a hedge map wrote these words, and a hedge map read them. Have an LLM rate them."
 
 
-def verdicts_of(result: Result, of: AnswerSet, from_start: Difference | None, *, alone: bool) -> Verdicts:
-    """`from_start` is the difference from the untrained model, or failing that from the least trained."""
+@dataclass(frozen=True)
+class Start:
+    """What a fall in accuracy is judged against."""
+
+    system: System
+    result: Result
+    difference: Difference
+
+
+def verdicts_of(result: Result, of: AnswerSet, start: Start | None, *, alone: bool) -> Verdicts:
+    fell = _no_longer_finishes(result, start) or _qualified(
+        _accuracy_fell(start, alone), "no", [result, start.result] if start else []
+    )
+    if of.plain:
+        return Verdicts(beats_constant=None, predicts_being_right=None, accuracy_fell=fell)
+    off_scale = of.other_scale.advice if of.other_scale and of.other_scale.prevails else None
+    if lack := of.why_no_confidence or off_scale or (_CIRCULAR if result.circular else None):
+        unknown = Verdict(answer="cannot tell", reason=lack)
+        return Verdicts(beats_constant=unknown, predicts_being_right=unknown, accuracy_fell=fell)
     return Verdicts(
-        beats_constant=_CIRCULAR if result.circular else _beats_constant(result, of),
-        predicts_being_right=_CIRCULAR if result.circular else _predicts_being_right(result, of),
-        accuracy_fell=_accuracy_fell(from_start, alone),
+        beats_constant=_qualified(_beats_constant(result, of), "yes", [result]),
+        predicts_being_right=_qualified(_predicts_being_right(result, of), "yes", [result]),
+        accuracy_fell=fell,
     )
 
 
@@ -61,6 +83,8 @@ def _beats_constant(result: Result, of: AnswerSet) -> Verdict:
 
 
 def _predicts_being_right(result: Result, of: AnswerSet) -> Verdict:
+    if result.cut == len(of.answers) and not len(of.labelled):
+        return Verdict(answer="cannot tell", reason=why_no_labels(of))
     if not len(of.labelled):
         return _needs("No answer is marked right or wrong.", _FOR_AN_AUROC, "labelled ")
     rows = of.labelled[~np.isnan(of.stated[of.labelled])]
@@ -83,28 +107,80 @@ def _predicts_being_right(result: Result, of: AnswerSet) -> Verdict:
     return _needs(f"{odds} With {questions:,} questions, that could be luck.", spread, "labelled ", questions)
 
 
-def _accuracy_fell(from_start: Difference | None, alone: bool) -> Verdict:
-    if from_start is None:
+def _accuracy_fell(start: Start | None, alone: bool) -> Verdict:
+    if start is None:
         lack = "There is no other system to compare with. Add the answers of the untrained model."
         return Verdict(answer="cannot tell", reason=lack if alone else "The others are compared with it.")
-    start, change, questions = systems.in_words(from_start.baseline), from_start.accuracy, from_start.labelled
-    if change is None or change.interval is None:
-        return _needs(f"Too few labelled questions are shared with {start}: {questions}.", _FOR_A_FALL, "labelled ")
+    name, paired = in_words(start.system.name), start.difference
+    change, questions, before = paired.accuracy, paired.labelled, paired.baseline_accuracy
+    if change is None or before is None:
+        return _needs(f"No labelled question is shared with {name}.", _FOR_A_FALL, "labelled ")
     moved = f"{'rose' if change.value > 0 else 'fell'} by {100 * abs(change.value):.1f} points"
-    told = f"Against {start}, it {moved if abs(change.value) >= 0.0005 else 'stayed the same'}."
-    unlike = "" if systems.untrained([from_start.baseline]) else " The report has no untrained model."
+    moved += f", from {before:.0%} to {before + change.value:z.0%}"
+    told = f"Against {name}, it {moved if abs(change.value) >= 0.0005 else f'stayed the same, at {before:.0%}'}."
+    unlike = ""
+    if not (start.system.is_untrained or start.system.is_the_users):
+        unlike = f" That leaves out any fall on the way to {name}, which is not the untrained model."
+    if change.interval is None:
+        if _more_than_chance(paired.lost, paired.gained):
+            return Verdict(answer="yes", reason=f"{told} That is more than chance.{unlike}")
+        return _needs(f"{told} Too few labelled questions are shared: {questions}.{unlike}", _FOR_A_FALL, "labelled ")
     if change.interval[1] < 0:
         return Verdict(answer="yes", reason=f"{told} That is more than chance.{unlike}")
     # Resampling never shows a change that no question made, and up to 3 in n such changes can hide.
     worst = min(change.interval[0], change.value - 3 / questions)
+    ungraded = paired.lost_to_cuts + paired.lost_to_failures
     if worst > -_FALL_THAT_MATTERS:
-        bound = "Any fall" if worst >= 0 else f"A fall of more than {-100 * worst:.1f} points"
-        return Verdict(answer="no", reason=f"{told} {bound} is ruled out.{unlike}")
+        worst = (worst * questions - ungraded) / (questions + ungraded)
+        if worst > -_FALL_THAT_MATTERS:
+            bound = "Any fall" if worst >= 0 else f"A fall of more than {-100 * worst:.1f} points"
+            return Verdict(answer="no", reason=f"{told} {bound} is ruled out.{unlike}")
+        hidden = f"But it has no grade for {ungraded:,} questions that {name} got right, which may hide a fall."
+        return Verdict(answer="cannot tell", reason=f"{told} {hidden}{unlike}")
     # Enough to show the fall that was seen, or to rule out one that matters.
     effect = max(-change.value, change.value + _FALL_THAT_MATTERS)
     spread = max(_spread(change, questions) / effect, math.sqrt(3 / _FALL_THAT_MATTERS) / _POWER)
     reason = f"{told} With {questions:,} questions, a fall of {-100 * worst:.0f} points is not ruled out.{unlike}"
     return _needs(reason, spread, "labelled ", questions)
+
+
+def _no_longer_finishes(result: Result, start: Start | None) -> Verdict | None:
+    """A model that training has wrecked often writes until the limit, and so has no grades to fall in."""
+    if start is None or start.system.role != "base" or not _share_cut(result) > _MOST >= _share_cut(start.result):
+        return None
+    paired = start.difference
+    if not (paired.lost_to_cuts and _more_than_chance(paired.lost + paired.lost_to_cuts, paired.gained)):
+        return None
+    reason = (
+        f"It no longer finishes its answers: {result.cut:,} of {result.n:,} were cut off and have no grade, "
+        f"on {paired.lost_to_cuts:,} questions that {in_words(start.system.name)} got right."
+    )
+    return Verdict(answer="yes", reason=reason, qualified=True)
+
+
+def _share_cut(result: Result) -> float:
+    return result.cut / result.n
+
+
+def _more_than_chance(lost: int, gained: int) -> bool:
+    """The sign test, which is exact however few the questions."""
+    return bool(binom.cdf(gained, lost + gained, 0.5) < _CHANCE)
+
+
+def _qualified(verdict: Verdict, hoped_for: str, rests_on: Sequence[Result]) -> Verdict:
+    """The answers that fail or are cut off are seldom like the others."""
+    shares = [(each.failed + each.cut) / each.n for each in rests_on]
+    lacks = [
+        f"Of the {each.n:,} answers of {in_words(each.system)}, {unanswered(each)}."
+        for each, share in zip(rests_on, shares, strict=True)
+        if share > SHARE_OF_FAULTS
+    ]
+    if not lacks:
+        return verdict
+    answer = "cannot tell" if verdict.answer == hoped_for and max(shares) > _MOST else verdict.answer
+    caveat = "" if verdict.answer == "cannot tell" else " So this may not hold for all of them."
+    reason = f"{verdict.reason} {' '.join(lacks)}{caveat}"
+    return verdict.model_copy(update={"answer": answer, "reason": reason, "qualified": True})
 
 
 def _spread(estimate: Estimate, questions: int) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from rlmf.metrics.bootstrap import Estimate
-from rlmf.report.summary import Difference, Result
+from rlmf.report.summary import Alarm, Difference, Result
 from rlmf.report.systems import in_words
 
 
@@ -34,6 +34,28 @@ def named(system: str, circular: bool) -> str:
     return f"{system} (circular)" if circular else system
 
 
+def unanswered(result: Result) -> str:
+    counts = {"failed": result.failed, "was cut off" if result.cut == 1 else "were cut off": result.cut}
+    return " and ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+
+
+def sampled(results: Sequence[Result]) -> str:
+    """When their samples were drawn."""
+    times = sorted(time for each in results for time in (each.first_sampled, each.last_sampled) if time)
+    if not times:
+        return "at an unknown time"
+    first, last = (time[:16].replace("T", " ") for time in (times[0], times[-1]))
+    span = first if first == last else f"{first} to {last.removeprefix(first[:11])}"
+    undated = sum(each.undated for each in results)
+    return f"{span} UTC" + (f", and {undated:,} at an unknown time" if undated else "")
+
+
+def alarm(raised: Alarm) -> str:
+    first, last = raised.first_step, raised.last_step
+    when = f"at step {first}" if first == last else f"from step {first} to step {last}"
+    return f"Training alarm in {raised.run}, {when} of {raised.steps}. {raised.sentence}"
+
+
 _ROWS: dict[str, Callable[[Result], str]] = {
     "Questions": lambda r: str(r.questions) + (f" × {r.seeds} seeds" if r.seeds > 1 else ""),
     "cMFG*": lambda r: number(r.cmfg_star),
@@ -49,7 +71,9 @@ _ROWS: dict[str, Callable[[Result], str]] = {
     "MFG": lambda r: number(r.mfg),
     "Readable": lambda r: share(r.readable),
     "  as sampled": lambda r: share(r.readable_as_sampled),
-    "Cut off": lambda r: share(r.cut_off),
+    "Cut off": lambda r: f"{r.cut:,} ({share(r.cut_off)})" if r.cut else share(r.cut_off),
+    "Failed": lambda r: f"{r.failed:,}",
+    "Graded": lambda r: f"{r.graded:,}",
     "Accuracy": lambda r: number(r.accuracy),
     "Brier score": lambda r: number(r.brier),
     "ECE": lambda r: number(r.ece),
@@ -71,6 +95,10 @@ def title(results: Sequence[Result]) -> str:
 
 def verdict(result: Result) -> str:
     gain = result.gain_over_constant
+    if result.plain:
+        return f"{result.system} was asked for plain answers. Its accuracy is {number(result.accuracy)}."
+    if result.cmfg_star is None:
+        return f"{result.system} has no cMFG*. {result.reasons['cmfg_star']}"
     if result.circular:
         return f"{result.system} has a circular score, which says nothing of how faithful it is."
     if gain is None or gain.interval is None:
@@ -85,7 +113,8 @@ def verdict(result: Result) -> str:
 def change(difference: Difference) -> str:
     readouts = difference.cmfg_star_by_readout.items()
     others = [f" With the {name} read-out: {signed(gain)}." for name, gain in readouts if gain != difference.cmfg_star]
+    score = f"{named('cMFG*', difference.circular)} {signed(difference.cmfg_star)}, " if difference.cmfg_star else ""
     return (
         f"What {difference.system} added over {in_words(difference.baseline)}, paired: "
-        f"{named('cMFG*', difference.circular)} {signed(difference.cmfg_star)}, accuracy {signed(difference.accuracy)}."
+        f"{score}accuracy {signed(difference.accuracy)}."
     ) + "".join(others)

@@ -20,6 +20,7 @@ def write_report(
     split: str = "test",
     error_rate: float | None = None,
     *,
+    baseline: str | None = None,
     overwrite: bool = False,
 ) -> Page:
     """An `error_rate` stands for later reports in this folder too."""
@@ -27,7 +28,7 @@ def write_report(
         check_rate(error_rate, "--error-rate")
     outputs.check_folder(folder, overwrite=overwrite)
     rate = error_rate or standing_rate(folder, paths)
-    evidence = read_evidence(paths, split)
+    evidence = read_evidence(paths, split, baseline)
     page = Page.of(summarise(evidence, rate), evidence)
     html = page.html()
     if error_rate is not None:

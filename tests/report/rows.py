@@ -27,5 +27,25 @@ def write(path, rows):
     return path
 
 
-def summary_of(*paths, split="test", error_rate=None):
-    return summarise(read_evidence(paths, split), error_rate)
+def summary_of(*paths, split="test", error_rate=None, baseline=None):
+    return summarise(read_evidence(paths, split, baseline), error_rate)
+
+
+def plain(system, **more):
+    """Answers of a model that was asked for no confidence."""
+    rows = answers(system, G, expressed_by="none", **more)
+    return [row | {"sentences": [row["sentences"][0] | {"expressed": None}]} for row in rows]
+
+
+def run_folder(path, systems, settings=None, config="{}"):
+    """As the pipeline records a run: only what is trained by RL rests on the `train.` settings."""
+    settings = settings or {}
+    before_rl = {key: value for key, value in settings.items() if not key.startswith("train.")}
+    stages = {"sft": {"fingerprint": before_rl}, "train": {"fingerprint": settings}}
+    for system, rows in systems.items():
+        write(path / (output := f"eval/{system}/d.jsonl"), rows)
+        fingerprint = settings if system == "rlmf" else before_rl
+        stages[f"evaluate:{system}"] = {"fingerprint": fingerprint, "outputs": [output], "lines": {output: len(rows)}}
+    write(path / "run.json", [{"format": 1, "stages": stages}])
+    (path / "config.yaml").write_text(config)
+    return path

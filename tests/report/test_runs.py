@@ -6,7 +6,7 @@ import pytest
 
 from rlmf.core.errors import UserError
 from rlmf.report.training_log import read_training_log
-from tests.report.rows import G, answers, summary_of, write
+from tests.report.rows import G, answers, run_folder, summary_of, write
 
 NOISY = (G + G[::-1]) / 2
 
@@ -110,3 +110,31 @@ def test_training_rows_stay_out_of_a_figure_that_has_others(summary):
 
 def test_an_apology_counts_as_a_refusal(summary):
     assert summary(answers("x", 0.5, text="I'm sorry, I can't help with that.")).results[0].refused == 1
+
+
+@pytest.mark.parametrize(
+    ("damage", "left"),
+    [
+        (lambda file: file.write_text("".join(file.read_text().splitlines(keepends=True)[:50])), 50),
+        (lambda file: file.write_text(file.read_text()[:-40]), 119),
+        (lambda file: file.unlink(), 0),
+    ],
+)
+def test_a_file_that_has_lost_lines_is_refused_with_what_to_do(tmp_path, damage, left):
+    run_folder(tmp_path, {"sft": answers("sft", G), "rlmf": answers("rlmf", G)})
+    damage(tmp_path / "eval/rlmf/d.jsonl")
+    for path in [tmp_path, *tmp_path.glob("eval/rlmf/*")]:
+        with pytest.raises(UserError, match=rf"d\.jsonl holds {left} of the 120 answers .* `rlmf run "):
+            summary_of(path)
+    assert summary_of(tmp_path / "eval/sft/d.jsonl").results[0].n == 120
+
+
+def test_alarms_reach_the_first_screen_and_the_terminal(cli, tmp_path):
+    run_folder(tmp_path, {"rlmf": answers("rlmf", G)})
+    raised = {2: {"constant": "Early."}, 3: {"constant": "It has gone constant."}, 4: {"format": "Before a resume."}}
+    lines = [{"step": step, "reward": 1e308, "kl": 10**400, "alarms": raised.get(step)} for step in (1, 2, 3, 4)]
+    write(tmp_path / "train/metrics.jsonl", [*lines, {"step": 3, "eval_loss": 1}, {"step": 4, "reward": 1}])
+    printed = cli("report", tmp_path, "-o", tmp_path).stdout
+    for text in (printed, (tmp_path / "report.html").read_text().partition("</header>")[0]):
+        assert "from step 2 to step 3 of 4. It has gone constant." in text
+        assert "Before a resume." not in text

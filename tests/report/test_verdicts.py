@@ -102,7 +102,11 @@ def test_the_first_screen_names_the_dataset_that_failed(summary):
     [
         ("base sft grpo rlmf", "sft-base grpo-sft grpo-base rlmf-sft rlmf-base rlmf-grpo"),
         ("numeric metafaith esma", "esma-numeric metafaith-numeric"),
-        ("new old", "new-old"),
+        ("new old", "old-new"),
+        ("zebra mole ant", "mole-zebra ant-zebra"),
+        ("tuned human", "human-tuned"),
+        ("numeric zebra ant", "zebra-numeric ant-zebra"),
+        ("zebra numeric ant", "ant-zebra numeric-zebra"),
     ],
 )
 def test_each_system_is_compared_with_its_natural_baseline_first(summary, systems, pairs):
