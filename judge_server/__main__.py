@@ -7,6 +7,7 @@ import sys
 import threading
 
 from judge_server import llm
+from judge_server.access import key_in, require_loopback
 from judge_server.errors import CannotStartError
 
 
@@ -21,6 +22,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=8000, help="for an NLI model, 0 takes any free port")
     parser.add_argument("--api-key-env", metavar="NAME", help="the variable that holds the key that clients must send")
+    parser.add_argument("--no-api-key", action="store_true", help="listen beyond loopback with no key")
     parser.add_argument("--dry-run", action="store_true", help="print what would be started, and stop")
     # Stop when stdin closes, and give errors on stdout.
     parser.add_argument("--attached", action="store_true", help=argparse.SUPPRESS)
@@ -33,15 +35,27 @@ def _exit_when_stdin_closes() -> None:
     os._exit(0)
 
 
+def _start_vllm(options: argparse.Namespace, others: list[str], key: str | None) -> None:
+    command = llm.command(options.model, options.host, options.port, [word for word in others if word != "--"])
+    host, its_keys = llm.access(command)
+    if not (key or its_keys or options.no_api_key):
+        require_loopback(host)
+    if not options.dry_run:
+        return llm.start(command, key)
+    hidden = {lead + each: f"{lead}KEY" for each in its_keys for lead in ("", "--api-key=", "--api_key=")}
+    return print(shlex.join(hidden.get(word, word) for word in command))
+
+
 def _start(options: argparse.Namespace, others: list[str]) -> None:
-    key = os.environ.get(options.api_key_env, "").strip() if options.api_key_env else None
-    if key == "":
-        raise CannotStartError(f"The environment variable {options.api_key_env} is not set. Put the API key in it.")
+    key = key_in(options.api_key_env)
     if (options.kind or llm.kind_of(options.model)) == "chat":
-        command = llm.command(options.model, options.host, options.port, [word for word in others if word != "--"])
-        return print(shlex.join(command)) if options.dry_run else llm.start(command, key)
+        return _start_vllm(options, others, key)
     if others:
-        raise CannotStartError(f"{' '.join(others)} means nothing to an NLI server. See --help.")
+        # Their values are left out, since one may be a key.
+        flags = " ".join(word.partition("=")[0] for word in others if word.startswith("--"))
+        raise CannotStartError(f"{flags or 'A word with no flag'} means nothing to an NLI server. See --help.")
+    if not (key or options.no_api_key):
+        require_loopback(options.host)
     if options.dry_run:
         return print(f"Would serve {options.model} as an NLI judge at http://{options.host}:{options.port}")
 

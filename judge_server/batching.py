@@ -1,50 +1,88 @@
-"""One queue in front of the model, so that requests that wait together are scored together."""
+"""One queue in front of the model. Requests take turns of one batch, and small ones share a batch."""
 
-import queue
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from judge_server.errors import QueueFullError
 
 
+@dataclass(eq=False)
+class _Job:
+    items: Sequence[Any]
+    left: deque[int]
+    """The places of the items that are yet to be scored, the shortest first, which wastes the least on padding."""
+    results: dict[int, Any] = field(default_factory=dict)
+    future: Future[list[Any]] = field(default_factory=Future)
+
+
 class Batcher:
     def __init__(
-        self, score: Callable[[Sequence[Any]], Sequence[Any]], most_waiting: int, size: Callable[[Any], int]
+        self,
+        score: Callable[[Sequence[Any]], Sequence[Any]],
+        length: Callable[[Any], int],
+        tokens_per_turn: int,
+        most_waiting: int,
     ) -> None:
-        self._size = size
-        self._score, self._most_waiting = score, most_waiting
-        self._queue: queue.SimpleQueue[tuple[Sequence[Any], Future[Sequence[Any]]]] = queue.SimpleQueue()
-        self._waiting = 0
-        self._lock = threading.Lock()
+        self._score, self._length = score, length
+        self._tokens_per_turn, self._most_waiting = tokens_per_turn, most_waiting
+        self._jobs: list[_Job] = []
+        self._changed = threading.Condition()
         threading.Thread(target=self._work, daemon=True).start()
 
     def check_room(self, size: int) -> None:
-        if self._waiting and self._waiting + size > self._most_waiting:
-            raise QueueFullError(f"{self._waiting} pairs are waiting, and the limit is {self._most_waiting}.")
+        with self._changed:
+            waiting = sum(len(job.items) - len(job.results) for job in self._jobs if not job.future.done())
+        if waiting and waiting + size > self._most_waiting:
+            raise QueueFullError(f"{waiting} pairs are waiting, and the limit is {self._most_waiting}.")
 
-    def submit(self, items: Sequence[Any]) -> Future[Sequence[Any]]:
-        with self._lock:
-            self.check_room(size := sum(map(self._size, items)))
-            self._waiting += size
-        future: Future[Sequence[Any]] = Future()
-        future.set_running_or_notify_cancel()
-        self._queue.put((items, future))
-        return future
+    def submit(self, items: Sequence[Any]) -> Future[list[Any]]:
+        """Cancelling the future drops what is left of the items."""
+        job = _Job(items, deque(sorted(range(len(items)), key=lambda place: self._length(items[place]))))
+        if not items:
+            job.future.set_result([])
+            return job.future
+        with self._changed:
+            self.check_room(len(items))
+            self._jobs.append(job)
+            self._changed.notify()
+        return job.future
 
     def _work(self) -> None:
         while True:
-            jobs = [self._queue.get()]
-            jobs += [self._queue.get() for _ in range(self._queue.qsize())]
-            together = [item for items, _ in jobs for item in items]
+            turn = self._next_turn()
+            jobs, failure = list(dict.fromkeys(job for job, _ in turn)), None
             try:
-                results = iter(self._score(together))
-                for items, future in jobs:
-                    future.set_result([next(results) for _ in items])
+                results = self._score([job.items[place] for job, place in turn])
+                for (job, place), result in zip(turn, results, strict=True):
+                    job.results[place] = result
             except Exception as error:
                 # Such as a GPU out of memory: these requests fail, and the server goes on.
-                for _, future in jobs:
-                    future.set_exception(error)
-            with self._lock:
-                self._waiting -= sum(map(self._size, together))
+                failure = error
+            for job in jobs:
+                # Its caller may leave at any moment.
+                with suppress(InvalidStateError):
+                    if failure:
+                        job.future.set_exception(failure)
+                    elif not job.left:
+                        job.future.set_result([job.results[place] for place in range(len(job.items))])
+            with self._changed:
+                # Those that had this turn go to the back.
+                self._jobs = sorted((job for job in self._jobs if not job.future.done()), key=set(jobs).__contains__)
+
+    def _next_turn(self) -> list[tuple[_Job, int]]:
+        with self._changed:
+            jobs = self._changed.wait_for(lambda: [job for job in self._jobs if not job.future.done()])
+        turn: list[tuple[_Job, int]] = []
+        width = 0
+        for job in jobs:
+            while job.left:
+                width = max(width, self._length(job.items[job.left[0]]))
+                if turn and (len(turn) + 1) * width > self._tokens_per_turn:
+                    return turn
+                turn.append((job, job.left.popleft()))
+        return turn

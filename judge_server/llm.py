@@ -1,5 +1,6 @@
 """A language model as the judge, under `vllm serve`."""
 
+import argparse
 import os
 import re
 import shutil
@@ -28,6 +29,15 @@ def command(model: str, host: str, port: int, others: list[str]) -> list[str]:
         *("--generation-config", "vllm"),
         *others,
     ]
+
+
+def access(command: list[str]) -> tuple[str, list[str]]:
+    """The host and the keys as vLLM will read them, which takes a flag cut short or with underscores too."""
+    parser = argparse.ArgumentParser(prog="vllm serve", add_help=False)
+    parser.add_argument("--host")
+    parser.add_argument("--api-key", nargs="*", default=[])
+    found, _ = parser.parse_known_args([word.replace("--api_key", "--api-key") for word in command])
+    return found.host, list(filter(None, found.api_key or [os.environ.get("VLLM_API_KEY")]))
 
 
 def start(command: list[str], key: str | None) -> None:

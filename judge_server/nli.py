@@ -1,11 +1,13 @@
 """An NLI model that scores pairs of texts."""
 
-import threading
+import hashlib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
+from transformers.utils import cached_file
 
 from judge_server.pieces import Input, Pieces, in_pieces
 
@@ -17,6 +19,7 @@ class Classifier:
     def __init__(self, name: str) -> None:
         self.name = name
         config = AutoConfig.from_pretrained(name)
+        self.sha = _revision(name)
         self._labels = [config.id2label[i] for i in range(config.num_labels)]
         if "entailment" not in (lowered := [label.lower() for label in self._labels]):
             raise ValueError(f"its labels are {self._labels}, and an NLI model has one called entailment.")
@@ -27,7 +30,7 @@ class Classifier:
         model = AutoModelForSequenceClassification.from_pretrained(name, dtype=_fastest_dtype(self._device))
         self._model = model.to(self._device).eval()
         self.window = min(self._tokenizer.model_max_length, getattr(config, "max_position_embeddings", _USUAL_WINDOW))
-        self._lock = threading.Lock()
+        self.tokens_per_batch = _TOKENS_PER_BATCH[self._device]
         if model.config.model_type == "deberta-v2" and model.config.relative_attention:
             for layer in model.base_model.encoder.layer:
                 layer.attention.self.register_forward_pre_hook(_cut_position_table, with_kwargs=True)
@@ -35,23 +38,27 @@ class Classifier:
             layer.attention.output.register_forward_pre_hook(lambda _, states: tuple(each[:, :1] for each in states))
 
     def cut(self, pairs: Sequence[tuple[str, str]]) -> list[Pieces]:
-        if not pairs:
-            return []
-        with self._lock:
-            encoded = self._tokenizer(*map(list, zip(*pairs, strict=True)))
-            return [
-                [[{key: values[row] for key, values in encoded.items()}]]
-                if len(encoded["input_ids"][row]) <= self.window
-                else in_pieces(self._tokenizer, *pair, self.window)
-                for row, pair in enumerate(pairs)
-            ]
+        encoded = self._tokenizer(*map(list, zip(*pairs, strict=True)))
+        return [
+            [[{key: values[row] for key, values in encoded.items()}]]
+            if len(encoded["input_ids"][row]) <= self.window
+            else in_pieces(self._tokenizer, *pair, self.window)
+            for row, pair in enumerate(pairs)
+        ]
 
-    def score(self, pairs: Sequence[Pieces]) -> list[list[dict[str, Any]]]:
+    @torch.inference_mode()
+    def probabilities(self, inputs: Sequence[Input]) -> list[list[float]]:
+        """Of one batch."""
+        batch = self._tokenizer.pad(list(inputs), return_tensors="pt")
+        rows: list[list[float]] = self._model(**batch.to(self._device)).logits.float().softmax(-1).tolist()
+        return rows
+
+    def labelled(self, pairs: Sequence[Pieces], probabilities: Sequence[list[float]]) -> list[list[dict[str, Any]]]:
         """For each pair, every label with its probability, the likeliest first. That one also counts the tokens.
 
         Each piece of the hypothesis must be entailed, and any piece of the premise may entail it.
         """
-        scores = iter(self._probabilities([each for pair in pairs for part in pair for each in part]))
+        scores = iter(probabilities)
 
         def support(row: list[float]) -> tuple[bool, float]:
             return row[self._entailment] == max(row), row[self._entailment]
@@ -64,27 +71,19 @@ class Classifier:
             results[-1][0]["tokens"] = sum(len(each["input_ids"]) for part in pair for each in part)
         return results
 
-    @torch.inference_mode()
-    def _probabilities(self, inputs: Sequence[Input]) -> list[list[float]]:
-        scores = torch.empty(len(inputs), len(self._labels))
-        for rows in _batches_by_length([len(each["input_ids"]) for each in inputs], _TOKENS_PER_BATCH[self._device]):
-            batch = self._tokenizer.pad([inputs[row] for row in rows], return_tensors="pt")
-            scores[rows] = self._model(**batch.to(self._device)).logits.float().softmax(-1).cpu()
-        return scores.tolist()
+
+def _revision(name: str) -> str:
+    """Clients cache verdicts under it, so it must change when the weights do."""
+    if not (folder := Path(name)).is_dir():
+        # The Hub's cache names a snapshot by its commit.
+        return Path(str(cached_file(name, "config.json"))).parent.name
+    files = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(folder.resolve().iterdir())]
+    return hashlib.sha256(repr(files).encode()).hexdigest()
 
 
 def _fastest_dtype(device: str) -> torch.dtype:
     # bf16 is about twice as fast on a CPU that has instructions for it, and slower on one that does not.
     return torch.bfloat16 if device == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
-
-
-def _batches_by_length(lengths: Sequence[int], tokens: int) -> list[list[int]]:
-    batches: list[list[int]] = []
-    for row in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if not batches or (len(batches[-1]) + 1) * lengths[row] > tokens:
-            batches.append([])
-        batches[-1].append(row)
-    return batches
 
 
 def _cut_position_table(attention: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -1,6 +1,7 @@
 """A pair of texts that is too long for the model's window, as inputs that fit it."""
 
 import re
+from collections.abc import Sequence
 from itertools import pairwise, takewhile
 from typing import Any
 
@@ -14,6 +15,10 @@ MOST_PIECES = 512
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f\n])")
 
 
+def inputs_of(pairs: Sequence[Pieces]) -> list[Input]:
+    return [each for pair in pairs for part in pair for each in part]
+
+
 def in_pieces(tokenizer: Any, premise: str, hypothesis: str, window: int) -> Pieces:
     """The premise goes one and two sentences at a time, because NLI models miss a fact in a long passage."""
     lead = _shared_lead(premise, hypothesis)
@@ -23,20 +28,22 @@ def in_pieces(tokenizer: Any, premise: str, hypothesis: str, window: int) -> Pie
     lead = lead[offsets[-(window // 8)][0] :] if len(offsets) > window // 8 else lead
     # Two premise pieces, a hypothesis piece and two leads then fit, with room for the special tokens.
     most = window // 4 - 8
-    sentences = [
-        piece
-        for sentence in _SENTENCE_END.split(premise)
-        if sentence.strip()
-        for piece in _cut(tokenizer, sentence.strip(), most)
-    ]
+    written = [sentence.strip() for sentence in _SENTENCE_END.split(premise) if sentence.strip()]
+    _check_count(len(distinct := set(written)))
+    cut = {sentence: _cut(tokenizer, sentence, most) for sentence in distinct}
+    sentences = [piece for sentence in written for piece in cut[sentence]]
     premises = dict.fromkeys([*sentences, *map(" ".join, pairwise(sentences))] or [""])
     hypotheses = _cut(tokenizer, hypothesis, most)
-    if len(premises) * len(hypotheses) > MOST_PIECES:
-        raise TooLongError(f"A pair takes more than {MOST_PIECES} pieces. Send it in parts.")
+    _check_count(len(premises) * len(hypotheses))
     return [
         [dict(tokenizer(lead + each, lead + part, truncation=True, max_length=window)) for each in premises]
         for part in hypotheses
     ]
+
+
+def _check_count(pieces: int) -> None:
+    if pieces > MOST_PIECES:
+        raise TooLongError(f"A pair takes more than {MOST_PIECES} pieces. Send it in parts.")
 
 
 def _shared_lead(premise: str, hypothesis: str) -> str:

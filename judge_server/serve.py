@@ -18,7 +18,7 @@ def serve(model: str, host: str, port: int, key: str | None, on_ready: Callable[
     logging.set_verbosity_error()
     torch.set_flush_denormal(True)
     try:
-        listener = socket.create_server((host, port))
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         # Without this, a reply's body waits 40 ms for the acknowledgement of its head.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     except (OSError, OverflowError) as error:
@@ -28,5 +28,5 @@ def serve(model: str, host: str, port: int, key: str | None, on_ready: Callable[
     except (OSError, ValueError) as error:
         reason = str(error).strip().splitlines()[0]
         raise CannotStartError(f"Cannot load the judge {model}: {reason} Name an NLI model or its folder.") from error
-    on_ready(f"http://{host}:{listener.getsockname()[1]}")
+    on_ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
     uvicorn.Server(uvicorn.Config(create_app(classifier, key), log_level="warning")).run([listener])

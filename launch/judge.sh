@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # The judge: launch/judge.sh [FLAGS FOR vllm serve]
+# It listens on loopback. With another --host, pass --api-key-env NAME too, or waive the key with --no-api-key.
 # shellcheck source=launch/common.sh
 source "$(dirname "$0")/common.sh"
 

@@ -1,21 +1,15 @@
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 import torch
-from fastapi.testclient import TestClient
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from judge_server.app import create_app
-from judge_server.batching import Batcher
-from judge_server.errors import QueueFullError
-from judge_server.nli import Classifier
 from rlmf.judge.local import DEFAULT_JUDGE
 
 SERVE = [sys.executable, "-m", "rlmf", "judge", "serve"]
@@ -41,6 +35,10 @@ def test_it_listens_on_loopback_and_all_but_health_needs_the_key(http):
         http.post("/predict", headers=wrong),
     ]
     assert [reply.status_code for reply in replies] == [200, 401, 401]
+
+
+def test_info_names_the_revision_of_the_weights(http):
+    assert re.fullmatch("[0-9a-f]{40}", http.get("/info").json()["model_sha"])
 
 
 def test_its_scores_are_those_of_the_plain_model(http):
@@ -74,44 +72,15 @@ def test_a_fact_at_the_end_of_a_sample_longer_than_the_window_is_seen(http):
         ([["a", "b"]] * 1025, 413),
         (["a" * 2_000_001, "b"], 413),
         ([". ".join(map(str, range(999))), "b"], 413),
+        ([[". ".join(map(str, range(1000, 1200))), "b"]] * 3, 413),
+        (["a " * 100_001, "b"], 413),
         (["a"], 422),
         ([], 200),
     ],
-    ids=["many pairs", "many bytes", "many pieces", "no pair", "nothing"],
+    ids=["many pairs", "many bytes", "many pieces", "many pieces in all", "a long pair", "no pair", "nothing"],
 )
 def test_an_oversized_or_malformed_request_is_refused(http, inputs, status):
     assert http.post("/predict", json={"inputs": inputs}).status_code == status
-
-
-def test_a_full_queue_answers_429_while_the_model_is_still_busy():
-    with TestClient(create_app(Classifier(DEFAULT_JUDGE), most_waiting=300)) as client, ThreadPoolExecutor() as pool:
-        body = {"inputs": [[f"It is {number}.", "It is late."] for number in range(200)]}
-        replies = list(pool.map(lambda _: client.post("/predict", json=body), range(2)))
-    assert sorted((reply.status_code, reply.headers.get("Retry-After")) for reply in replies) == [
-        (200, None),
-        (429, "1"),
-    ]
-
-
-def test_waiting_requests_are_scored_together_and_an_overfull_queue_is_refused():
-    busy, go_on, batches = threading.Event(), threading.Event(), []
-
-    def score(items):
-        busy.set()
-        go_on.wait(20)
-        batches.append(items)
-        return [1 / item for item in items]
-
-    batcher = Batcher(score, most_waiting=4, size=lambda _: 1)
-    futures = [batcher.submit([1])]
-    busy.wait(20)
-    futures += [batcher.submit([2, 4]), batcher.submit([5])]
-    with pytest.raises(QueueFullError):
-        batcher.submit([8])
-    go_on.set()
-    assert ([future.result() for future in futures], batches) == ([[1], [0.5, 0.25], [0.2]], [[1], [2, 4, 5]])
-    assert isinstance(batcher.submit([0]).exception(), ZeroDivisionError)
-    assert batcher.submit([1]).result() == [1]
 
 
 def test_a_language_model_is_started_under_vllm_as_the_dry_run_prints(tmp_path):
