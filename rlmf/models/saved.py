@@ -1,25 +1,60 @@
 """What can be told of a saved model without loading it."""
 
 import hashlib
+import logging
 from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
 
 from rlmf.core.errors import UserError
 from rlmf.models.profile import PROFILE_FILE, saved_profile
+
+logger = logging.getLogger(__name__)
 
 # From the most trained to the least.
 _IN_A_RUN = ("train/best", "train/model", "sft/model", "esma/model")
 _BLOCKS, _BLOCK_BYTES = 256, 16384
 
 
+def is_a_run(folder: Path) -> bool:
+    """Its models show it too, so that they outlast its run.json."""
+    return (folder / "run.json").is_file() or any(is_ours(str(folder / place)) for place in _IN_A_RUN)
+
+
+def most_trained_in(run: Path) -> Path | None:
+    return next((run / place for place in _IN_A_RUN if (run / place).is_dir()), None)
+
+
 def model_in(name: str) -> str:
     """For a run folder, the model that it would ship. Any other name stands."""
     run = Path(name).expanduser()
-    if not (run / "run.json").is_file():
+    if is_ours(str(run)) or not is_a_run(run):
         return str(run) if run.exists() else name
-    for place in _IN_A_RUN:
-        if (run / place).is_dir():
-            return str(run / place)
-    raise UserError(f"The run {name} holds no trained model yet. Finish it with `rlmf run`.")
+    if (model := most_trained_in(run)) is None:
+        raise UserError(f"The run {name} holds no trained model yet. Finish it with `rlmf run`.")
+    if model.parent.name == "sft" and _has_begun_rl(run):
+        raise UserError(
+            f"The RL stage of {name} has not finished, so it holds only the model from before RL. "
+            f"Finish it with `rlmf run {name}`, or name {model} to use the pre-SFT model."
+        )
+    return str(model)
+
+
+def recorded_stages(run: Path) -> dict[str, Any]:
+    """Empty if run.json is damaged, since a model is whole without it."""
+    try:
+        return _Record.model_validate_json((run / "run.json").read_bytes()).stages
+    except (OSError, ValidationError):
+        return {}
+
+
+class _Record(BaseModel):
+    stages: dict[str, dict[str, Any]] = {}
+
+
+def _has_begun_rl(run: Path) -> bool:
+    return (run / "train").is_dir() or bool(recorded_stages(run).keys() & {"anchors", "train"})
 
 
 def is_ours(model: str) -> bool:
@@ -30,6 +65,8 @@ def is_ours(model: str) -> bool:
 def our_model_in(name: str) -> str:
     if not is_ours(model := model_in(name)):
         raise UserError(f"{name} is neither a run folder nor a model that rlmf saved. Name one, such as runs/demo.")
+    if Path(model) == Path(name).expanduser() / "sft/model":
+        logger.warning("%s has had no RL, so this is its pre-SFT model.", name)
     return model
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from rlmf.core.files import read_versioned
-from rlmf.models.saved import model_in
+from rlmf.models.saved import is_a_run, most_trained_in
 from rlmf.report.summary import SUMMARY_FORMAT
 
 
@@ -26,17 +26,17 @@ class Measured(BaseModel):
 
 def measured(name: str) -> Measured:
     """Of a run, a model that it was measured on, or an exported model."""
-    folder = Path(name).expanduser().resolve()
-    run = folder.parent.parent
-    if (run / "run.json").is_file() and folder in (run / "sft/model", Path(model_in(str(run)))):
-        folder = run
-    if not (folder / "summary.json").is_file():
+    model = Path(name).expanduser().resolve()
+    model = most_trained_in(model) or model
+    run = model.parent.parent
+    is_measured = is_a_run(run) and model in (run / "sft/model", most_trained_in(run))
+    if not (path := (run if is_measured else model) / "summary.json").is_file():
         return Measured()
-    summary = read_versioned(folder / "summary.json", Measured, SUMMARY_FORMAT)
-    if not (folder / "run.json").is_file():
+    summary = read_versioned(path, Measured, SUMMARY_FORMAT)
+    if not is_measured:
         return summary
     present = {result.get("system") for result in summary.results}
-    is_pre_sft = Path(model_in(name)).resolve().parent.name == "sft"
-    system = "sft" if is_pre_sft else next((name for name in ("rlmf", "shuffled") if name in present), "grpo")
+    by_rl = next((name for name in ("rlmf", "shuffled") if name in present), "grpo")
+    system = by_rl if model.parent.name == "train" else model.parent.name
     results = [each for each in summary.results if each.get("system") == system]
     return Measured(results=results, handover=[each for each in summary.handover if each.get("system") == system])
