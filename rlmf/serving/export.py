@@ -4,14 +4,15 @@ import json
 from pathlib import Path
 
 import torch
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rlmf.core.errors import UserError
 from rlmf.core.files import whole, write_json, write_text
+from rlmf.evaluation.trained_on import save_trained_on, trained_on
 from rlmf.models.chat import Chat
 from rlmf.models.loading import load_chat, load_merged, stop_tokens
 from rlmf.models.profile import saved_profile
-from rlmf.models.saved import our_model_in
+from rlmf.models.saved import our_model_in, recorded_stages
+from rlmf.serving.card import model_card
 from rlmf.serving.measured import measured
 
 # It stands before the model's own template, and builds the same messages as core/prompt.py.
@@ -58,20 +59,13 @@ def export(run: str, out: Path, dtype: str) -> None:
         eos_token_id=sorted(stop_tokens(chat, model.generation_config)),
     )
     chat.tokenizer.chat_template = template_with(profile.instruction, chat)
-    card = Environment(loader=PackageLoader("rlmf.serving", "."), undefined=StrictUndefined, keep_trailing_newline=True)
     with whole(out.resolve()) as partial:
         model.save_pretrained(partial)
         chat.tokenizer.save_pretrained(partial)
         profile.save(partial)
         write_json(partial / "summary.json", found.model_dump())
-        facts = {
-            "name": out.resolve().name,
-            "base": _base_model(run),
-            "profile": profile,
-            "measured": found,
-            "dtype": dtype,
-        }
-        write_text(partial / "README.md", card.get_template("card.md.jinja").render(facts))
+        save_trained_on(trained_on(source), partial)
+        write_text(partial / "README.md", model_card(out.resolve().name, _base_model(run), profile, found, dtype))
 
 
 def template_with(instruction: str, chat: Chat) -> str:
@@ -83,7 +77,8 @@ def template_with(instruction: str, chat: Chat) -> str:
 
 def _base_model(run: str) -> str | None:
     """Its Hub id. A path would mean nothing to the card's readers."""
-    record = Path(run, "run.json").expanduser()
-    stages = json.loads(record.read_bytes()).get("stages", {}) if record.is_file() else {}
-    name = next((stages[stage]["fingerprint"].get("model") for stage in ("train", "sft") if stage in stages), None)
-    return name if name and name.count("/") == 1 and not Path(name).exists() else None
+    stages = recorded_stages(Path(run).expanduser())
+    match stages.get("train") or stages.get("sft"):
+        case {"fingerprint": {"model": str(name)}} if name.count("/") == 1 and not Path(name).exists():
+            return name
+    return None

@@ -1,15 +1,23 @@
+import ast
 import json
 
 import pytest
 import torch
+from markdown_it import MarkdownIt
+from ruamel.yaml import YAML
 from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
 
 from rlmf import parse
+from rlmf.core.files import read_records
 from rlmf.core.prompt import build_messages
 from rlmf.core.records import Question
+from rlmf.evaluation.trained_on import hashes_of, trained_on
 from rlmf.models.chat import Chat
 from rlmf.models.loading import load_model
+from rlmf.models.profile import Profile
+from rlmf.serving.card import model_card
 from rlmf.serving.export import template_with
+from rlmf.serving.measured import Measured
 from tests import tiny
 from tests.runs import results
 
@@ -36,6 +44,31 @@ def test_plain_transformers_loads_the_export_and_gets_tagged_answers(cli, finish
     for readout, score in results(finished)["rlmf", "cities"]["cmfg_star_by_readout"].items():
         assert f"| {readout} | {score:.3f} |" in card
     assert "is in use" in cli("export", finished, "-o", tmp_path / "out").stderr
+
+
+def test_an_export_knows_what_it_was_trained_on_and_needs_no_sound_run_json(cli, run, tmp_path):
+    (run / "run.json").write_text('{"stages": {"tr')
+    assert cli("export", run, "-o", tmp_path / "out").returncode == 0
+    questions = list(read_records(run / "data/train.jsonl", Question))
+    assert trained_on(str(tmp_path / "out")) == hashes_of(questions) != set()
+
+
+@pytest.mark.parametrize(
+    "name", ['a"b\\', "<img src=x> &amp; [a](b) *c* `d` | e #", "x/y\nlicense: mit\n---\n```\n# é😀", "- 1: _a_"]
+)
+def test_the_card_shows_a_name_as_it_is_and_nothing_more(name):
+    figures = {"n": 3, "cmfg_star": 0.5, "constant_cmfg_star": 0.5, "accuracy": 1, "beats_constant": False}
+    found = Measured(results=[figures | {"dataset": name, "judge": name, "warnings": [name]}])
+    _, head, body = model_card(name, name, Profile(), found, "float32").split("---\n", 2)
+    front = YAML(typ="safe").load(head)
+    assert (front["base_model"], "license" in front) == (name, False)
+
+    tokens = MarkdownIt().enable("table").parse(body)
+    [code] = [ast.parse(token.content) for token in tokens if token.type == "fence"]
+    assert code.body[1].value.keywords[0].value.value == name
+    texts = [child.content for token in tokens for child in token.children or [] if child.type == "text"]
+    # In the title, the base model, two cells, the verdict and the warning.
+    assert "\n".join(texts).count(" ".join(name.split())) == 6
 
 
 @pytest.mark.parametrize("template", [tiny.TEMPLATE, NO_SYSTEM_ROLE])
