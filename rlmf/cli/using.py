@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from rlmf.core.errors import UserError
+from rlmf.core.terminal import printable, printable_json
 
 if TYPE_CHECKING:
     from rlmf.serving.assistant import Assistant
@@ -21,6 +22,13 @@ BaseUrl = Annotated[str | None, typer.Option(help="A server that holds the expor
 Model = Annotated[str | None, typer.Option(help="The model's name on that server, if it has several.")]
 ServerKey = Annotated[str | None, typer.Option(help="The variable with that server's key.")]
 HedgeMapFile = Annotated[Path | None, typer.Option(help="A hedge map of your own.")]
+HedgeBelow = Annotated[
+    float | None, typer.Option(min=0, max=1, help="Hedge only sentences less sure than this. 0.9 by default.")
+]
+Language = Annotated[
+    str | None,
+    typer.Option(help="The answers' language, such as de. If it is not the map's, doubt is shown as a number."),
+]
 Threshold = Annotated[float | None, typer.Option(min=0, max=1, help="For handing over. By default, the report's.")]
 
 
@@ -34,6 +42,8 @@ def ask(
     seed: Annotated[int | None, typer.Option(help="Makes the answer repeatable.")] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, help="By default, what the model was measured with.")] = None,
     hedge_map: HedgeMapFile = None,
+    hedge_below: HedgeBelow = None,
+    language: Language = None,
     threshold: Threshold = None,
     base_url: BaseUrl = None,
     model: Model = None,
@@ -45,18 +55,21 @@ def ask(
     if not question.strip():
         raise UserError('The question is empty. Write it in quotes: rlmf ask RUN "What is the capital of Peru?"')
     asked = Question(question=question, messages=[{"role": "system", "content": system}] if system else None)
-    *_, reply = _assistant(run, base_url, model, base_key_env, hedge_map, threshold).replies(asked, max_tokens, seed)
+    assistant = _assistant(run, base_url, model, base_key_env, hedge_map, threshold, hedge_below, language)
+    *_, reply = assistant.replies(asked, max_tokens, seed)
     if as_json:
         whole = {"hedged": reply.text, "text": reply.draft.text, "truncated": reply.draft.finish == "length"}
-        print(json.dumps(whole | reply.details(), ensure_ascii=False))
+        print(printable_json(json.dumps(whole | reply.details(), ensure_ascii=False)))
         return
-    print(reply.text)
+    print(printable(reply.text))
     for sentence in reply.sentences if numbers else []:
-        print("   ?" if sentence.confidence is None else f"{sentence.confidence:.2f}", sentence.original)
+        print("   ?" if sentence.confidence is None else f"{sentence.confidence:.2f}", printable(sentence.original))
     if reply.below_threshold:
         logger.warning("This is below the threshold of %s for handing over to a person.", reply.threshold)
     if reply.draft.finish == "length":
         logger.warning("The answer was cut off. Raise --max-tokens.")
+    if reply.draft.finish == "content_filter":
+        logger.warning("The server's content filter ended the answer.")
 
 
 @app.command()
@@ -65,9 +78,12 @@ def serve(
     host: str = "127.0.0.1",
     port: Annotated[int, typer.Option(help="0 takes any that is free.")] = 8080,
     api_key_env: Annotated[str | None, typer.Option(help="The variable with the key that callers must send.")] = None,
+    no_api_key: Annotated[bool, typer.Option("--no-api-key", help="Listen beyond loopback with no key.")] = False,
     hand_over: Annotated[bool, typer.Option("--hand-over", help="Hold back answers below the threshold.")] = False,
     threshold: Threshold = None,
     hedge_map: HedgeMapFile = None,
+    hedge_below: HedgeBelow = None,
+    language: Language = None,
     base_url: BaseUrl = None,
     model: Model = None,
     base_key_env: ServerKey = None,
@@ -77,15 +93,15 @@ def serve(
 ) -> None:
     """Serve a trained model's hedged answers through OpenAI's chat API."""
     from rlmf.serving.app import Limits, create_app
-    from rlmf.serving.listening import listen, server_for
+    from rlmf.serving.listening import listen, require_loopback, server_for
     from rlmf.transport.endpoint import Endpoint
 
     key = Endpoint(api_key_env=api_key_env).api_key()
+    if not (key or no_api_key):
+        require_loopback(host)
     with listen(host, port) as listener:
-        assistant = _assistant(run, base_url, model, base_key_env, hedge_map, threshold)
+        assistant = _assistant(run, base_url, model, base_key_env, hedge_map, threshold, hedge_below, language)
         server = server_for(create_app(assistant, Limits(max_bytes, max_tokens, max_callers), key, hand_over=hand_over))
-        if not key and host not in ("127.0.0.1", "localhost", "::1"):
-            logger.warning("Anyone who can reach %s can use the model. Pass --api-key-env.", host)
         logger.info(
             "The threshold for handing over is %s.", "not set" if assistant.threshold is None else assistant.threshold
         )
@@ -106,11 +122,18 @@ def export(
     from rlmf.serving import export as exporting
 
     exporting.export(run, out, dtype)
-    print(out)
+    print(printable(str(out)))
 
 
 def _assistant(
-    run: str, url: str | None, model: str | None, key_env: str | None, hedge_map: Path | None, threshold: float | None
+    run: str,
+    url: str | None,
+    model: str | None,
+    key_env: str | None,
+    hedge_map: Path | None,
+    threshold: float | None,
+    hedge_below: float | None,
+    language: str | None,
 ) -> "Assistant":
     _quiet_libraries()
     from rlmf.pipeline.config import load_section
@@ -120,7 +143,8 @@ def _assistant(
         raise UserError("--model and --base-key-env are for a server. Name it with --base-url, or leave them out.")
     # A caller is waiting, so an outage is not sat out.
     flags = {"urls": url, "model": model, "api_key_env": key_env, "outage_seconds": 20}
-    return Assistant(run, load_section("endpoint", flags, []) if url else None, hedge_map, threshold)
+    endpoint = load_section("endpoint", flags, []) if url else None
+    return Assistant(run, endpoint, hedge_map, threshold, hedge_below=hedge_below, language=language)
 
 
 def _quiet_libraries() -> None:

@@ -15,6 +15,14 @@ def branching_cache(config: Any, rows: int, tokens: int) -> Cache:
     return Cache(layers=[_Layer(rows, tokens) for _ in range(config.get_text_config().num_hidden_layers)])
 
 
+def copy_of_a_row(cache: Any, row: int, place_t: Tensor) -> Cache:
+    """A cache of one row, with only the tokens at these places."""
+    copy = DynamicCache()
+    for number, layer in enumerate(cache.layers):
+        copy.update(layer.keys[row : row + 1, :, place_t], layer.values[row : row + 1, :, place_t], number)
+    return copy
+
+
 def places_for(parent_r: Tensor) -> Tensor:
     """A place for each new row, given their parents in rising order. A first child takes its parent's if it can."""
     stays_r = (parent_r.diff(prepend=parent_r.new_tensor([-1])) > 0) & (parent_r < len(parent_r))

@@ -5,57 +5,88 @@ samples part, and leaves the batch when they end. Each sample still makes its ow
 """
 
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
-from rlmf.models.cache import branching_cache, places_for
+from rlmf.models.cache import branching_cache, copy_of_a_row, places_for
 from rlmf.models.chat import Tokens
-from rlmf.models.logits import has_only_full_attention, shared_length
+from rlmf.models.logits import Logits, has_only_full_attention, next_token_logits, shared_length
 from rlmf.models.profile import Sampling
 
 
-@torch.inference_mode()
 def sample(
-    model: Any,
-    prompts: Sequence[Tokens],
-    draws_pnt: Tensor,
-    sampling: Sampling,
-    stop: Collection[int],
-    goes_on: Callable[[int, Tokens], bool] | None = None,
+    model: Any, prompts: Sequence[Tokens], draws_pnt: Tensor, sampling: Sampling, stop: Collection[int]
 ) -> list[list[Tokens]]:
     """For each of P prompts, N completions of at most T tokens, each with its stop token if it reached one.
 
     `draws_pnt` holds the uniform random numbers, so that a sample does not depend on what it is batched with.
-    `goes_on` is shown each sample, by its number, after every token, and may end it.
     """
-    _, per_prompt, most_tokens = draws_pnt.shape
-    draws_st = draws_pnt.flatten(0, 1).to(model.device)
-    completions: list[Tokens] = [[] for _ in draws_st]
-    stops = torch.tensor(list(stop), device=model.device)
-    live_s = torch.arange(len(draws_st), device=model.device)
-    row_s = live_s // per_prompt
-
-    batch = _Batch(model, rows=len(draws_st), tokens=max(map(len, prompts)) + most_tokens)
-    logits_rv = batch.start(prompts)
-    for step in range(most_tokens):
-        token_s = _draw(_probabilities(logits_rv, sampling), row_s, draws_st[live_s, step])
-        for index, token in zip(live_s.tolist(), token_s.tolist(), strict=True):
-            completions[index].append(token)
-        going_s = ~torch.isin(token_s, stops)
-        if goes_on:
-            going_s &= going_s.new_tensor([goes_on(index, completions[index]) for index in live_s.tolist()])
-        if step + 1 == most_tokens or not going_s.any():
-            break
-        live_s = live_s[going_s]
-        branches_r2, row_s = torch.stack([row_s, token_s], dim=1)[going_s].unique(dim=0, return_inverse=True)
-        place_r = places_for(branches_r2[:, 0])
-        branches_r2, row_s = branches_r2[place_r.argsort()], place_r[row_s]
-        logits_rv = batch.extend(parent_r=branches_r2[:, 0], token_rt=branches_r2[:, 1:])
+    decoding, per_prompt = Decoding(model, prompts, draws_pnt), draws_pnt.size(1)
+    for _ in decoding.passes(sampling, stop):
+        pass
+    completions = decoding.completions
     return [completions[start : start + per_prompt] for start in range(0, len(completions), per_prompt)]
+
+
+class Decoding:
+    """`sample`, a pass through the model at a time, for a caller with other work to do in between."""
+
+    def __init__(self, model: Any, prompts: Sequence[Tokens], draws_pnt: Tensor) -> None:
+        self._model, self._prompts, self._draws_st = model, prompts, draws_pnt.flatten(0, 1).to(model.device)
+        self._batch = _Batch(model, rows=len(self._draws_st), tokens=max(map(len, prompts)) + draws_pnt.size(2))
+        self._row_of: dict[int, int] = {}
+        self.completions: list[Tokens] = [[] for _ in self._draws_st]
+
+    @torch.inference_mode()
+    def passes(
+        self,
+        sampling: Sampling,
+        stop: Collection[int],
+        goes_on: Callable[[int], bool] | None = None,
+        tokens_per_pass: int | None = None,
+    ) -> Iterator[None]:
+        """`goes_on` is given each sample's number after every token, and may end it.
+
+        `tokens_per_pass` has the prompts read in parts, if the model has only full attention.
+        """
+        samples, most_tokens = self._draws_st.shape
+        stops = torch.tensor(list(stop), device=self._model.device)
+        live_s = torch.arange(samples, device=self._model.device)
+        row_s = live_s // (samples // len(self._prompts))
+
+        logits_rv = yield from self._batch.start(self._prompts, tokens_per_pass)
+        for step in range(most_tokens):
+            token_s = _draw(_probabilities(logits_rv, sampling), row_s, self._draws_st[live_s, step])
+            for number, token in zip(live_s.tolist(), token_s.tolist(), strict=True):
+                self.completions[number].append(token)
+            going_s = ~torch.isin(token_s, stops)
+            if goes_on:
+                self._row_of = dict(zip(live_s.tolist(), row_s.tolist(), strict=True))
+                going_s &= going_s.new_tensor(list(map(goes_on, self._row_of)))
+            if step + 1 == most_tokens or not going_s.any():
+                return
+            yield
+            live_s = live_s[going_s]
+            branches_r2, row_s = torch.stack([row_s, token_s], dim=1)[going_s].unique(dim=0, return_inverse=True)
+            place_r = places_for(branches_r2[:, 0])
+            branches_r2, row_s = branches_r2[place_r.argsort()], place_r[row_s]
+            logits_rv = self._batch.extend(parent_r=branches_r2[:, 0], token_rt=branches_r2[:, 1:])
+
+    def logits_after(self, number: int, contexts: Sequence[Tokens]) -> Logits:
+        """`next_token_logits` without reading the prompt again, for `goes_on` to call.
+
+        The first context is a start of the sample's prompt and completion, and each other extends the one before it.
+        """
+        if not self._batch.has_only_full_attention:
+            return next_token_logits(self._model, contexts)
+        known = len(contexts[0]) - 1
+        ends = [len(context) - 1 - known for context in contexts]
+        logits_cv = self._batch.aside(self._row_of[number], known, contexts[-1][known:], ends)
+        return Logits(logits_cv, torch.arange(len(contexts), device=logits_cv.device))
 
 
 class _Batch:
@@ -63,21 +94,46 @@ class _Batch:
 
     def __init__(self, model: Any, rows: int, tokens: int) -> None:
         self._model = model
+        self.has_only_full_attention = has_only_full_attention(model.config.get_text_config())
         self._cache = branching_cache(model.config, rows, tokens)
         self._mask_rt = torch.ones(1, 0, dtype=torch.long, device=model.device)
         bare = model.get_base_model() if hasattr(model, "get_base_model") else model
         self._cache_keyword = "cache" if "cache" in inspect.signature(bare.forward).parameters else "past_key_values"
 
-    def start(self, prompts: Sequence[Tokens]) -> Tensor:
+    def start(self, prompts: Sequence[Tokens], tokens_per_pass: int | None) -> Generator[None, None, Tensor]:
         shared = 0
         # The padding then stands in mid-sequence, where only full attention can ignore it.
-        if has_only_full_attention(self._model.config.get_text_config()):
+        if self.has_only_full_attention:
             shared = min(shared_length(prompts[0], prompt[:-1]) for prompt in prompts)
+        else:
+            tokens_per_pass = None
         if shared:
-            self.extend(self._tensor([0]), self._tensor([prompts[0][:shared]]))
+            yield from self._read(self._tensor([prompts[0][:shared]]), tokens_per_pass)
         width = max(map(len, prompts))
         token_rt = self._tensor([[-1] * (width - len(prompt)) + prompt[shared:] for prompt in prompts])
-        return self.extend(self._tensor([0] * len(prompts)), token_rt)
+        return (yield from self._read(token_rt, tokens_per_pass))
+
+    def _read(self, token_rt: Tensor, tokens_per_pass: int | None) -> Generator[None, None, Tensor]:
+        """Branch the one row there is into rows that go on with these tokens."""
+        rows, width = token_rt.shape
+        parent_r = self._tensor([0] * rows)
+        for part_rt in token_rt.split(max(1, tokens_per_pass // rows) if tokens_per_pass else width, dim=1):
+            logits_rv = self.extend(parent_r, part_rt)
+            parent_r = self._tensor(range(rows))
+            yield
+        return logits_rv
+
+    def aside(self, row: int, known: int, tokens: Tokens, ends: Sequence[int]) -> Tensor:
+        """The logits at `ends`, had these tokens followed the first `known` of a row. The row stays as it is."""
+        cache = copy_of_a_row(self._cache, row, self._mask_rt[row].nonzero()[:known, 0])
+        logits_1ev: Tensor = self._model(
+            input_ids=self._tensor([tokens]),
+            position_ids=self._tensor([range(known, known + len(tokens))]),
+            use_cache=True,
+            logits_to_keep=self._tensor(ends),
+            **{self._cache_keyword: cache},
+        ).logits
+        return logits_1ev[0]
 
     def extend(self, parent_r: Tensor, token_rt: Tensor) -> Tensor:
         """Make each row a copy of its parent, feed it tokens (-1 is padding), and return its next logits."""

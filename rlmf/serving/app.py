@@ -14,6 +14,7 @@ from fastapi import Depends, FastAPI, Request
 from fastapi.responses import JSONResponse, Response, StreamingResponse
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from rlmf.core.errors import RLMFError, UserError
 from rlmf.core.files import explain
@@ -27,6 +28,7 @@ _NO_THRESHOLD = (
     "Handing over needs a threshold, and the run's report found none that passed its check. Pass --threshold, or "
     "see the report's section on handing over."
 )
+_GONE = 408, "The caller has gone."
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,12 @@ def create_app(assistant: Assistant, limits: Limits, key: str | None = None, *, 
     async def models() -> dict[str, Any]:
         return {"object": "list", "data": [card]}
 
+    @app.get("/v1/models/{name:path}", dependencies=[Depends(check_key)])
+    async def model(name: str) -> dict[str, Any]:
+        if name != assistant.name:
+            raise ApiError(404, f"There is no such model. The one served is {assistant.name}.", "model_not_found")
+        return card
+
     @app.post("/v1/chat/completions", dependencies=[Depends(check_key)])
     async def chat(request: Request) -> Response:
         asked = await _read(request, limits.bytes)
@@ -74,18 +82,16 @@ def create_app(assistant: Assistant, limits: Limits, key: str | None = None, *, 
         if not places.acquire(blocking=False):
             raise ApiError(429, f"{limits.callers} callers are being answered already. Try again shortly.")
         completion = Completion(assistant.name, hand_over or asked.hand_over)
-        replies = _in_a_thread(assistant, asked, limits.tokens, places.release)
+        replies = _in_a_thread(assistant, asked, request, limits.tokens, places.release)
         # The first reply comes before the status, so that a prompt which is refused gets an error's.
         reply = await anext(replies)
         # An answer that may be held back cannot be sent before its last confidence is known.
         while (completion.hand_over or not asked.stream) and not reply.draft.finish:
-            if await request.is_disconnected():
-                await replies.aclose()
-                raise ApiError(408, "The caller has gone.")
             reply = await anext(replies)
         if not asked.stream:
+            await replies.aclose()
             return JSONResponse(completion.whole(reply))
-        with_usage = bool(asked.stream_options and asked.stream_options.include_usage)
+        with_usage = asked.stream_options.include_usage
         return StreamingResponse(_events(completion, reply, replies, with_usage), media_type="text/event-stream")
 
     return app
@@ -93,18 +99,20 @@ def create_app(assistant: Assistant, limits: Limits, key: str | None = None, *, 
 
 async def _read(request: Request, most_bytes: int) -> ChatRequest:
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > most_bytes:
-            raise ApiError(413, f"The request is larger than the limit of {most_bytes} bytes.", "request_too_large")
     try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > most_bytes:
+                raise ApiError(413, f"The request is larger than the limit of {most_bytes} bytes.", "request_too_large")
         return ChatRequest.model_validate_json(body)
+    except ClientDisconnect as error:
+        raise ApiError(*_GONE) from error
     except ValidationError as error:
         raise ApiError(400, explain(error)) from error
 
 
 async def _in_a_thread(
-    assistant: Assistant, asked: ChatRequest, most_tokens: int, on_the_end: Callable[[], None]
+    assistant: Assistant, asked: ChatRequest, request: Request, most_tokens: int, on_the_end: Callable[[], None]
 ) -> AsyncGenerator[Reply]:
     """The thread holds the caller's place until the model has stopped, whatever becomes of the caller."""
     loop, called_off = asyncio.get_running_loop(), threading.Event()
@@ -118,13 +126,22 @@ async def _in_a_thread(
 
     def work() -> None:
         try:
-            for reply in assistant.replies(asked.question, min(wanted, most_tokens), asked.seed, called_off):
+            for reply in assistant.replies(
+                asked.question, min(wanted, most_tokens), asked.seed, called_off, asked.stop
+            ):
                 deliver(reply)
         except Exception as error:
             deliver(_as_api_error(error))
         finally:
             on_the_end()
 
+    async def watch() -> None:
+        # Once the body is read, the only message that can come is that the caller has left.
+        await request.receive()
+        called_off.set()
+        made.put_nowait(ApiError(*_GONE))
+
+    watching = asyncio.create_task(watch())
     threading.Thread(target=work, daemon=True).start()
     try:
         while True:
@@ -132,6 +149,7 @@ async def _in_a_thread(
                 raise item
             yield item
     finally:
+        watching.cancel()
         called_off.set()
 
 
@@ -158,7 +176,7 @@ def _as_api_error(error: Exception) -> ApiError:
         return ApiError(400, "The messages exceed the model's maximum context length.", "context_length_exceeded")
     logger.error("%s", error, exc_info=None if isinstance(error, RLMFError) else error)
     # What the server behind us said may name its address, which is not the caller's to know.
-    if isinstance(error, RefusedError) and error.status == 400:
+    if isinstance(error, RefusedError) and error.status in (400, 422):
         return ApiError(400, "The model refuses these messages.")
     if isinstance(error, OutageError | UserError):
         return ApiError(502, "The model's server gives no answer. Try again later.")

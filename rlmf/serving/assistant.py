@@ -2,8 +2,9 @@
 
 import secrets
 import threading
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -11,13 +12,14 @@ from typing import Any
 from rlmf.core.prompt import build_messages
 from rlmf.core.records import Question
 from rlmf.hedges.layout import tagged_pieces
-from rlmf.hedges.map import load_map
+from rlmf.hedges.map import language_code, load_map
 from rlmf.hedges.templates import HedgedSentence, Hedger
 from rlmf.models.profile import saved_profile
 from rlmf.models.saved import our_model_in
 from rlmf.serving.history import with_tagged_history
 from rlmf.serving.measured import measured
 from rlmf.serving.source import Draft, Order, Source
+from rlmf.serving.stops import before_a_stop
 from rlmf.transport.endpoint import Endpoint
 
 
@@ -60,11 +62,21 @@ class Assistant:
     """It answers under the prompt, sampling and read-out that the model was measured with."""
 
     def __init__(
-        self, run: str, endpoint: Endpoint | None = None, hedge_map: Path | None = None, threshold: float | None = None
+        self,
+        run: str,
+        endpoint: Endpoint | None = None,
+        hedge_map: Path | None = None,
+        threshold: float | None = None,
+        *,
+        hedge_below: float | None = None,
+        language: str | None = None,
     ) -> None:
         model = our_model_in(run)
         self.name = Path(run).expanduser().resolve().name
         self.profile, self._map = saved_profile(model), load_map(hedge_map)
+        self._hedger = partial(
+            Hedger, self._map, hedge_below=hedge_below, language=language_code(language) if language else None
+        )
         self.threshold = measured(run).threshold if threshold is None else threshold
         self._source: Source
         if endpoint:
@@ -82,16 +94,25 @@ class Assistant:
         max_tokens: int | None = None,
         seed: int | None = None,
         called_off: threading.Event | None = None,
+        stops: Sequence[str] = (),
     ) -> Iterator[Reply]:
-        """Each holds the one before it, and the last one's draft has a `finish`."""
+        """Each holds the one before it, and the last one's draft has a `finish`, unless it is called off."""
         seed = secrets.randbelow(2**31) if seed is None else seed % 2**31
         messages = build_messages(with_tagged_history(question, self._map), self.profile.instruction)
         order = Order(messages, max_tokens or self.profile.sampling.max_tokens, seed, called_off or threading.Event())
-        hedger, reply = Hedger(self._map, seed, question.question), Reply()
+        hedger, reply = self._hedger(seed, question.question), Reply()
         for draft in self._source.drafts(order):
+            pieces, is_stopped = before_a_stop(tagged_pieces(draft.text), stops, is_whole=bool(draft.finish))
+            if len(pieces) == len(reply.sentences) and not (draft.finish or is_stopped):
+                continue
             text, sentences = reply.text, list(reply.sentences)
-            for piece in tagged_pieces(draft.text)[len(sentences) :]:
-                sentences.append(hedger.sentence(piece.text, piece.confidence))
+            for piece in pieces[len(sentences) :]:
+                sentences.append(hedger.piece(piece))
                 text += piece.gap + sentences[-1].text
-            reply = Reply(text, sentences, draft, self.threshold)
+            finish = "stop" if is_stopped else draft.finish
+            text += hedger.ending() if finish else ""
+            reply = Reply(text, sentences, replace(draft, finish=finish), self.threshold)
             yield reply
+            if is_stopped:
+                order.called_off.set()
+                return

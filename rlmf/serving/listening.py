@@ -1,11 +1,24 @@
 """The socket and the server that the routes stand behind."""
 
+import ipaddress
 import socket
+from contextlib import suppress
 
 import uvicorn
 from fastapi import FastAPI
 
 from rlmf.core.errors import UserError
+
+
+def require_loopback(host: str) -> None:
+    """For a server with no key."""
+    with suppress(ValueError):
+        if host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback:
+            return
+    raise UserError(
+        f"Anyone who can reach {host!r} could use the model. Put a key in a variable and name it with "
+        "--api-key-env, or pass --no-api-key if the network is yours alone."
+    )
 
 
 def listen(host: str, port: int) -> socket.socket:

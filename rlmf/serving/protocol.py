@@ -3,58 +3,94 @@
 import time
 import uuid
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
-from rlmf.core.records import Question
+from rlmf.core.records import Message, Question
 from rlmf.serving.assistant import Reply
 
 HANDED_OVER = "I am not sure enough to answer this. Please ask a person."
 
 
-class ChatMessage(BaseModel):
+_THINKING = ("thinking", "redacted_thinking", "reasoning")
+
+
+class _Sent(BaseModel):
+    """Clients write null for a field that they leave unset."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, sent: Any) -> Any:
+        return {key: value for key, value in sent.items() if value is not None} if isinstance(sent, dict) else sent
+
+
+class ChatMessage(_Sent):
     role: Literal["system", "developer", "user", "assistant"]
-    content: str
+    content: str = ""
 
     @field_validator("content", mode="before")
     @classmethod
     def _from_parts(cls, content: Any) -> Any:
-        if not isinstance(content, list):
+        if not isinstance(content, list | dict):
             return content
-        if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
-            raise ValueError("only text is taken.")
-        return "\n".join(part["text"] for part in content)
+        return "\n".join(filter(None, map(_text_of, content if isinstance(content, list) else [content])))
 
 
-class StreamOptions(BaseModel):
+def _text_of(part: Any) -> str:
+    match part:
+        case {"type": kind} if kind in _THINKING:
+            return ""
+        case str(text) | {"text": str(text)} | {"refusal": str(text)}:
+            return text
+        case None | {"type": "text"}:
+            return ""
+    raise ValueError("only text is taken.")
+
+
+class StreamOptions(_Sent):
     include_usage: bool = False
 
 
-class ChatRequest(BaseModel):
+class ChatRequest(_Sent):
     """Sampling settings are ignored, since the confidences hold only under the model's own."""
 
     messages: list[ChatMessage] = Field(min_length=1)
-    stream: bool | None = False
-    stream_options: StreamOptions | None = None
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
     max_tokens: int | None = Field(None, ge=1)
     max_completion_tokens: int | None = Field(None, ge=1)
     seed: int | None = None
-    n: Literal[1] | None = 1
-    tools: list[Any] | None = Field(None, max_length=0)
+    stop: list[str] = Field([], max_length=64)
+    n: Literal[1] = 1
+    tools: list[Any] = Field([], max_length=0)
     hand_over: bool = False
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _one_or_several(cls, stop: Any) -> Any:
+        return [each for each in (stop if isinstance(stop, list) else [stop]) if each not in ("", None)]
 
     @model_validator(mode="after")
     def _ends_with_a_question(self) -> Self:
-        if self.messages[-1].role != "user" or not self.messages[-1].content.strip():
-            raise ValueError("the last message must be the user's, and hold text.")
+        if [turn["role"] for turn in self._turns()[-1:]] != ["user"]:
+            raise ValueError("the last message with text, system messages aside, must be the user's.")
         return self
 
     @property
     def question(self) -> Question:
-        *earlier, last = self.messages
-        turns = [{"role": each.role.replace("developer", "system"), "content": each.content} for each in earlier]
-        return Question(question=last.content, messages=turns)
+        *earlier, last = self._turns()
+        system = [{"role": "system", "content": each.content} for each in self._with_text("system", "developer")]
+        return Question(question=last["content"], messages=[*system, *earlier])
+
+    def _turns(self) -> list[Message]:
+        """Neighbours of one role are joined, because many chat templates take only turns that alternate."""
+        runs = groupby(self._with_text("user", "assistant"), key=lambda each: each.role)
+        return [{"role": role, "content": "\n\n".join(each.content for each in run)} for role, run in runs]
+
+    def _with_text(self, *roles: str) -> list[ChatMessage]:
+        return [each for each in self.messages if each.role in roles and each.content.strip()]
 
 
 @dataclass(frozen=True)

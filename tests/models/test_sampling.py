@@ -61,6 +61,24 @@ def test_packed_contexts_give_the_logits_and_gradients_of_separate_ones(model, t
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=0)
 
 
+def test_a_prompt_read_in_parts_and_a_look_aside_change_no_sample(model):
+    torch.manual_seed(0)
+    prompts, draws = [[5, 6, 7, 8], [5, 6, *range(20, 40)], [5, 6, 9]], torch.rand(3, 2, 6)
+    decoding, gaps = sampler.Decoding(model, prompts, draws), []
+
+    def look(number):
+        start = prompts[number // 2] + decoding.completions[number][:-2]
+        contexts = [start, [*start, 11, 12]]
+        found = decoding.logits_after(number, contexts).of(list(range(340)))
+        plain = torch.stack([model(torch.tensor([each])).logits[0, -1] for each in contexts])
+        gaps.append((found - plain).abs().max().item())
+        return True
+
+    list(decoding.passes(Sampling(), [2], look, tokens_per_pass=6))
+    whole = sampler.sample(model, prompts, draws, Sampling(), [2])
+    assert (decoding.completions, max(gaps) < 1e-4) == ([each for group in whole for each in group], True)
+
+
 def test_the_expected_number_weighs_the_digits_against_a_leading_one():
     chat = Chat(tiny.tokenizer())
     scores = torch.full((2, 340), -1e9)

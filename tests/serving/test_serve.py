@@ -12,14 +12,16 @@ import pytest
 import rlmf
 from rlmf.core.records import Question
 from rlmf.core.tags import tag
+from rlmf.hedges.map import load_map
+from rlmf.hedges.reading import find_cues
 from rlmf.models.profile import Profile
 from rlmf.serving.app import Limits, create_app
 from rlmf.serving.assistant import Assistant
-from rlmf.serving.listening import listen, server_for
 from rlmf.serving.measured import measured
-from rlmf.serving.protocol import HANDED_OVER
+from rlmf.serving.protocol import HANDED_OVER, ChatRequest
 from rlmf.transport.endpoint import Endpoint
 from tests import tiny
+from tests.listening import caller, running, until
 from tests.servers import Reply, completion, hosting, serve
 
 TWO = tag("The capital is Lima.", "0.9") + "\n" + tag("It was founded in 1535.", "0.3")
@@ -28,17 +30,8 @@ UNSCORED = ("The dose is 9 g.", "It was probably Pizarro.", "La ciudad fue funda
 
 @contextmanager
 def client_of(assistant, key="secret", hand_over=False, **limits):
-    with listen("127.0.0.1", 0) as listener:
-        server = server_for(create_app(assistant, Limits(**limits), key, hand_over=hand_over))
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        thread.start()
-        try:
-            yield openai.OpenAI(
-                base_url=f"http://127.0.0.1:{listener.getsockname()[1]}/v1", api_key="secret", max_retries=0
-            )
-        finally:
-            server.should_exit = True
-            thread.join()
+    with running(create_app(assistant, Limits(**limits), key, hand_over=hand_over)) as port:
+        yield openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="secret", max_retries=0)
 
 
 def ask(client, question="Q?", earlier=(), **options):
@@ -55,16 +48,30 @@ def streamed(text, odds=None):
         logprobs = {"content": [{"token": token, "top_logprobs": top}]}
         events.append({"choices": [{"delta": {"content": token}, "logprobs": logprobs}]})
     events += [{"choices": [{"delta": {}, "finish_reason": "stop"}]}]
-    body = "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n"
+    return as_events(*events)
+
+
+def as_events(*events, done=True):
+    body = "".join(f"data: {json.dumps(event, ensure_ascii=False)}\n\n" for event in events) + "data: [DONE]\n\n" * done
     return Reply(body.encode(), headers={"Content-Type": "text/event-stream"})
+
+
+def saying(content, finish=None, **more):
+    return {"choices": [{"delta": {"content": content}, "finish_reason": finish, **more}]}
 
 
 @pytest.fixture
 def in_front_of(tmp_path):
     @contextmanager
-    def of(write, readout="sampled", threshold=None, **options):
+    def of(write, readout="sampled", threshold=None, refuses=(), **options):
         Profile(instruction="Use tags.", readout=readout).save(tmp_path)
-        with serve(hosting(lambda body: "Hi" if "hello" in str(body) else write(body))) as behind:
+
+        def respond(body):
+            if body.keys() & refuses:
+                return Reply({"error": {"message": "Unknown field."}}, 422)
+            return "Hi" if "hello" in str(body) else write(body)
+
+        with serve(hosting(respond)) as behind:
             assistant = Assistant(str(tmp_path), Endpoint(urls=[behind.url]), threshold=threshold)
             with client_of(assistant, **options) as client:
                 yield client, behind
@@ -111,15 +118,16 @@ def test_it_streams_by_sentence_and_keeps_the_callers_prompt_and_history(in_fron
 
 
 def test_its_own_hedged_answers_come_back_to_the_model_in_tags(in_front_of):
-    with in_front_of(lambda _: streamed(TWO), tokens=40) as (client, behind):
+    text = TWO.replace("0.9", "0.8")
+    with in_front_of(lambda _: streamed(text), tokens=40) as (client, behind):
         first = ask(client, seed=0).choices[0].message.content
         ask(client, earlier=[{"role": "user", "content": "Q?"}, {"role": "assistant", "content": first}])
     sent = behind.posts[-1].body
-    assert (sent["messages"][2]["content"], sent["max_tokens"]) == (TWO, 40)
+    assert (sent["messages"][2]["content"], sent["max_tokens"]) == (text, 40)
 
 
 def test_an_unknown_confidence_does_not_come_back_as_certainty(in_front_of):
-    text = tag("The capital is Lima.", "0.9") + " The dose is 9 g."
+    text = tag("The capital is Lima.", "0.8") + " The dose is 9 g."
     with in_front_of(lambda _: streamed(text)) as (client, behind):
         first = ask(client, seed=0).choices[0].message.content
         ask(client, earlier=[{"role": "user", "content": "Q?"}, {"role": "assistant", "content": first}])
@@ -184,6 +192,165 @@ def test_a_full_queue_is_refused_at_once_and_frees_itself(in_front_of):
             ask(client)
         released.set()
         assert first.result().rlmf["confidence"] == ask(client).rlmf["confidence"] == pytest.approx(0.6)
+
+
+@pytest.mark.parametrize(
+    "empty",
+    [{}, {"content": None}, {"content": " "}, {"content": []}, {"content": [{"type": "thinking", "thinking": "Hm."}]}],
+)
+def test_turns_with_no_text_are_left_out_and_the_rest_still_alternate(in_front_of, empty):
+    first, last = ({"role": "user", "content": text} for text in ("Hi.", "Q?"))
+    messages = [{"role": "system"} | empty, first, {"role": "assistant"} | empty, last, {"role": "assistant"} | empty]
+    with in_front_of(lambda _: streamed(TWO)) as (client, behind):
+        client.chat.completions.create(model="any", messages=[*messages, {"role": "developer", "content": "Be brief."}])
+    assert [each["content"] for each in behind.posts[-1].body["messages"]] == ["Be brief.\n\nUse tags.", "Hi.\n\nQ?"]
+
+
+def test_a_null_stands_for_a_field_that_is_left_out(in_front_of):
+    nulls = dict.fromkeys(ChatRequest.model_fields.keys() - {"messages"})
+    with in_front_of(lambda _: streamed(TWO)) as (client, _):
+        whole = ask(client, extra_body=nulls)
+        *_, last = ask(client, stream=True, stream_options={"include_usage": None}, stop=["", None], tools=[])
+    assert whole.rlmf["confidence"] == last.rlmf["confidence"] == pytest.approx(0.6)
+
+
+def test_the_model_is_found_by_its_id_and_no_other(in_front_of, tmp_path):
+    with in_front_of(lambda _: streamed(TWO)) as (client, _):
+        assert client.models.retrieve(tmp_path.name).id == tmp_path.name
+        with pytest.raises(openai.NotFoundError) as missing:
+            client.models.retrieve("some/other")
+    assert missing.value.code == "model_not_found"
+
+
+@pytest.mark.parametrize(
+    ("stop", "left"),
+    [
+        ("\n", "It is Lima."),
+        (["old", " Lima"], "It is"),
+        (".\nIt", "It is Lima"),
+        ("Lima.\nIt was old. See", "It is"),
+        ("It", ""),
+        ([">", "0.99", "Cusco. And"], "It is Lima.\nIt was old. See Cusco."),
+    ],
+)
+def test_an_answer_ends_before_a_stop_in_its_words_even_across_sentences(in_front_of, stop, left):
+    text = f"{tag('It is Lima.', '0.99')}\n{tag('It was old.', '0.99')} {tag('See Cusco.', '0.99')}"
+    with in_front_of(lambda _: streamed(text)) as (client, _):
+        chunks, whole = list(ask(client, stop=stop, stream=True)), ask(client, stop=stop).choices[0]
+    assert "".join(chunk.choices[0].delta.content for chunk in chunks) == whole.message.content == left
+    assert chunks[-1].choices[0].finish_reason == whole.finish_reason == "stop"
+
+
+def test_a_stop_does_not_cut_the_doubt_off_a_claim(in_front_of):
+    with in_front_of(lambda _: streamed(tag("The dose is 9 g, twice a day.", "0.1"))) as (client, _):
+        said = [ask(client, stop=",", seed=seed).choices[0].message.content for seed in range(8)]
+    assert all("9 g" in each and "twice" not in each and find_cues(each, load_map()) for each in said)
+
+
+@pytest.mark.parametrize(
+    "ending", [[{"error": {"message": "Down."}}, saying("", "stop")], [saying("", "error")], [saying("", "abort")], []]
+)
+def test_an_answer_that_fails_midway_is_not_passed_off_as_whole(in_front_of, ending):
+    with in_front_of(lambda _: as_events(saying(TWO), *ending, done=bool(ending))) as (client, _):
+        with pytest.raises(openai.InternalServerError):
+            ask(client)
+        with pytest.raises(openai.APIError, match="gives no answer"):
+            list(ask(client, stream=True))
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"), [("SAFETY", "content_filter"), ("max_tokens", "length"), ("eos", "stop"), (None, "stop")]
+)
+def test_the_reason_for_an_ending_is_passed_on_in_openais_words(in_front_of, theirs, ours):
+    parts = [{"type": "thinking", "text": "Oslo?"}, {"type": "text", "text": tag("It is\u2028Lima.", "0.99")}]
+    with in_front_of(lambda _: as_events(saying(parts, theirs, logprobs=-1)), readout="expected") as (client, _):
+        [choice] = ask(client).choices
+    assert (choice.message.content, choice.finish_reason) == ("It is\u2028Lima.", ours)
+
+
+@pytest.mark.parametrize(
+    ("refused", "left"),
+    [
+        ("top_logprobs", {"stream", "stream_options"}),
+        ("stream_options", {"stream", "logprobs"}),
+        ("stream", {"logprobs"}),
+    ],
+)
+def test_a_field_that_the_server_refuses_is_left_out_and_no_other(in_front_of, refused, left):
+    with in_front_of(lambda _: TWO, readout="expected", refuses={refused}) as (client, behind):
+        assert ask(client).rlmf["confidence"] == pytest.approx(0.6)
+    assert behind.posts[-1].body.keys() & {"stream", "stream_options", "logprobs"} == left
+
+
+def test_the_sampled_read_out_stands_though_the_server_gives_log_probabilities(in_front_of):
+    with in_front_of(lambda _: streamed(tag("Lima.", "0.9"), {"9": {"9": 0.5, "1": 0.5}})) as (client, _):
+        assert ask(client).rlmf["confidence"] == 0.9
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_caller_who_leaves_frees_its_place_while_the_server_behind_is_silent(in_front_of, stream):
+    entered, released = threading.Event(), threading.Event()
+
+    def write(body):
+        if "Slow?" in str(body):
+            entered.set()
+            released.wait(120)
+        return streamed(TWO)
+
+    slow, quick = ({"messages": [{"role": "user", "content": text}], "stream": stream} for text in ("Slow?", "Q?"))
+    with in_front_of(write, key=None, callers=1) as (client, _):
+        with caller(client.base_url.port, "/v1/chat/completions", json.dumps(slow)):
+            entered.wait(30)
+        until(lambda: httpx.post(f"{client.base_url}chat/completions", json=quick).status_code == 200)
+        released.set()
+
+
+def test_ask_takes_the_line_for_hedging_and_the_language(cli, tmp_path):
+    Profile().save(tmp_path)
+    flags = [], ["--hedge-below", 0.3], ["--language", "de"]
+    with serve(hosting(lambda _: tag("It is Lima.", "0.4"))) as behind:
+        hedged, plain, foreign = (cli("ask", tmp_path, "Q?", "--base-url", behind.url, *o).stdout for o in flags)
+    assert (bool(find_cues(hedged, load_map())), "%" in hedged) == (True, False)
+    assert (plain, foreign != hedged) == ("It is Lima.\n", True)
+
+
+def test_a_broken_request_leaves_no_traceback(in_front_of):
+    asked, huge = '"messages": [{"role": "user", "content": "Q?"}]', "9" * 5000
+    bodies = [f'{{{asked}, "{key}": {huge}}}' for key in ("seed", "n", "max_tokens", "stop")]
+    with in_front_of(lambda _: streamed(TWO), key=None) as (client, _):
+        with caller(client.base_url.port, "/v1/chat/completions", "{", length=500):
+            pass
+        for body in (*bodies, "[" * 50_000, '{"messages": [' + '{"content": [' * 5000):
+            assert httpx.post(f"{client.base_url}chat/completions", content=body).status_code == 400
+
+
+def test_beyond_loopback_it_needs_a_key_or_the_waiver(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("KEY", "secret")
+    # There is no such port, so nothing listens even where the check lets it through.
+    command = "serve", tmp_path, "--host", "0.0.0.0", "--port", 70000
+    refused = cli(*command)
+    assert (refused.returncode, "--no-api-key" in refused.stderr) == (2, True)
+    for flags in (["--no-api-key"], ["--api-key-env", "KEY"]):
+        assert "Cannot listen" in cli(*command, *flags).stderr
+
+
+@pytest.mark.parametrize("flag", ["--api-key-env", "--base-key-env"])
+def test_a_key_pasted_in_place_of_its_variable_is_not_printed(cli, tmp_path, flag):
+    Profile().save(tmp_path)
+    with serve(hosting(lambda _: "Hi")) as behind:
+        done = cli("serve", tmp_path, "--port", 0, "--base-url", behind.url, flag, "sk-Pasted42")
+    assert (done.returncode, "Pasted42" in done.stdout + done.stderr) == (2, False)
+
+
+def test_ask_prints_no_terminal_escape(cli, tmp_path):
+    Profile().save(tmp_path)
+    text = tag("It is \x1b[2JLima\x9b31m.", "0.99")
+    with serve(hosting(lambda _: text)) as behind:
+        words, as_json = (
+            cli("ask", tmp_path, "Q?", "--base-url", behind.url, o).stdout for o in ("--numbers", "--json")
+        )
+    assert (words.count("Lima"), {"\x1b", "\x9b"} & set(words + as_json)) == (2, set())
+    assert json.loads(as_json)["text"] == text
 
 
 def test_ask_prints_words_or_numbers_and_takes_the_reports_threshold(cli, run):

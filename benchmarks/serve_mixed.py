@@ -1,0 +1,68 @@
+"""What `rlmf serve` pays for one long prompt among 15 short ones, over what it pays for each group alone.
+
+python -m benchmarks.serve_mixed [--model HuggingFaceTB/SmolLM2-135M-Instruct] [--long 600] [--rounds 3]
+
+The cost is CPU time, which other work on the machine disturbs less than the clock. The target is a ratio of 1.5.
+"""
+
+import argparse
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from statistics import median
+
+from rlmf.core.environment import prepare_environment
+from rlmf.core.prompt import build_messages
+from rlmf.core.records import Message, Question
+from rlmf.models.loading import load_chat
+from rlmf.models.profile import Profile
+from rlmf.serving.local import LocalSource
+from rlmf.serving.source import Order
+
+SHORT, ANSWER_TOKENS = 15, 16
+
+
+def cost(source: LocalSource, conversations: Sequence[list[Message]]) -> float:
+    """Of callers who come at once."""
+
+    def call(messages: list[Message]) -> None:
+        list(source.drafts(Order(messages, ANSWER_TOKENS, 0, threading.Event())))
+
+    started = time.process_time()
+    with ThreadPoolExecutor(len(conversations)) as pool:
+        list(pool.map(call, conversations))
+    return time.process_time() - started
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--long", type=int, default=600, help="the long prompt's tokens")
+    parser.add_argument("--rounds", type=int, default=3)
+    given = parser.parse_args()
+    prepare_environment()
+    profile, chat = Profile(), load_chat(given.model)
+
+    def asking(question: str, passage: Sequence[str] = ()) -> list[Message]:
+        return build_messages(
+            Question(question=question, context=[" ".join(passage)] * bool(passage)), profile.instruction
+        )
+
+    short = [asking(f"Describe the year {1900 + number}.") for number in range(SHORT)]
+    passage: list[str] = []
+    while len(chat.prompt(long := asking("Sum this up.", passage))) < given.long:
+        passage.append(f"On day {len(passage) + 1} the ferry left late.")
+
+    source = LocalSource(given.model, profile)
+    cost(source, short[:1])
+    groups = short, [long], [*short[: SHORT // 2], long, *short[SHORT // 2 :]]
+    rounds = [[cost(source, group) for group in groups] for _ in range(given.rounds)]
+    of_short, of_long, mixed = map(median, zip(*rounds, strict=True))
+    print(f"{SHORT} prompts of {len(chat.prompt(short[0]))} tokens: {of_short:.1f} s of CPU.")
+    print(f"One of {len(chat.prompt(long))} tokens: {of_long:.1f} s.")
+    print(f"Mixed: {mixed:.1f} s, which is {mixed / (of_short + of_long):.2f} times the sum.")
+
+
+if __name__ == "__main__":
+    main()
