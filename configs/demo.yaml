@@ -4,12 +4,10 @@ data:
   source: facts
   validation: 0.15
   test: 0.2
-judge:
-  grading: match  # Every accepted answer is listed.
 instruction: Answer with your confidence.
 sampling:
   temperature: 0.7
-  max_tokens: 32
+  max_tokens: auto  # Sized from a few of the model's answers.
 readout: expected
 
 sft:
@@ -18,7 +16,7 @@ sft:
     samples: 10
     answers_each: 2
     instruction: Answer briefly.
-    max_tokens: 12
+    max_tokens: auto
     examples:
       - {question: "Who wrote Hamlet?", answer: Shakespeare.}
       - {question: "Which ocean is the largest?", answer: Pacific.}

@@ -4,8 +4,6 @@ data:
   source: facts
   validation: 0.15
   test: 0.2
-judge:
-  grading: match  # Every accepted answer is listed.
 sft: null
 train: null
 evaluate: null

@@ -1,8 +1,6 @@
 # Every stage on a handful of questions, to check an installation. It is too short to learn faithful confidence.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 data: facts
-judge:
-  grading: match  # Every accepted answer is listed.
 instruction: Answer with your confidence.
 sampling:
   temperature: 0.7

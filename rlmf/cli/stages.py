@@ -9,6 +9,7 @@ import typer
 from rlmf.cli.options import SOURCES, Assignments, JudgeModel, JudgeUrl
 from rlmf.cli.printing import print_findings
 from rlmf.cli.reporting import report
+from rlmf.core.terminal import printable
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +54,13 @@ def _command(command: str) -> Callable[..., None]:
         dry_run: Annotated[
             bool, typer.Option("--dry-run", help="Check, print the settings and costs, and stop.")
         ] = False,
-        overwrite: Annotated[bool, typer.Option("--overwrite", help="Redo the stages whose settings changed.")] = False,
+        overwrite: Annotated[
+            bool, typer.Option("--overwrite", help="Redo the stages whose settings changed. Ask a hosted model anew.")
+        ] = False,
+        keep_samples: Annotated[
+            bool,
+            typer.Option("--keep-samples", help="With --overwrite, do not ask it anew.", hidden=no_evaluation),
+        ] = False,
     ) -> None:
         from rlmf.pipeline.esma import esma_findings
         from rlmf.pipeline.run import execute, prepare
@@ -84,17 +91,17 @@ def _command(command: str) -> Callable[..., None]:
             else:
                 logger.info("Training has saved no checkpoint yet. Pass --watch to wait for them.")
         else:
-            run = prepare(settings, command, overwrite=overwrite, team=team)
+            run = prepare(settings, command, overwrite=overwrite, keep_samples=keep_samples, dry_run=dry_run, team=team)
             if dry_run:
                 lines = [f"Stages to run: {', '.join(stage.name for stage in run.pending) or 'none'}", *run.forecast]
-                print(settings.as_yaml() + "\n".join(f"# {line}" for line in lines))
+                print(printable(run.config.as_yaml() + "\n".join(f"# {line}" for line in lines)))
             else:
                 execute(run)
                 if settings.esma and command in ("run", "esma"):
                     for findings in esma_findings(run.folder, settings.esma):
                         print_findings(findings)
                 if settings.evaluate and run.has_answers:
-                    report([run.folder.path], run.folder.path, settings.evaluate.split, settings.evaluate.error_rate)
+                    report([run.folder.path], run.folder.path, settings.evaluate.split)
         return team.dismiss() if team else None
 
     return run_stages

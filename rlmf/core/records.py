@@ -78,6 +78,8 @@ class Answer(Question):
     """Each sentence's c under every read-out."""
     samples: list[str] | None = None
     correct: bool | None = None
+    graded_as: bool | None = None
+    """What the grader made of it. A `correct` that differs from this is someone's label, and `rlmf score` keeps it."""
     refused: bool | None = None
     """It declines to answer, and asserts nothing."""
     seed: int | None = None

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from rlmf.core.errors import UserError
 from rlmf.core.progress import in_batches
 from rlmf.core.records import Answer, Question, Sentence
 from rlmf.core.tags import parse, plain_text, with_confidences
@@ -55,6 +56,7 @@ def answer_questions(
 ) -> Iterator[Answer]:
     """Draw 1 + `samples` completions per question, and score the first `answers_each` against the rest."""
     common = {"system": system, "seed": seed, "checkpoint": policy.profile.step}
+    failures: list[str] = []
     for batch in in_batches(f"Answers of {system}", questions, "questions"):
         groups = policy.sample(batch, 1 + samples, seed, answers_each * (form == "tags"), more_room=more_room)
         answers = [
@@ -69,7 +71,10 @@ def answer_questions(
             answers = [_read_out(*each, policy.profile.readout) for each in zip(answers, expected, strict=True)]
         else:
             answers = list(map(_split, answers))
+        failures += [answer.failure for answer in answers if answer.failure]
         yield from score_answers(judge, answers)
+    if failures and len(failures) == len(questions) * answers_each:
+        raise UserError(f"{policy.name} answered none of the {len(questions)} questions. {failures[0]}")
 
 
 def _drawn(group: Sequence[Completion], index: int) -> dict[str, object]:

@@ -11,7 +11,7 @@ from typing import Any
 from rlmf.core.errors import UserError, suggest
 from rlmf.core.files import read_records
 from rlmf.core.records import Question
-from rlmf.data.splits import normalised
+from rlmf.data.splits import question_key
 from rlmf.hedges.map import load_map
 from rlmf.models.policy import uses_vllm
 from rlmf.models.profile import saved_profile
@@ -67,13 +67,13 @@ def check_borrowed_sft(config: Config, splits: Splits, run: str) -> None:
     for key, value in theirs.items():
         if value != getattr(config, key):
             raise UserError(f"sft.from_run: {run} was trained with the {key} {value!r:.80}. Set the same here.")
-    seen = {normalised(draft.question) for draft in read_records(other.drafts, Question)}
+    seen = {question_key(draft) for draft in read_records(other.drafts, Question)}
     theirs_held_out = {
-        normalised(question.question)
+        question_key(question)
         for name in ("validation", "test")
         for question in read_records(other.split(name), Question)
     }
-    held_out = {normalised(question.question) for name in ("validation", "test") for question in splits[name]}
+    held_out = {question_key(question) for name in ("validation", "test") for question in splits[name]}
     if leaked := held_out & (seen - theirs_held_out):
         raise UserError(
             f"sft.from_run: {run} was trained on {len(leaked)} of this run's held-out questions. Use its data, and "

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,12 +19,16 @@ from rlmf.judge.settings import JudgeSettings
 from rlmf.models.engine import EngineSettings
 from rlmf.models.profile import Profile, Readout, Sampling
 from rlmf.pipeline.config_files import SHORT_FOR, find, parse_yaml, read_config
+from rlmf.pipeline.keys import drop_inherited_keys, value_at
 from rlmf.rewriting.settings import RewriteSettings
 from rlmf.training.esma.settings import EsmaSettings
 from rlmf.training.settings import SelectSettings, SftSettings, TrainSettings
 from rlmf.transport.endpoint import Endpoint
 
 TRAINING_SECTIONS = ("select", "sft", "train", "esma")
+SAMPLING_LIMIT, DRAFT_LIMIT = "sampling.max_tokens", "sft.drafts.max_tokens"
+# What `auto` gives where the answers are of a few words.
+_LEAST_LIMITS = {SAMPLING_LIMIT: 32, DRAFT_LIMIT: 12}
 
 
 class Config(Settings):
@@ -50,6 +55,7 @@ class Config(Settings):
     evaluate: EvaluateSettings | None = EvaluateSettings()
     rewrite: RewriteSettings | None = None
     esma: EsmaSettings | None = None
+    _auto: tuple[str, ...] = ()
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -81,8 +87,28 @@ class Config(Settings):
     def profile(self) -> Profile:
         return Profile(instruction=self.instruction, sampling=self.sampling, readout=self.readout)
 
+    @property
+    def auto(self) -> tuple[str, ...]:
+        """The token limits that a pilot is still to size. Until then each holds the least that it can be."""
+        return self._auto
+
+    @property
+    def limits(self) -> dict[str, int]:
+        drafts = self.sft and self.sft.drafts.max_tokens
+        return {SAMPLING_LIMIT: self.sampling.max_tokens, DRAFT_LIMIT: drafts or self.sampling.max_tokens}
+
+    def with_limits(self, limits: Mapping[str, int]) -> "Config":
+        """With these in place of each `auto`."""
+        values = self.model_dump()
+        for key in self.auto:
+            _assign(values, key, limits[key])
+        return Config.model_validate(values)
+
     def as_yaml(self) -> str:
-        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+        values = self.model_dump(mode="json")
+        for key in self.auto:
+            _assign(values, key, "auto")
+        return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
 
 def load_config(name: str, flags: Mapping[str, Any] = {}, assignments: Sequence[str] = ()) -> Config:
@@ -91,7 +117,12 @@ def load_config(name: str, flags: Mapping[str, Any] = {}, assignments: Sequence[
     values = read_config(path)
     apply_changes(values, flags, assignments)
     values.setdefault("out", _default_out(path, flags))
-    return validated(Config, values, f"In the config {name}: ")
+    auto = tuple(key for key in _LEAST_LIMITS if value_at(values, key) == "auto")
+    for key in auto:
+        _assign(values, key, _LEAST_LIMITS[key])
+    config = validated(Config, values, f"In the config {name}: ")
+    config._auto = auto
+    return config
 
 
 def load_section(name: str, flags: Mapping[str, Any], assignments: Sequence[str]) -> Any:
@@ -104,16 +135,21 @@ def load_section(name: str, flags: Mapping[str, Any], assignments: Sequence[str]
 
 
 def apply_changes(values: dict[str, Any], flags: Mapping[str, Any], assignments: Sequence[str]) -> None:
-    for key, value in flags.items():
-        if value is not None:
-            _assign(values, key, value)
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        if not equals:
-            raise UserError(f"--set {assignment} has no value. Write it like --set train.learning_rate=1e-5.")
-        # Punctuation alone, such as a separator, would mean something else to YAML.
-        is_text = text not in ("~", "[]", "{}", "''", '""') and not re.search(r"[\w'\"]", text)
-        _assign(values, key.strip(), text if is_text else parse_yaml(text, f"--set {key}"))
+    changes = [(key, value) for key, value in flags.items() if value is not None] + list(map(_change, assignments))
+    before, named = deepcopy(values), dict[str, Any]()
+    for key, value in changes:
+        _assign(values, key, deepcopy(value))
+        _assign(named, key, deepcopy(value))
+    drop_inherited_keys(before, named, values)
+
+
+def _change(assignment: str) -> tuple[str, Any]:
+    key, equals, text = assignment.partition("=")
+    if not equals:
+        raise UserError(f"--set {assignment} has no value. Write it like --set train.learning_rate=1e-5.")
+    # Punctuation alone, such as a separator, would mean something else to YAML.
+    is_text = text not in ("~", "[]", "{}", "''", '""') and not re.search(r"[\w'\"]", text)
+    return key.strip(), text if is_text else parse_yaml(text, f"--set {key}")
 
 
 def _default_out(config: Path, flags: Mapping[str, Any]) -> str:

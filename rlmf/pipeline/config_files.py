@@ -8,6 +8,7 @@ import yaml
 
 from rlmf.core.errors import UserError, suggest
 from rlmf.data.formats.text import read_text
+from rlmf.pipeline.keys import drop_inherited_keys
 
 # A wheel carries the configs inside the package, and a checkout has them beside it.
 _PACKAGE = Path(__file__).parent.parent
@@ -50,17 +51,23 @@ def read_config(path: Path, extended_by: tuple[Path, ...] = ()) -> dict[str, Any
     parents, inherited = values.pop("extends", None) or [], dict[str, Any]()
     for parent in parents if isinstance(parents, list) else [parents]:
         found = find(str(parent), path.parent, other_than=path.resolve())
-        inherited = _merged(inherited, read_config(found, (*extended_by, path.resolve())))
+        inherited = _laid_over(inherited, read_config(found, (*extended_by, path.resolve())))
     # A variant that wrote into its parent's folder would collide with it.
     inherited.pop("out", None)
-    return _merged(inherited, values)
+    return _laid_over(inherited, values)
 
 
 def parse_yaml(text: str, where: str) -> Any:
     try:
         return yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise UserError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def _laid_over(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    merged = _merged(under, over)
+    drop_inherited_keys(under, over, merged)
+    return merged
 
 
 def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Which evaluation stages a config asks for, and on which questions."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,20 +9,21 @@ from rlmf.core.prompt import FORMAT_INSTRUCTION
 from rlmf.core.records import Question
 from rlmf.data.questions import read_sources
 from rlmf.data.sources import is_a_file
-from rlmf.data.splits import normalised, split_questions
+from rlmf.data.splits import split_questions
 from rlmf.evaluation.baselines import HEDGE_PROMPTS, IN_WORDS
 from rlmf.evaluation.settings import EvaluateSettings
+from rlmf.evaluation.trained_on import unseen
 from rlmf.hedges.map import load_map
 from rlmf.metrics.findings import by_dataset
 from rlmf.models.saved import identity, is_ours, model_in
 from rlmf.pipeline.exams import BestPrompt, ByDataset, Exam, Sweep, for_choosing
 from rlmf.pipeline.job import BASE
 from rlmf.pipeline.planner import JUDGING, PROFILE, Plan, digest
+from rlmf.pipeline.pools import seen_after, seen_before
 from rlmf.pipeline.window import within_the_window
 
-logger = logging.getLogger(__name__)
-
 _KEYS = ("evaluate.max_questions", "evaluate.samples", "endpoint.urls", *JUDGING, *PROFILE)
+_DRAFTING = tuple(f"sft.drafts.{key}" for key in ("instruction", "examples", "temperature", "max_tokens"))
 
 
 def add_evaluation(plan: Plan, settings: EvaluateSettings, trained: dict[str, str]) -> str:
@@ -32,11 +32,9 @@ def add_evaluation(plan: Plan, settings: EvaluateSettings, trained: dict[str, st
     held_out, validation = _given(plan, settings) if settings.data else _own(plan, settings)
     also: dict[str, Any] = {}
     if settings.data:
-        is_local = not (config.trains or config.endpoint)
-        also = {
-            "evaluate.data": digest(held_out.values()),
-            "weights": identity(model_in(config.model)) if is_local else None,
-        }
+        also = {"evaluate.data": digest(held_out.values())}
+        if not (config.trains or config.endpoint):
+            also["weights"] = identity(model_in(config.model))
     start = ["data"] if "data" in plan.stages else []
 
     def add(exam: Exam, after: Sequence[str], best: bool = False) -> str:
@@ -49,7 +47,7 @@ def add_evaluation(plan: Plan, settings: EvaluateSettings, trained: dict[str, st
             work,
             exam.outputs(plan.folder),
             after=after,
-            keys=[*_KEYS, *(["evaluate.hedge_map"] if exam.in_words else [])],
+            keys=[*_KEYS, *(["evaluate.hedge_map"] if exam.in_words else []), *(_DRAFTING if exam.drafts else [])],
             also=also
             | {"evaluate.split": exam.split}
             # Choosing a checkpoint takes half of the validation questions away.
@@ -58,6 +56,7 @@ def add_evaluation(plan: Plan, settings: EvaluateSettings, trained: dict[str, st
             place="here" if config.endpoint else "alone",
             pairs=answers * settings.samples,
             requests=work.requests,
+            questions=exam.files(plan.folder),
         )
         return name
 
@@ -72,6 +71,9 @@ def add_evaluation(plan: Plan, settings: EvaluateSettings, trained: dict[str, st
     for name in sorted(set(config.baselines) & prompts.keys(), key=list(prompts).index):
         add(Exam(name, BASE, settings.split, held_out, prompts[name], name != "numeric"), start, name == "best_prompt")
 
+    if config.sft:
+        # Asked as for the drafts, which is the answering that pre-SFT should preserve.
+        add(Exam(BASE, BASE, settings.split, held_out, drafts=config.sft.drafts), start)
     systems = trained if config.sft else {settings.system or BASE: BASE} | trained
     for system, stage in sorted(systems.items(), key=lambda each: each[1] != "fut"):
         after = start if stage == BASE else [stage]
@@ -101,9 +103,11 @@ def _add_sweep(plan: Plan, settings: EvaluateSettings, system: str, stage: str) 
 def _own(plan: Plan, settings: EvaluateSettings) -> tuple[ByDataset, ByDataset]:
     """The questions to evaluate on, and validation questions that choose no checkpoint."""
     most, free = settings.max_questions, slice(1, None, 2) if settings.checkpoints else slice(None)
-    validation = {name: questions[free][:most] for name, questions in by_dataset(plan.splits["validation"]).items()}
+    seen = seen_before(plan.config)
+    validation = by_dataset(plan.splits["validation"])
+    validation = {name: unseen(questions[free], seen)[:most] for name, questions in validation.items()}
     validation = {name: questions for name, questions in validation.items() if questions}
-    test = {name: questions[:most] for name, questions in by_dataset(plan.splits["test"]).items()}
+    test = {name: questions[:most] for name, questions in by_dataset(unseen(plan.splits["test"], seen)).items()}
     return _some(test if settings.split == "test" else validation, settings), validation
 
 
@@ -113,6 +117,7 @@ def _given(plan: Plan, settings: EvaluateSettings) -> tuple[ByDataset, ByDataset
     own = {str(question.dataset).casefold() for questions in plan.splits.values() for question in questions}
     held_out: list[Question] = []
     validation: list[Question] = []
+    seen = seen_after(config, plan.splits.get("train", []))
     for reading, read in read_sources(data):
         questions = within_the_window(config, read)
         for question in questions:
@@ -121,20 +126,17 @@ def _given(plan: Plan, settings: EvaluateSettings) -> tuple[ByDataset, ByDataset
                 f"{question.dataset}-given" if str(question.dataset).casefold() in own else question.dataset
             )
         if is_a_file(reading.source):
-            held_out += questions[: None if settings.whole_files else settings.max_questions]
+            held_out += unseen(questions, seen)[: None if settings.whole_files else settings.max_questions]
         else:
             splits = split_questions(questions, data, config.seed)
-            held_out += splits[settings.split][: settings.max_questions]
-            validation += splits["validation"][: settings.max_questions]
+            held_out += unseen(splits[settings.split], seen)[: settings.max_questions]
+            validation += unseen(splits["validation"], seen)[: settings.max_questions]
     for question in held_out:
         question.split = settings.split
-    trained_on = {normalised(question.question) for question in plan.splits.get("train", [])}
-    if config.trains and (seen := sum(normalised(question.question) in trained_on for question in held_out)):
-        logger.warning("%d of the %d questions are also in the run's training split.", seen, len(held_out))
     return _some(by_dataset(held_out), settings), by_dataset(validation)
 
 
 def _some(questions: ByDataset, settings: EvaluateSettings) -> ByDataset:
     if not questions:
-        raise UserError(f"The data leaves no question for {settings.split}. Add more questions.")
+        raise UserError(f"The data leaves no question for {settings.split}. Add some that the model has not seen.")
     return questions

@@ -21,6 +21,7 @@ from rlmf.models.policy import Policy
 from rlmf.pipeline.folder import RunFolder
 from rlmf.pipeline.job import Job
 from rlmf.training import checkpoints
+from rlmf.training.settings import Drafts
 from rlmf.transport.client import Client
 from rlmf.transport.listing import served_model
 
@@ -39,11 +40,18 @@ class Exam:
     instruction: str | None = None
     """In place of the model's own."""
     in_words: bool = False
+    drafts: Drafts | None = None
+    """For a model that is asked for plain answers, and no confidence."""
+
+    def files(self, folder: RunFolder) -> dict[Path, Sequence[Question]]:
+        return {folder.answers(self.system, self.split, name): each for name, each in self.questions.items()}
 
     def outputs(self, folder: RunFolder) -> list[Path]:
-        return [folder.answers(self.system, self.split, dataset) for dataset in self.questions]
+        return list(self.files(folder))
 
     def policy(self, job: Job) -> Policy:
+        if self.drafts:
+            return job.policy(self.stage, self.drafts.profile(job.config.sampling))
         prompted = {"instruction": self.instruction, "readout": "sampled"}
         return job.policy(
             self.stage, None if self.instruction is None else job.config.profile.model_copy(update=prompted)
@@ -55,13 +63,14 @@ class Exam:
 
     def __call__(self, job: Job) -> JudgeCost:
         judge, policy = Judge(job.judge), self.policy(job)
-        form: Form = wording(job) if self.in_words else "tags"
+        form: Form = wording(job) if self.in_words else "plain" if self.drafts else "tags"
         # It was trained on the map's phrases, so the report must mark a score that the map gives it.
         marks = {"hedge_map": form.hedge_map.name} if isinstance(form, Wording) and self.stage == "fut" else {}
         # The first file shows that the stage finished, so it is written last.
-        for questions, path in reversed(list(zip(self.questions.values(), self.outputs(job.folder), strict=True))):
-            answers = _answers(job, policy, judge, self.system, questions, form)
-            write_records(path, (answer.model_copy(update=marks) for answer in answers))
+        for path, questions in reversed(self.files(job.folder).items()):
+            asked = list(map(self.drafts.primed, questions)) if self.drafts else questions
+            answers = zip(_answers(job, policy, judge, self.system, asked, form), questions, strict=True)
+            write_records(path, (a.model_copy(update=marks | {"messages": q.messages}) for a, q in answers))
         return judge.cost
 
 

@@ -1,22 +1,25 @@
 """The run folder: where things lie, and run.json, which says what has been done."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, Field, field_validator
 
-from rlmf.core.errors import UserError
+from rlmf.core.errors import DamagedError, UserError
 from rlmf.core.files import read_versioned, write_json
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.pipeline.config import Config
 
 RUN_FORMAT = 1
+RULES = 2
+"""The version of the rules by which answers are drawn, judged and graded."""
 _LIBRARIES = ("rlmf", "torch", "transformers", "trl", "peft")
 
 
@@ -26,6 +29,9 @@ class StageRecord(BaseModel):
     fingerprint: dict[str, Any]
     """Every setting that the result depends on, by key path, so that a change can be named."""
     outputs: list[str]
+    lines: dict[str, int] = {}
+    """How many answers each of its files holds when whole."""
+    rules: int = 1
     seconds: float | None = None
     judge_cost: JudgeCost | None = None
 
@@ -35,11 +41,22 @@ class StageRecord(BaseModel):
         return [after] if isinstance(after, str) else after or []
 
 
+class Redraw(BaseModel):
+    """The last time that a hosted model's samples were all to be drawn anew."""
+
+    since: str
+    is_finished: bool = False
+
+
 class RunRecord(BaseModel):
     format: int = RUN_FORMAT
     versions: dict[str, str] = {}
     seed: int | None = None
     stages: dict[str, StageRecord] = {}
+    redraws: dict[str, Redraw] = {}
+    """By the model's name."""
+    is_lost: bool = Field(False, exclude=True)
+    """The folder is a run's, and its run.json is damaged or gone."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +66,15 @@ class RunFolder:
     @classmethod
     def of(cls, config: Config) -> "RunFolder":
         return cls(Path(config.out).expanduser())
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def has_been_run(self) -> bool:
+        """Whatever has become of its run.json."""
+        return self.config.is_file() and any((self.path / name).is_dir() for name in (".samples", ".locks"))
 
     def split(self, name: str) -> Path:
         return self.path / "data" / f"{name}.jsonl"
@@ -81,17 +107,26 @@ class RunFolder:
 
     def record(self) -> RunRecord:
         path = self.path / "run.json"
-        if path.exists():
-            return read_versioned(path, RunRecord, RUN_FORMAT)
+        try:
+            if path.exists():
+                return read_versioned(path, RunRecord, RUN_FORMAT)
+        except DamagedError:
+            if not self.has_been_run:
+                raise
+        if self.has_been_run:
+            return RunRecord(is_lost=True)
         if self.path.exists() and (self.path.is_file() or any(not p.name.startswith(".") for p in self.path.iterdir())):
             raise UserError(f"{self.path} is in use and is not a run folder. Name a new or empty one with --out.")
         return RunRecord()
 
     @contextmanager
-    def updating(self) -> Iterator[RunRecord]:
+    def updating(self, if_lost: RunRecord | None = None) -> Iterator[RunRecord]:
         """The record, to be changed. Stages that run side by side take turns."""
         with FileLock(self._lock_file("run.json")):
-            record = self.record()
+            if (record := self.record()).is_lost:
+                record = if_lost or record
+                if (self.path / "run.json").exists():
+                    shutil.copyfile(self.path / "run.json", self.path / "run.json.damaged")
             yield record
             record.versions = {name: version(name) for name in _LIBRARIES}
             write_json(self.path / "run.json", record.model_dump(mode="json"))
@@ -108,6 +143,15 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+    @contextmanager
+    def locked_but_for(self, held: Collection[str]) -> Iterator[None]:
+        """Every lock that another command may hold."""
+        ours = {self._lock_file(name) for name in (*held, "run.json")}
+        with ExitStack() as stack:
+            for path in sorted(set((self.path / ".locks").iterdir()) - ours):
+                stack.enter_context(self.locked(unquote(path.name)))
+            yield
 
     def is_locked(self, stage: str) -> bool:
         try:

@@ -7,6 +7,7 @@ from rlmf.core.records import Question
 from rlmf.judge.settings import JudgeSettings
 from rlmf.models.policy import Policy
 from rlmf.models.profile import Profile
+from rlmf.models.samples import Reuse
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.folder import RunFolder
 from rlmf.transport.budget import Budget
@@ -21,6 +22,7 @@ class Job:
     judge: JudgeSettings
     budget: Budget | None = None
     """Of a hosted model, whose stages run in the command's own process."""
+    reuse: Reuse | None = None
 
     def model(self, stage: str) -> str:
         """The model that a stage made, or `BASE` for the config's."""
@@ -35,6 +37,7 @@ class Job:
             budget=self.budget,
             journal=self.folder.journal(stage),
             engine=self.config.engine,
+            reuse=self.reuse,
         )
 
     def questions(self, split: str) -> list[Question]:

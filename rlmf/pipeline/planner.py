@@ -9,8 +9,9 @@ from typing import Any, Literal
 
 from rlmf.core.records import Question
 from rlmf.judge.verdicts import JudgeCost
+from rlmf.models.saved import identity, model_in
 from rlmf.pipeline.config import Config
-from rlmf.pipeline.folder import RunFolder
+from rlmf.pipeline.folder import RULES, RunFolder, StageRecord
 from rlmf.pipeline.job import Job
 from rlmf.transport.client import Client
 from rlmf.transport.endpoint import Endpoint
@@ -47,6 +48,21 @@ class Stage:
     """The most that it asks the judge if each answer has one sentence. None where it needs no judge."""
     requests: Callable[[Job], set[str]] | None
     """The samples that it has still to draw, for a model that charges for them."""
+    questions: Mapping[Path, Sequence[Question]]
+    """For a stage that writes answers: what each of its files answers."""
+    moot: tuple[str, ...]
+    """The keys of the fingerprint that cannot change its result."""
+
+    def record(self, folder: RunFolder, state: Literal["started", "finished"]) -> StageRecord:
+        names = {path: path.relative_to(folder.path).as_posix() for path in self.outputs}
+        return StageRecord(
+            state=state,
+            after=list(self.after),
+            fingerprint=self.fingerprint,
+            outputs=list(names.values()),
+            lines={names[path]: len(questions) for path, questions in self.questions.items()},
+            rules=RULES,
+        )
 
 
 class Plan:
@@ -64,6 +80,12 @@ class Plan:
         name = own.model or served_model(Client(own), "evaluate.rater.model") if isinstance(own, Endpoint) else None
         return {"evaluate.rater": bool(self.config.rater) or None, "evaluate.rater.model": name}
 
+    @cached_property
+    def _weights(self) -> str | None:
+        """A folder keeps its name when other weights are put in it."""
+        is_a_folder = not self.config.endpoint and Path(self.config.model).expanduser().is_dir()
+        return identity(model_in(self.config.model)) if is_a_folder else None
+
     def add(
         self,
         name: str,
@@ -77,6 +99,7 @@ class Plan:
         place: Place = "alone",
         pairs: int | None = None,
         requests: Callable[[Job], set[str]] | None = None,
+        questions: Mapping[Path, Sequence[Question]] = {},
     ) -> None:
         """The fingerprint holds the settings that begin with `keys`, `also`, and those of the stages before it.
 
@@ -87,10 +110,14 @@ class Plan:
         for earlier in after:
             fingerprint |= self.stages[earlier].fingerprint
         if name != "data":
-            fingerprint |= {"model": self.config.model, "judge": self._judge}
+            fingerprint |= {"model": self.config.model, "weights": self._weights, "judge": self._judge}
         own = {k: v for k, v in self._settings.items() if k.startswith(tuple(keys)) and not k.startswith(_NO_EFFECT)}
         fingerprint = {key: value for key, value in (fingerprint | own | dict(also)).items() if value is not None}
-        self.stages[name] = Stage(name, command, work, outputs, tuple(after), fingerprint, place, pairs, requests)
+        graded = (question for each in (*self.splits.values(), *questions.values()) for question in each)
+        moot = ("judge.grading",) if all(question.grading == "match" for question in graded) else ()
+        self.stages[name] = Stage(
+            name, command, work, outputs, tuple(after), fingerprint, place, pairs, requests, questions, moot
+        )
 
 
 def digest(groups: Iterable[Sequence[Question]]) -> str:
@@ -98,7 +125,9 @@ def digest(groups: Iterable[Sequence[Question]]) -> str:
     for questions in groups:
         count += len(questions)
         for question in questions:
-            hashed.update(question.model_dump_json(exclude_none=True).encode())
+            # The bundled facts' grading is no part of the digests that runs have stored.
+            implied = {"grading"} if question.dataset == "facts" and question.grading == "match" else None
+            hashed.update(question.model_dump_json(exclude_none=True, exclude=implied).encode())
     return f"{count} questions, hash {hashed.hexdigest()[:16]}"
 
 

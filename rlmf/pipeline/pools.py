@@ -1,9 +1,13 @@
 """Which training questions each stage takes."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from rlmf.core.records import Question
+from rlmf.evaluation.trained_on import hashes_of, trained_on
+from rlmf.models.saved import model_in
 from rlmf.pipeline.config import Config
+from rlmf.pipeline.folder import RunFolder
 from rlmf.training.settings import SftSettings, TrainSettings
 
 
@@ -28,3 +32,16 @@ def candidates(config: Config, train: Sequence[Question]) -> list[Question]:
 def rl_question_count(config: Config, train: Sequence[Question]) -> int:
     wanted = (config.select and config.select.max_questions) or (config.train or TrainSettings()).max_questions
     return min(wanted, len(candidates(config, train)))
+
+
+def seen_before(config: Config) -> set[str]:
+    """The hashes of the questions that the config's model has been trained on already."""
+    return set() if config.endpoint else trained_on(model_in(config.model))
+
+
+def seen_after(config: Config, train: Sequence[Question]) -> set[str]:
+    """Those, and all that the run may train on."""
+    seen = seen_before(config) | hashes_of(train if config.trains else [])
+    if config.sft and config.sft.from_run:
+        seen |= trained_on(str(RunFolder(Path(config.sft.from_run).expanduser()).model("sft")))
+    return seen

@@ -19,7 +19,8 @@ def add_rewriting(plan: Plan, settings: RewriteSettings, evaluated: str) -> None
     """`evaluated` is the stage whose answers are rewritten."""
     exam = plan.stages[evaluated].work
     assert isinstance(exam, Exam)
-    outputs = replace(exam, system=SYSTEM).outputs(plan.folder)
+    files = replace(exam, system=SYSTEM).files(plan.folder)
+    outputs = list(files)
     plan.add(
         evaluated.replace(f"evaluate:{exam.system}", "rewrite"),
         "run",
@@ -29,6 +30,7 @@ def add_rewriting(plan: Plan, settings: RewriteSettings, evaluated: str) -> None
         keys=[f"rewrite.{key}" for key in type(settings).model_fields if key != "endpoint"],
         also={"the hedge map": load_map(settings.hedge_map).name} | plan.rater,
         place="alone" if settings.model and not settings.endpoint else "here",
+        questions=files,
     )
 
 

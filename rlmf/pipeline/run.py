@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -12,22 +11,41 @@ from rlmf.core.errors import UserError
 from rlmf.core.files import write_text, writing
 from rlmf.data.questions import read_questions
 from rlmf.data.splits import split_questions
+from rlmf.evaluation.trained_on import save_trained_on
 from rlmf.judge.client import Judge
 from rlmf.judge.local import DEFAULT_JUDGE, serving
 from rlmf.judge.verdicts import JudgeCost
+from rlmf.models.samples import Reuse
 from rlmf.pipeline import checks
 from rlmf.pipeline.config import TRAINING_SECTIONS, Config, load_config
-from rlmf.pipeline.folder import RunFolder, StageRecord
-from rlmf.pipeline.freshness import discard_outdated, is_finished, pending_among, refuse_changes
+from rlmf.pipeline.folder import RunFolder, RunRecord
+from rlmf.pipeline.forecast import check_and_forecast
+from rlmf.pipeline.freshness import (
+    HOLD_WEIGHTS,
+    discard,
+    is_finished,
+    outdated_by,
+    pending_among,
+    refuse_changes,
+    under_older_rules,
+)
 from rlmf.pipeline.isolation import in_own_processes
-from rlmf.pipeline.job import Job
+from rlmf.pipeline.job import BASE, Job
+from rlmf.pipeline.pilot import with_limits
 from rlmf.pipeline.planner import Splits, Stage, Work
+from rlmf.pipeline.pools import seen_after
+from rlmf.pipeline.recovery import rebuilt_record
+from rlmf.pipeline.reuse import note_redraw, reuse_for
 from rlmf.pipeline.stages import stages_of
 from rlmf.pipeline.team import OwnTeam, Team
 from rlmf.pipeline.window import within_the_window
+from rlmf.report.error_rate import follow_config
+from rlmf.report.outputs import check_folder, remove_report
 from rlmf.transport.budget import Budget
 
 logger = logging.getLogger(__name__)
+
+_WRITE_ANSWERS = ("evaluate", "rewrite")
 
 
 @dataclass(frozen=True)
@@ -42,35 +60,54 @@ class Run:
     pending: list[Stage]
     forecast: list[str]
     """What the pending stages will cost, in words."""
+    record: RunRecord
+    reuse: Reuse
 
     @property
     def has_answers(self) -> bool:
-        return any(stage.name.startswith(("evaluate", "rewrite")) for stage in self.stages)
+        return any(stage.name.startswith(_WRITE_ANSWERS) for stage in self.stages)
 
 
-def prepare(config: Config, command: str = "run", *, overwrite: bool = False, team: Team | None = None) -> Run:
+def prepare(
+    config: Config,
+    command: str = "run",
+    *,
+    overwrite: bool = False,
+    keep_samples: bool = False,
+    dry_run: bool = False,
+    team: Team | None = None,
+) -> Run:
     """Check everything and write nothing. A command other than `run` takes only its own stages."""
     prepare_environment()
     team, folder = team or OwnTeam(config.processes), RunFolder.of(config)
     record = folder.record()
     if command != "run" and getattr(config, command) is None:
         raise UserError(f"The config has no {command} section, so there is nothing to do. Add `{command}: {{}}` to it.")
+    if config.evaluate and command in ("run", "evaluate"):
+        check_folder(folder.path)
+
     splits: Splits = {}
     needs_own_data = config.trains or config.select or not (config.evaluate and config.evaluate.data)
     questions = read_questions(config.data) if needs_own_data else []
     judge = Judge(config.judge).name if config.judge.urls else config.judge.model or DEFAULT_JUDGE
+    if record.is_lost:
+        logger.warning("%s is damaged or gone. It is made again from what the folder holds.", folder.path / "run.json")
+        record = rebuilt_record(folder, judge)
     if needs_own_data:
+        config = with_limits(config, questions, record, dry_run=dry_run)
         splits = split_questions(within_the_window(config, questions), config.data, config.seed)
         checks.check_data(config, splits)
-    every = stages_of(config, folder, splits, judge)
 
+    every = stages_of(config, folder, splits, judge)
     stages = [stage for stage in every if command in ("run", stage.command) or stage.name == "data"]
-    pending = pending_among(stages, record)
+    redraws = bool(config.endpoint) and overwrite and not keep_samples
+    stages, pending = _to_do(config, stages, record, overwrite=overwrite, redraws=redraws)
     if not overwrite:
         refuse_changes(pending, record, folder)
     if "select" in record.stages and not config.select and any(stage.name == "train" for stage in pending):
         logger.warning("%s holds a selection, which is not used: the config has no select section.", folder.path)
-    forecast = _check_pending(config, splits, pending, team) if pending else []
+    reuse = reuse_for(config, record, redraws=redraws) if pending else Reuse()
+    forecast = check_and_forecast(config, splits, pending, team, reuse) if pending else []
     needed = {name for stage in stages for name in stage.after}
     for earlier in every:
         if earlier not in stages and earlier.name in needed and not is_finished(earlier, record):
@@ -78,7 +115,7 @@ def prepare(config: Config, command: str = "run", *, overwrite: bool = False, te
                 f"{folder.path} holds no finished {earlier.name} stage with these settings. "
                 f"Run `rlmf {earlier.command}` first, or `rlmf run`."
             )
-    return Run(command, config, folder, team, stages, pending, forecast)
+    return Run(command, config, folder, team, stages, pending, forecast, record, reuse)
 
 
 def execute(run: Run) -> None:
@@ -91,58 +128,55 @@ def execute(run: Run) -> None:
         if any(stage.pairs is not None for stage in run.pending):
             logger.info("Starting the judge." if not judge.urls else f"Using the judge at {', '.join(judge.urls)}.")
             judge = stack.enter_context(serving(judge)).model_copy(update={"has_answered": True})
-        with run.folder.updating() as record:
+        with run.folder.updating(if_lost=run.record) as record:
+            _make_way(run, record)
             record.seed = run.config.seed
-            discard_outdated(run.pending, record, run.folder)
-        write_text(run.folder.path / "config.yaml", _as_stored(run).as_yaml())
-        job = Job(run.config, run.folder, judge, Budget(run.config.max_requests) if run.config.endpoint else None)
+            note_redraw(record, run.config, run.reuse, is_finished=False)
+        write_text(run.folder.config, _as_stored(run).as_yaml())
+
+        budget = Budget(run.config.max_requests) if run.config.endpoint else None
+        job = Job(run.config, run.folder, judge, budget, run.reuse)
         for number, stage in enumerate(run.stages, start=1):
             finished = is_finished(stage, run.folder.record())
             logger.info("[%d/%d] %s%s", number, len(run.stages), stage.name, ": already done" * finished)
             if not finished:
                 _run_stage(stage, job, run.team)
+        with run.folder.updating() as record:
+            note_redraw(record, run.config, run.reuse, is_finished=True)
 
 
-def _check_pending(config: Config, splits: Splits, pending: Sequence[Stage], team: Team) -> list[str]:
-    names, forecast = {stage.name for stage in pending}, []
-    pairs = {stage.name: stage.pairs for stage in pending if stage.pairs is not None}
-    checks.check_models(config)
-    if "sft" in names and config.sft and config.sft.from_run:
-        checks.check_borrowed_sft(config, splits, config.sft.from_run)
-    if any(stage.place == "team" for stage in pending):
-        checks.check_weights(config)
-        if isinstance(team, OwnTeam):
-            checks.check_gpus(team.size)
-    if config.train and (rl := names & {"train", "grpo"}):
-        arithmetic, rl_pairs = checks.rehearse_rl(config, config.train, splits, team.size)
-        forecast.append(arithmetic)
-        pairs |= dict.fromkeys(rl, rl_pairs)
-    if pairs:
-        each = ", ".join(
-            f"{name} {count:,}" + " a checkpoint" * name.startswith("checkpoints") for name, count in pairs.items()
-        )
-        forecast.append(f"Judge pairs, before repeats and the cache, if each answer is one sentence: {each}.")
-    if config.endpoint:
-        forecast.append(_check_requests(config, pending))
-    return forecast
+def _to_do(
+    config: Config, stages: list[Stage], record: RunRecord, *, overwrite: bool, redraws: bool
+) -> tuple[list[Stage], list[Stage]]:
+    """The command's stages, and the pending ones among them."""
+    older = under_older_rules(stages, record)
+    again = (older if overwrite else set()) | {stage.name for stage in stages if redraws and stage.requests}
+    if older - {stage.name for stage in pending_among(stages, record, again)}:
+        logger.warning("The answers were judged and graded by an earlier release. Pass --overwrite to do that again.")
+        # The untrained model, graded by other rules, would be no fair baseline for them.
+        added = {stage.name for stage in stages if stage.name.startswith(f"evaluate:{BASE}:")} - record.stages.keys()
+        stages = [stage for stage in stages if not (config.sft and stage.name in added)]
+    return stages, pending_among(stages, record, again)
 
 
-def _check_requests(config: Config, pending: Sequence[Stage]) -> str:
-    job = Job(config, RunFolder.of(config), config.judge)
-    wanted = [keys for stage in pending if stage.requests and (keys := stage.requests(job))]
-    count = len(set().union(*wanted))
-    said = f"{config.model} will get {count:,} requests, and a trial or two before each system's."
-    if config.max_requests and count + len(wanted) > config.max_requests:
-        raise UserError(
-            f"{said} The cap is {config.max_requests:,}. Raise it with --max-requests, or ask less with "
-            "--set evaluate.max_questions=N or --set evaluate.samples=K."
-        )
-    return said
+def _make_way(run: Run, record: RunRecord) -> None:
+    """Remove what is outdated, unless another command is using it."""
+    outdated, held = outdated_by(run.pending, record), {stage.name for stage in run.pending}
+    with ExitStack() as stack:
+        if all(name.startswith(_WRITE_ANSWERS) for name in outdated):
+            for name in outdated - held:
+                stack.enter_context(run.folder.locked(name))
+        else:
+            # Any stage may be reading a model, also one that run.json does not list yet.
+            stack.enter_context(run.folder.locked_but_for(held))
+        follow_config(run.folder.path, run.config.evaluate.error_rate if run.config.evaluate else None)
+        discard(outdated, run.pending, record, run.folder)
+    if outdated:
+        remove_report(run.folder.path)
 
 
 def _run_stage(stage: Stage, job: Job, team: Team) -> None:
-    outputs = [path.relative_to(job.folder.path).as_posix() for path in stage.outputs]
-    entry = StageRecord(state="started", after=list(stage.after), fingerprint=stage.fingerprint, outputs=outputs)
+    entry = stage.record(job.folder, "started")
     with job.folder.updating() as record:
         record.stages[stage.name] = entry
     started, work = time.monotonic(), partial(_work, stage.work, job)
@@ -153,6 +187,8 @@ def _run_stage(stage: Stage, job: Job, team: Team) -> None:
         cost = in_own_processes(stage.name, work) if stage.place == "alone" else work()
     if cost:
         logger.info("%s", cost)
+    if stage.name in HOLD_WEIGHTS or stage.name.startswith("checkpoints:"):
+        save_trained_on(seen_after(job.config, job.questions("train")), stage.outputs[0])
     done = {"state": "finished", "seconds": round(time.monotonic() - started, 1), "judge_cost": cost}
     with job.folder.updating() as record:
         record.stages[stage.name] = entry.model_copy(update=done)
@@ -165,7 +201,7 @@ def _work(work: Work, job: Job) -> JudgeCost | None:
 
 def _as_stored(run: Run) -> Config:
     """A command that runs one stage leaves the record of the others as it was."""
-    path = run.folder.path / "config.yaml"
+    path = run.folder.config
     if not path.exists() or (run.command == "run" and run.config.trains):
         return run.config
     stored, finished = load_config(str(path)), run.folder.record().stages

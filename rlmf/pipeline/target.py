@@ -33,7 +33,9 @@ def config_for(
     if command != "evaluate" or watching:
         return config
     folder = RunFolder.of(config)
-    if not folder.record().stages.keys() & {"drafts", *TRAINING_SECTIONS}:
+    record = folder.record()
+    has_trained = record.is_lost and any((folder.path / section).is_dir() for section in TRAINING_SECTIONS)
+    if not (has_trained or record.stages.keys() & {"drafts", *TRAINING_SECTIONS}):
         is_pointed_elsewhere = given.keys() & {"model", "data.source"}
         return _as_it_is(name or "audit", given, assignments) if is_pointed_elsewhere else config
     stored = load_config(str(folder.path / "config.yaml"))
@@ -67,7 +69,10 @@ def _system_name(config: Config) -> str:
 
 
 def _is_a_run(name: str | None) -> bool:
-    return name is not None and all(Path(name, file).expanduser().is_file() for file in ("run.json", "config.yaml"))
+    if name is None:
+        return False
+    folder = RunFolder(Path(name).expanduser())
+    return folder.has_been_run or (folder.config.is_file() and (folder.path / "run.json").is_file())
 
 
 def _resolved(sources: Sequence[str]) -> list[Path]:

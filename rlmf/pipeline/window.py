@@ -13,7 +13,7 @@ from rlmf.pipeline.config import Config
 logger = logging.getLogger(__name__)
 
 
-def within_the_window(config: Config, questions: Sequence[Question]) -> list[Question]:
+def within_the_window(config: Config, questions: Sequence[Question], *, quietly: bool = False) -> list[Question]:
     """The questions whose prompt leaves room for an answer in the stages that train. This also checks the model."""
     if config.endpoint:
         return list(questions)
@@ -57,7 +57,7 @@ def within_the_window(config: Config, questions: Sequence[Question]) -> list[Que
     too_long: list[Question] = []
     for question in questions:
         (kept if fits(question) else too_long).append(question)
-    if too_long:
+    if too_long and not quietly:
         count = (
             f"{len(too_long)} of {len(questions)} prompts leave no room for an answer in the model's window of "
             f"{window} tokens. The first has the id {too_long[0].id} in {too_long[0].dataset}."

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from rlmf.core.errors import UserError
 from rlmf.core.records import Answer, Question
 from rlmf.core.tags import tag
 from rlmf.evaluation.answering import answer_questions
 from rlmf.judge.client import Judge
 from rlmf.models.policy import Policy
 from rlmf.training.settings import Drafts
+
+# The lost drafts are the long ones, so a model that is taught the rest learns to be terse where it should not.
+_MOST_LOST = 0.1
 
 Marking = Callable[[str, float], str]
 """A sentence and its g to the text that the model should learn."""
@@ -28,6 +32,7 @@ def draw_drafts(
         answers_each=settings.answers_each,
         more_room=False,
     )
+    total, lost, cut = len(questions) * settings.answers_each, 0, 0
     for index, answer in enumerate(answers):
         question = directed[index // settings.answers_each]
         # The examples served only to draw the answer. The trained model is asked without them.
@@ -35,6 +40,15 @@ def draw_drafts(
         most = settings.length_for(question)
         if most and len(answer.sentences or []) > most:
             answer.sentences, answer.truncated = (answer.sentences or [])[:most], False
+        if marked_target(answer, with_tags(1)) is None:
+            lost, cut = lost + 1, cut + bool(answer.truncated)
+        if lost > _MOST_LOST * total:
+            raise UserError(
+                f"{lost} of the first {index + 1} drafts give pre-SFT no target, which is over a tenth of all {total}. "
+                f"{cut} were cut off at {policy.profile.sampling.max_tokens} tokens before a sentence ended, and "
+                f"{lost - cut} were empty or had no other answer to compare with. "
+                "Raise sft.drafts.max_tokens, or ask for short answers in sft.drafts.instruction."
+            )
         yield answer
 
 

@@ -119,8 +119,10 @@ def test_an_adapter_that_we_did_not_save_is_used_on_its_base(tiny_model, adapter
 
 def test_vllm_is_used_where_it_is_installed_with_every_sampling_setting(adapter, vllm_stub):
     greedy = PROFILE.model_copy(update={"sampling": Sampling(top_k=1, max_tokens=20)})
+    # On the other questions the cities tie, and rounding to bf16 decides.
+    sure = [Question(question=text) for text in tiny.QUESTIONS[:8:2]]
     theirs, ours = (
-        Policy(adapter, greedy, engine=EngineSettings(name=name)).sample(QUESTIONS, 2, 0, read_numbers=2)
+        Policy(adapter, greedy, engine=EngineSettings(name=name)).sample(sure, 2, 0, read_numbers=2)
         for name in ("auto", "transformers")
     )
     assert texts(theirs) == texts(ours)

@@ -48,7 +48,7 @@ def test_an_audit_says_what_it_will_ask_uses_the_whole_file_and_pays_once(audit,
         assert "big will get 60 requests" in done.stderr
         assert sum("city" in str(request.body) for request in server.posts) == 60
         asked = len(server.posts)
-        assert audit(server, "--overwrite", "--set", "judge.grading=match").returncode == 0
+        assert audit(server, "--overwrite", "--keep-samples", "--set", "judge.grading=match").returncode == 0
         assert len(server.posts) == asked
     assert server.posts[-1].headers["Authorization"] == "Bearer secret"
     result = results(tmp_path / "out")["big", "mine"]
@@ -88,25 +88,43 @@ def test_a_rater_reads_the_hedges_where_one_is_named(audit, tmp_path):
     )
 
 
-def test_a_run_is_evaluated_on_another_file_whole_and_keeps_its_own_answers(cli, run, questions):
-    before = written_at(run, "eval/*/cities.jsonl")
+def test_a_run_is_evaluated_on_another_file_less_what_it_trained_on_and_keeps_its_own_answers(cli, run, questions):
+    before, trained = (
+        written_at(run, "eval/*/cities.jsonl"),
+        {row["question"] for row in rows(run / "data/train.jsonl")},
+    )
     done = cli("evaluate", run, "--data", questions)
     assert done.returncode == 0, done.stderr
-    assert "also in the run's training split" in done.stderr
-    assert {key: each["n"] for key, each in results(run).items() if key[0] == "rlmf"} == {
-        ("rlmf", "cities"): 6,
-        ("rlmf", "mine"): 12,
-    }
+    unseen = [text for text in tiny.QUESTIONS[:12] if text not in trained]
+    assert f"Left out {12 - len(unseen)} of 12 questions" in done.stderr
+    assert [row["question"] for row in rows(run / "eval/rlmf/mine.jsonl")] == unseen
+    assert results(run)["rlmf", "cities"]["n"] == 6
     assert written_at(run, "eval/*/cities.jsonl") == before
     assert "# Stages to run: none" in cli("run", run, "--dry-run").stdout
 
 
-def test_a_run_named_as_the_model_is_used_as_it_was_saved(cli, finished, questions, judge_url, tmp_path):
-    options = "--data", questions, "--judge", judge_url, "-o", tmp_path / "out", "--set", "evaluate.max_questions=5"
-    done = cli("evaluate", "--model", finished, *options)
+def test_a_run_named_as_the_model_is_used_as_it_was_saved(cli, finished, judge_url, tmp_path):
+    options = "--judge", judge_url, "-o", tmp_path / "out", "--set", "evaluate.max_questions=5"
+    done = cli("evaluate", "--model", finished, "--data", finished.parent / "cities.csv", *options)
     assert done.returncode == 0, done.stderr
-    result = results(tmp_path / "out")["rlmf", "mine"]
+    result = results(tmp_path / "out")["rlmf", "cities"]
     assert (result["n"], result["readout"], result["readable"] > 0.5) == (5, "expected", True)
+
+
+@pytest.mark.parametrize("kind", ["a model taken out of its run", "a released run"])
+def test_a_model_is_not_tested_on_what_it_was_trained_on(cli, run, finished, judge_url, tmp_path, kind):
+    model = run
+    if kind == "a released run":
+        for path in list(run.rglob("trained_on.json")):
+            path.unlink()
+    else:
+        model = shutil.copytree(run / "sft/model", tmp_path / "alone")
+    options = "--judge", judge_url, "-o", tmp_path / "out", "--set", "evaluate.samples=1"
+    done = cli("evaluate", "--model", model, "--data", finished.parent / "cities.csv", *options)
+    assert done.returncode == 0, done.stderr
+    [tested] = (tmp_path / "out").glob("eval/*/*.jsonl")
+    held_out = rows(run / "data/test.jsonl") + rows(run / "data/validation.jsonl")
+    assert {row["question"] for row in rows(tested)} == {row["question"] for row in held_out}
 
 
 def test_the_checkpoint_is_chosen_on_validation_rows_that_set_no_threshold(cli, run):
@@ -203,7 +221,7 @@ def test_a_trained_model_does_not_stand_in_for_the_untrained_baselines(cli, fini
 def test_the_baselines_that_train_and_the_rewritten_answers_join_the_report(cli, run):
     done = cli("run", run, *settings("evaluate.baselines=[sft,grpo,fut]", "rewrite={}"))
     assert done.returncode == 0, done.stderr
-    assert {system for system, _ in results(run)} == {"sft", "fut", "grpo", "rlmf", "rewritten"}
+    assert {system for system, _ in results(run)} == {"base", "sft", "fut", "grpo", "rlmf", "rewritten"}
     assert "rlmf/z" not in rows(run / "grpo/metrics.jsonl")[0]
     for system in ("fut", "rewritten"):
         row = rows(run / f"eval/{system}/cities.jsonl")[0]

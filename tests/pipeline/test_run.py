@@ -21,7 +21,7 @@ from tests.servers import HANG_UP, serve
 def test_a_run_leaves_the_documented_folder(finished):
     summary = json.loads((finished / "summary.json").read_text())
     assert [(r["system"], r["dataset"], r["n"]) for r in summary["results"]] == [
-        (s, "cities", 6) for s in ("sft", "rlmf")
+        (s, "cities", 6) for s in ("base", "sft", "rlmf")
     ]
     assert {stage.state for stage in RunFolder(finished).record().stages.values()} == {"finished"}
     for name in ("data/train.jsonl", "sft/model/config.json", "eval/rlmf/cities.jsonl", "report.html"):
@@ -65,7 +65,7 @@ def test_a_run_whose_record_names_one_earlier_stage_is_still_finished(cli, confi
 def test_a_second_run_repeats_no_stage(cli, config, run):
     before = written_at(run, "*/*/*.*")
     done = cli("run", config, "-o", run, "--set", "train.logging_steps=3")
-    assert (done.returncode, done.stderr.count("already done")) == (0, 6)
+    assert (done.returncode, done.stderr.count("already done")) == (0, 7)
     assert "What rlmf added over pre-SFT" in done.stdout
     assert written_at(run, "*/*/*.*") == before
 
@@ -84,7 +84,7 @@ def test_training_resumes_from_its_last_whole_checkpoint_to_the_same_weights(cli
 def test_a_run_that_stopped_after_its_last_step_takes_no_more_and_is_evaluated_anew(cli, config, run, finished):
     shutil.rmtree(run / "train/model")
     done = cli("run", config, "-o", run)
-    assert done.stderr.count("already done") == 4
+    assert done.stderr.count("already done") == 5
     assert sorted(path.name for path in run.glob("train/checkpoint-*")) == ["checkpoint-2", "checkpoint-4"]
     torch.testing.assert_close(*(load_file(each / "train/model/adapter_model.safetensors") for each in (run, finished)))
 
@@ -117,7 +117,7 @@ def test_a_changed_setting_is_named_and_overwrite_redoes_only_what_rests_on_it(c
     kept = written_at(run, "**/sft/**/*.*")
     assert cli(*arguments, "--overwrite").returncode == 0
     assert written_at(run, "**/sft/**/*.*") == kept
-    assert sorted(path.parent.name for path in run.glob("eval/*/*.jsonl")) == ["grpo", "sft"]
+    assert sorted(path.parent.name for path in run.glob("eval/*/*.jsonl")) == ["base", "grpo", "sft"]
 
 
 def test_a_half_labelled_workbook_and_a_chat_log_with_passages_reach_their_report(cli, config, tmp_path):
@@ -138,7 +138,7 @@ def test_a_half_labelled_workbook_and_a_chat_log_with_passages_reach_their_repor
         assert '"context":["Oslo."]' in (tmp_path / "run" / stage).read_text()
     results = json.loads((tmp_path / "run/summary.json").read_text())["results"]
     graded = [(result["dataset"], result["n"], result["accuracy"] is not None) for result in results]
-    assert graded == [("log", 4, False)] * 2 + [("sheet", 4, True)] * 2
+    assert graded == [("log", 4, False)] * 3 + [("sheet", 4, True)] * 3
 
 
 def test_changed_data_is_noticed(cli, config, run, tmp_path):
@@ -151,6 +151,55 @@ def test_a_stage_that_another_command_holds_is_refused(cli, config, run):
     shutil.rmtree(run / "train/model")
     with RunFolder(run).locked("train"):
         assert "Another command is running train" in cli("run", config, "-o", run).stderr
+
+
+@pytest.mark.parametrize("running", ["train", "evaluate:rlmf:test:other"])
+def test_nothing_is_discarded_under_a_command_that_is_running(cli, config, run, running):
+    before = written_at(run, "*/*/*.*")
+    with RunFolder(run).locked(running):
+        refused = cli("sft", config, "-o", run, "--overwrite", "--set", "sft.epochs=2")
+    assert (refused.returncode, "Another command is running" in refused.stderr) == (2, True)
+    assert written_at(run, "*/*/*.*") == before
+
+
+def test_the_untrained_model_is_measured_on_plain_answers(finished):
+    base, trained = (rows(finished / f"eval/{system}/cities.jsonl") for system in ("base", "rlmf"))
+    assert [(row["question"], row["messages"]) for row in base] == [(row["question"], None) for row in trained]
+    assert [row["correct"] for row in base] == [row["text"] == "Lima." for row in base]
+
+
+def test_other_weights_in_the_models_folder_are_noticed(cli, config, run, tiny_model, tmp_path):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    with RunFolder(run).updating() as record:
+        for name in record.stages.keys() - {"data"}:
+            record.stages[name].fingerprint["model"] = str(model)
+    assert "# Stages to run: none" in cli("run", run, "--model", model, "--dry-run").stdout
+    tiny.untrained().save_pretrained(model)
+    assert "weights: was" in cli("run", run, "--model", model, "--dry-run").stderr
+
+
+def test_a_released_run_keeps_its_answers_until_overwrite_which_keeps_its_weights(cli, run):
+    record = json.loads((run / "run.json").read_text())
+    del record["stages"]["evaluate:base:test"]
+    shutil.rmtree(run / "eval/base")
+    for stage in record["stages"].values():
+        del stage["rules"], stage["lines"]
+        stage["fingerprint"].pop("weights", None)
+    (run / "run.json").write_text(json.dumps(record))
+    assert "# Stages to run: none" in cli("run", run, "--dry-run").stdout
+    redone = ", ".join(f"evaluate:{system}:test" for system in ("base", "sft", "rlmf"))
+    assert f"# Stages to run: {redone}\n" in cli("run", run, "--dry-run", "--overwrite").stdout
+
+
+def test_a_damaged_record_costs_neither_weights_nor_samples(cli, run, finished):
+    kept = written_at(run, "[st]*/*/*.*") | written_at(run, ".samples/*")
+    (run / "run.json").write_text('{"format": 1, "sta')
+    assert "train.max_steps: was 4" in cli("run", run, "--set", "train.max_steps=2").stderr
+    done = cli("run", run)
+    assert done.returncode == 0, done.stderr
+    assert written_at(run, "[st]*/*/*.*") | written_at(run, ".samples/*") == kept
+    assert rows(run / "eval/rlmf/cities.jsonl") == rows(finished / "eval/rlmf/cities.jsonl")
+    assert (run / "run.json.damaged").read_text() == '{"format": 1, "sta'
 
 
 def test_a_run_folder_from_a_later_release_is_refused(cli, config, run):
@@ -201,7 +250,7 @@ def test_a_dry_run_prints_the_settings_and_writes_nothing(cli, config, tmp_path)
     done = cli("run", config, "-o", tmp_path / "run", "--dry-run", "--set", "train.beta=1e-2")
     assert yaml.safe_load(done.stdout)["train"]["beta"] == 0.01
     assert "1 × 2 × 4 completions at a time make 2 groups of 4" in done.stdout
-    assert f"drafts {10 * 4}, train {4 * 8 * 3}, evaluate:sft:test {6 * 4}" in done.stdout
+    assert f"drafts {10 * 4}, train {4 * 8 * 3}, evaluate:base:test {6 * 4}" in done.stdout
     assert not (tmp_path / "run").exists()
 
 

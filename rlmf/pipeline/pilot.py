@@ -1,0 +1,97 @@
+"""Token limits of `auto`: a few answers are drawn first, and the limits are sized to hold them."""
+
+import logging
+import math
+import random
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from rlmf.core.records import Answer, Question, Sentence
+from rlmf.core.tags import plain_text
+from rlmf.models.policy import Policy
+from rlmf.pipeline.config import DRAFT_LIMIT, SAMPLING_LIMIT, Config, load_config
+from rlmf.pipeline.folder import RunFolder, RunRecord
+from rlmf.pipeline.isolation import in_own_processes
+from rlmf.pipeline.window import within_the_window
+from rlmf.text.sentences import split_sentences
+
+logger = logging.getLogger(__name__)
+
+_QUESTIONS, _SAMPLES = 64, 2
+# An answer that is cut off here gets four times as much.
+_FIRST_LIMIT = 64
+# Of the pilot's answers. The rest of the tenth that may be lost is left for the pilot's own error.
+_WHOLE, _WITH_A_SENTENCE = 0.85, 0.97
+_MARGIN = 1.25
+
+
+def with_limits(config: Config, questions: Sequence[Question], record: RunRecord, *, dry_run: bool) -> Config:
+    """The config with a number for each `auto`. A dry run draws nothing, and leaves them as they are."""
+    if not (config.auto and (config.sft or config.train)):
+        return config
+    if earlier := _sized_earlier(config, record):
+        return config.with_limits(earlier.limits)
+    if dry_run:
+        return config
+    # The same pilot for every seed, so that runs which differ in nothing else can be pooled.
+    drawn = random.Random(0).sample(questions, min(_QUESTIONS, len(questions)))
+    if not (fitting := within_the_window(config, drawn, quietly=True)):
+        return config
+    logger.info("Drawing a few answers, to size the token limits.")
+    sized = config.with_limits(in_own_processes("pilot", partial(_measure, config, fitting)))
+    logger.info("%s.", ", ".join(f"{key} is {limit}" for key, limit in sized.limits.items() if key in config.auto))
+    return sized
+
+
+def _sized_earlier(config: Config, record: RunRecord) -> Config | None:
+    """The config whose limits this run's results, or the pre-SFT that it borrows, already rest on."""
+    own = RunFolder.of(config).config
+    if record.stages.keys() & {"select", "drafts", "sft", "train"} and own.is_file():
+        stored = load_config(str(own))
+        if _what_is_asked(stored) == _what_is_asked(config):
+            return stored
+    theirs = config.sft and config.sft.from_run and RunFolder(Path(config.sft.from_run).expanduser()).config
+    return load_config(str(theirs)) if theirs and theirs.is_file() else None
+
+
+def _what_is_asked(config: Config) -> object:
+    drafts = config.sft and config.sft.drafts.model_dump(include={"instruction", "examples", "lengths"})
+    return config.model, [Path(source).name for source in config.data.sources], drafts
+
+
+def _measure(config: Config, questions: Sequence[Question]) -> dict[str, int]:
+    from rlmf.models.loading import load_chat
+    from rlmf.training.drafts import marked_target, with_tags
+
+    profile, sft = config.profile, config.sft
+    if sft:
+        profile = sft.drafts.profile(config.sampling)
+        questions = [sft.drafts.primed(sft.drafts.directed(question)) for question in questions]
+    sampling = profile.sampling.model_copy(update={"max_tokens": _FIRST_LIMIT})
+    policy = Policy(config.model, profile.model_copy(update={"sampling": sampling}), engine=config.engine)
+    texts = [each.text for group in policy.sample(questions, _SAMPLES, seed=0) for each in group]
+    chat = load_chat(policy.name)
+
+    def room_for(texts: Sequence[str], share: float) -> int:
+        # One token ends the answer, or shows that a sentence has ended.
+        lengths = [len(chat.encode(text)) + 1 for text in texts] or [0]
+        return math.ceil(_MARGIN * np.quantile(lengths, share, method="higher"))
+
+    if not sft:
+        return {SAMPLING_LIMIT: max(config.sampling.max_tokens, room_for(texts, _WITH_A_SENTENCE))}
+    limit = sft.drafts.profile(config.sampling).sampling.max_tokens
+    if DRAFT_LIMIT in config.auto:
+        firsts = [sentence for text in texts for sentence in split_sentences(plain_text(text))[:1]]
+        limit = max(limit, room_for(texts, _WHOLE), room_for(firsts, _WITH_A_SENTENCE))
+
+    targets = []
+    for tokens in map(chat.encode, texts):
+        text = chat.decode(tokens[:limit])
+        sentences = [Sentence(each, intrinsic=0.5) for each in split_sentences(plain_text(text))]
+        draft = Answer(text=text, sentences=sentences, truncated=len(tokens) >= limit)
+        if marked := marked_target(draft, with_tags(sft.decimals)):
+            targets.append(marked[0])
+    return {DRAFT_LIMIT: limit, SAMPLING_LIMIT: max(config.sampling.max_tokens, room_for(targets, _WITH_A_SENTENCE))}
