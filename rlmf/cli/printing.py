@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_SYSTEMS_IN_A_TABLE = 3
+_SYSTEMS_IN_A_TABLE, _LONGEST_HEADING = 3, 23
 _CONDITIONS_PER_TABLE = 2
 
 
@@ -43,8 +43,9 @@ def print_results(page: "Page") -> None:
     summary = page.summary
     for section in page.sections:
         results = [result for result in summary.results if result.dataset == section.dataset]
-        for start in range(0, len(results), _SYSTEMS_IN_A_TABLE):
-            _print_scores(results[start : start + _SYSTEMS_IN_A_TABLE])
+        at_once = _SYSTEMS_IN_A_TABLE if all(len(each.system) <= _LONGEST_HEADING for each in results) else 1
+        for start in range(0, len(results), at_once):
+            _print_scores(results[start : start + at_once])
         _print_examples(section.sets[0])
         changes = [wording.change(each) for each in summary.differences if each.dataset == section.dataset]
         dates = [f"{result.system} was sampled {wording.sampled([result])}." for result in results]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from rlmf.core.errors import UserError
@@ -21,6 +21,11 @@ class AnswersFile:
     source: Source | None
     part: Part | None
     """None where it is not read as a part of its run."""
+
+    @cached_property
+    def stem(self) -> str:
+        """It may become a name in the report, and a file's name need not be valid Unicode."""
+        return self.path.stem.encode(errors="replace").decode()
 
 
 def files_in(paths: Sequence[Path]) -> list[AnswersFile]:

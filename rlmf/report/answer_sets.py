@@ -39,8 +39,8 @@ class AnswerSet:
         for _, group in groupby(sorted(rows, key=_question_and_seed), key=_question_and_seed):
             tied = list(group)
             ordered += sorted(tied, key=lambda row: row.answer.model_dump_json()) if len(tied) > 1 else tied
-        failed = [row for row in ordered if row.answer.failure is not None]
-        return cls(system, dataset, [row for row in ordered if row.answer.failure is None], failed)
+        failed = [row for row in ordered if row.answer.failure]
+        return cls(system, dataset, [row for row in ordered if not row.answer.failure], failed)
 
     @cached_property
     def answers(self) -> list[Answer]:

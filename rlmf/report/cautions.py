@@ -49,7 +49,7 @@ def kind_of(warning: str) -> str:
 
 def _of_the_answers(result: Result, of: AnswerSet) -> Iterator[str]:
     if result.failed:
-        [(commonest, _)] = Counter(row.answer.failure or "no reason given" for row in of.failed).most_common(1)
+        [(commonest, _)] = Counter(str(row.answer.failure) for row in of.failed).most_common(1)
         yield (
             f"Failed answers: the model gave no answer to {result.failed:,} of {result.n:,}, which are not graded "
             f"and enter no figure. The commonest reason: {shortened(commonest, 200)}"

@@ -49,18 +49,21 @@ class _Gathered:
     """The rows of one system on one dataset."""
 
     parts: dict[Part, list[Row]] = field(default_factory=lambda: defaultdict(list))
-    sources: dict[tuple[Part, str, str], Path] = field(default_factory=dict)
+    sources: dict[tuple[Part, str, str], AnswersFile] = field(default_factory=dict)
     notes: set[str] = field(default_factory=set)
 
-    def add(self, name: Name, part: Part, row: Row, file: Path, *, may_repeat: bool) -> None:
+    def add(self, name: Name, part: Part, row: Row, file: AnswersFile, *, may_repeat: bool) -> None:
         question = question_of(row.answer)
-        if question and (first := self.sources.setdefault((part, row.seed, question), file)) != file:
+        if question and (first := self.sources.setdefault((part, row.seed, question), file)) is not file:
             if may_repeat:
-                self.notes.add(f"{first} and {file} both hold {name[0]}, with the same seed. The first is used.")
+                self.notes.add(
+                    f"Where {first.given} and {file.given} hold a system with the same seed, the first is used."
+                )
                 return
             raise UserError(
-                f"{first} and {file} both hold {name[0]} on {name[1]}, with the same questions and seed. To compare "
-                "them, give their rows different 'system' names. To pool them, give them different 'seed' numbers."
+                f"{first.path} and {file.path} both hold {name[0]} on {name[1]}, with the same questions and seed. To "
+                "compare them, give their rows different 'system' names. To pool them, give them different 'seed' "
+                "numbers."
             )
         self.parts[part].append(row)
 
@@ -145,7 +148,7 @@ def _systems(found: _Found) -> tuple[dict[str, System], _Names, list[str]]:
     """The systems by name, the one that each row belongs to, and notes on the runs that were not pooled."""
 
     def written(file: AnswersFile, system: str | None) -> str:
-        return system or (file.source.folder if file.source and file.part is not None else file.path.stem)
+        return system or (file.source.folder if file.source and file.part is not None else file.stem)
 
     spelled = _spellings(written(file, answer.system) for file, answers in found for answer in answers)
     every = [(file, system) for file, answers in found for system in dict.fromkeys(a.system for a in answers)]
@@ -182,7 +185,7 @@ def _named(baseline: str, reported: Mapping[str, System], names: _Names) -> str:
 
 def _gather(found: _Found, names: _Names) -> dict[Name, _Gathered]:
     def written(file: AnswersFile, answer: Answer) -> str:
-        return answer.dataset or ("unnamed" if file.part is None else file.path.stem)
+        return answer.dataset or ("unnamed" if file.part is None else file.stem)
 
     datasets = _spellings(written(file, answer) for file, answers in found for answer in answers)
     gathered: dict[Name, _Gathered] = defaultdict(_Gathered)
@@ -196,7 +199,7 @@ def _gather(found: _Found, names: _Names) -> dict[Name, _Gathered]:
             part = _own_part(answer.split) if file.part is None else file.part
             # Variants of a run each evaluate the pre-SFT and the baselines that they share.
             may_repeat = file.source is not None and comes_before_rl(system.role)
-            gathered[name].add(name, part, row, file.path, may_repeat=may_repeat)
+            gathered[name].add(name, part, row, file, may_repeat=may_repeat)
     for name, each in gathered.items():
         if (trained_on := each.parts.pop("train", [])) and each.parts:
             each.notes.add(f"Left out {len(trained_on):,} answers of {' on '.join(name)}, whose split is train.")

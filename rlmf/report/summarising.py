@@ -6,6 +6,7 @@ from itertools import groupby
 from rlmf.report.answer_sets import AnswerSet
 from rlmf.report.cautions import warnings_of
 from rlmf.report.differences import difference_of
+from rlmf.report.first_screen import findings
 from rlmf.report.handover import DEFAULT_ERROR_RATE, handover_of
 from rlmf.report.reading import Evidence
 from rlmf.report.results import checkpoint_of, result_of
@@ -101,7 +102,8 @@ def _say_what_is_compared(summary: Summary, lineups: Mapping[str, Lineup]) -> No
 
 def _note_a_fall_in_pre_sft(summary: Summary, evidence: Evidence) -> None:
     """The headline's own verdict would not say where accuracy was lost, nor show a loss that RL made good."""
-    for result in summary.results:
-        is_pre_sft = evidence.systems[result.system].role == "sft" and result.system != summary.headline
-        if is_pre_sft and result.verdicts and (fell := result.verdicts.accuracy_fell).answer == "yes":
-            summary.notes.append(f"The accuracy of {in_words(result.system)} fell, on {result.dataset}. {fell.reason}")
+    for name in summary.systems:
+        if evidence.systems[name].role == "sft" and name != summary.headline:
+            fell = findings(summary, name)[-1]
+            if any(verdict.answer == "yes" for verdict in fell.by_dataset.values()):
+                summary.notes.append(f"The accuracy of {in_words(name)} fell. {fell.reason}")

@@ -83,7 +83,7 @@ class Lineup:
         if baseline == self.named:
             return f"The baseline is {baseline.name}, as --baseline names it."
         if baseline.is_the_users or baseline.role == system.role:
-            return f"The baseline is {baseline.name}, which comes first. For another, pass --baseline to `rlmf report`."
+            return f"The baseline is {baseline.name}, which comes first. To report against another, pass --baseline."
         return f"The baseline is {in_words(baseline.name)}."
 
     @property

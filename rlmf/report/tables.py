@@ -9,7 +9,7 @@ from rlmf.metrics.bootstrap import Estimate
 from rlmf.report import signals
 from rlmf.report.first_screen import findings
 from rlmf.report.summary import Difference, Handover, Result, Signal, Summary
-from rlmf.report.wording import named, number, sampled, share
+from rlmf.report.wording import named, number, sampled, share, shortened
 
 Record = TypeVar("Record", Result, Difference, Handover, Signal)
 
@@ -68,7 +68,7 @@ def scores(summary: Summary) -> Table:
         cell = _gain(difference.cmfg_star, difference.circular, difference.reasons.get("cmfg_star", ""))
         return Cell(
             cell.text,
-            f"{cell.below}\nover {named(difference.baseline, difference.circular)}".strip(),
+            f"{cell.below}\nover {named(shortened(difference.baseline, 16), difference.circular)}".strip(),
             cell.tone,
             cell.hint,
         )

@@ -168,10 +168,12 @@ def _more_than_chance(lost: int, gained: int) -> bool:
 
 
 def _qualified(verdict: Verdict, hoped_for: str, rests_on: Sequence[Result]) -> Verdict:
-    """The answers that fail or are cut off are seldom like the others."""
+    """The answers that fail or are cut off are seldom like the others. The system's own result comes first."""
     shares = [(each.failed + each.cut) / each.n for each in rests_on]
     lacks = [
-        f"Of the {each.n:,} answers of {in_words(each.system)}, {unanswered(each)}."
+        f"Of its {each.n:,} answers, {unanswered(each)}."
+        if each is rests_on[0]
+        else f"Of the {each.n:,} answers of {in_words(each.system)}, {unanswered(each)}."
         for each, share in zip(rests_on, shares, strict=True)
         if share > SHARE_OF_FAULTS
     ]
