@@ -68,6 +68,8 @@ def main() -> None:
         if made_by.exists() and made_by.read_text() == line:
             print_findings(read_findings(folder / f"{command[0]}.json"))
             continue
+        if made_by.exists():
+            shutil.rmtree(folder)
         # Several use the same samples, so each starts with all that have been drawn.
         if not (folder / "journal").exists() and (given.out / "journal").exists():
             shutil.copytree(given.out / "journal", folder / "journal")
