@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl
+from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl, Replace
 from rlmf.core.errors import UserError
+from rlmf.core.outputs import check_replaceable
+from rlmf.core.terminal import printable, printable_json
 
 if TYPE_CHECKING:
     from rlmf.hedges.map import HedgeMap
@@ -45,6 +47,13 @@ def rewrite(
     retries: Annotated[int | None, typer.Option(min=0, help="More tries for a rewrite that fails its checks.")] = None,
     concurrency: Annotated[int | None, typer.Option(min=1, help="The most requests in flight.")] = None,
     hedge_map: Annotated[str | None, typer.Option(help="A map from `rlmf hedges build`.")] = None,
+    hedge_below: Annotated[
+        float | None, typer.Option(min=0, max=1, help="Hedge only sentences less sure than this. 0.9 by default.")
+    ] = None,
+    language: Annotated[
+        str | None,
+        typer.Option(help="The answers' language, such as de. If it is not the map's, doubt is shown as a number."),
+    ] = None,
     seed: Annotated[int, typer.Option(help="Another seed chooses other phrases.")] = 0,
     per_line: Annotated[bool, typer.Option("--per-line", help="In tagged text, each line is an answer.")] = False,
     score: Annotated[bool, typer.Option("--score", help="Report linguistic faithfulness and variety.")] = False,
@@ -54,21 +63,26 @@ def rewrite(
     judge: JudgeUrl = None,
     judge_model: JudgeModel = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
+    overwrite: Replace = False,
 ) -> None:
     """Add `hedged` to each answer: its text, with the confidences in words."""
     from rlmf.core.files import write_records
     from rlmf.hedges.map import load_map
     from rlmf.rewriting import rewrite as rewriting
     from rlmf.rewriting.inputs import STANDARD, read_input
+    from rlmf.rewriting.record import holds_rewritten_answers
     from rlmf.rewriting.settings import RewriteSettings
     from rlmf.rewriting.summary import summarise
 
     out = None if out == STANDARD else out
+    if out:
+        check_replaceable(out, holds_rewritten_answers, overwrite=overwrite)
     if not score and (rater or judge or judge_model):
         raise UserError("A rater or a judge is used only to score. Add --score.")
     steering = {"mode": mode, "hedges_per_bin": hedges_per_bin, "style": style, "retries": retries}
+    wording = {"hedge_map": hedge_map, "hedge_below": hedge_below, "language": language}
     endpoint = _endpoint(base_url, api_key_env, concurrency)
-    settings = _validated(RewriteSettings, model=model, endpoint=endpoint, hedge_map=hedge_map, **steering)
+    settings = _validated(RewriteSettings, model=model, endpoint=endpoint, **wording, **steering)
     rating = _policy(rater, _endpoint(rater_url, rater_key_env, concurrency), _journal(out), "--rater")
     # Tens of thousands of small records would otherwise be searched for cycles again and again.
     gc.set_threshold(100_000)
@@ -79,7 +93,7 @@ def rewrite(
         write_records(out, rewritten)
     else:
         for answer in rewritten:
-            print(answer.hedged if given.is_text else answer.model_dump_json())
+            print(printable(answer.hedged or "") if given.is_text else printable_json(answer.model_dump_json()))
 
     summary = summarise(rewritten)
     lines, fields = summary.lines(), asdict(summary)
@@ -90,7 +104,7 @@ def rewrite(
         judging = _validated(JudgeSettings, urls=judge, model=judge_model)
         scored = scoring.score(rewritten, load_map(hedge_map), rating, judging)
         lines, fields = lines + scored.lines(), fields | {"score": asdict(scored)}
-    print(json.dumps(fields) if as_json else "\n".join(lines), file=sys.stdout if out else sys.stderr)
+    print(json.dumps(fields) if as_json else printable("\n".join(lines)), file=sys.stdout if out else sys.stderr)
 
 
 @hedges_app.command()
@@ -103,12 +117,14 @@ def build(
     base_url: BaseUrl = None,
     api_key_env: KeyEnv = None,
     assignments: Assignments = None,
+    overwrite: Replace = False,
 ) -> None:
     """Make a hedge map from your own ratings."""
     from rlmf.data.formats.rows import Reading
     from rlmf.pipeline.config import load_section
-    from rlmf.rewriting.building import build_map, cautions
+    from rlmf.rewriting.building import build_map, cautions, was_built
 
+    check_replaceable(out, was_built, overwrite=overwrite)
     reading = Reading(str(ratings), load_section("data", {}, assignments or []))
     finder = _policy(model, _endpoint(base_url, api_key_env), _journal(out), "--model")
     built = build_map(reading, out.stem, language, scale, finder)
@@ -127,17 +143,19 @@ def show(
     path: Annotated[Path | None, typer.Argument(help="A map. Without one, the bundled English map.")] = None,
     plot: Annotated[Path | None, typer.Option("--plot", "-o", help="A .png, .svg or .pdf to draw it in.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the map as JSON.")] = False,
+    overwrite: Replace = False,
 ) -> None:
     """Print a hedge map, and plot it."""
     from rlmf.hedges.map import load_map
 
     hedge_map = load_map(path)
     if plot:
-        from rlmf.hedges.plot import plot_map
+        from rlmf.hedges.plot import is_our_plot, plot_map
 
+        check_replaceable(plot, is_our_plot, overwrite=overwrite)
         plot_map(hedge_map, plot)
     if as_json:
-        print(hedge_map.model_dump_json(indent=2))
+        print(printable_json(hedge_map.model_dump_json(indent=2)))
     else:
         _print_map(hedge_map)
 
@@ -147,15 +165,14 @@ def _print_map(hedge_map: "HedgeMap") -> None:
 
     unwritten = sum(not hedge.written for hedge in hedge_map.hedges)
     counts = f"Phrases to write: {len(hedge_map.hedges) - unwritten}. Only read: {unwritten}."
-    print(f"{hedge_map.name} ({hedge_map.language}). {counts}")
+    lines = [f"{hedge_map.name} ({hedge_map.language}). {counts}"]
     for number, hedges in enumerate(hedge_map.bins):
-        print(f"{number / BINS:.2f} to {(number + 1) / BINS:.2f}")
+        lines.append(f"{number / BINS:.2f} to {(number + 1) / BINS:.2f}")
         for hedge in hedges:
             source = hedge.source + (f" n={hedge.ratings}" if hedge.ratings else "")
             borrowed = "" if bin_of(hedge.value) == number else "  [borrowed]"
-            print(f"  {hedge.value:.2f}  {source:<15} {hedge.phrase}{borrowed}")
-    for line in hedge_map.credit:
-        print(line)
+            lines.append(f"  {hedge.value:.2f}  {source:<15} {hedge.phrase}{borrowed}")
+    print(printable("\n".join([*lines, *hedge_map.credit])))
 
 
 def _endpoint(url: str | None, key_env: str | None, concurrency: int | None = None) -> dict[str, Any] | None:

@@ -9,12 +9,11 @@ from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import has_content, is_valid, read_number
 from rlmf.evaluation.scoring import plain_answer
 from rlmf.hedges.claims import asserts_nothing, refuses
-from rlmf.hedges.language import is_covered
 from rlmf.hedges.map import HedgeMap
 from rlmf.hedges.reading import decisiveness, find_cues, without_cues, without_unknown
 from rlmf.models.policy import Policy
 from rlmf.models.replies import replies_to
-from rlmf.text.markdown import fence_after, without_marker
+from rlmf.text.markdown import blocks, without_marker
 from rlmf.text.sentences import split_sentences
 
 Read = TypeVar("Read")
@@ -69,7 +68,7 @@ def _by_map(text: str, hedge_map: HedgeMap) -> tuple[list[Sentence], bool]:
     assertions: list[Sentence] = []
     declined, announced = False, None
     for sentence in split_sentences(text):
-        if fence_after(sentence.partition("\n")[0], None):
+        if blocks(sentence)[0].kind == "code":
             assertions.append(Sentence(sentence, 1.0))
             continue
         bare = without_unknown(without_cues(sentence, find_cues(sentence, hedge_map)), hedge_map)
@@ -91,9 +90,7 @@ def _by_map(text: str, hedge_map: HedgeMap) -> tuple[list[Sentence], bool]:
 def _value(sentence: str, hedge_map: HedgeMap) -> float | None:
     if without_unknown(sentence, hedge_map) != sentence:
         return None
-    cues = find_cues(sentence, hedge_map)
-    # Finding no hedge means nothing in a language whose hedges the map does not know.
-    return decisiveness(cues, hedge_map) if cues or is_covered(sentence, hedge_map) is not False else None
+    return decisiveness(find_cues(sentence, hedge_map), hedge_map)
 
 
 def _lower(first: float | None, second: float | None) -> float | None:

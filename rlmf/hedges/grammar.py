@@ -8,9 +8,10 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from rlmf.hedges.language import is_common_in, word_set
+from rlmf.hedges.language import is_common_in
 from rlmf.hedges.map import Hedge
 from rlmf.text.markdown import masked
+from rlmf.text.words import word_set
 
 _PRONOUNS = word_set("it he she they there it's he's she's they're there's that's")
 _DETERMINERS = word_set("the a an this these those his her its their most many some each both")
@@ -66,8 +67,12 @@ class Shape:
     is_bare: bool = False
     """It is only a name or a number."""
     after_verb: int | None = None
+    wants_brackets: bool = False
+    """A tail after a comma would read as more of it, as in a table's cell, a heading or a lead-in."""
 
     def takes(self, hedge: Hedge) -> bool:
+        if self.wants_brackets and hedge.lead and (hedge.tail or self.is_bare or self.clause is None):
+            return False
         if hedge.adverb:
             return self.is_bare or self.after_verb is not None
         if hedge.lead.endswith(": ") and not hedge.tail:
@@ -153,7 +158,7 @@ def apply(hedge: Hedge, shape: Shape) -> str:
     elif hedge.lead:
         lead = hedge.lead if shape.opener else _upper(hedge.lead)
         text = _before_a_name(lead) + text if shape.is_bare else f"{shape.opener}{lead}{shape.clause}"
-    return _with_tail(text, hedge.tail) if hedge.tail else text
+    return _with_tail(text, hedge.tail, shape.wants_brackets) if hedge.tail else text
 
 
 def in_brackets(text: str, words: str) -> str:
@@ -170,10 +175,11 @@ def _before_a_name(lead: str) -> str:
     return f"{lead}the answer is "
 
 
-def _with_tail(text: str, tail: str) -> str:
+def _with_tail(text: str, tail: str, wants_brackets: bool) -> str:
     cut = _cut(text)
     # A comma would run into a URL, and a second "but" would read as part of the claim.
-    if not cut or "://" in text.rpartition(" ")[2] or (tail.startswith((", but", ", though")) and _contrasts(text)):
+    is_unclear = "://" in text.rpartition(" ")[2] or (tail.startswith((", but", ", though")) and _contrasts(text))
+    if not cut or wants_brackets or is_unclear or (cut[1] == "。" and tail.isascii()):
         return in_brackets(text, _CONNECTIVE.sub("", tail, count=1))
     return f"{cut[0]}{tail}{cut[1]}"
 

@@ -1,12 +1,13 @@
 """An answer as a row of pieces, each with the whitespace before it, so that its layout survives rewriting."""
 
 import re
+from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rlmf.core.records import Sentence
 from rlmf.core.tags import find_pairs, has_content, plain_text, read_number, without_thinking
-from rlmf.text.markdown import blocks, marker_of
+from rlmf.text.markdown import Block, blocks, clipped, marker_of
 
 _CUT_OFF_TAG = re.compile(r"</?(?:s|se|sen|sent|sente|senten|sentenc|sentence|c|co|con|conf\w*)?$")
 _FENCES = ("```", "~~~")
@@ -20,6 +21,9 @@ class Piece(NamedTuple):
     confidence: float | None = None
     number: int | None = None
     """Its place among the answer's sentences. None for words that stand in no pair."""
+    blocks: tuple[Block, ...] = ()
+    """What its lines are in the whole answer's Markdown, with their places in `text`."""
+    is_alone: bool = False
 
 
 def tagged_pieces(text: str) -> list[Piece]:
@@ -65,13 +69,12 @@ def _add_stray(outside: str, gap: str, found: list[Piece]) -> str:
         words = plain_text(part)
         gap += part[: len(part) - len(part.lstrip())]
         position = 0
-        for start, end, is_code in blocks(words):
-            line = words[start:end]
-            is_marker = end == len(words) and marker_of(f"{line} x").strip() == line.strip()
-            if is_code or (has_content(line) and not is_marker):
-                start += len(line) - len(line.lstrip())
-                found.append(Piece(gap + words[position:start], line.strip()))
-                position, gap = start + len(line.strip()), ""
+        for block in blocks(words):
+            line = words[block.start : block.end]
+            is_marker = block.end == len(words) and marker_of(f"{line} x").strip() == line
+            if block.kind == "code" or line == "\\]" or (has_content(line) and not is_marker):
+                found.append(Piece(gap + words[position : block.start], line))
+                position, gap = block.end, ""
         gap += words[position:] + (part[len(part.rstrip()) :] if part.strip() else "")
     return gap
 
@@ -86,4 +89,25 @@ def _spaced(found: list[Piece]) -> list[Piece]:
             starts_a_line = piece.text.startswith("|") or marker_of(piece.text) or "#" in marker_of(previous)
             piece = piece._replace(gap="\n" if starts_a_line else " ")
         spaced.append(piece)
-    return spaced
+    return _placed(spaced)
+
+
+def _placed(pieces: list[Piece]) -> list[Piece]:
+    text = joined(pieces, (piece.text for piece in pieces))
+    waiting, placed, end = deque(blocks(text)), [], 0
+    for piece in pieces:
+        start, own = end + len(piece.gap), []
+        end = start + len(piece.text)
+        while waiting and waiting[0].start < end:
+            block = waiting[0]
+            if part := clipped(block, text, start, end):
+                # One cell of a row takes its hedge as any sentence does.
+                kind = "prose" if block.kind == "row" and "|" not in piece.text else block.kind
+                own.append(
+                    Block(part.start - start, part.end - start, kind, block.way_out, block.is_open or block.end > end)
+                )
+            if block.end > end:
+                break
+            waiting.popleft()
+        placed.append(Piece(*piece[:4], tuple(own), len(pieces) == 1))
+    return placed

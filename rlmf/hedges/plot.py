@@ -6,11 +6,13 @@ from matplotlib.figure import Figure
 
 from rlmf.core.errors import UserError
 from rlmf.core.files import whole
+from rlmf.core.terminal import printable
 from rlmf.hedges.map import HedgeMap
 
 _FORMATS = ("png", "svg", "pdf")
 _COLOURS = {"survey": "#2563a8", "ratings": "#2563a8", "model-labelled": "#b45309"}
 _MOST_PHRASES = 300
+_CREATOR = "rlmf hedges show"
 
 
 def plot_map(hedge_map: HedgeMap, path: Path) -> None:
@@ -29,11 +31,17 @@ def plot_map(hedge_map: HedgeMap, path: Path) -> None:
             axes.scatter(values, rows, s=16, color=colour, marker=marker, label=source, clip_on=False)
     for row, hedge in enumerate(hedges):
         offset, side = (0.012, "left") if hedge.value < 0.5 else (-0.012, "right")
-        axes.text(hedge.value + offset, row, hedge.phrase[:80], ha=side, va="center", fontsize=8, parse_math=False)
+        words = printable(hedge.phrase[:80])
+        axes.text(hedge.value + offset, row, words, ha=side, va="center", fontsize=8, parse_math=False)
     axes.set(xlim=(0, 1), ylim=(-1, len(hedges)), yticks=[], xlabel="confidence")
-    axes.set_title(hedge_map.name, parse_math=False)
+    axes.set_title(printable(hedge_map.name), parse_math=False)
     axes.grid(axis="x", alpha=0.25)
     axes.spines[["top", "left", "right"]].set_visible(False)
     axes.legend(loc="upper left", frameon=False)
     with whole(path) as partial:
-        figure.savefig(partial, format=kind, dpi=120)
+        figure.savefig(partial, format=kind, dpi=120, metadata={"Creator": _CREATOR})
+
+
+def is_our_plot(path: Path) -> bool:
+    """Each of the formats keeps its creator's name as plain text."""
+    return path.suffix.lower().removeprefix(".") in _FORMATS and _CREATOR.encode() in path.read_bytes()

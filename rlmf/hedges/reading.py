@@ -6,7 +6,6 @@ from functools import cache, lru_cache
 from itertools import product
 from typing import NamedTuple
 
-from rlmf.hedges.language import word_set
 from rlmf.hedges.map import (
     CLAIM,
     Hedge,
@@ -14,11 +13,15 @@ from rlmf.hedges.map import (
     load_map,
 )
 from rlmf.text.markdown import marker_of, masked
+from rlmf.text.words import word_set
 
 Words = tuple[str, ...]
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+(?:['-][^\W_]+)*%?|\ufffc+")
+DENIAL = re.compile(r"\b(?:unlikely|improbable|doubtful|(?:i|we) doubt|(?:no|little|remote) chance that)\b")
+"""These have a low value, like a guess, but say that the claim is false."""
+_NUMBER = re.compile(r"(?<=\()[Cc]onfidence (100|\d\d?)%(?=\))")
 _ONLY_LETTERS = {code: chr(code).lower() if chr(code).isalnum() else " " for code in range(128)}
 _LONG_FORMS = {
     "i'm": ["i am"],
@@ -39,6 +42,7 @@ _INSIDE_A_SENTENCE = re.compile(r"[^\W\d],? $")
 _JOINED_BEFORE = re.compile(r"(?:[,;\u2013—]|\s-)?\s*(?:\b(?:but|though|although|and)\s+)?$", re.IGNORECASE)
 _JOINED_AFTER = re.compile(r"(?:\s+that\b(?!'|\s+(?:is|was)\b))?[,:;]?(?:\s+but\b)?\s*")
 _ENDS = re.compile(r"(?:\s+(?:about|of) (?:it|that|this))?(?:, though)?(?=\s*(?:[.!?;,)。]|$))")
+_A_FEW_WORDS = re.compile(r" (?!(?:that|he|she|it|they|we|you) )\S+(?: \S+)?")
 _PLURAL = re.compile(r"\b(?:[Tt]hey|[Ww]e|[Yy]ou|[Tt]hese|[Tt]hose|[a-z]+[^\Wsui]s) $")
 
 
@@ -60,8 +64,22 @@ class _Index:
     """The longest word of each spelling. Most sentences have none, and need no closer look."""
 
 
+def as_a_number(confidence: float) -> str:
+    """What stands in brackets where no phrase can. It is rounded down, so that doubt never shows as 100%."""
+    return f"confidence {int(100 * confidence + 1e-9)}%"
+
+
 def find_cues(sentence: str, hedge_map: HedgeMap) -> list[Cue]:
-    index, text = _index(hedge_map), masked(sentence).replace("\u2019", "'")
+    text = masked(sentence).replace("\u2019", "'")
+    numbers = [
+        Cue(*found.span(), tuple(found[0].split()), Hedge(phrase=found[0], value=int(found[1]) / 100, source="ratings"))
+        for found in (_NUMBER.finditer(text) if "%" in text else ())
+    ]
+    return sorted(_phrases_in(text, hedge_map) + numbers, key=lambda cue: cue.start)
+
+
+def _phrases_in(text: str, hedge_map: HedgeMap) -> list[Cue]:
+    index = _index(hedge_map)
     if text.isascii() and index.telling.isdisjoint(text.translate(_ONLY_LETTERS).split()):
         return []
     words = tuple(word.lower() for word in WORD.findall(text))
@@ -99,6 +117,9 @@ def without_cues(sentence: str, cues: list[Cue]) -> str:
         marker, ends = marker_of(before + "x"), _ENDS.match(after)
         # "It may be that" stands before a claim, and "it may be" alone is part of one.
         is_the_verb = cue.words[0] == "it" and cue.words[-1] == "be" and not after.startswith(" that ")
+        is_the_verb = is_the_verb or (
+            cue.words[0] == "it's" and "likely" in cue.words and _A_FEW_WORDS.fullmatch(after) is not None
+        )
         if plain := "it is" if is_the_verb else cue.hedge.plain:
             if _PLURAL.search(before):
                 plain = {"is": "are", "was": "were", "has": "have"}.get(plain, plain)

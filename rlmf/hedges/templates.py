@@ -5,28 +5,30 @@ import random
 import re
 import unicodedata
 import zlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Literal
 
+from rlmf.core.errors import UserError
 from rlmf.core.tags import is_valid
-from rlmf.hedges.claims import asserts_nothing, refuses
+from rlmf.hedges.claims import ClaimFinder, Part
 from rlmf.hedges.grammar import Shape, apply, foreign_shape, in_brackets, names_in, shape_of
-from rlmf.hedges.language import is_covered
 from rlmf.hedges.layout import Piece, joined, tagged_pieces
 from rlmf.hedges.map import Hedge, HedgeMap, bin_of, language_code, load_map
-from rlmf.hedges.reading import Words, decisiveness, find_cues, halves, without_cues
-from rlmf.text.markdown import blocks, fence_after, looks_like_code, marker_of
+from rlmf.hedges.own_hedges import are_enough, without_stronger
+from rlmf.hedges.reading import Words, as_a_number, find_cues, halves
+from rlmf.text.markdown import Block, blocks
 
 Flag = Literal["unreadable", "other_language", "already_hedged", "refusal", "code", "no_claim"]
 
 HEDGE_BELOW = 0.9
 """A person who is this sure just says it."""
-_CERTAIN_FROM = 0.9
 _NEIGHBOURING_VALUES = 0.1
 _REMEMBERED = 3
 _ORDERS = 97
+_COLON = re.compile("[*_]{0,2}[:\uff1a][*_]{0,2}$")
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,8 @@ class HedgedSentence:
     """None where it is unreadable."""
     flags: tuple[Flag, ...] = ()
     """Why it has no phrase of the map."""
-    claim: tuple[int, int] = (0, 0)
-    """The part of `original` that takes the hedge: not a list marker, and not code."""
+    claim: tuple[int, int] | None = None
+    """The part of `original` that takes the hedge, where that is one sentence of prose."""
 
     @property
     def is_a_claim(self) -> bool:
@@ -47,7 +49,10 @@ class HedgedSentence:
 
 
 class Hedger:
-    """Hedges one answer, sentence by sentence. The question, if given, tells names and the language."""
+    """Hedges one answer, piece by piece. The question, if given, tells names, and an answer from a courtesy.
+
+    `language` is the answer's. Where it is not the map's, doubt is shown as a number.
+    """
 
     def __init__(
         self,
@@ -59,70 +64,96 @@ class Hedger:
         language: str | None = None,
     ) -> None:
         self._below = HEDGE_BELOW if hedge_below is None else hedge_below
-        self._language = language_code(language or hedge_map.language)
+        self._language = language_code(language) if language else hedge_map.language
         self._map, self._luck = hedge_map, _stirred(0, f"{seed}\n{question}")
         self._names = names_in(question)
-        self._is_covered = is_covered(question, hedge_map) is not False
-        self._fence: str | None = None
+        self._finder = ClaimFinder(question, is_english=self._language == "en")
         self._recent: list[set[Words]] = []
+        self._owed: list[float | None] = []
+        """The doubts about a block of code that has not ended yet."""
+        self._way_out = ""
 
-    def piece(self, piece: Piece) -> HedgedSentence:
-        return self.sentence(piece.text, piece.confidence)
-
-    def ending(self) -> str:
-        """What must follow the last piece."""
-        return ""
+    def answer(self, pieces: Sequence[Piece]) -> list[HedgedSentence]:
+        hedged = list(map(self.piece, pieces))
+        if ending := self.ending():
+            hedged[-1] = replace(hedged[-1], text=hedged[-1].text + ending, claim=None)
+        return hedged
 
     def sentence(self, text: str, confidence: float | None) -> HedgedSentence:
-        confidence = confidence if is_valid(confidence) else None
+        """For a text whose place in its answer is not known."""
+        return self.answer([Piece("", text, confidence, 0, tuple(blocks(text)), is_alone=True)])[0]
+
+    def piece(self, piece: Piece) -> HedgedSentence:
+        confidence = piece.confidence if is_valid(piece.confidence) else None
+        parts = list(self._finder.parts(piece))
+        code = [part for part in parts if part.block.way_out]
+        prose = [part for part in parts if part.stance == "claim" and not part.block.way_out]
+        edits, found = [], set()
+        # Code is never edited. Its doubt is in the prose beside it, or else on a line after it.
+        for part in code if self._owed or not prose else ():
+            is_scored = piece.number is not None or part.block.way_out == " "
+            if not prose and is_scored and self._is_doubtful(confidence):
+                self._owed.append(confidence)
+            self._way_out = part.block.way_out
+            if not part.block.is_open and (prose or part is code[-1]):
+                edits.append((part.end, part.end, self.ending()))
+        for part in prose:
+            words, flag = self._hedge(piece, part, confidence)
+            edits.append((part.start, part.end, words))
+            found.add(flag)
+        if not prose:
+            found = {"code" if code else "refusal" if any(part.stance == "refusal" for part in parts) else "no_claim"}
         flags: tuple[Flag, ...] = ("unreadable",) if confidence is None else ()
-        start, end, flag = self._place(text)
-        if flag:
-            return HedgedSentence(text, text, confidence, flags=(*flags, flag))
-        words, flag = self._hedge(text[start:end], confidence, is_item=bool(text[:start].strip()))
-        flags += (flag,) if flag else ()
-        return HedgedSentence(text[:start] + words + text[end:], text, confidence, flags, (start, end))
+        flags += (flag,) if len(found) == 1 and (flag := found.pop()) else ()
+        is_one_sentence = len(edits) == len(prose) == 1 and prose[0].block.kind == "prose"
+        claim = (prose[0].start, prose[0].end) if is_one_sentence else None
+        return HedgedSentence(_edited(piece.text, edits), piece.text, confidence, flags, claim)
 
-    def _place(self, text: str) -> tuple[int, int, Flag | None]:
-        """The last line that makes a claim, without its marker. Or why there is none."""
-        found = [(0, len(text), False)]
-        if self._fence or "\n" in text or "``" in text or "~~" in text:
-            found = list(blocks(text, self._fence))
-            for line in text.split("\n"):
-                self._fence = fence_after(line, self._fence)
-        flag: Flag = "no_claim"
-        for start, end, is_code in reversed(found):
-            line = text[start:end].rstrip()
-            if is_code or line.lstrip().startswith("|") or looks_like_code(line):
-                flag = "code"
-            elif not asserts_nothing(line):
-                return start + len(marker_of(line)), start + len(line), None
-        return 0, 0, "refusal" if flag == "no_claim" and refuses(text) else flag
+    def ending(self) -> str:
+        """What must follow the last piece, if that left doubtful code open."""
+        if not self._owed:
+            return ""
+        lowest, self._owed = min(self._owed, key=lambda each: -1 if each is None else each), []
+        return f"{self._way_out}({self._map.unknown if lowest is None else as_a_number(lowest)})"
 
-    def _hedge(self, text: str, confidence: float | None, *, is_item: bool) -> tuple[str, Flag | None]:
-        if (covered := is_covered(text, self._map)) is not None:
-            self._is_covered = covered
-        if not self._is_covered or self._language != self._map.language:
-            return in_brackets(text, "?") if confidence is None else text, "other_language"
-        if refuses(text):
-            return text, "refusal"
+    def _is_doubtful(self, confidence: float | None) -> bool:
+        return confidence is None or confidence < self._below
+
+    def _hedge(self, piece: Piece, part: Part, confidence: float | None) -> tuple[str, Flag | None]:
+        text = piece.text[part.start : part.end]
+        colon = found[0] if (found := _COLON.search(text[-5:])) else ""
+        # The marks of bold type stay with their words.
+        stop = colon.strip("*_")
+        words = text.removesuffix(colon) + colon.replace(stop, "")
+        if self._language != self._map.language:
+            note = "?" if confidence is None else as_a_number(confidence)
+            return in_brackets(words, note) + stop if self._is_doubtful(confidence) else text, "other_language"
         cues = find_cues(text, self._map)
-        if cues and decisiveness(cues, self._map) < _CERTAIN_FROM:
+        if cues and are_enough(text, cues, confidence, self._map):
             self._remember({cue.words for cue in cues})
             return text, "already_hedged"
-        if confidence is not None and confidence >= self._below:
+        if not self._is_doubtful(confidence):
             return text, None
-        # What is left is a word such as "definitely", which the hedge would contradict.
-        if cues:
-            text = re.sub(r"(?<=^[Nn]o)t(?=\W*$)", "", without_cues(text, cues)) or "Yes."
+        if cues and part.block.kind == "prose":
+            words = without_stronger(words, cues, confidence)
         if confidence is None:
-            return in_brackets(text, self._map.unknown), None
-        self._names |= names_in(text)
-        language = self._map.language
-        shape = shape_of(text, self._names, is_item=is_item) if language == "en" else foreign_shape(text, language)
+            return in_brackets(words, self._map.unknown) + stop, None
+        shape = self._shape(words, part.block, is_item=part.start > part.block.start)
+        if cues and find_cues(words, self._map):
+            shape = Shape(words, wants_brackets=True)
+        elif stop:
+            shape = replace(shape, wants_brackets=True)
         chosen = self._choose(shape, confidence)
         self._remember(set(halves(chosen.phrase)))
-        return apply(chosen, shape), None
+        return apply(chosen, shape) + stop, None
+
+    def _shape(self, words: str, block: Block, *, is_item: bool) -> Shape:
+        if block.kind != "prose":
+            return Shape(words, wants_brackets=True)
+        if self._language != "en":
+            return foreign_shape(words, self._language)
+        self._names |= names_in(words)
+        return shape_of(words, self._names, is_item=is_item)
 
     def _choose(self, shape: Shape, confidence: float) -> Hedge:
         self._luck = _stirred(self._luck, shape.text)
@@ -147,20 +178,39 @@ class _FixedHedger(Hedger):
         return next((each for each in own if not each.lead and not each.adverb), own[0])
 
 
-def hedge(text: str, *, hedge_map: HedgeMap | str | Path | None = None, seed: int = 0) -> str:
+def hedge(
+    text: str,
+    *,
+    hedge_map: HedgeMap | str | Path | None = None,
+    seed: int = 0,
+    hedge_below: float = HEDGE_BELOW,
+    language: str | None = None,
+) -> str:
     """A tagged answer, with its confidences in words. `hedge_map` is a map or its file; by default, the English one.
 
+    A sentence at `hedge_below` or above is stated plainly. If `language` is not the map's, doubt is shown as a number.
     Words outside the pairs are kept, as sentences whose confidence is unreadable.
     """
+    if not is_valid(hedge_below):
+        raise UserError(f"hedge_below is {hedge_below}. Give a confidence from 0 to 1, such as 0.9.")
     pieces = tagged_pieces(text)
-    hedger = Hedger(hedge_map if isinstance(hedge_map, HedgeMap) else load_map(hedge_map), seed)
-    return joined(pieces, [hedger.sentence(piece.text, piece.confidence).text for piece in pieces])
+    loaded = hedge_map if isinstance(hedge_map, HedgeMap) else load_map(hedge_map)
+    hedger = Hedger(loaded, seed, hedge_below=hedge_below, language=language)
+    return joined(pieces, [each.text for each in hedger.answer(pieces)])
 
 
 def hedge_fixed(sentence: str, confidence: float, hedge_map: HedgeMap) -> str:
     """The sentence with the one phrase that stands for its bin."""
     # The baseline learns a wording for every bin, the last too.
     return _FixedHedger(hedge_map, hedge_below=math.inf).sentence(sentence, confidence).text
+
+
+def _edited(text: str, edits: list[tuple[int, int, str]]) -> str:
+    kept, position = [], 0
+    for start, end, words in sorted(edits):
+        kept += [text[position:start], words]
+        position = end
+    return "".join([*kept, text[position:]])
 
 
 def _stirred(luck: int, text: str) -> int:

@@ -4,15 +4,16 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
+from rlmf.core.errors import UserError
 from rlmf.core.fencing import IT_IS_DATA, as_data
 from rlmf.core.files import explain
 from rlmf.core.tags import has_content
 from rlmf.data.formats.rows import Reading
-from rlmf.hedges.language import is_covered
 from rlmf.hedges.map import BINS, CLAIM, Hedge, HedgeMap, language_code, load_map
 from rlmf.hedges.reading import as_one_phrase, find_cues, halves
 from rlmf.rewriting.ratings import Rating, read_ratings
@@ -43,10 +44,18 @@ def build_map(reading: Reading, title: str, language: str, scale: str | None, fi
     except ValidationError as error:
         raise reading.error(explain(error)) from error
     unknown = load_map().unknown if language == "en" else "?"
-    built = HedgeMap(title=title, language=language, unknown=unknown, hedges=tuple(hedges))
-    if language == "en" and is_covered(" ".join(hedge.phrase for hedge in hedges), load_map()) is False:
-        raise reading.error("the phrases do not look English. Name their language, like --language de.")
-    return built
+    return HedgeMap(title=title, language=language, unknown=unknown, hedges=tuple(hedges))
+
+
+def was_built(path: Path) -> bool:
+    """A map that was built under this name has it as its title, and only rated phrases."""
+    try:
+        hedge_map = load_map(path)
+    except UserError:
+        return False
+    return hedge_map.title == path.stem and all(
+        hedge.source == "ratings" and hedge.ratings for hedge in hedge_map.hedges
+    )
 
 
 def cautions(hedge_map: HedgeMap) -> list[str]:

@@ -47,7 +47,7 @@ class Rewriter:
 
     def _job(self, sentence: HedgedSentence) -> Job | None:
         confidence = sentence.confidence
-        if confidence is None or sentence.flags not in ((), ("already_hedged",)):
+        if confidence is None or sentence.claim is None or sentence.flags not in ((), ("already_hedged",)):
             return None
         start, end = sentence.claim
         original, offered = sentence.original[start:end], []
@@ -59,7 +59,7 @@ class Rewriter:
         elif not (sentence.flags or self.settings.style):
             return None
         draft = sentence.text[start : len(sentence.text) - len(sentence.original[end:])]
-        return Job(original, confidence, offered, draft)
+        return Job(original, confidence if offered else 1.0, offered, draft)
 
     def _settle(self, requests: Sequence[_Request], *, polish: bool) -> None:
         style = self.settings.style
@@ -95,6 +95,6 @@ class Rewriter:
 
 def _note(job: Job, sentence: HedgedSentence, record: Rewritten) -> None:
     record.by, record.faults = "model" if job.has_passed else "fallback", tuple(job.faults)
-    if job.has_passed:
+    if job.has_passed and sentence.claim:
         start, end = sentence.claim
         record.text, record.flags = sentence.original[:start] + job.draft + sentence.original[end:], ()

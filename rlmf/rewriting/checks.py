@@ -5,10 +5,10 @@ from typing import Literal
 
 from rlmf.core.tags import TAG, has_content
 from rlmf.hedges.grammar import is_common
-from rlmf.hedges.language import word_set
 from rlmf.hedges.map import BINS, HedgeMap, bin_of
-from rlmf.hedges.reading import WORD, as_one_phrase, decisiveness, find_cues, without_cues
+from rlmf.hedges.reading import DENIAL, WORD, as_one_phrase, decisiveness, find_cues, without_cues
 from rlmf.text.markdown import VERBATIM
+from rlmf.text.words import word_set
 
 Fault = Literal["format", "numbers", "negation", "names", "verbatim", "content", "hedge"]
 
@@ -25,8 +25,6 @@ _NEGATION = re.compile(
     r"\b(?:not|no|never|none|nobody|nothing|nowhere|neither|nor|without|cannot|hardly|rarely|seldom|barely|scarcely|false|untrue|incorrect)\b|n't\b"
     r"|\b(?:nicht|kein\w*|nie|pas|jamais|non|nunca|não|niet|geen|inte|ikke|не|нет)\b|[不没]|ない|ません"
 )
-# These have a low value, like a guess, but say that the claim is false.
-_DENIAL = re.compile(r"\b(?:unlikely|improbable|doubtful|(?:i|we) doubt|(?:no|little|remote) chance that)\b")
 _CANNOT = re.compile("cannot|can't")
 _STARTS = re.compile(r"(?:^|[.!?:] )\W*$")
 _QUALIFIERS = word_set(
@@ -51,8 +49,8 @@ def find_fault(
     if _numbers(before) != _numbers(after) or units != [unit for unit in _WITH_A_UNIT.findall(after) if unit in units]:
         return "numbers"
     offered = hedge_map.bins[bin_of(confidence)]
-    added_denials = len(_DENIAL.findall(rewrite.lower())) - len(_DENIAL.findall(original.lower()))
-    if not 0 <= added_denials <= any(_DENIAL.search(each.phrase.lower()) for each in offered):
+    added_denials = len(DENIAL.findall(rewrite.lower())) - len(DENIAL.findall(original.lower()))
+    if not 0 <= added_denials <= any(DENIAL.search(each.phrase.lower()) for each in offered):
         return "negation"
     old, new = _negated(before), _negated(after)
     # Under a style, a negated word may give way to another that the sentence did not have.

@@ -1,10 +1,13 @@
 """What a rewritten answer holds under `rewriting`: how each part of `hedged` came to be."""
 
+import json
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
 from rlmf.core.errors import UserError
+from rlmf.core.outputs import holds_our_answers
 from rlmf.core.records import Answer
 from rlmf.hedges.templates import Flag
 from rlmf.rewriting.checks import Fault
@@ -35,3 +38,9 @@ def rewriting_of(answer: Answer) -> Rewriting:
         return Rewriting.model_validate((answer.model_extra or {}).get("rewriting"))
     except ValidationError as error:
         raise UserError(f"The answer {answer.id} has not been rewritten. Run `rlmf rewrite` on it first.") from error
+
+
+def holds_rewritten_answers(path: Path) -> bool:
+    """Our other answers files hold samples that were paid for."""
+    with path.open("rb") as file:
+        return holds_our_answers(path) and all("rewriting" in json.loads(line) for line in file if line.strip())

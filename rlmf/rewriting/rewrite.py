@@ -27,10 +27,7 @@ def rewrite(answers: Sequence[Answer], settings: RewriteSettings, seed: int, jou
         Hedger(hedge_map, seed, answer.question, hedge_below=settings.hedge_below, language=settings.language)
         for answer in answers
     )
-    templated = [
-        [hedger.sentence(piece.text, piece.confidence) for piece in pieces]
-        for hedger, pieces in zip(hedgers, layouts, strict=True)
-    ]
+    templated = [hedger.answer(pieces) for hedger, pieces in zip(hedgers, layouts, strict=True)]
     records = [
         [
             Rewritten(text=sentence.text, number=piece.number, confidence=sentence.confidence, flags=sentence.flags)

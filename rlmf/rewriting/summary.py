@@ -10,11 +10,11 @@ from rlmf.rewriting.record import rewriting_of
 
 _MEANINGS: dict[Flag, str] = {
     "unreadable": "with no readable confidence, and so not shown as certain",
-    "other_language": "in a language that the map does not cover, and so not hedged (see `rlmf hedges build`)",
-    "already_hedged": "already hedged, and left so, whatever the confidence",
+    "other_language": "in a language that the map does not cover, so doubt is a number (see `rlmf hedges build`)",
+    "already_hedged": "with a hedge of their own that will do",
     "refusal": "refusals",
-    "code": "code or tables, left as they were",
-    "no_claim": "questions, headings or courtesies",
+    "code": "code or maths, so doubt is a number after it",
+    "no_claim": "questions, requests, courtesies or labels",
 }
 
 

@@ -1,1 +1,1 @@
-"""Markdown and sentences."""
+"""Markdown, sentences, and what their clauses do."""

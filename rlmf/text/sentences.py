@@ -2,80 +2,94 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any
 
 from rlmf.core.tags import has_content
-from rlmf.text.markdown import INLINE_CODE, blocks, marker_of
+from rlmf.text.markdown import blocks, marker_of
+from rlmf.text.stops import Referee, sentence_starts
+from rlmf.text.words import CONJUNCTIONS, DETERMINERS, PREPOSITIONS
 
 _WRAPPED_LINE = 50
+_NEEDS_MORE = CONJUNCTIONS | DETERMINERS | PREPOSITIONS
 _ITEM_IN_A_LINE = re.compile(r"(?:^|(?<=[.!?:;] ))(\d{1,3})[.)] +(?=\S)")
-# The English tokenizer cuts at spaces, and these scripts have none.
-_UNSPACED_STOP = re.compile("[。\uff01\uff1f]+[」』”\uff09]*")
-_MAY_HOLD_TWO = re.compile(r"[^\w\s,;:'\"()-]\W*\w")
-# The tokenizer's time grows with the square of a word's length.
-_LONG_WORD = re.compile(r"(?<=\S{20})\S{40,}(?=\S{5})")
-_GOES_ON = re.compile(r"(?:[\"”)]|\.\.\.|\b(?:etc|approx))\.?\s+[a-z]|\b(?:No|Fig|Vol|pp|c|ca|approx)\.\s+\d")
-
-
-@cache
-def _sentencizer() -> tuple[Any, Any]:
-    import spacy
-
-    pipeline = spacy.blank("en")
-    # Called one by one, the two parts are free of the pipeline's limit on length.
-    return pipeline.tokenizer, pipeline.add_pipe("sentencizer")
+# These are no marker to Markdown, and "A. Smith" keeps its initial either way.
+_ENUMERATOR = re.compile(r"[*_]*(?:Step )?(?:\d{1,3}|[IVX]+|[ivx]+|[a-z]|[A-Z](?=\.[*_]* +\S+ ))\.[*_]* +")
+_MAY_HOLD_TWO = re.compile(r"[^\w\s,;:'\"()-][\W_]*+\w")
+_LONGEST_ABBREVIATION = 6
 
 
 def split_sentences(text: str) -> list[str]:
-    """The sentences as they stand in the text. A list item keeps its marker, and a code block is one sentence.
+    """The sentences as they stand in the text. A list item keeps its marker. A row, a heading or code is one sentence.
 
     A piece with no letter or digit is none.
     """
     found = []
-    for block, is_code in _paragraphs(text):
-        found += [block] if is_code else [sentence for item in _items(block) for sentence in _sentences(item)]
-    return [sentence.strip() for sentence in found if has_content(sentence)]
+    for block, is_prose in paragraphs(text):
+        found += [block[start:end] for start, end in _spans(block, _is_an_abbreviation)] if is_prose else [block]
+    return [sentence for sentence in found if has_content(sentence)]
 
 
-def _paragraphs(text: str) -> list[tuple[str, bool]]:
-    """A line ends its sentence, unless it is long and the next goes on in lower case, as wrapped prose does."""
+def plain_spans(line: str) -> list[tuple[int, int]]:
+    """The places of a line's sentences, without spaCy, which loads torch. A short name and a stop may not end one."""
+    return _spans(line, lambda word: len(word) < _LONGEST_ABBREVIATION and word.istitle())
+
+
+def paragraphs(text: str) -> Iterator[tuple[str, bool]]:
+    """Each block, and whether it is prose. A line ends its sentence, unless the prose was wrapped."""
     spans: list[tuple[int, int, bool]] = []
-    may_go_on = False
-    for start, end, is_code in blocks(text):
-        line = text[start:end].strip()
-        goes_on = may_go_on and not is_code and line[:1].islower() and not marker_of(line)
-        spans.append((spans.pop()[0] if goes_on else start, end, is_code))
-        may_go_on = not is_code and len(line) >= _WRAPPED_LINE and line[0] != "#" and line[-1] not in ".!?:"
-    return [(text[start:end].strip(), is_code) for start, end, is_code in spans]
+    previous = ""
+    for block in blocks(text):
+        line, is_prose = text[block.start : block.end], block.kind == "prose"
+        goes_on = is_prose and previous and is_wrapped(previous, text[spans[-1][1] : block.start], line)
+        spans.append((spans.pop()[0] if goes_on else block.start, block.end, is_prose))
+        previous = line if is_prose else ""
+    return ((text[start:end], is_prose) for start, end, is_prose in spans)
 
 
-def _items(line: str) -> Iterator[str]:
+def is_wrapped(line: str, gap: str, following: str) -> bool:
+    """Whether a line's last sentence goes on in the next."""
+    if gap.count("\n") != 1 or gap.startswith("  ") or line[-1] in ".!?:" or marker_of(following):
+        return False
+    words = line.split()
+    if _ENUMERATOR.match(following) or len(words) < 3:
+        return False
+    if words[-1] in _NEEDS_MORE:
+        return True
+    is_long = len(line) >= _WRAPPED_LINE
+    return (is_long or following[-1] in ".!?") if following[0].islower() else (is_long and line[-1] == ",")
+
+
+def _spans(line: str, is_abbreviation: Referee) -> list[tuple[int, int]]:
+    if not _MAY_HOLD_TWO.search(line):
+        return [(0, len(line))]
+    cuts = {0, len(line)}
+    for start, end in pairwise(sorted({*cuts, *_items(line)})):
+        words = start + len(marker_of(line[start:end]))
+        words = found.end() if (found := _ENUMERATOR.match(line, words, end)) else words
+        cuts |= {start, *(words + cut for cut in sentence_starts(line[words:end], is_abbreviation))}
+    parts = [(start, line[start:end]) for start, end in pairwise(sorted(cuts))]
+    return [(at + len(part) - len(part.lstrip()), at + len(part.rstrip())) for at, part in parts if part.strip()]
+
+
+def _items(line: str) -> Iterator[int]:
     """A number starts an item only as part of a count, since "42." may be a sentence."""
-    numbered = [(found.start(), int(found[1])) for found in _ITEM_IN_A_LINE.finditer(line)]
-    cuts = {found.end() for found in _UNSPACED_STOP.finditer(line)}
-    for (first, number), (second, following) in pairwise(numbered):
-        if following == number + 1:
-            cuts |= {first, second}
-    return (line[start:end] for start, end in pairwise(sorted({0, *cuts, len(line)})))
+    for first, second in pairwise(_ITEM_IN_A_LINE.finditer(line)):
+        if int(second[1]) == int(first[1]) + 1:
+            yield from (first.start(), second.start())
 
 
-def _sentences(item: str) -> list[str]:
-    skipped = len(marker_of(item))
-    words = INLINE_CODE.sub(lambda found: "X" * len(found[0]), item[skipped:])
-    if not _MAY_HOLD_TWO.search(words):
-        return [item]
-    words = _LONG_WORD.sub(lambda found: ("x " * len(found[0]))[: len(found[0])], words)
-    tokenizer, sentencizer = _sentencizer()
-    cuts = [0]
-    for sentence in list(sentencizer(tokenizer(words)).sents)[1:]:
-        start = sentence.start_char + len(sentence.text) - len(sentence.text.lstrip())
-        # The sentencizer gives an opening quote or bracket to the sentence before.
-        while words[start - 1] in "\"'“\u2018([*_¿¡":
-            start -= 1
-        before = words[max(0, start - 12) : start + 1]
-        goes_on = any(found.end() == len(before) for found in _GOES_ON.finditer(before))
-        if words[start - 1].isspace() and not goes_on:
-            cuts.append(skipped + start)
-    return [item[start:end] for start, end in pairwise([*cuts, len(item)])]
+@lru_cache(4096)
+def _is_an_abbreviation(word: str) -> bool:
+    """spaCy's tokenizer leaves the full stop on the ones that it knows."""
+    if len(word) > _LONGEST_ABBREVIATION or not word.isalpha() or word.isupper():
+        return False
+    return len(_tokenizer()(f"{word}.")) == 1
+
+
+@cache
+def _tokenizer() -> Any:
+    import spacy
+
+    return spacy.blank("en").tokenizer

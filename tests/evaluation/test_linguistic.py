@@ -46,7 +46,7 @@ def by_rater(text, *replies):
         ("Sure! It is Lima. Anything else?", "It is Lima.", 1),
         ("I think that is Lima.", "That is Lima.", 0.67),
         ("It is Lima (confidence unknown).", "It is Lima.", None),
-        ("Creo que es la capital.", "Creo que es la capital.", None),
+        ("Es ist Lima (confidence 15%).", "Es ist Lima.", 0.15),
     ],
 )
 def test_the_map_reads_a_hedge_and_leaves_the_bare_assertion(text, assertion, decisiveness):

@@ -42,7 +42,7 @@ def test_a_phrase_takes_the_median_of_its_ratings(build, table, options):
 def test_a_built_map_hedges_with_its_own_phrases_and_warns_of_its_gaps(build):
     done, clinic = build("phrase,rating\nsuspected,40\nthe findings suggest that ...,70\nI believe,90\n")
     text = " ".join(tag("The rib is broken.", confidence) for confidence in ("0.3", "0.7", "0.9"))
-    assert hedge(text, hedge_map=clinic) == (
+    assert hedge(text, hedge_map=clinic, hedge_below=1) == (
         "The rib is broken (suspected). The findings suggest that the rib is broken. The rib is broken, I believe."
     )
     assert clinic.name.startswith("clinic-")
@@ -79,7 +79,6 @@ def test_a_model_finds_the_hedges_of_another_language_and_cannot_invent_one(buil
         ("phrase,rating\nmaybe,often\n", "line 2: 'often' is no rating"),
         ("phrase,rating\nmaybe,40\nsurely,140\n", "line 3: 140 is outside 0 to 100"),
         ("phrase,colour\nmaybe,red\n", "holds no ratings"),
-        ("phrase,rating\nich bin nicht sicher,30\n", "--language"),
         ("sentence,rating\nIt is Lima.,90\n", "no hedge was found"),
     ],
 )
@@ -87,6 +86,39 @@ def test_bad_ratings_are_refused_with_their_place(build, table, message):
     done, _ = build(table)
     assert done.returncode == 2
     assert message in done.stderr
+
+
+@pytest.mark.parametrize("name", ["ratings.csv", "notes.json"])
+def test_build_does_not_replace_a_file_of_the_users(cli, tmp_path, name):
+    (tmp_path / "ratings.csv").write_text("phrase,rating\nmaybe,40\n")
+    (tmp_path / "notes.json").write_text('{"title": "notes"}')
+    before = (tmp_path / name).read_bytes()
+    done = cli("hedges", "build", tmp_path / "ratings.csv", "-o", tmp_path / name)
+    assert (done.returncode, (tmp_path / name).read_bytes()) == (2, before)
+    assert "--overwrite" in done.stderr
+
+
+def test_build_replaces_its_own_earlier_map(build):
+    build("phrase,rating\nsuspected,40\n")
+    assert values(build("phrase,rating\nsuspected,60\n")[1]) == {"suspected": 0.6}
+
+
+@pytest.mark.parametrize("name", ["map.png", "map.svg", "map.pdf"])
+def test_show_replaces_its_own_picture_and_no_other(build, cli, tmp_path, name):
+    build("phrase,rating\nsuspected,40\n")
+    command = ["hedges", "show", tmp_path / "clinic.json", "-o", tmp_path / name]
+    (tmp_path / name).write_bytes(b"a holiday")
+    assert (cli(*command).returncode, (tmp_path / name).read_bytes()) == (2, b"a holiday")
+    assert cli(*command, "--overwrite").returncode == 0
+    assert cli(*command).returncode == 0
+
+
+def test_a_phrase_cannot_steer_the_terminal(build, cli, tmp_path):
+    built, _ = build("phrase,rating\nsus\x1b[2Jpec\x9bted,20\n")
+    shown = [cli("hedges", "show", tmp_path / "clinic.json", *options) for options in ([], ["--json"])]
+    for done in (built, *shown):
+        assert "ted" in done.stdout
+        assert not {"\x1b", "\x9b"} & set(done.stdout + done.stderr)
 
 
 def test_show_prints_each_bin_with_sources_and_credit_and_plots_it(cli, tmp_path):

@@ -71,7 +71,9 @@ def test_every_mode_works_with_a_hosted_model_and_keeps_layout_and_code(cli, tmp
         hosted = ["--model", "big", "--base-url", f"{server.url}/v1", "--api-key-env", "KEY", "--mode", mode]
         done = cli("rewrite", tmp_path / "in.txt", "-o", tmp_path / "out.jsonl", *hosted)
     row = json.loads((tmp_path / "out.jsonl").read_text())
-    assert re.fullmatch(rf"1\. It opened in 1932, .+\.\n2\. It is in Lima, .+\.\n\n{CODE}", row["hedged"])
+    assert re.fullmatch(
+        rf"1\. It opened in 1932, .+\.\n2\. It is in Lima, .+\.\n\n{CODE}\n\(confidence 50%\)", row["hedged"]
+    )
     assert [sentence["by"] for sentence in row["rewriting"]["sentences"]] == ["model", "model", "template"]
     assert "Of 2 sent to the model, 2 passed" in done.stdout
 

@@ -77,6 +77,7 @@ def test_standard_input_is_rewritten_and_a_map_shown_without_torch_or_spacy():
         ([{"answers": ["a"], "targets": []}], [], "'targets' does not have one item for each"),
         (SCORED, ["--style", "formal"], "Add --model"),
         (SCORED, ["--model", "big", "--base-url", "nowhere"], "is not a URL"),
+        (SCORED, ["--language", "German"], "is no language code"),
         (SCORED, ["--rater", "big"], "Add --score"),
         (SCORED, ["--hedge-map", "missing.json"], "Cannot read the hedge map"),
     ],
@@ -85,6 +86,35 @@ def test_a_mistake_gets_one_message_and_no_file(run, given, options, message):
     done, out = run(given, *options)
     assert (done.returncode, out) == (2, None)
     assert message in done.stderr
+
+
+@pytest.mark.parametrize(
+    "content", ["question,answer\nPeru?,Lima\n", '{"text": "Lima."}\n', Answer(text="Paid for.").model_dump_json()]
+)
+def test_only_an_earlier_rewrite_is_replaced_unless_the_user_says_so(cli, tmp_path, content):
+    (tmp_path / "in").write_text(tag("Lima.", "0.3"))
+    (tmp_path / "mine").write_text(content)
+    command = ["rewrite", tmp_path / "in", "-o", tmp_path / "mine"]
+    assert (cli(*command).returncode, (tmp_path / "mine").read_text()) == (2, content)
+    assert cli(*command, "--overwrite").returncode == 0
+    assert cli(*command).returncode == 0
+
+
+def test_an_answer_cannot_steer_the_terminal(cli, tmp_path):
+    text = tag("Li\x1b]0;title\x07ma\x9b2J.", "1")
+    (tmp_path / "text").write_text(text, encoding="utf-8")
+    (tmp_path / "rows").write_text(json.dumps({"text": text}))
+    plain, rows = (cli("rewrite", tmp_path / name).stdout for name in ("text", "rows"))
+    assert plain == "Li\ufffd]0;title\ufffdma\ufffd2J.\n"
+    assert rows.strip().isprintable()
+    assert json.loads(rows)["text"] == text
+
+
+def test_the_line_below_which_to_hedge_and_the_language_are_options(run):
+    assert run(tag("Lima.", "0.9"))[1][0]["hedged"] == "Lima."
+    assert run(tag("Lima.", "0.9"), "--hedge-below", "0.95")[1][0]["hedged"] != "Lima."
+    assert run(tag("Lima.", "0.6"), "--hedge-below", "0.5")[1][0]["hedged"] == "Lima."
+    assert run(tag("Es ist Ulm.", "0.2"), "--language", "de-AT")[1][0]["hedged"] == "Es ist Ulm (confidence 20%)."
 
 
 def test_the_rewritten_system_keeps_g_and_reads_c_from_the_words():
@@ -114,7 +144,7 @@ def test_a_score_from_the_map_is_called_circular(run):
     assert "circular" in run(SCORED, "--score")[0].stdout
     score = json.loads(run(SCORED, "--score", "--json")[0].stdout)["score"]
     assert 0.95 < score["words"]["cmfg_star"] < score["numbers"]["cmfg_star"] == pytest.approx(1)
-    assert score["variety"] == {"hedged": 4, "distinct": 4, "commonest": 1, "repeats": 0}
+    assert score["variety"] == {"hedged": 3, "distinct": 3, "commonest": 1, "repeats": 0}
 
 
 def test_a_rater_reads_the_words_for_itself(run):
