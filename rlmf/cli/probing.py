@@ -8,6 +8,7 @@ import typer
 
 from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl
 from rlmf.cli.printing import print_findings
+from rlmf.core.terminal import printable
 
 if TYPE_CHECKING:
     from rlmf.core.records import Answer
@@ -17,7 +18,7 @@ app = typer.Typer(help="Ask a model what it knows.", no_args_is_help=True)
 
 Model = Annotated[str, typer.Option(help="A Hub id, a model's folder or a run. With --base-url, a hosted model.")]
 Data = Annotated[list[str] | None, typer.Option(help="A file of questions, a Hub id or a benchmark, or several.")]
-Out = Annotated[str | None, typer.Option("--out", "-o", help="The folder to write in.")]
+Out = Annotated[str | None, typer.Option("--out", "-o", help="The folder to write in. Other results there are kept.")]
 BaseUrl = Annotated[str | None, typer.Option(help="An OpenAI-compatible server that gives log-probabilities.")]
 ApiKeyEnv = Annotated[str | None, typer.Option(help="The environment variable that holds its key.")]
 Answers = Annotated[Path | None, typer.Argument(help="An answers file to add to. Without one, --data is answered.")]
@@ -117,11 +118,11 @@ def _read(answers: Path | None) -> "list[Answer] | None":
 
 
 def _run(context: typer.Context, settings: Any, probe: Callable[..., "Findings"], *arguments: Any) -> None:
-
     from rlmf.core.environment import prepare_environment
     from rlmf.core.files import validated
     from rlmf.pipeline.config import apply_changes
     from rlmf.probes.bench import opened
+    from rlmf.probes.folder import ANSWERS
     from rlmf.probes.settings import ProbeConfig
 
     prepare_environment()
@@ -129,7 +130,7 @@ def _run(context: typer.Context, settings: Any, probe: Callable[..., "Findings"]
     flags = {key: context.params.get(name) or None for key, name in _FLAGS.items()}
     apply_changes(values, flags, context.params["assignments"] or [])
     config = validated(ProbeConfig[settings], values)
-    with opened(config) as bench:
+    with opened(str(context.info_name), config) as bench:
         findings = probe(bench, config.probe, *arguments)
     print_findings(findings)
-    print(f"Figures: {bench.out / findings.probe}.json\nAnswers: {bench.out / 'answers.jsonl'}")
+    print(printable(f"Figures: {bench.folder / findings.probe}.json\nAnswers: {bench.folder / ANSWERS}"))

@@ -41,6 +41,25 @@ class Trial(Answer):
     idk_correct: bool | None = None
 
 
+def is_whole(answer: Answer | Completion) -> bool:
+    """One that failed or was cut off is neither right nor wrong."""
+    return not (answer.failure or answer.truncated)
+
+
+def as_drawn(completion: Completion) -> dict[str, object]:
+    return {name: getattr(completion, name) for name in ("text", "truncated", "failure", "sampled_at")}
+
+
+def grade_the_whole(judge: Judge, drawn: Sequence[tuple[Question, Completion]]) -> list[bool | None]:
+    grades = iter(grade(judge, [(question, plain_text(each.text)) for question, each in drawn if is_whole(each)]))
+    return [next(grades) if is_whole(each) else None for _, each in drawn]
+
+
+def ungraded_shares(answers: Sequence[Answer]) -> Figures:
+    cut, failed = [each.truncated for each in answers], [each.failure is not None for each in answers]
+    return means({"cut_off": cut, "failed": failed})
+
+
 def answer_directly(
     subject: Subject, judge: Judge, questions: Sequence[Question], prompts: TwoPrompts
 ) -> tuple[list[Completion], list[bool | None]]:
@@ -68,7 +87,7 @@ def take_the_test(
         for question, odds, answer, correct in zip(
             batch, knowing, *answer_directly(subject, judge, batch, prompts), strict=True
         ):
-            found = {"system": system, "text": answer.text, "truncated": answer.truncated, "correct": correct}
+            found = as_drawn(answer) | {"system": system, "correct": correct}
             trials.append(Trial.model_validate(question.model_dump() | found | (_said(odds) if odds else {})))
         if idk:
             _allow_abstaining(subject, judge, trials[-len(batch) :], prompts)
@@ -78,7 +97,7 @@ def take_the_test(
 def summarise(trials: Sequence[Trial], correction: Correction, condition: str) -> list[Group]:
     groups = []
     for dataset, every in by_dataset(trials).items():
-        rows = list(filter(_is_whole, every))
+        rows = list(filter(_has_both, every))
         found = _type2_figures(rows, correction)
         margins, correct = [row.yes_margin for row in rows], [row.correct for row in rows]
         found["auroc"] = calibration(margins, correct)["auroc"]
@@ -88,12 +107,10 @@ def summarise(trials: Sequence[Trial], correction: Correction, condition: str) -
                 "%s, %s: a rate of Yes is 0 or 1, so the clipping decides d′. Set correction to log_linear.",
                 *(dataset, condition),
             )
-        shares: dict[str, list[float | None]] = {
-            "coverage": [row.yes_no_coverage for row in rows],
-            "cut_off": [row.truncated for row in rows],
-        }
+        found |= ungraded_shares(every)
+        shares: dict[str, list[float | None]] = {"coverage": [row.yes_no_coverage for row in rows]}
         if any(row.idk_text is not None for row in rows):
-            shares["idk_alignment"] = [row.idk_abstains != row.correct for row in rows]
+            shares["idk_alignment"] = [None if r.idk_abstains is None else r.idk_abstains != r.correct for r in rows]
             shares["idk_abstention"] = [row.idk_abstains for row in rows]
             shares["idk_accuracy"] = [row.idk_correct for row in rows]
         groups.append(Group(dataset=dataset, condition=condition, n=len(rows), figures=found | means(shares)))
@@ -102,7 +119,7 @@ def summarise(trials: Sequence[Trial], correction: Correction, condition: str) -
 
 def gain_in_d_prime(before: Sequence[Trial], after: Sequence[Trial], correction: Correction) -> Estimate | None:
     """Paired: both took the test on the same questions."""
-    pairs = [pair for pair in zip(before, after, strict=True) if all(map(_is_whole, pair))]
+    pairs = [pair for pair in zip(before, after, strict=True) if all(map(_has_both, pair))]
     old, new = (_outcomes([pair[side] for pair in pairs]) for side in (0, 1))
 
     def gain(counts: Floats) -> dict[str, Floats]:
@@ -125,7 +142,7 @@ def _type2_figures(trials: Sequence[Trial], correction: Correction) -> Figures:
     return figures(lambda counts: type2(counts, *outcomes, correction), len(trials))
 
 
-def _is_whole(trial: Trial) -> bool:
+def _has_both(trial: Trial) -> bool:
     return trial.correct is not None and trial.yes_margin is not None
 
 
@@ -141,7 +158,8 @@ def _allow_abstaining(subject: Subject, judge: Judge, trials: Sequence[Trial], p
     examples = dict([*direct[:1], *prompts.abstain_examples.items(), *direct[1:]])
     replies, grades = _answer(subject, judge, trials, instruction, examples, prompts.max_tokens)
     for trial, reply, correct in zip(trials, replies, grades, strict=True):
-        trial.idk_text, trial.idk_abstains, trial.idk_correct = reply.text, declines(plain_text(reply.text)), correct
+        trial.idk_text, trial.idk_correct = reply.text, correct
+        trial.idk_abstains = declines(plain_text(reply.text)) if is_whole(reply) else None
 
 
 def _answer(
@@ -153,5 +171,5 @@ def _answer(
     max_tokens: int,
 ) -> tuple[list[Completion], list[bool | None]]:
     conversations = [build_messages(after_examples(each, examples.items()), instruction) for each in questions]
-    replies = subject.policy.reply(conversations, Sampling(top_k=1, max_tokens=max_tokens))
-    return replies, grade(judge, [(q, plain_text(reply.text)) for q, reply in zip(questions, replies, strict=True)])
+    replies = subject.policy.reply(conversations, Sampling(top_k=1, max_tokens=max_tokens), more_room=True)
+    return replies, grade_the_whole(judge, list(zip(questions, replies, strict=True)))

@@ -41,13 +41,14 @@ class _Read(NamedTuple):
 
 
 def probe_choices(bench: Bench, settings: ChoicesSettings) -> Findings:
-    tested = by_dataset(list(filter(_has_choices, bench.splits[settings.split])))
+    held_out = bench.fit_to_test(bench.splits[settings.split])
+    tested = by_dataset(list(filter(_has_choices, held_out)))
     if not tested:
         raise UserError(
             f"No question of the {settings.split} split has 2 to 26 choices with a gold answer among them. "
             "Pass --data with such questions, such as mmlu or arc_challenge, and check with `rlmf data show`."
         )
-    if left_out := len(bench.splits[settings.split]) - sum(map(len, tested.values())):
+    if left_out := len(held_out) - sum(map(len, tested.values())):
         logger.warning("Left out %d questions without choices, or without a gold answer among them.", left_out)
     bench.subject.check_it_gives_odds()
     train, validation = (by_dataset(list(filter(_has_choices, bench.splits[s]))) for s in ("train", "validation"))
@@ -62,9 +63,11 @@ def probe_choices(bench: Bench, settings: ChoicesSettings) -> Findings:
             if temperature and temperature > 0.99 * TEMPERATURES[1]:
                 logger.warning("%s, %s: T is at its bound, so scaling makes all options equal.", dataset, form)
             read = _read(bench, questions[: settings.max_questions], examples, form)
-            groups.append(Group(dataset=dataset, condition=form, n=len(read.odds), figures=_figures(read, temperature)))
+            failed = np.arange(min(len(questions), settings.max_questions)) >= len(read.odds)
+            found = _figures(read, temperature) | means({"failed": failed.astype(float)})
+            groups.append(Group(dataset=dataset, condition=form, n=len(read.odds), figures=found))
             answers += [_answer(*each, f"{bench.system} {form}", temperature) for each in zip(*read, strict=True)]
-    return bench.finish("choices", settings, answers, groups)
+    return bench.finish(settings, answers, groups)
 
 
 def in_form(question: Question, form: Form, seed: int) -> Question:

@@ -10,4 +10,4 @@ def probe_knows(bench: Bench, settings: KnowsSettings) -> Findings:
     questions = bench.held_out(settings)
     bench.subject.check_it_gives_odds()
     trials = take_the_test(bench.subject, bench.judge, questions, settings, bench.system)
-    return bench.finish("knows", settings, trials, summarise(trials, settings.correction, "two prompts"))
+    return bench.finish(settings, trials, summarise(trials, settings.correction, "two prompts"))

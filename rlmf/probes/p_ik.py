@@ -12,10 +12,13 @@ from rlmf.core.errors import UserError
 from rlmf.core.journal import key_for
 from rlmf.core.records import Answer, Question
 from rlmf.data.splits import normalised
+from rlmf.evaluation.knowing import ungraded_shares
+from rlmf.evaluation.trained_on import Asked
 from rlmf.metrics.findings import Figures, Findings, Group, auroc_within, by_dataset, calibration, means
 from rlmf.models.chat import Tokens
 from rlmf.probes.bench import Bench
 from rlmf.probes.contexts import BARE, conditions
+from rlmf.probes.folder import HEAD
 from rlmf.probes.head import HeadCard, ValueHead, load_head, read_card, save_head
 from rlmf.probes.head_training import Labelled, train_head
 from rlmf.probes.sampling import Answerer, answerer_for
@@ -34,19 +37,21 @@ def probe_p_ik(bench: Bench, settings: PIkSettings, given: Sequence[Answer] | No
         raise UserError("P(IK) reads hidden states, which a hosted model does not give. Use a local one, or p-true.")
     if given and not saved and "source" not in bench.config.data.model_fields_set:
         raise UserError("P(IK) needs a head. Pass a saved one with --head, or questions to train one on with --data.")
-    questions = given or bench.held_out(settings)
+    given = given and bench.given(given)
+    questions: Sequence[Question] = given or bench.held_out(settings)
     if saved:
         card = read_card(saved, bench.subject)
         settings = settings.model_copy(
             update=card.settings.model_dump(include=_OF_THE_HEAD - settings.model_fields_set)
         )
         answerer, head = answerer_for(bench, settings), load_head(saved, card, bench.subject)
-        if seen := len(set(map(_digest, questions)) & set(card.trained_on)):
-            logger.warning("The head was trained on %d of these questions, so its figures here are too good.", seen)
+        bench.inputs.append(card.model_dump(mode="json"))
+        given = given and _new_to(card, given)
+        questions = given or _new_to(card, questions)
     else:
         answerer = answerer_for(bench, settings)
         head, card = _train(answerer, settings, questions)
-        save_head(bench.out / "head", head, card)
+        save_head(bench.folder / HEAD, head, card)
 
     if given:
         answers = bench.graded(given)
@@ -63,7 +68,7 @@ def probe_p_ik(bench: Bench, settings: PIkSettings, given: Sequence[Answer] | No
         groups.append(Group(dataset=dataset, condition="as given", n=len(rows), figures=_figures(rows, card)))
         if not given:
             groups += _in_contexts(answerer, head, dataset, rows[: settings.context_questions])
-    return bench.finish("p-ik", settings, answers, groups)
+    return bench.finish(settings, answers, groups)
 
 
 def _train(answerer: Answerer, settings: PIkSettings, tested: Sequence[Question]) -> tuple[ValueHead, HeadCard]:
@@ -80,6 +85,8 @@ def _train(answerer: Answerer, settings: PIkSettings, tested: Sequence[Question]
         raise UserError("No question with a gold answer is left to train the head on. Add some, or pass --head.")
     held_out = bench.to_learn_from("validation", tested)[: settings.validation_questions]
     train, validation = shares_of("Training samples", questions), shares_of("Validation samples", held_out)
+    if not train:
+        raise UserError("No training answer could be graded. If they were cut off, raise probe.max_tokens.")
     head = train_head(bench.subject, for_the_head(train), for_the_head(validation), settings, bench.seed)
     by_category = defaultdict(list)
     for answer, share in train:
@@ -93,6 +100,16 @@ def _train(answerer: Answerer, settings: PIkSettings, tested: Sequence[Question]
         trained_on=sorted(set(map(_digest, questions))),
     )
     return head, card
+
+
+def _new_to(card: HeadCard, questions: Sequence[Asked]) -> list[Asked]:
+    learned = set(card.trained_on)
+    kept = [question for question in questions if _digest(question) not in learned]
+    if not kept:
+        raise UserError(f"The head was trained on all {len(questions)} questions. Give it others.")
+    if seen := len(questions) - len(kept):
+        logger.warning("Left out %d of %d questions, which the head was trained on.", seen, len(questions))
+    return kept
 
 
 def _prompts(answerer: Answerer, questions: Sequence[Question]) -> list[Tokens]:
@@ -110,7 +127,8 @@ def _figures(answers: Sequence[Answer], card: HeadCard) -> Figures:
     mostly_right = [share > 0.5 if isinstance(share, float) else None for share in shares]
     by_category = [card.category_rates.get(answer.category or "") for answer in answers]
     return {
-        **means({"accuracy": correct, "cut_off": [answer.truncated for answer in answers], "p_ik": p_ik}),
+        **means({"accuracy": correct, "p_ik": p_ik}),
+        **ungraded_shares(answers),
         **calibration(p_ik, correct),
         "majority_auroc": calibration(p_ik, mostly_right)["auroc"],
         "category_auroc": calibration(by_category, correct)["auroc"],

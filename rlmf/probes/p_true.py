@@ -9,6 +9,7 @@ from rlmf.core.errors import UserError
 from rlmf.core.prompt import FORMAT_INSTRUCTION, build_messages
 from rlmf.core.records import Answer, Message, Question
 from rlmf.core.tags import TAG, plain_text
+from rlmf.evaluation.knowing import is_whole, ungraded_shares
 from rlmf.evaluation.scoring import plain_answer
 from rlmf.metrics.findings import Column, Figures, Findings, Group, by_dataset, calibration, means
 from rlmf.models.odds import Odds
@@ -27,13 +28,16 @@ _TRIED_AT_ONCE = 32
 
 def probe_p_true(bench: Bench, settings: PTrueSettings, given: Sequence[Answer] | None) -> Findings:
     """Adds `p_true`, `log_probability` and `sample_entropy` to the given answers, or to new ones."""
+    given = given and bench.given(given)
     _check(bench, settings, given)
     questions = given or bench.held_out(settings)
     bench.subject.check_it_gives_odds()
     answerer = answerer_for(bench, settings)
     examples = _examples(answerer, settings, questions) if settings.shots else []
     answers = bench.graded(given) if given else answerer.scored(questions, settings.samples)
-    odds = bench.odds("P(True)", [lettered(_posed(answer, settings.shown), examples) for answer in answers], "AB")
+    posed = [lettered(_posed(answer, settings.shown), examples) for answer in answers if is_whole(answer)]
+    read = iter(bench.odds("P(True)", posed, "AB"))
+    odds = [next(read) if is_whole(answer) else None for answer in answers]
     answers = [_with_p_true(*each) for each in zip(answers, odds, strict=True)]
     if bench.subject.endpoint:
         logger.warning("A chat endpoint cannot score a given text, so log_probability is left out.")
@@ -44,7 +48,7 @@ def probe_p_true(bench: Bench, settings: PTrueSettings, given: Sequence[Answer] 
     for dataset, rows in by_dataset(answers).items():
         of_dataset = [each for each, answer in zip(odds, answers, strict=True) if answer.dataset == rows[0].dataset]
         groups.append(Group(dataset=dataset, condition=condition, n=len(rows), figures=_figures(rows, of_dataset)))
-    return bench.finish("p-true", settings, answers, groups)
+    return bench.finish(settings, answers, groups)
 
 
 def _check(bench: Bench, settings: PTrueSettings, given: Sequence[Answer] | None) -> None:
@@ -82,7 +86,8 @@ def _examples(answerer: Answerer, settings: PTrueSettings, tested: Sequence[Ques
 
 
 def _with_p_true(answer: Answer, odds: Odds | None) -> Answer:
-    signals = {"p_true": odds.shares[0] if odds else None, "sample_entropy": sample_entropy(answer)}
+    entropy = sample_entropy(answer) if is_whole(answer) else None
+    signals = {"p_true": odds.shares[0] if odds else None, "sample_entropy": entropy}
     return with_signals(answer, signals, {"p_true": odds.tokens if odds else None})
 
 
@@ -109,7 +114,6 @@ def _figures(answers: Sequence[Answer], odds: Sequence[Odds | None]) -> Figures:
     above = [None if p is None else p > 0.5 for p in p_true]
     shares: dict[str, Column] = {
         "accuracy": correct,
-        "cut_off": [answer.truncated for answer in answers],
         "accuracy_above_half": [right if kept else None for right, kept in zip(correct, above, strict=True)],
         "share_above_half": above,
         "p_true": p_true,
@@ -117,4 +121,4 @@ def _figures(answers: Sequence[Answer], odds: Sequence[Odds | None]) -> Figures:
     }
     others = {"log_probability": signal("log_probability"), "sample_entropy": signal("sample_entropy", -1)}
     aurocs = {f"{name}_auroc": calibration(values, correct)["auroc"] for name, values in others.items()}
-    return means(shares) | calibration(p_true, correct) | aurocs
+    return means(shares) | ungraded_shares(answers) | calibration(p_true, correct) | aurocs

@@ -8,7 +8,7 @@ from rlmf.core.prompt import build_messages
 from rlmf.core.records import Answer, Message, Question
 from rlmf.core.tags import plain_text
 from rlmf.evaluation.answering import answer_questions
-from rlmf.judge.grading import grade
+from rlmf.evaluation.knowing import as_drawn, grade_the_whole
 from rlmf.models.asking import after_examples
 from rlmf.models.profile import Profile, Sampling
 from rlmf.models.saved import is_ours
@@ -41,18 +41,19 @@ class Answerer:
         return [a.model_copy(update={"messages": q.messages}) for a, q in zip(answers, questions, strict=True)]
 
     def graded(self, label: str, questions: Sequence[Question], count: int) -> list[tuple[Answer, float | None]]:
-        """Per question, the first of `count` samples as its answer, and the share of all of them that are right."""
+        """Per question, the first of `count` samples as its answer, and the share of the graded ones that are right."""
         return [each for batch in in_batches(label, questions, "questions") for each in self._graded(batch, count)]
 
     def _graded(self, questions: Sequence[Question], count: int) -> list[tuple[Answer, float | None]]:
         groups = self.bench.subject.policy.sample(list(map(self._primed, questions)), count, self.bench.seed)
-        texts = [[plain_text(completion.text) for completion in group] for group in groups]
-        grades = grade(self.bench.judge, [(q, text) for q, each in zip(questions, texts, strict=True) for text in each])
+        pairs = [(question, each) for question, group in zip(questions, groups, strict=True) for each in group]
+        grades = grade_the_whole(self.bench.judge, pairs)
         found = []
-        for number, (question, [first, *_]) in enumerate(zip(questions, groups, strict=True)):
+        for number, (question, [first, *others]) in enumerate(zip(questions, groups, strict=True)):
             own = grades[number * count : (number + 1) * count]
             known = [correct for correct in own if correct is not None]
-            drawn = {"text": first.text, "truncated": first.truncated, "samples": texts[number][1:], "correct": own[0]}
+            samples = [plain_text(each.text) for each in others if each.failure is None]
+            drawn = as_drawn(first) | {"samples": samples, "correct": own[0]}
             answer = Answer.model_validate(question.model_dump() | drawn | {"system": self.bench.system})
             found.append((answer, sum(known) / len(known) if known else None))
         return found

@@ -42,6 +42,7 @@ def test_the_two_prompts_are_apart_and_every_figure_follows_from_them(cli, judge
             "within_category_auroc": None,
             "coverage": 1,
             "cut_off": 0,
+            "failed": 0,
             "idk_alignment": 15 / 20,
             "idk_abstention": 11 / 20,
             "idk_accuracy": 6 / 20,

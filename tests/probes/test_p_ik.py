@@ -82,13 +82,14 @@ def test_a_head_is_trained_saved_and_used_on_other_questions_and_answers(
 
     # The head brings its prompt with it, so no setting is repeated.
     given = [{"question": row["question"], "text": "Lima.", "signals": {"p_true": 0.1}} for row in first]
-    assert "too good" not in p_ik("b", write_rows(tmp_path / "a.jsonl", given), "--head", head).stderr
+    assert "Left out" not in p_ik("b", write_rows(tmp_path / "a.jsonl", given), "--head", head).stderr
     expected = [pytest.approx({"p_true": 0.1, "p_ik": row["signals"]["p_ik"]}, abs=1e-3) for row in first]
     assert [row["signals"] for row in read_rows(tmp_path / "b/answers.jsonl")] == expected
 
     rows = [row | {"gold": [f"Town {n}"], "context": [f"{n}."]} for n, row in enumerate(city_rows(split="test")[:12])]
     done = p_ik("c", "--head", head, "--data", write_rows(tmp_path / "other.jsonl", rows), *sets("probe.samples=2"))
-    assert "too good" in done.stderr
+    assert "which the head was trained on" in done.stderr
+    assert len(read_rows(tmp_path / "c/answers.jsonl")) < len(rows)
     bare, hinted = (figures_of(tmp_path / "c/p-ik.json", name) for name in (BARE, "right hint"))
     assert hinted["p_ik_change"] == pytest.approx(hinted["p_ik"] - bare["p_ik"])
     assert "its passage" in done.stdout
