@@ -11,10 +11,10 @@ from rlmf.core.errors import RLMFError
 from rlmf.core.tags import without_thinking
 from rlmf.judge.prompts import CONSISTENCY, messages_for
 from rlmf.judge.verdicts import Claim, Replies, Unreadable, Verdict
-from rlmf.transport.chat import BAD_REQUEST, PATH, Body, UnansweredError, ask
+from rlmf.transport.chat import Body, UnansweredError, ask, post_or_blame
 from rlmf.transport.chat_reply import ChatReply, read_chat
 from rlmf.transport.client import Client
-from rlmf.transport.faults import RefusedError
+from rlmf.transport.faults import PersistentError, RefusedError
 from rlmf.transport.listing import served_model
 
 _ONE_TOKEN = {"max_tokens": 1, "temperature": 0}
@@ -63,12 +63,11 @@ class ChatBackend:
 
     def _find_the_dialect(self) -> dict[str, Any]:
         refusals, unreadable = [], []
+        bare = self._body(_TRIAL, {})
         for dialect in _DIALECTS:
             try:
-                reply = self._client.post(PATH, self._body(_TRIAL, dialect), is_first_contact=True)
-            except RefusedError as error:
-                if error.status not in BAD_REQUEST:
-                    raise
+                reply = post_or_blame(self._client, self._body(_TRIAL, dialect), bare, is_first_contact=True)
+            except (RefusedError, PersistentError) as error:
                 refusals.append(error)
                 continue
             if isinstance(verdict := read_verdict(read_chat(reply)), Verdict):

@@ -1,5 +1,6 @@
 """Which fields and roles a hosted model takes, found by trial, since servers refuse different ones."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from rlmf.core.errors import RLMFError
@@ -10,7 +11,7 @@ from rlmf.models.profile import Sampling
 from rlmf.transport.chat import BAD_REQUEST, HELLO, LIMITS, PATH, TRIES, Body, UnansweredError, ask
 from rlmf.transport.chat_reply import ChatReply, read_chat
 from rlmf.transport.client import Client
-from rlmf.transport.faults import PersistentError, RefusedError, TooLongError
+from rlmf.transport.faults import ForbiddenError, PersistentError, RefusedError, TooLongError
 
 # In the order that they are kept, where a server takes only some together.
 _SAMPLING_FIELDS = ("temperature", "top_p", "top_k", "min_p", "seed")
@@ -58,14 +59,9 @@ class Dialect:
 def find_dialect(client: Client, model: str) -> Dialect:
     """One request where the server takes everything. Otherwise each part is added, in turn, to the barest request."""
     full = Dialect(model, fields=(*_SAMPLING_FIELDS, "chat_template_kwargs"), has_system_role=True)
-    try:
+    with suppress(PersistentError, RefusedError, ForbiddenError):
         if _speaks(read_chat(client.post(PATH, full.trial(), is_first_contact=True, tries=TRIES))):
             return full
-    except PersistentError:
-        pass
-    except RefusedError as error:
-        if error.status not in BAD_REQUEST:
-            raise
     bare, reply = _barest(client, model)
     trials = _Trials(client, bare, reply)
     dialect = trials.first_taken([bare.with_field(field) for field in _WAYS_NOT_TO_THINK]) or bare
@@ -83,8 +79,7 @@ def find_dialect(client: Client, model: str) -> Dialect:
 
 
 def answer_in(reply: ChatReply) -> str:
-    """Thinking that never ended is no part of it."""
-    return without_thinking(reply.text).partition("<think>")[0].strip()
+    return without_thinking(reply.text).strip()
 
 
 class _Trials:

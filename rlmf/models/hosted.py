@@ -6,6 +6,7 @@ from typing import Any
 
 from rlmf.core.errors import RLMFError, first_line
 from rlmf.core.records import Message
+from rlmf.core.tags import without_thinking
 from rlmf.models.dialect import answer_in, find_dialect
 from rlmf.models.engine import Completion, Draw, Keep
 from rlmf.models.profile import Sampling
@@ -70,5 +71,5 @@ def _is_usable(value: Any) -> bool:
 
 
 def _is_cut(reply: ChatReply) -> bool:
-    """Not every server says so, but thinking that never ends was cut."""
-    return reply.finish == "length" or "<think>" in reply.text.rpartition("</think>")[2]
+    """Not every server says so, but a reply was cut if whatever came next would still be thinking."""
+    return reply.finish == "length" or not without_thinking(f"{reply.text}.")

@@ -9,10 +9,10 @@ from rlmf.core.records import Message
 from rlmf.models.hosted import HostedEngine
 from rlmf.models.odds import KeepOdds, Odds, spells
 from rlmf.models.profile import Sampling
-from rlmf.transport.chat import BAD_REQUEST, HELLO, PATH, Body, UnansweredError, ask
+from rlmf.transport.chat import HELLO, Body, UnansweredError, ask, post_or_blame
 from rlmf.transport.chat_reply import ChatReply, read_chat
 from rlmf.transport.client import Client
-from rlmf.transport.faults import RefusedError, TooLongError
+from rlmf.transport.faults import PersistentError, RefusedError, TooLongError
 
 # Some servers give no content under a smaller limit. Some list probabilities after sampling, so none is cut off.
 _SAMPLING = Sampling(max_tokens=16)
@@ -24,14 +24,12 @@ class HostedOdds:
 
     def __init__(self, engine: HostedEngine, client: Client) -> None:
         self._engine, self._client = engine, client
-        said = "Its reply holds none."
+        said, plain = "Its reply holds none.", engine.body([HELLO], _SAMPLING, seed=0)
         for self._listed in _LIST_LENGTHS:
             try:
-                if _candidates(read_chat(client.post(PATH, self._body([HELLO])))):
+                if _candidates(read_chat(post_or_blame(client, self._body([HELLO]), plain))):
                     return
-            except RefusedError as error:
-                if error.status not in BAD_REQUEST:
-                    raise
+            except (RefusedError, PersistentError) as error:
                 said = str(error).splitlines()[0]
         raise UserError(
             f"{engine.name} gives no log-probabilities, and this probe reads them. {said}\n"

@@ -29,6 +29,14 @@ def is_an_answer(value: Any) -> bool:
     return bool(reply.text.strip() or reply.tokens) or reply.finish in ("length", "filter")
 
 
+def post_or_blame(client: Client, body: Body, trial: Body, lane: int = 0, **how: Any) -> Any:
+    """A `PersistentError` means that this request fails though the `trial` does not. An outage is waited out."""
+    with suppress(PersistentError):
+        return client.post(PATH, body, lane, tries=TRIES, **how)
+    client.post(PATH, trial, lane, **how)
+    return client.post(PATH, body, lane, tries=TRIES, **how)
+
+
 def ask(
     client: Client, body: Body, trial: Body, lane: int = 0, is_usable: Callable[[Any], bool] | None = is_an_answer
 ) -> ChatReply:
@@ -42,14 +50,8 @@ def ask(
         if read_chat(client.post(PATH, trial, lane, is_usable=is_usable)).finish == "filter":
             raise UserError(f"A filter at {client.endpoint.urls[0]} stops even a harmless prompt. Check its settings.")
 
-    def post() -> Any:
-        with suppress(PersistentError):
-            return client.post(PATH, body, lane, is_usable=is_usable, tries=TRIES)
-        check_the_server()
-        return client.post(PATH, body, lane, is_usable=is_usable, tries=TRIES)
-
     try:
-        reply = read_chat(post())
+        reply = read_chat(post_or_blame(client, body, trial, lane, is_usable=is_usable))
     except TooLongError:
         raise
     except (RefusedError, ForbiddenError, PersistentError) as error:

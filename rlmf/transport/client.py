@@ -75,7 +75,7 @@ class Client:
     ) -> Any:
         """Requests with the same `lane` go to the same replica while it is well, and so find its prefix cache.
 
-        After `tries` failures that may be the request's own fault, it raises `PersistentError`.
+        Given `tries`, a request that keeps failing raises `PersistentError`. A rate limit uses up no try.
         """
         first = lane % len(self._replicas)
         replicas = self._replicas[first:] + self._replicas[:first]
@@ -142,7 +142,7 @@ class Client:
                 return reply
             except OutageError as fault:
                 replica.fail(asked_at, fault.wait)
-                tries -= _may_be_its_own(fault)
+                tries -= not isinstance(fault, UnreachableError | RateLimitError)
                 raise
 
         def pause(state: RetryCallState) -> float:
@@ -158,7 +158,7 @@ class Client:
 
         def give_up(state: RetryCallState) -> None:
             fault = state.outcome and state.outcome.exception()
-            if math.isfinite(tries) and _may_be_its_own(fault):
+            if math.isfinite(tries) and not isinstance(fault, UnreachableError):
                 raise PersistentError(str(fault))
             raise OutageError(f"{fault}\nGave up after {patience:g} s. Check the URL, and that the server is up.")
 
@@ -181,7 +181,3 @@ class Client:
         if body is not None:
             self._budget.spend()
         return await self._exchange.fetch(url, body, timeout)
-
-
-def _may_be_its_own(fault: object) -> bool:
-    return not isinstance(fault, UnreachableError | RateLimitError)

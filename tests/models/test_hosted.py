@@ -61,6 +61,11 @@ def test_a_rate_limit_is_waited_out_and_is_not_held_against_the_prompt():
     assert str(server.posts[1:]).count("Say hello") == 0
 
 
+def test_a_prompt_too_large_ever_to_pass_a_rate_limit_is_a_failure():
+    with serve(with_a_bad_prompt([Reply({}, 429)] * 99)) as server:
+        assert drawn(engine_at(server, outage_seconds=0.2), "Bad?")[0].failure
+
+
 def test_a_limit_that_the_server_refuses_is_a_failure_of_that_draw():
     with serve(hosting(lambda body: Reply({}, 400) if body["max_tokens"] > 500 else "Lima.")) as server:
         assert drawn(engine_at(server), "Good?", sampling=Sampling(max_tokens=1000))[0].failure
