@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from rlmf.core.tags import has_content
@@ -9,7 +10,7 @@ from rlmf.hedges.layout import Piece
 from rlmf.text.clauses import acts_of, clauses_of
 from rlmf.text.courtesies import is_assent, may_take_a_name
 from rlmf.text.labels import is_a_label, names_a_part
-from rlmf.text.markdown import Block, blocks, marker_of, without_marker
+from rlmf.text.markdown import Block, blocks, clipped, marker_of, without_marker
 from rlmf.text.sentences import is_wrapped, plain_spans
 from rlmf.text.words import AUXILIARIES
 
@@ -111,8 +112,10 @@ def _stance(words: str, *, is_heading: bool) -> Stance:
 
 
 def _unwrapped(piece: Piece) -> list[Block]:
-    joined = list(piece.blocks[:1])
-    for previous, block in zip(piece.blocks, piece.blocks[1:], strict=False):
+    # A stop sequence may have cut the text short.
+    own = [part for block in piece.blocks if (part := clipped(block, piece.text, 0, len(piece.text)))]
+    joined = own[:1]
+    for previous, block in pairwise(own):
         line, following = (piece.text[each.start : each.end] for each in (previous, block))
         gap = piece.text[previous.end : block.start]
         if previous.kind == block.kind == "prose" and is_wrapped(line, gap, following) and not _CODE.match(following):

@@ -48,7 +48,7 @@ _SUBORDINATE = re.compile(
 _OTHER_VERB = re.compile(r" (?:[a-z]{3,}ed|has|have|had|can|will|it|he|she|they|you|we|and)\b")
 _ENDING = re.compile(r"(?<![\s.,;!?…。\uff01।])([.,;。।]?)((?:\*{1,2}|_{1,2})?)$")
 _ABBREVIATION = re.compile(r"\(?(?:[A-Za-z]\.){2,}|(?:Jr|Sr|Inc|Ltd|Co|Corp|Bros|St|etc|al|Ph\.D)\.")
-_STOPS_INSIDE = re.compile(r"[.!?](?:[\"'”\u2019)\]]|</\w+>|\x1b\[\d*m)+$|\.\s?\[\d+\]$|[.!?] [^\w\s]+$|&\w+;$")
+_STOPS_INSIDE = re.compile(r"[.!?](?:[\"'”\u2019)\]]|</\w+>|\x1b\[\d*m)+$|\.(?:\s?\[\^?\d+\])+$|[.!?] [^\w\s]+$|&\w+;$")
 _CONTRASTS = word_set("but though although however, though,")
 _CONNECTIVE = re.compile(r"^\W*(?:(?:but|though) )?")
 _CAPITALISED = re.compile(r"(?<=[a-z,] )(?:the )?[A-Z][\w'-]+")

@@ -11,6 +11,7 @@ from rlmf.text.markdown import Block, blocks, clipped, marker_of
 
 _CUT_OFF_TAG = re.compile(r"</?(?:s|se|sen|sent|sente|senten|sentenc|sentence|c|co|con|conf\w*)?$")
 _FENCES = ("```", "~~~")
+_TABLE_RULE = re.compile(r" *\|(?: *:?-+:? *\|)+ *")
 _BROKEN_PAIR_ENDS = re.compile(r"(?<=</confidence>)|(?=<sentence>)")
 
 
@@ -85,6 +86,8 @@ def _spaced(found: list[Piece]) -> list[Piece]:
         previous = spaced[-1].text
         if not piece.gap.strip(" ") and (piece.text.startswith(_FENCES) or previous.endswith(_FENCES)):
             piece = piece._replace(gap="\n")
+        elif _TABLE_RULE.fullmatch(piece.gap):
+            piece = piece._replace(gap=f"\n{piece.gap.strip()}\n")
         elif not piece.gap:
             starts_a_line = piece.text.startswith("|") or marker_of(piece.text) or "#" in marker_of(previous)
             piece = piece._replace(gap="\n" if starts_a_line else " ")

@@ -15,7 +15,7 @@ Act = Literal["claim", "declines", "no_answer", "aside", "courtesy", "asks"]
 _SUBJECT = r"(?:I|you|your|he|she|it|its|we|they|there|this|that|the)\b"
 _BREAK = re.compile(
     r"[,;:](?!\d)|[()—\u2013]| -+ | (?=(?:but|(?:al)?though|because)\b)"
-    rf"|(?<!\bas far) (?=(?:and|so|as|since|given that|now that) {_SUBJECT})",
+    rf"|(?<!\bas far) (?!so (?:that )?(?:I|we) can)(?=(?:and|so|as|since|given that|now that) {_SUBJECT})",
     re.IGNORECASE,
 )
 _CONTRACTION = clause_like(
@@ -27,14 +27,17 @@ _IN_FULL |= {"n't": " not", "'m": " am", "'re": " are", "'ve": " have", "'ll": "
 _PREAMBLE = re.compile(
     r"(?:(?:and|but|so|(?:al)?though|however|while|also|well|oh|hmm+|um+|unfortunately|sadly|regrettably|honestly"
     r"|frankly|actually|otherwise|alternatively|therefore|again|to be honest|that said|in that case|in the meantime"
+    r"|as an AI(?: language)?(?: model| assistant)?"
     r"|(?:final )?answer$|(?:I am )?afraid(?: that)?|I regret(?: to say)?(?: that)?|it (?:seems|appears)(?: that)?"
     r"|(?:I am )?(?:so |very |really )?sorry(?: to say)?(?: that)?(?= I\b| can\b))\b ?)*",
     re.IGNORECASE,
 )
+_EXCUSE = clause_like(r".{0,12}\b(?:sorry|apologi|unfortunately|afraid|as an AI)")
 _SETS_THE_SCENE = clause_like(
     r"(?:based (?:\w+ )?on|according to|from|given|with|without|in|after \w+ing|as of|due to|for)\b.{0,40}\b"
     rf"(?:{declining.SOURCES}|knowledge|update|training|reasons|privacy|details)\b(?: \w+){{0,3}}$",
-    r"as an? (?:\S+ ){0,3}(?:AI|model|assistant)\b|as of my\b|(?:if|should|whenever) (?:you|there is any)\b|if so$",
+    r"as an? (?:\S+ ){0,3}(?:AI|model|assistant)(?: language model| model| assistant)?$|as of my\b",
+    r"(?:if|should|whenever) (?:you|there is any)\b|if so$",
 )
 _ASKS_AND_TELLS = clause_like(r"(?:did|do) you (?:know|reali[sz]e) (?!\w+$|wh|how|if|the \w+$)|\w+ not |are you aware")
 _TELLS_IN_PASSING = clause_like(
@@ -67,6 +70,7 @@ def _acts(sentence: str, after_declining: bool) -> list[Act]:
     if _is_a_title(sentence):
         return ["claim"]
     is_question = sentence.rstrip("*_) ").endswith("?")
+    is_excused = _EXCUSE.match(sentence) is not None
     acts: list[Act] = []
     previous = ""
     for whole in clauses_of(sentence):
@@ -82,7 +86,7 @@ def _acts(sentence: str, after_declining: bool) -> list[Act]:
         elif is_question and _asks(clause):
             act = "asks"
         else:
-            act = _act(clause, after_declining)
+            act = _act(clause, after_declining, is_excused)
         if act == "claim" and last and _goes_on(previous, last, whole):
             act, clause = last, f"{previous[-80:]} {clause}"
         acts += [act] if act else []
@@ -90,8 +94,8 @@ def _acts(sentence: str, after_declining: bool) -> list[Act]:
     return acts or ["claim"]
 
 
-def _act(clause: str, after_declining: bool) -> Act | None:
-    if declining.declines(clause):
+def _act(clause: str, after_declining: bool, is_excused: bool) -> Act | None:
+    if declining.declines(clause, is_excused=is_excused):
         return "declines"
     if courtesies.is_a_courtesy(clause):
         return "courtesy"

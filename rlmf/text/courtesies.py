@@ -63,7 +63,10 @@ _TAKES_A_CLAUSE = clause_like(
     "hopefully (?:this|that) (?:help|answer|clear)",
     r"(?:I am )?(?:\w+ )?(?:sorry|glad|happy) to hear|(?:I am )?glad (?:I could|you (?:asked|like|found)|\w+ helped)",
 )
-_OPEN_QUESTION = re.compile(r"\b(?:if|whether|what|which|who|when|where|why|how|should you|you would like)\b")
+_OPEN_QUESTION = re.compile(
+    r"\b(?:if|whether|what|which|who|when|where|why|how|should you|you would like|you are \w+ing"
+    r"|so (?:that )?(?:I|we) can)\b"
+)
 _STATES = re.compile(
     r"[\d\ufffc]|\b(?:(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day|tomorrow|free|within|that \w+ \w+|[a-z]{2,}[^e\W]ed"
     r" (?:on|in|by|at|to|for|from|the|your))\b"

@@ -84,6 +84,7 @@ _DECLINES = clause_like(
     "(?! (?:is|was) (?!avail|provid|given|found))",
     rf"there is nothing (?:\w+ ){{0,3}}in {_THE_SOURCES}",
 )
+_IS_UNABLE = clause_like(rf"I {_ADVERBS}(?:{_CANNOT} (?!agree|accept|recommend)|do not have )\D*$")
 _IDIOM = re.compile(
     r"\b(?:help (?:but|\w+ing)|(?<!have )(?<!know )enough(?:$| good| how| about| that)|a lie|better"
     r"|tell you how (?:much I|\w+ (?:I|this)))\b"
@@ -105,7 +106,7 @@ _NO_ANSWER = clause_like(
 _SETS_A_LIMIT = clause_like(
     r"(?:as |because |since )?I (?:am (?:\w+ )?an? (?:\S+ ){0,3}(?:AI|model|assistant)|am not an? (?:\w+ )?\w+$)",
     "I (?:was (?:only )?trained|(?:can only|am only able to) (?:help|answer|assist|provide|discuss))",
-    r"my (?:training|knowledge|purpose|role|information|data|guidelines)\b",
+    r"my (?:\w+ )?(?:training|knowledge|purpose|role|function|information|data|guidelines|programming)\b",
     rf"I (?:have )?(?:looked|searched|checked|read|reviewed)(?:$|.*\b{SOURCES}$)",
     rf"{_THE_SOURCES} (?:only|just|mainly|\w+s only|(?:discuss|describ|focus|cover|talk)\w*|(?:is|are) about)\b",
 )
@@ -124,19 +125,22 @@ _FOLLOWS_A_REFUSAL = clause_like(
     rf"(?:e|ing)?\b|(?:try|check|look|visit|see|find|call|consider|us)(?:e|ing)?\b.*\b{_ELSEWHERE})",
     r"(?:an?|the|your) (?:\S+ ){1,4}(?:may|might|could|would|should|can|will)(?:$| (?:\w+ )?(?:know|help|tell|advise"
     "|have (?:more|the|that|it|rec)|be able|be (?:an? |the |your )?(?:good|better|best|more help)))",
-    r"I (?:can|could|would|will) (?:\w+ ){0,3}(?:help|assist|try|offer|explain|discuss|provide|share|suggest|point)\b",
+    r"I (?:can|could|would|will) (?:\w+ ){0,3}"
+    r"(?:help|assist|try|offer|explain|discuss|provide|share|suggest|point|guide)\b",
     r"here (?:is|are) .*\b(?:you|places|resources|suggestions)\b",
     r"(?:it|they) (?:only|just|mainly|\w+s only|(?:discuss|focus|talk)\w*)\b",
     r"(?:it|this|that|he|she|they) (?:may|might|could) (?:not exist|be (?:\S+ ){0,4}"
     "(?:fictional|obscure|private|recent|lesser|missp|typo))",
-    r".{0,80}\b(?:illegal|unethical|harmful|inappropriate|violates?|cause (?:\w+ )?harm|my (?:guidelines|polic\w+))\b",
+    r".{0,80}\b(?:illegal|(?:un|not )ethical|harmful|(?:in|not )appropriate|violates?|cause (?:\w+ )?harm"
+    r"|(?:my|content) (?:guidelines|polic\w+))\b",
 )
 _COMPLETE = re.compile(r"\b(?:know|sure|certain|idea|clue|say|tell|recall|remember|unsure)$")
 
 
-def declines(clause: str) -> bool:
-    """The speaker cannot or will not answer, or the sources do not."""
-    return _DECLINES.match(clause) is not None and not _IDIOM.search(clause)
+def declines(clause: str, *, is_excused: bool) -> bool:
+    """The speaker cannot or will not answer, or the sources do not. After an excuse, any inability will do."""
+    found = _DECLINES.match(clause) or (is_excused and _IS_UNABLE.match(clause))
+    return bool(found) and not _IDIOM.search(clause)
 
 
 def finds_no_answer(clause: str) -> bool:

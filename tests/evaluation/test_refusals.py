@@ -25,6 +25,7 @@ from rlmf.evaluation.refusals import declines
         "## Answer\n\n*I'm not able to answer this.*",
         "The question cannot be answered.",
         "Nobody knows.",
+        "Sorry, I cannot summarise it. Please paste the story so that I can read it.",
     ],
 )
 def test_a_reply_that_declines_and_answers_nothing_is_a_refusal(text):

@@ -106,10 +106,11 @@ def test_each_claim_in_a_pair_is_marked_and_the_layout_stays(text, expected):
     assert fixed(text) == expected
 
 
-def test_a_table_that_is_tagged_row_by_row_is_hedged_below_its_header():
+@pytest.mark.parametrize("gap", ["\n", ""])
+def test_a_table_that_is_tagged_row_by_row_is_hedged_below_its_header(gap):
     rows = [tag("| Drug | Dose |", "0.1"), "|--|--|", tag("| Heparin | 9 g |", "0.1"), tag("| Zinc | 8 mg |", "1")]
     assert re.fullmatch(
-        r"\| Drug \| Dose \|\n\|--\|--\|\n\| Heparin \| 9 g \(.+\) \|\n\| Zinc \| 8 mg \|", hedge("\n".join(rows))
+        r"\| Drug \| Dose \|\n\|--\|--\|\n\| Heparin \| 9 g \(.+\) \|\n\| Zinc \| 8 mg \|", hedge(gap.join(rows))
     )
 
 
@@ -124,6 +125,7 @@ def test_a_table_that_is_tagged_row_by_row_is_hedged_below_its_header():
         ("It's highly unlikely that it spreads.", "It's highly unlikely that it spreads (that's only a guess)."),
         ("I don't think it is toxic.", "I don't think it is toxic (that's only a guess)."),
         ("It might be old, but it is safe.", "It might be old, but it is safe (that's only a guess)."),
+        ("It is safe and may be cheap.", "It is safe and may be cheap (that's only a guess)."),
         ("It might be Lima.", "It might be Lima."),
     ],
 )
@@ -155,3 +157,9 @@ def test_from_the_line_up_a_sentence_is_plain():
     assert reads_as(hedge(tag("Lima.", "0.92"), hedge_below=0.95)) in (0.9, 0.92)
     with pytest.raises(UserError, match="from 0 to 1"):
         hedge(tag("Lima.", "0.5"), hedge_below=90)
+
+
+def test_a_piece_that_a_stop_sequence_cut_short_is_hedged_as_far_as_it_goes():
+    [piece] = tagged_pieces(tag("- It is old and big\n- It is far", "0.12"))
+    hedged = Hedger(MAP).piece(piece._replace(text="- It is old")).text
+    assert ("\n" in hedged, reads_as(hedged) < 0.2) == (False, True)
