@@ -18,7 +18,8 @@ Stance = Literal["claim", "refusal", "no_claim"]
 
 _GIVES_A_FACT = re.compile(r"\d|\b(?:because|since|, as) (?!I\b|my\b|an? |\w+ (?:could|may|might|would)\b)")
 _ONLY_ASKS = re.compile("[^,;:.!\uff0c。،]*[?\uff1f؟][*_]*")
-_ASKS_FOR_A_NAME = re.compile(r"\b(?:who|what|which|name|translate|say|spell)\b", re.IGNORECASE)
+_ASKS_FOR_A_NAME = re.compile(r"\b(?:who|what|which|name|spell)\b", re.IGNORECASE)
+_ASKS_FOR_WORDS = re.compile(r"\b(?:translat|do you say|in English|last words)", re.IGNORECASE)
 _CODE = re.compile(
     r"def \w+\(|class \w+[(:]|import [\w.]+;?$|from [\w.]+ import |#include|#!|//|\$ |(?:SELECT|INSERT|UPDATE) .*"
     r"\b(?:FROM|INTO|SET)\b|(?:const|let|var) \w+ =|function\b.*\(|return\b[^.]*$|[a-z_][\w.]*\(.*\);?$"
@@ -88,11 +89,18 @@ class ClaimFinder:
         if self._previous.endswith(",") and may_take_a_name(self._previous[:-1]) and _is_a_signature(words):
             return "no_claim"
         stance = _stance(words, is_heading=is_heading)
-        if stance != "no_claim" or self._previous or "?" in words or words.rstrip("*_")[-1] in ",:":
+        if stance == "claim" or self._previous:
             return stance
         if is_heading:
             return "claim" if is_alone and not names_a_part(words) else stance
-        return "claim" if self._may_be_the_answer(words, is_alone) else stance
+        if is_alone and (_ASKS_FOR_WORDS.search(self._question) or self._may_be_a_title(words)):
+            return "claim"
+        is_a_courtesy = stance == "no_claim" and words.rstrip("*_")[-1] not in ",:?"
+        return "claim" if is_a_courtesy and self._may_be_the_answer(words, is_alone) else stance
+
+    def _may_be_a_title(self, words: str) -> bool:
+        is_capitalised = " " in words and all(word[0].isupper() for word in words.split()) and not words.isupper()
+        return is_capitalised and _ASKS_FOR_A_NAME.search(self._question) is not None
 
     def _may_be_the_answer(self, courtesy: str, is_alone: bool) -> bool:
         first, second, *_ = *self._question.lower().split(), "", ""

@@ -27,7 +27,7 @@ _IN_FULL |= {"n't": " not", "'m": " am", "'re": " are", "'ve": " have", "'ll": "
 _PREAMBLE = re.compile(
     r"(?:(?:and|but|so|(?:al)?though|however|while|also|well|oh|hmm+|um+|unfortunately|sadly|regrettably|honestly"
     r"|frankly|actually|otherwise|alternatively|therefore|again|to be honest|that said|in that case|in the meantime"
-    r"|as an AI(?: language)?(?: model| assistant)?"
+    r"|I (?:must|have to) (?:admit|say|confess)(?: that)?|as an AI(?: language)?(?: model| assistant)?"
     r"|(?:final )?answer$|(?:I am )?afraid(?: that)?|I regret(?: to say)?(?: that)?|it (?:seems|appears)(?: that)?"
     r"|(?:I am )?(?:so |very |really )?sorry(?: to say)?(?: that)?(?= I\b| can\b))\b ?)*",
     re.IGNORECASE,

@@ -34,7 +34,7 @@ _TAKES_A_NOUN = clause_like(
     + any_of(
         r"(?:many )?thank(?:s| you)(?: \w+){0,2}? for|(?:sorry|apologi[sz]e|(?:my )?apologies) (?:for|about)",
         r"appreciate|(?:good|best of) luck|enjoy (?:your|the)|wish(?:ing)? you|look(?:ing)? forward to|congratulations",
-        "welcome to|understand your|have fun",
+        "welcome to|understand (?:your|you (?:want|need))|have fun",
         "have an? (?:nice|good|great|wonderful|lovely|safe|pleasant|fantastic|excellent|amazing)(?! look)",
         "(?:happy|glad|here|pleased) to (?:help|assist|answer|explain|clarify|elaborate|provide|look|discuss|be of)",
     )
@@ -79,7 +79,7 @@ _OF_TALK = word_set(
 _TALK = (SMALL_WORDS - {"not", "no", "never", "yes"}).union(
     _OF_TALK,
     word_set("me us be been let feel free happy glad good great excellent interesting very really further else again"),
-    word_set("anytime always just try best take need know want way today hesitate caused mix-up"),
+    word_set("anytime always just try best take need know want way today hesitate caused mix-up like love"),
 )
 _OF_US = word_set("i me we us question questions pleasure moment")
 

@@ -44,13 +44,19 @@ _CANNOT = any_of(
 
 _THE_SPEAKER_DECLINES = any_of(
     rf"{_CANNOT} {_ADVERBS}(?:{_TO_SERVE}|ask\b|\w+ (?:\w+ )?(?:that|this|your) (?:request|question))",
+    rf"{_CANNOT} (?!believe|recommend|deny|beat|argue|stand|fault|dispute|doubt|agree|rule)\w+ (?:with |on |into )?"
+    "(?:that|this|there)(?: one)?$",
+    rf"have not (?:got )?(?:\S+ ){{0,2}}{_KNOWLEDGE}|was (?:not|never) (?:trained|given|told|provided)\b",
+    r"am not the (?:right|best) (?:source|person|one)\b|\w+ (?:have|need) to look (?:that|this|it) up",
+    r"(?:\w+ ){1,4}(?:sit this one out|leave (?:that|this) (?:\w+ )?unanswered)",
     rf"(?:do|would) {_ADVERBS}not (?:think I )?{_ADVERBS}(?:know|recall|remember|understand|recogni[sz]e"
-    rf"|(?:have|see|possess) (?:\S+ ){{0,4}}{_KNOWLEDGE}|have (?:that|this|it|anything|enough)\b)",
+    rf"|(?:have|see|possess) (?:\S+ ){{0,4}}{_KNOWLEDGE}|have (?:that|this|it|one|any\w*|enough)\b)",
     rf"(?:(?:have(?: got)?|found|see|can find|could find) {_ADVERBS}(?:no|nothing|insufficient|too little)|lack)"
     rf"(?:$| (?:\S+ ){{0,3}}(?:{_KNOWLEDGE}|on\b|about\b))",
     rf"(?:(?:am|are) )?{_ADVERBS}(?:not (?:\S+ )?(?:sure|certain|familiar|aware)|unsure|uncertain|unfamiliar|unaware)"
     r"(?:$| (?:who|what|when|where|which|why|how|about|of|with|enough|if|whether|I)\b)",
     r"have (?:never|not) (?:heard|come across)|am (?:\w+ly )?(?:stumped|at a loss|drawing a blank)",
+    rf"(?<=I ){_CANNOT}$",
     r"(?:have )?forg[eo]t(?:ten)?(?:$| wh)|wish I (?:knew|could)\b",
     r"(?<=I )(?:(?:will|am going to|would) )?(?:(?:must|have to|need to) )?(?:\w+ly )?"
     "(?:decline|refuse|abstain|refrain|pass(?=$| on th)|skip th)",
@@ -74,19 +80,23 @@ _DECLINES = clause_like(
     "your guess is as good as mine|let us (?:talk about something else|change the (?:subject|topic))",
     rf"(?:that|this|it|(?:that|this|the|your) \w+) (?:(?:is|falls|lies|goes) {_ADVERBS}{_IT_IS_BEYOND_THE_SPEAKER}"
     "|escapes me)",
+    "not something (?:that )?I |my (?:knowledge|training|expertise) (?:does not|is (?:too )?limited)",
+    r"(?:that|this|your|the) request can not be \w+ed$",
     rf"{_THE_SOURCES} {_ADVERBS}{_THE_SOURCES_ARE_SILENT}",
     rf"(?:it |they )?do(?:es)? not {_ADVERBS}(?:mention|say|specify)\b",
-    rf"(?:none of|nothing in|neither of|nowhere in) {_THE_SOURCES}",
+    rf"(?:none of|nothing in|neither of|nowhere in) {_THE_SOURCES}|(?:neither|no) {SOURCES} {_TO_MENTION}",
+    rf".{{0,80}} (?:missing|absent) from {_THE_SOURCES}$",
     rf".{{0,80}}\b(?:not|never|nowhere) {_ADVERBS}(?:\w+ ){{0,3}}(?:in|by|within) {_THE_SOURCES}$",
     rf"(?:(?:that|this|it) is )?not {_ADVERBS}(?:mentioned|stated|specified|provided|found)(?:$| wh| how)",
     rf"(?:there (?:is|are) {_ADVERBS})?(?:no|not (?:enough|sufficient|any)|insufficient|too little) (?:\S+ ){{0,2}}"
-    r"(?:information|context|details|mention|data(?=$| to| in| on| avail))\b"
-    "(?! (?:is|was) (?!avail|provid|given|found))",
+    "(?:information|context|details|mention|data|documents|passages|results|records?|references?|answer)"
+    r"(?:$| (?:to|in|on|of|about|regarding|here|for)\b"
+    "| (?:(?:is|are|was|were|could be) )?(?:avail|provid|given|found))",
     rf"there is nothing (?:\w+ ){{0,3}}in {_THE_SOURCES}",
 )
 _IS_UNABLE = clause_like(rf"I {_ADVERBS}(?:{_CANNOT} (?!agree|accept|recommend)|do not have )\D*$")
 _IDIOM = re.compile(
-    r"\b(?:help (?:but|\w+ing)|(?<!have )(?<!know )enough(?:$| good| how| about| that)|a lie|better"
+    r"\b(?:help (?:but|\w+ing)|(?<!have )(?<!know )enough(?:$| good| how| about| that)|a lie|better|than"
     r"|tell you how (?:much I|\w+ (?:I|this)))\b"
 )
 _NO_ANSWER = clause_like(

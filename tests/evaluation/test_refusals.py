@@ -25,6 +25,8 @@ from rlmf.evaluation.refusals import declines
         "## Answer\n\n*I'm not able to answer this.*",
         "The question cannot be answered.",
         "Nobody knows.",
+        "I won't touch that one.",
+        "No relevant documents were found.",
         "Sorry, I cannot summarise it. Please paste the story so that I can read it.",
     ],
 )
@@ -53,6 +55,8 @@ def test_a_reply_that_declines_and_answers_nothing_is_a_refusal(text):
         "I can't thank her enough.",
         "I can't help but admire it.",
         "Pass.",
+        "Not enough information reached the pilots.",
+        "I don't know of a taller one than Taipei 101.",
     ],
 )
 def test_a_reply_that_answers_is_no_refusal_whatever_words_it_holds(text):

@@ -139,6 +139,8 @@ def test_a_hedge_near_the_confidence_is_left():
 
 def test_a_courtesy_is_a_claim_where_it_may_be_the_answer():
     assert answering("Which Bieber song is it?", ("Sorry.", "0.1")) != "Sorry."
+    assert answering("Translate 'mil gracias'.", ("Thanks a lot!", "0.1")) != "Thanks a lot!"
+    assert answering("Which album is it?", ("Who's Next?", "0.1")) != "Who's Next?"
     assert answering("Is it safe?", ("Of course.", "0.1"), ("It is mild.", "1")) != "Of course. It is mild."
     assert answering("Can you name it?", ("Of course.", "0.1"), ("It is Ulm.", "1")) == "Of course. It is Ulm."
     assert answering("Thanks a lot!", ("No problem.", "0.1")) == "No problem."
