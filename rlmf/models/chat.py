@@ -1,6 +1,9 @@
 """Messages to tokens, and tokens back to text."""
 
+import json
+import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from jinja2 import TemplateError
@@ -9,14 +12,22 @@ from transformers import PreTrainedTokenizerBase
 from rlmf.core.errors import UserError, first_line
 from rlmf.core.prompt import without_system_role
 from rlmf.core.records import Message
+from rlmf.models.profile import PROFILE_FILE
 
 Tokens = list[int]
 
 NO_THINKING = {"enable_thinking": False}
 
+_OPEN_THINKING = re.compile(r"([<\[])([\w:]*(?:think|thought|reason)\w*[>\]])(\s*)\Z", re.IGNORECASE)
+# These stand around the model's own template, so that whoever renders it gets the same prompt.
+_BEFORE = "{% set rlmf_prompt %}\n"
+_AFTER = """{% endset %}{{ rlmf_prompt }}\
+{% if add_generation_prompt and not enable_thinking | default(false) and rlmf_prompt.endswith(OPENING) %}\
+{{ CLOSING }}{% endif %}"""
+
 
 class Chat:
-    """A tokenizer with its chat template."""
+    """A tokenizer with its chat template. If that always opens a thought, the tokenizer gets one that closes it."""
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, template_arguments: dict[str, Any] = NO_THINKING) -> None:
         if not tokenizer.chat_template:
@@ -26,6 +37,9 @@ class Chat:
             )
         self.tokenizer = tokenizer
         self._arguments = template_arguments
+        # A model that we trained keeps the template that it was trained with.
+        if not (tokenizer.name_or_path and Path(tokenizer.name_or_path, PROFILE_FILE).is_file()):
+            _close_thinking(tokenizer)
         probe = [{"role": "system", "content": "SYSTEM_PROBE"}, {"role": "user", "content": "Hello."}]
         try:
             self.has_system_role = "SYSTEM_PROBE" in self._render(probe)
@@ -63,3 +77,18 @@ class Chat:
                 messages, add_generation_prompt=opened, tokenize=False, **self._arguments
             )
         )
+
+
+def _close_thinking(tokenizer: PreTrainedTokenizerBase) -> None:
+    """Answers hold no thinking. After an open `<think>`, they would teach the model never to close it."""
+    probe, options = [{"role": "user", "content": "Hello."}], dict[str, Any](NO_THINKING)
+    try:
+        prompt = tokenizer.apply_chat_template(probe, add_generation_prompt=True, tokenize=False, **options)
+    except TemplateError:
+        return
+    if opened := _OPEN_THINKING.search(str(prompt)):
+        bracket, name, space = opened.groups()
+        closing = f"{space}{bracket}/{name}{space * 2}"
+        after = _AFTER.replace("OPENING", json.dumps(opened[0])).replace("CLOSING", json.dumps(closing))
+        # Jinja drops the line end with which a template ends.
+        tokenizer.chat_template = _BEFORE + tokenizer.get_chat_template().removesuffix("\n") + after
