@@ -1,10 +1,14 @@
 """Models and tokenizers from a folder or the Hub."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from peft import PeftConfig, PeftModel
+from peft.tuners.tuners_utils import BaseTunerLayer
 from safetensors import SafetensorError
+from torch import nn
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from transformers.utils import find_adapter_config_file
 
@@ -15,6 +19,7 @@ from rlmf.models.chat import Chat
 from rlmf.models.profile import saved_profile
 
 _ADVICE = "Give a Hub id or a model's folder, and check that the Hub can be reached."
+_SPECIAL_TOKENS = ("bos_token_id", "eos_token_id", "pad_token_id")
 
 
 def base_of(name: str) -> str | None:
@@ -38,6 +43,21 @@ def generation_config(name: str) -> Any:
         return GenerationConfig.from_pretrained(name)
     except OSError:
         return GenerationConfig.from_model_config(AutoConfig.from_pretrained(name))
+
+
+@contextmanager
+def without_sampling_defaults(model: Any) -> Iterator[None]:
+    """`generate` takes every setting that it is not given from the model's own. Within the block there are none."""
+    # In place, because an adapter and the model under it may each hold this object.
+    settings = vars(model.generation_config)
+    own = dict(settings)
+    settings.clear()
+    settings.update(vars(GenerationConfig(**{key: own[key] for key in own if key in _SPECIAL_TOKENS})))
+    try:
+        yield
+    finally:
+        settings.clear()
+        settings.update(own)
 
 
 def stop_tokens(chat: Chat, generation: Any) -> set[int]:
@@ -78,9 +98,30 @@ def load_model(name: str, *, training: bool = False) -> Any:
 
 def load_merged(name: str, dtype: Any, base: str | None = None) -> Any:
     """One plain model in main memory, with any adapter worked into its weights."""
-    if base := base or base_of(name):
-        return PeftModel.from_pretrained(load_merged(base, dtype), name, torch_device="cpu").merge_and_unload()
-    return load_weights(name, dtype=dtype)
+    if not (base := base or base_of(name)):
+        return load_weights(name, dtype=dtype)
+    adapted = PeftModel.from_pretrained(load_merged(base, dtype), name, torch_device="cpu")
+    if adapts_tied_embeddings(adapted):
+        untie(adapted.get_base_model())
+    merged = adapted.merge_and_unload()
+    for key, weight in merged.named_parameters():
+        if not weight.isfinite().all():
+            raise UserError(f"With the adapter in {name} merged, {key} is not finite. Train it again.")
+    return merged
+
+
+def adapts_tied_embeddings(model: Any) -> bool:
+    """Whether one matrix is both the embeddings and the output layer, and a LoRA changes it as either."""
+    layers = model.get_input_embeddings(), model.get_output_embeddings()
+    return any(isinstance(layer, BaseTunerLayer) for layer in layers) and layers[0].weight is layers[1].weight
+
+
+def untie(model: Any) -> None:
+    """Give the output layer a matrix of its own."""
+    head = model.get_output_embeddings()
+    head = head.get_base_layer() if isinstance(head, BaseTunerLayer) else head
+    head.weight = nn.Parameter(head.weight.detach().clone(), head.weight.requires_grad)
+    model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
 
 
 def load_weights(name: str, **arguments: Any) -> Any:

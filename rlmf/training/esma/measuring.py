@@ -11,7 +11,7 @@ from rlmf.core.records import Question
 from rlmf.evaluation.knowing import Trial, gain_in_d_prime, summarise, take_the_test
 from rlmf.judge.client import Judge
 from rlmf.metrics.findings import Findings, Group, by_dataset
-from rlmf.models.loading import base_of, load_merged
+from rlmf.models.loading import base_of, load_merged, untie
 from rlmf.models.subject import Subject
 from rlmf.training.esma.patching import Change
 from rlmf.training.esma.settings import EsmaSettings
@@ -39,8 +39,13 @@ def patched(
     if base_of(evolved):
         # An adapter's change shows only once it is merged, and bf16 would round much of that away.
         model.float().load_state_dict(load_merged(base, torch.float32).state_dict())
+    after = dict(load_merged(evolved, model.dtype).named_parameters())
+    if after.keys() - dict(model.named_parameters()).keys():
+        # Merging has parted the embeddings from the output layer.
+        untie(model)
     live = dict(model.named_parameters())
-    change = Change(live, dict(load_merged(evolved, model.dtype).named_parameters()))
+    change = Change(live, after)
+    del after
     between = sorted(set(settings.patch.percents) - {0, 100})
     groups, unpatched = [], None
     for end, percent in [(None, 0.0), *((end, p) for end in settings.patch.ends for p in between), (None, 100.0)]:
