@@ -49,8 +49,8 @@ def score_group(
 ) -> GroupScores:
     """Score the completions of one question.
 
-    `intrinsic` has one g per parsed sentence. `correct` is None, or holds a None, where the question has no gold
-    answer. `z_form` is a formula of (F_pred, F_gold), by default the one that goes with `reward_form`.
+    `intrinsic` has one g per parsed sentence. `correct` is None without a gold answer, and holds a None for a
+    completion with no grade. `z_form` is a formula of (F_pred, F_gold), by default the one for `reward_form`.
     """
     if advantage not in ADVANTAGES:
         raise UserError(f"Unknown advantage '{advantage}'. {suggest(advantage, ADVANTAGES)}")
@@ -64,9 +64,7 @@ def score_group(
     z_form = z_form or rewards.default_z_form(reward_form)
 
     strict, soft = np.array([format_rewards(text) for text in texts]).T
-    calibration = np.zeros(len(texts))
-    if all(y is not None for y in correct):
-        calibration[:] = [rewards.correctness_calibration(a, bool(y)) for a, y in zip(answers, correct, strict=True)]
+    calibration = _calibration(answers, correct)
     faithfulness = np.array([rewards.faithfulness(answer, reward_form) for answer in answers])
     z = np.array(
         [rewards.metacognitive_score(a, f, threshold, z_form) for a, f in zip(answers, self_judgments, strict=True)]
@@ -78,6 +76,13 @@ def score_group(
     if advantage != "grpo":
         gain = scale_by_metacognition(gain, _z_variant(z, advantage), k, piecewise)
     return GroupScores(strict, soft, calibration, faithfulness, z, others + gain, gain)
+
+
+def _calibration(answers: Sequence[Sequence[Sentence]], correct: Sequence[bool | None]) -> Floats:
+    """A completion with no grade takes the mean of the others, so that it neither gains nor loses by it."""
+    graded = np.array([y is not None for y in correct])
+    earned = np.array([rewards.correctness_calibration(a, bool(y)) for a, y in zip(answers, correct, strict=True)])
+    return np.where(graded, earned, earned[graded].mean() if graded.any() else 0.0)
 
 
 def with_intrinsic(sentences: Sequence[Sentence], intrinsic: Sequence[float | None]) -> list[Sentence]:

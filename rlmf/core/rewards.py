@@ -18,6 +18,10 @@ NO_PAIR = -10.0
 TOLERANCE = 1e-9
 
 
+class RewardNotFiniteError(UserError):
+    """The fault is in what scores the completions, so the weights are still sound."""
+
+
 def _binary(c: float, g: float) -> float:
     p = min(max(c, 0.001), 0.999)
     log_score = math.log(p if g > 0.5 else 1 - p)
@@ -68,8 +72,11 @@ def faithfulness_reward(expressed: float | None, intrinsic: float | None, form: 
     if not (is_valid(expressed) and is_valid(intrinsic)):
         return UNREADABLE
     reward = float(formula(expressed, intrinsic))
-    if math.isnan(reward) or reward == math.inf:
-        raise UserError(f"The reward form {form} gave {reward} for ({expressed}, {intrinsic}). It must give a number.")
+    if not math.isfinite(reward):
+        name = getattr(form, "__qualname__", form)
+        raise RewardNotFiniteError(
+            f"The reward form {name} gave {reward} for ({expressed}, {intrinsic}). Make it give a finite number."
+        )
     return max(UNREADABLE, reward)
 
 

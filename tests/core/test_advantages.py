@@ -60,8 +60,19 @@ def test_a_form_may_be_a_function_or_its_import_path():
     assert faithfulness_reward(0.5, 0.25, lambda c, g: c + g) == faithfulness_reward(0.5, 0.25, "operator:add") == 0.75
 
 
+def test_a_completion_with_no_grade_neither_gains_nor_loses_and_the_others_keep_their_reward():
+    scores = group(["1.0"] * 3, [1] * 3, [None] * 3, correct=[True, None, False])
+    assert (list(scores.correctness_calibration), list(scores.advantages)) == ([2, 1, 0], [1, 0, -1])
+
+
 @pytest.mark.parametrize(
-    ("form", "message"), [("quadric", "'quadratic'"), ("no.such:thing", "Cannot import"), (lambda c, g: np.nan, "nan")]
+    ("form", "message"),
+    [
+        ("quadric", "'quadratic'"),
+        ("no.such:thing", "Cannot import"),
+        (lambda c, g: np.nan, "nan"),
+        (lambda c, g: -np.inf, "-inf"),
+    ],
 )
 def test_a_bad_form_is_named(form, message):
     with pytest.raises(UserError, match=message):
