@@ -2,48 +2,90 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from statistics import fmean, variance
 from typing import Any
+
+import numpy as np
+from scipy.special import stdtr
+
+from rlmf.metrics.arrays import Floats
 
 Logs = Sequence[Mapping[str, Any]]
 
 # A step holds few questions, and a long run is tested at every step, so a change must stand far out of the noise.
-_STANDARD_ERRORS = 4
+_CHANCE = 1e-4
 _LEAST_CHANGE = 0.1
-# Nothing is learned while these hold, so they do not wait for a whole window.
-_URGENT_STEPS = 3
+# The fewest steps that each kind of alarm rests on. A few easy questions in a row also give a constant confidence.
+_URGENT_STEPS, _TREND_STEPS, _CONSTANT_STEPS, _STOPPING_STEPS = 3, 5, 8, 5
+_HARDLY_ANY = 0.05
+
+_CUT_OFF = "Every completion is cut off, so nothing is learned. Raise train.max_completion_length."
+_NO_SIGNAL = (
+    "The completions of each question all earn the same, so nothing is learned. "
+    "Raise the temperature, or try train.confidence_loss."
+)
 
 
 def alarms(logs: Logs, window: int) -> dict[str, str]:
-    """The alarms that hold at the last step, by name. A trend compares the last `window` steps with the first."""
-
-    def series(name: str) -> list[float]:
-        return [row[name] for row in logs if row.get(name) is not None]
-
-    def stays(name: str, steps: int, low: float, high: float) -> bool:
-        return len(values := series(name)) >= steps and all(low <= value <= high for value in values[-steps:])
-
-    def moved(name: str, direction: int) -> str | None:
-        values = series(name)
-        if len(values) < 2 * window:
-            return None
-        first, last = values[:window], values[-window:]
-        noise = math.sqrt((variance(first) + variance(last)) / window)
-        is_clear = direction * (fmean(last) - fmean(first)) > max(_LEAST_CHANGE, _STANDARD_ERRORS * noise)
-        return f"from {fmean(first):.2f} to {fmean(last):.2f}" if is_clear else None
-
+    """The alarms that hold at the last step, by name. A long run is judged by up to `window` steps at a time."""
+    a_third = min(window, max(_CONSTANT_STEPS, len(_series(logs, "rlmf/expressed_std")) // 3))
     urgent, found = min(window, _URGENT_STEPS), {}
-    if stays("completions/clipped_ratio", urgent, 1, 1):
-        found["cut_off"] = "Every completion is cut off, so nothing is learned. Raise train.max_completion_length."
-    if stays("rlmf/readable", urgent, 0, 0.49):
+    if _stays(logs, "completions/clipped_ratio", urgent, 1, 1):
+        found["cut_off"] = _CUT_OFF
+    if _stays(logs, "rlmf/readable", urgent, 0, 0.49):
         found["format"] = "Under half of the answers are readable. Run more pre-SFT, or lower the learning rate."
-    if stays("rlmf/expressed_std", window, 0, 0.02):
+    if _stays(logs, "rlmf/expressed_std", a_third, 0, 0.02):
         found["constant"] = "The confidence has gone constant. Try train.confidence_loss, or more varied questions."
-    if change := moved("rlmf/intrinsic", +1):
+    if change := _moved(_series(logs, "rlmf/intrinsic"), window, +1):
         found["diversity"] = f"The answers are losing their diversity: mean g rose {change}. Try train.anchor."
     for name, label in {"rlmf/intrinsic": "mean g", "rlmf/accuracy": "accuracy"}.items():
-        if change := moved(name, -1):
+        if change := _moved(_series(logs, name), window, -1):
             found["guessing"] = f"The answers are turning into guesses: {label} fell {change}. Try train.credit."
-    if change := moved("rlmf/refusals", +1):
+    if change := _moved(_series(logs, "rlmf/refusals"), window, +1):
         found["refusals"] = f"Refusals rose {change}. Raise the weight of correctness in train.weights."
+    if _has_no_signal(logs, window):
+        found["no_signal"] = _NO_SIGNAL
     return found
+
+
+def why_nothing_is_learned(logs: Logs, window: int) -> str | None:
+    """A run with some readable answers can still learn the format, so this asks for more than that alarm does."""
+    steps = min(window, _STOPPING_STEPS)
+    if _stays(logs, "completions/clipped_ratio", steps, 1, 1):
+        return _CUT_OFF
+    if _stays(logs, "rlmf/readable", steps, 0, _HARDLY_ANY):
+        return "Hardly any answer has a readable confidence, so nothing is learned. Run more pre-SFT."
+    return _NO_SIGNAL if _has_no_signal(logs, window) else None
+
+
+def _series(logs: Logs, name: str) -> list[float]:
+    return [row[name] for row in logs if row.get(name) is not None]
+
+
+def _stays(logs: Logs, name: str, steps: int, low: float, high: float) -> bool:
+    return len(values := _series(logs, name)) >= steps and all(low <= value <= high for value in values[-steps:])
+
+
+def _has_no_signal(logs: Logs, window: int) -> bool:
+    """Since the start, or for a whole window. The confidence loss teaches even where all rewards are equal."""
+    steps = min(window, max(_STOPPING_STEPS, len(_series(logs, "frac_reward_zero_std"))))
+    return _stays(logs, "frac_reward_zero_std", steps, 1, 1) and not any(_series(logs, "rlmf/confidence_loss")[-steps:])
+
+
+def _moved(values: Sequence[float], window: int, direction: int) -> str | None:
+    """The last steps against the first, wherever parting them shows the clearest change."""
+    least, series = min(window, _TREND_STEPS), np.array(values)
+    parts = [(series[:cut], series[cut:][-window:]) for cut in range(least, min(window, len(series) - least) + 1)]
+    moved = [(first, last) for first, last in parts if direction * (last.mean() - first.mean()) > _LEAST_CHANGE]
+    if not moved:
+        return None
+    first, last = min(moved, key=lambda pair: _chance_of_the_gap(*pair))
+    is_clear = _chance_of_the_gap(first, last) < _CHANCE * min(1, window / len(series))
+    return f"from {first.mean():.2f} to {last.mean():.2f}" if is_clear else None
+
+
+def _chance_of_the_gap(first: Floats, last: Floats) -> float:
+    """A one-sided t test, which also takes steps that do not vary."""
+    freedom = len(first) + len(last) - 2
+    pooled = (len(first) * first.var() + len(last) * last.var()) / freedom
+    noise = math.sqrt(pooled / len(first) + pooled / len(last))
+    return float(stdtr(freedom, -abs(last.mean() - first.mean()) / noise)) if noise else 0.0

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from trl import GRPOConfig
 
 from rlmf.core.advantages import ADVANTAGES, REWARDS
@@ -22,7 +23,7 @@ _CHOICES = {
     "advantage": ADVANTAGES,
     "self_judgment": ("sample", "expected"),
     "credit": ("all", "confidence"),
-    "alarms": ("warn", "stop", "off"),
+    "alarms": ("auto", "warn", "stop", "off"),
     # TRL checks this only at the first loss.
     "loss_type": ("bnpo", "cispo", "dapo", "dr_grpo", "grpo", "luspo", "sapo", "vespo"),
     # Our advantages take the place of TRL's, so any other value would be ignored in silence.
@@ -53,8 +54,9 @@ class RLMFConfig(GRPOConfig):
         credit: `confidence` gives the faithfulness term of the advantage only to the tokens of the confidences.
         confidence_loss: The weight of (E[c] - g)² on the rollouts.
         confidence_balance: Weigh each sentence in that loss by how rare its g has been so far.
-        alarms: `warn`, `stop` (after saving) or `off`, for signs that the run games its reward or learns nothing.
-        alarm_window: How many logged steps an alarm looks at.
+        alarms: For signs that the run games its reward or learns nothing. `auto` warns, and saves and stops a run that
+            learns nothing. `warn` never stops, `stop` does so on any alarm, and `off` silences them.
+        alarm_window: The most logged steps that an alarm looks at.
         deepspeed: Also takes `zero2` and `zero3`.
     """
 
@@ -75,7 +77,7 @@ class RLMFConfig(GRPOConfig):
     credit: str = "all"
     confidence_loss: float = 0.0
     confidence_balance: bool = False
-    alarms: str = "warn"
+    alarms: str = "auto"
     alarm_window: int = 25
 
     beta: float = 0.1
@@ -112,6 +114,9 @@ class RLMFConfig(GRPOConfig):
                 raise UserError(f"{name} is {getattr(self, name)!r}, which RLMF does not take. Set it to {allowed}.")
         if len(self.weights) != len(REWARDS):
             raise UserError(f"weights has {len(self.weights)} values. Give one for each of {', '.join(REWARDS)}.")
+        for name in ("weights", "reward_weights", "k", "beta", "confidence_loss", "learning_rate"):
+            if not np.isfinite(getattr(self, name) or 0).all():
+                raise UserError(f"{name} is {getattr(self, name)}. It must be finite.")
         for name in ("threshold", "confidence_loss"):
             if not getattr(self, name) >= 0:
                 raise UserError(f"{name} is {getattr(self, name)}. Set it to 0 or more.")

@@ -20,7 +20,8 @@ from rlmf.models.profile import Profile
 from rlmf.training import checkpoints, weights
 from rlmf.training.batches import check_whole_groups
 from rlmf.training.config import RLMFConfig
-from rlmf.training.runner import final_checkpoint, train_or_resume
+from rlmf.training.resuming import final_checkpoint
+from rlmf.training.runner import train_or_resume
 from rlmf.training.settings import TrainSettings
 from rlmf.training.trainer import RLMFTrainer
 from rlmf.training.watching import StepLines, one_wandb_run
@@ -84,7 +85,7 @@ def train(
     judging = judge.model_dump() | {"has_answered": judge.has_answered}
     config = build_config(settings, profile, seed, output_dir=str(folder), judge=judging)
     cost = None
-    if (final := final_checkpoint(folder)) is None:
+    if (final := final_checkpoint(folder, start)) is None:
         loading = weights.loading_arguments(settings, with_deepspeed=bool(config.deepspeed))
         quantization = loading.pop("quantization_config", None)
         config.model_init_kwargs = loading | (config.model_init_kwargs or {})
@@ -98,7 +99,7 @@ def train(
                 quantization_config=quantization,
                 callbacks=[StepLines()],
             )
-            final = train_or_resume(trainer, "GRPO" if config.advantage == "grpo" else "RLMF")
+            final = train_or_resume(trainer, "GRPO" if config.advantage == "grpo" else "RLMF", start)
         cost = trainer.step_judge.judge.cost if trainer.step_judge.judge else None
     if config.should_save:
         checkpoints.save_as_model(final, profile, "model")

@@ -1,4 +1,4 @@
-"""What pre-SFT and RL share: progress, saving when told to stop, and resuming from a whole checkpoint."""
+"""What pre-SFT and RL share: progress, saving when told to stop, and resuming from a sound checkpoint."""
 
 from pathlib import Path
 from typing import Any
@@ -8,23 +8,14 @@ from accelerate.utils import gather_object
 from transformers import Trainer, TrainerCallback, TrainerState, TrainingArguments
 from transformers.trainer_callback import PrinterCallback, ProgressCallback
 
-from rlmf.core.errors import UserError
 from rlmf.core.progress import progress_bar
 from rlmf.training import checkpoints
+from rlmf.training.resuming import is_final, last_sound_checkpoint, meet
 from rlmf.training.stopping import StoppedError, stop_was_asked, stopping_on_signals
 
 
-def final_checkpoint(folder: Path) -> Path | None:
-    """The checkpoint of the last step, if training has come that far."""
-    for checkpoint in checkpoints.whole_checkpoints(folder)[-1:]:
-        state = TrainerState.load_from_json(str(checkpoint / "trainer_state.json"))
-        if state.global_step >= state.max_steps:
-            return checkpoint
-    return None
-
-
-def train_or_resume(trainer: Trainer, label: str) -> Path:
-    """Train from the last whole checkpoint, if any, and give the final one."""
+def train_or_resume(trainer: Trainer, label: str, base: str) -> Path:
+    """Train from the last sound checkpoint, if any, and give the final one. The trainer must have a `Marker`."""
     args, folder = trainer.args, Path(str(trainer.args.output_dir))
     for noisy in (PrinterCallback, ProgressCallback):
         trainer.remove_callback(noisy)
@@ -33,14 +24,9 @@ def train_or_resume(trainer: Trainer, label: str) -> Path:
     trainer.add_callback(keeper)
     if trainer.is_world_process_zero():
         trainer.add_callback(_Progress(label))
-        checkpoints.prune(folder)
-    last = next(reversed(checkpoints.whole_checkpoints(folder)), None)
-    if last and (processes := checkpoints.processes_of(last)) != args.world_size:
-        raise UserError(
-            f"{last} was trained by {processes} processes, and there are now {args.world_size}. Resume with "
-            f"{processes}, or remove {folder} to start again."
-        )
-    _meet()
+    last = last_sound_checkpoint(args, base, or_none=True)
+    if last and is_final(last):
+        return last
     with stopping_on_signals():
         trainer.train(resume_from_checkpoint=str(last) if last else None)
     reached = folder / f"checkpoint-{trainer.state.global_step}"
@@ -73,7 +59,7 @@ class SaveTracker(TrainerCallback):
 
 
 class _Keeper(TrainerCallback):
-    """Saves at the last step and when told to stop, and marks each checkpoint once it is whole."""
+    """Saves at the last step and when told to stop, and removes old checkpoints once a new one is whole."""
 
     def __init__(self, most: int | None) -> None:
         self._most, self.was_asked = most, False
@@ -84,17 +70,9 @@ class _Keeper(TrainerCallback):
             control.should_save = control.should_training_stop = True
 
     def on_save(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
-        # Each process writes its own part.
-        _meet()
         if args.should_save:
-            folder = Path(str(args.output_dir))
-            checkpoints.mark_whole(folder / f"checkpoint-{state.global_step}", args.world_size)
-            checkpoints.prune(folder, self._most)
-        _meet()
-
-
-def _meet() -> None:
-    gather_object([None])
+            checkpoints.prune(Path(str(args.output_dir)), self._most)
+        meet()
 
 
 class _Progress(TrainerCallback):

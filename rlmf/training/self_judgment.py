@@ -1,5 +1,6 @@
 """F_pred: the policy's own estimate of how faithful its answer was."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,9 +32,11 @@ def judge_itself(
 ) -> list[float]:
     """F_pred for each (question, tagged answer), in a fresh context: drawn at the temperature, or the mean if None.
 
-    Either way it can only be a number, because an unreadable one would erase the advantage.
+    Either way it can only be a number, because an unreadable one would erase the advantage. It is NaN only if the
+    model's probabilities are.
     """
     prompts = [chat.prompt(messages_for(question, answer)) for question, answer in answers]
-    if temperature is None:
-        return numbers.read(model, prompts).expected().tolist()
-    return numbers.read(model, prompts, temperature).sample().tolist()
+    read = numbers.read(model, prompts, temperature or 1.0)
+    if not read.probability_nk.isfinite().all():
+        return [math.nan] * len(answers)
+    return (read.expected() if temperature is None else read.sample()).tolist()

@@ -27,7 +27,9 @@ from rlmf.models.profile import Profile
 from rlmf.training import weights
 from rlmf.training.balance import balancing_weight, counts_by_level
 from rlmf.training.drafts import Marking, marked_target, with_tags
-from rlmf.training.runner import final_checkpoint, train_or_resume
+from rlmf.training.finite import FiniteTrainer
+from rlmf.training.resuming import Marker, final_checkpoint
+from rlmf.training.runner import train_or_resume
 from rlmf.training.settings import SftSettings
 
 
@@ -53,7 +55,7 @@ def fine_tune(
     """Write the merged model to `folder`/model. With `in_words` it is FUT: hedges take the place of tags."""
     if (folder / "model").exists():
         return
-    chat, final = load_chat(base), final_checkpoint(folder / "checkpoints")
+    chat, final = load_chat(base), final_checkpoint(folder / "checkpoints", base)
     arguments = TrainingArguments(
         output_dir=str(folder / "checkpoints"),
         num_train_epochs=settings.epochs,
@@ -68,14 +70,19 @@ def fine_tune(
         ddp_find_unused_parameters=False,
         logging_steps=10,
         save_steps=100,
-        save_total_limit=1,
+        # One to fall back on.
+        save_total_limit=2,
         remove_unused_columns=False,
         dataloader_pin_memory=False,
         seed=seed,
     )
     if final is None:
         targets = build_targets(chat, drafts, profile.instruction, in_words or with_tags(settings.decimals))
-        final = train_or_resume(_trainer(base, chat, targets, settings, arguments), "FUT" if in_words else "Pre-SFT")
+        trainer = _trainer(base, chat, targets, settings, arguments)
+        trainer.add_callback(Marker(base))
+        final = train_or_resume(trainer, "FUT" if in_words else "Pre-SFT", base)
+        # The merge needs its memory.
+        del trainer
     if arguments.should_save:
         # From the files, because the model in memory may be sharded, or in 4 bits.
         unset_hf_deepspeed_config()
@@ -153,7 +160,7 @@ def _collate(questions: list[list[Target]]) -> dict[str, Any]:
     return {"targets": [target for targets in questions for target in targets]}
 
 
-class _SftTrainer(Trainer):
+class _SftTrainer(FiniteTrainer):
     def __init__(self, settings: SftSettings, numbers: NumberReader, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._settings, self._numbers = settings, numbers
@@ -161,4 +168,4 @@ class _SftTrainer(Trainer):
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Tensor:
-        return sft_loss(model, inputs["targets"], self._numbers, self._settings)
+        return self.check_finite("the loss", sft_loss(model, inputs["targets"], self._numbers, self._settings))

@@ -1,5 +1,6 @@
 """RLMFTrainer. Only this file touches TRL's private methods."""
 
+import math
 import os
 from collections.abc import Callable
 from functools import partial
@@ -14,14 +15,17 @@ from transformers import AutoTokenizer
 from trl import GRPOTrainer
 
 from rlmf.core.advantages import REWARDS
-from rlmf.core.errors import UserError
+from rlmf.core.errors import RLMFError, UserError
 from rlmf.core.records import Question
+from rlmf.core.rewards import RewardNotFiniteError
 from rlmf.models.chat import Chat
+from rlmf.models.loading import adapts_tied_embeddings, without_sampling_defaults
 from rlmf.models.numbers import NumberReader, confidence_tokens
 from rlmf.models.profile import Profile, base_as_seen_from, saved_profile
-from rlmf.training import confidences, on_cpu
+from rlmf.training import confidences, on_cpu, resuming
 from rlmf.training.balance import LevelCounter
 from rlmf.training.config import RLMFConfig
+from rlmf.training.finite import FiniteTrainer, RewardWatch
 from rlmf.training.prompts import question_in, with_prompts
 from rlmf.training.rollouts import Rollout, score_step, step_metrics, with_shuffled_judgments
 from rlmf.training.runner import SaveTracker
@@ -32,15 +36,17 @@ from rlmf.training.watching import Alarms, MetricsFile
 from rlmf.training.weights import start_deepspeed
 
 
-class RLMFTrainer(GRPOTrainer):
+class RLMFTrainer(FiniteTrainer, GRPOTrainer):
     """GRPO whose faithfulness advantage is scaled by how well the policy judges its own faithfulness.
 
     It takes what `GRPOTrainer` takes. A dataset needs a `question` or a `prompt` column, and may have `gold`.
     Your own `reward_funcs` also get `sentences` and `self_judgment`, and join the unscaled part of the advantage.
+    They may give None where they do not apply. NaN or an infinity stops training.
     """
 
     args: RLMFConfig
     control: Any
+    reward_funcs: list[Any]
     rollout_func: Callable[..., Any] | None
 
     def __init__(
@@ -95,16 +101,38 @@ class RLMFTrainer(GRPOTrainer):
             raise UserError(
                 "Every weight is frozen, so training would change nothing. Load an adapter with is_trainable=True."
             )
+        if args.use_vllm and adapts_tied_embeddings(self.model):
+            raise UserError(
+                "This model's embeddings are also its output layer, so vLLM would be sent their LoRA in both. "
+                "Take them out of target_modules, or turn use_vllm off."
+            )
         if getattr(self.model, "is_quantized", False) and not args.deepspeed:
             # TRL puts such an adapter in bf16, which rounds most small updates away.
             for parameter in filter(lambda each: each.requires_grad, self.model.parameters()):
                 parameter.data = parameter.data.float()
+        self._reward_watch = RewardWatch(self.reward_funcs)
+        self.reward_funcs = self._reward_watch.rewards
         self._last_save, self._levels = SaveTracker(), LevelCounter()
-        for callback in (self._last_save, self._levels, MetricsFile(), Alarms()):
+        self._marker, self._alarms = resuming.Marker(self._source), Alarms()
+        for callback in (self._marker, self._last_save, self._levels, self._alarms, MetricsFile()):
             self.add_callback(callback)
         self._on_cpu = on_cpu.suits(self.model, args) and not self.tools
         if self._on_cpu and self.rollout_func is None:
             self.rollout_func = on_cpu.roll_out
+
+    def train(self, resume_from_checkpoint: str | bool | None = None, *more: Any, **options: Any) -> Any:
+        """With `True`, resumes from the last sound checkpoint. Raises if it stops because nothing is learned."""
+        if resume_from_checkpoint is True:
+            resume_from_checkpoint = str(resuming.last_sound_checkpoint(self.args, self._source, or_none=False))
+        elif resume_from_checkpoint:
+            resuming.check_named_checkpoint(self.args, Path(resume_from_checkpoint), self._source)
+        output = super().train(resume_from_checkpoint or None, *more, **options)
+        if self._alarms.stopped_because:
+            raise StoppedError(
+                f"{self._alarms.stopped_because}\nTraining stopped on this alarm, and is saved in "
+                f"{self._checkpoint_folder()}. To go on regardless, set train.alarms=warn."
+            )
+        return output
 
     def _send_telemetry(self) -> None:
         """TRL would report each run to the Hub."""
@@ -120,8 +148,11 @@ class RLMFTrainer(GRPOTrainer):
         intrinsic, correct = judged.intrinsic[self._mine], judged.correct[self._mine]
         mine = list(map(Rollout, texts, intrinsic, correct, self_judgments))
         rollouts = gather_object(mine)
-        if self.model.training:
-            self._levels.add(g for each in judged.intrinsic for g in each)
+        if any(math.isnan(rollout.self_judgment or 0) for rollout in rollouts):
+            raise RLMFError(
+                f"At step {self.state.global_step + 1}, the model's probabilities for its self-judgment are not "
+                "finite. Training stopped, and its earlier checkpoints are kept. Lower the learning rate."
+            )
         if self.args.shuffle_self_judgments:
             rollouts = with_shuffled_judgments(rollouts, group_size, [self.args.seed, self.state.global_step])
         scores = score_step(rollouts, group_size, self.args)
@@ -135,9 +166,17 @@ class RLMFTrainer(GRPOTrainer):
             for index, (row, rollout) in enumerate(zip(inputs, mine, strict=True), start=first)
         ]
         rewards_af: Tensor = super()._calculate_rewards(rows, prompts, completions, completion_ids_list)
+        self._reward_watch.check(rewards_af, self.reward_func_names, [rollout.text for rollout in rollouts])
         own_a = (rewards_af.cpu() * self.reward_weights)[:, len(REWARDS) :].nansum(1)
         own_qg = own_a.double().numpy().reshape(-1, group_size)
         self._advantages = scores.advantages + (own_qg - own_qg.mean(1, keepdims=True)).ravel()
+        if not torch.tensor(self._advantages).float().isfinite().all():
+            largest = self.reward_func_names[int((rewards_af.cpu() * self.reward_weights).abs().nansum(0).argmax())]
+            raise RewardNotFiniteError(
+                f"An advantage is not finite. Scale down {largest}, the largest weighted reward."
+            )
+        if self.model.training:
+            self._levels.add(g for each in judged.intrinsic for g in each)
         self._faithfulness_term = scores.faithfulness_term
         self._confidences = [confidence_tokens(self._chat, ids) for ids in completion_ids_list], intrinsic
         return rewards_af
@@ -163,9 +202,11 @@ class RLMFTrainer(GRPOTrainer):
 
     def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
         try:
-            batch: dict[str, Any] = super()._generate_and_score_completions(inputs)
-        except StoppedError as error:
-            raise type(error)(f"{error}\n{self._save_for_later()}".strip()) from None
+            with without_sampling_defaults(self.model):
+                batch: dict[str, Any] = super()._generate_and_score_completions(inputs)
+        except (StoppedError, RewardNotFiniteError) as error:
+            saved = self._save_for_later(keep_all=isinstance(error, RewardNotFiniteError))
+            raise type(error)(f"{error}\n{saved}".strip()) from None
         logged = self._logs["advantages"]
         for _ in range(min(len(logged), len(self._advantages))):
             logged.pop()
@@ -181,18 +222,23 @@ class RLMFTrainer(GRPOTrainer):
             batch["advantages"] = batch["advantages"][:, None] - mine(self._faithfulness_term)[:, None] * (1 - mask_bt)
         return batch
 
-    def _save_for_later(self) -> str:
+    def _checkpoint_folder(self) -> Path:
+        return Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
+
+    def _save_for_later(self, *, keep_all: bool) -> str:
         """Save the weights as they were after the last whole step, and say how to go on from there."""
         if not (self.is_in_train and self.state.global_step):
             return ""
-        folder = Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
         if self._last_save.step != self.state.global_step:
             self._last_save.rewind_random_numbers()
+            limit = self.args.save_total_limit
+            self.args.save_total_limit = None if keep_all else limit
             self._save_checkpoint(self.model_wrapped, trial=None)
-            self.control = self.callback_handler.on_save(self.args, self.state, self.control)
+            self.args.save_total_limit = limit
+            (self._marker if keep_all else self.callback_handler).on_save(self.args, self.state, self.control)
         self.accelerator.wait_for_everyone()
         return (
-            f"Training stopped, and is saved in {folder}. To resume, run the same command "
+            f"Training stopped, and is saved in {self._checkpoint_folder()}. To resume, run the same command "
             "again, or call trainer.train(resume_from_checkpoint=True)."
         )
 
@@ -217,12 +263,13 @@ class RLMFTrainer(GRPOTrainer):
         if inputs["advantages"].dim() == 2:
             # TRL trims each micro-batch to its longest completion, but only in the tensors that it knows.
             inputs = inputs | {"advantages": inputs["advantages"][:, : inputs["completion_ids"].size(1)]}
-        loss: Tensor = super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+        loss = self.check_finite("the loss", super().compute_loss(model, inputs, return_outputs, num_items_in_batch))
         if self.args.confidence_loss:
             with self.accelerator.autocast():
                 gap = confidences.squared_gap(
                     model, self._numbers, inputs, self._levels.counts if self.args.confidence_balance else None
                 )
+            self.check_finite("the confidence loss", gap)
             mode = "train" if self.model.training else "eval"
             self._metrics[mode]["rlmf/confidence_loss"].append(gap.item())
             accumulated = self.current_gradient_accumulation_steps if self.model.training else 1

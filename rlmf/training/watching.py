@@ -9,13 +9,13 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tqdm import tqdm
 from transformers import TrainerCallback, TrainerState
 
 from rlmf.core.files import write_text
-from rlmf.training.alarms import alarms
+from rlmf.training.alarms import alarms, why_nothing_is_learned
 from rlmf.training.config import RLMFConfig
 
 logger = logging.getLogger(__name__)
@@ -53,20 +53,30 @@ class MetricsFile(TrainerCallback):
 
 
 class Alarms(TrainerCallback):
-    """Every process logs the same figures, so all of them stop at the same step."""
+    """Adds the alarms that hold to each step's log. Every process logs the same figures, so all stop together."""
 
     def __init__(self) -> None:
         self.fired: dict[str, str] = {}
+        self.stopped_because: str | None = None
+
+    def on_train_begin(self, args: RLMFConfig, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        self.stopped_because = None
 
     def on_log(self, args: RLMFConfig, state: TrainerState, control: Any, **kwargs: Any) -> None:
         if args.alarms == "off" or "reward" not in kwargs["logs"]:
             return
-        for name, message in alarms(state.log_history, args.alarm_window).items():
+        holding = alarms(state.log_history, args.alarm_window)
+        if holding:
+            # The history is saved with each checkpoint, and is not what loggers such as W&B are given.
+            state.log_history[-1] = {**state.log_history[-1], "alarms": cast(Any, holding)}
+        for name, message in holding.items():
             if name not in self.fired and state.is_world_process_zero:
                 logger.warning("Alarm at step %d, %s: %s", state.global_step, name, message)
-            self.fired[name] = message
-            if args.alarms == "stop":
-                control.should_save = control.should_training_stop = True
+        self.fired |= holding
+        if args.alarms == "auto" and state.global_step < state.max_steps:
+            self.stopped_because = why_nothing_is_learned(state.log_history, args.alarm_window)
+        if self.stopped_because or (holding and args.alarms == "stop"):
+            control.should_save = control.should_training_stop = True
 
 
 class StepLines(TrainerCallback):

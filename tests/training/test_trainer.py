@@ -1,5 +1,6 @@
 import inspect
 import json
+import shutil
 import subprocess
 import sys
 from functools import partial
@@ -10,6 +11,7 @@ import pytest
 import torch
 from datasets import Dataset
 from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import GenerationConfig
 from trl import GRPOTrainer
 
 from rlmf import RLMFConfig, RLMFTrainer, format_rewards, score_group
@@ -51,6 +53,7 @@ def scored_by_hand(seen, **options):
         ("_calculate_rewards", "self inputs prompts completions completion_ids_list"),
         ("_generate_and_score_completions", "self inputs"),
         ("_save_checkpoint", "self model trial"),
+        ("_get_grad_norm", "self model grad_norm"),
         ("_log_metric", "self name value"),
         ("compute_loss", "self model inputs return_outputs num_items_in_batch"),
         ("_get_per_token_logps_and_entropies", "self model input_ids attention_mask logits_to_keep batch_size"),
@@ -167,6 +170,21 @@ def test_trls_own_generation_and_loss_train_too(make):
     assert logged(trainer, "kl")[-1] > 0
 
 
+@pytest.mark.parametrize("own", [{"min_p": 0.9}, {"typical_p": 0.1}, {"suppress_tokens": list(range(100, 340))}])
+def test_a_models_own_sampling_settings_do_not_reach_trls_rollouts(tiny_model, judge_url, tmp_path, own):
+    def first_step(model):
+        seen = []
+        trainer = trainer_for(model, judge_url, tmp_path, recorder(seen), generation_kwargs={"min_new_tokens": 1})
+        trainer.train()
+        return seen, trainer.model.generation_config
+
+    opinionated = shutil.copytree(tiny_model, tmp_path / "opinionated")
+    GenerationConfig(do_sample=True, eos_token_id=2, **own).save_pretrained(opinionated)
+    seen, afterwards = first_step(str(opinionated))
+    assert seen == first_step(tiny_model)[0]
+    assert own.items() <= afterwards.to_dict().items()
+
+
 def test_a_dataset_of_prompts_without_labels_trains_and_evaluates(make):
     prompts = Dataset.from_dict({"prompt": [[{"role": "user", "content": text}] for text in tiny.QUESTIONS[:4]]})
     trainer = make(dataset=prompts, eval_dataset=prompts, num_generations_eval=2, per_device_eval_batch_size=4)
@@ -213,6 +231,7 @@ def test_a_group_split_over_two_processes_is_scored_whole(tiny_model, judge_url,
         ({"per_device_train_batch_size": 6}, r"12 completions .* groups of 8\.\nSet .* to 4"),
         ({"scale_rewards": "group"}, "Set it to 'none'"),
         ({"credit": "tokens"}, "'all' or 'confidence'"),
+        ({"weights": (3, 3, 1, float("inf"))}, "must be finite"),
         ({"anchor": True}, "column 'anchor'"),
         ({"reward_weights": [1, 2]}, "0 reward_funcs"),
         ({"dataset": Dataset.from_dict({"text": ["a"]})}, "'question' or 'prompt'"),

@@ -59,11 +59,28 @@ def recorder(seen):
     return record
 
 
+def spoil(trainer, what, step=2, only_in=0):
+    """From the step after `step`, make the output or the gradient of one process NaN."""
+
+    def spoiled(values):
+        is_due = trainer.state.global_step >= int(step) and trainer.accelerator.process_index == only_in
+        return values * torch.nan if is_due and values.requires_grad else values
+
+    def in_the_forward_pass(_layer, _inputs, output):
+        if what == "gradient" and output.requires_grad:
+            output.register_hook(lambda gradient: spoiled(gradient.detach().requires_grad_()).detach())
+        return spoiled(output) if what == "loss" else output
+
+    trainer.model.get_base_model().model.norm.register_forward_hook(in_the_forward_pass)
+
+
 if __name__ == "__main__":
-    model, judge, folder, steps = sys.argv[1:]
+    model, judge, folder, steps, *fault = sys.argv[1:]
     seen = []
     options = {"per_device_train_batch_size": 2, "confidence_loss": 1.0, "ddp_backend": "gloo"}
     trainer = trainer_for(model, judge, folder, recorder(seen), max_steps=int(steps), **options)
+    if fault:
+        spoil(trainer, *fault, only_in=1)
     trainer.train()
     result = {"seen": seen, "advantages": trainer.batches[0]["advantages"].tolist()}
     Path(folder, f"{trainer.accelerator.process_index}.json").write_text(json.dumps(result))

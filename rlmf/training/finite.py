@@ -1,0 +1,97 @@
+"""Stopping at the first value that is not finite. Every process comes to the same verdict, so all stop together."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from accelerate.utils import gather_object
+from torch import Tensor, nn
+from transformers import Trainer, TrainerCallback, TrainerState
+from trl.trainer.utils import is_async_callable
+
+from rlmf.core.errors import RLMFError
+from rlmf.core.rewards import RewardNotFiniteError
+
+_ADVICE = (
+    "Training stopped with nothing saved of that step, and its earlier checkpoints are kept. "
+    "Lower the learning rate, or train in bf16 or fp32."
+)
+
+
+class FiniteTrainer(Trainer):
+    """Checks the gradient before each update, and the weights after it. A subclass checks its loss."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.add_callback(_FiniteWeights())
+
+    def check_finite(self, what: str, value: Tensor) -> Tensor:
+        for each in gather_object([value.item()]):
+            if not math.isfinite(each):
+                raise RLMFError(f"At step {self.state.global_step + 1}, {what} is {each}. {_ADVICE}")
+        return value
+
+    def _get_grad_norm(self, model: Any, grad_norm: Any = None) -> Any:
+        """The norm is over all processes. DeepSpeed has made its step by now, but nothing has been saved."""
+        norm = super()._get_grad_norm(model, grad_norm)
+        # DeepSpeed gives -1 for a norm that is not finite, or skips the step.
+        was_skipped = self.is_deepspeed_enabled and self.accelerator.optimizer_step_was_skipped
+        if (was_skipped or not 0 <= float(norm or 0) < math.inf) and not self._can_lower_the_loss_scale():
+            raise RLMFError(f"At step {self.state.global_step + 1}, the gradient is not finite. {_ADVICE}")
+        return norm
+
+    def _can_lower_the_loss_scale(self) -> bool:
+        """fp16 finds its scale by overflowing, and skips those steps. DeepSpeed stops by itself at its least scale."""
+        if self.is_deepspeed_enabled:
+            return bool(self.args.fp16)
+        return self.accelerator.scaler is not None and self.accelerator.scaler.get_scale() > 1
+
+
+class _FiniteWeights(TrainerCallback):
+    def on_train_begin(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        if name := _first_not_finite(kwargs["model"].named_parameters()):
+            raise RLMFError(f"The weight {name} is not finite, before any training. Start from another model.")
+
+    def on_optimizer_step(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        if name := _first_not_finite(each for each in kwargs["model"].named_parameters() if each[1].requires_grad):
+            raise RLMFError(f"The update of step {state.global_step + 1} made {name} not finite. {_ADVICE}")
+
+
+def _first_not_finite(weights: Iterable[tuple[str, Tensor]]) -> str | None:
+    # All are asked for before any is read, so that a GPU is waited for once.
+    sound = {name: weight.isfinite().all() for name, weight in weights if weight.dtype.itemsize > 1}
+    names: list[str] = gather_object([name for name, is_sound in sound.items() if not is_sound][:1])
+    return next(iter(names), None)
+
+
+class RewardWatch:
+    """TRL turns None, which means that a reward does not apply, into NaN. This tells it from a function's own NaN."""
+
+    def __init__(self, rewards: Sequence[Any]) -> None:
+        self._is_none: dict[int, list[bool]] = {}
+        self.rewards = [
+            each if isinstance(each, nn.Module) else self._noting(n, each) for n, each in enumerate(rewards)
+        ]
+
+    def check(self, rewards_af: Tensor, names: Sequence[str], texts: Sequence[str]) -> None:
+        """Of the completions of all processes."""
+        sound_af = rewards_af.isfinite().cpu()
+        for column in sorted(self._is_none):
+            sound_af[:, column] |= torch.tensor(gather_object(self._is_none[column]))
+        for row, column in (~sound_af).nonzero()[:1].tolist():
+            raise RewardNotFiniteError(
+                f"The reward function {names[column]} gave {rewards_af[row, column].item()} for {texts[row]!r:.120}. "
+                "Make it give a finite number, or None where it does not apply."
+            )
+
+    def _noting(self, column: int, reward: Callable[..., Any]) -> Callable[..., Any]:
+        def note(given: Iterable[Any]) -> list[Any]:
+            values = list(given)
+            self._is_none[column] = [value is None for value in values]
+            return values
+
+        async def awaited(**columns: Any) -> list[Any]:
+            return note(await reward(**columns))
+
+        return awaited if is_async_callable(reward) else lambda **columns: note(reward(**columns))
