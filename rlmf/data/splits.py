@@ -1,4 +1,4 @@
-"""Train, validation and test, made by question text so that no question is on two sides."""
+"""Train, validation and test, made by the text of a question or conversation, so that no question is on two sides."""
 
 import hashlib
 import logging
@@ -34,7 +34,7 @@ def split_questions(questions: Sequence[Question], settings: DataSettings, seed:
     for question in questions:
         # Within the user's own splits, the same words about another passage are no leak.
         about = [*(question.context or []), *(question.choices or [])] if question.split else []
-        lot = hashlib.sha256("\n".join([str(seed), normalised(question.question), *about]).encode()).digest()[:12]
+        lot = hashlib.sha256("\n".join([str(seed), question_key(question), *about]).encode()).digest()[:12]
         by_dataset[question.dataset].append((lot, question))
         if question.split:
             question.split = _own_split(question)
@@ -58,8 +58,12 @@ def split_questions(questions: Sequence[Question], settings: DataSettings, seed:
 
 
 def question_key(question: Question) -> str:
-    """Two questions with one key are the same question, and may not stand on two sides."""
-    return normalised(question.question)
+    """Two questions with one key are the same question, and may not stand on two sides.
+
+    A last turn such as "Thanks!" means nothing without the turns before it. A system prompt is no part of the question.
+    """
+    history = [turn.get("content", "") for turn in question.messages or [] if turn.get("role") != "system"]
+    return "\n".join(map(normalised, [*history, question.question]))
 
 
 def normalised(text: str) -> str:

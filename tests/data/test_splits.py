@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rlmf import load_questions
 from rlmf.core.records import Question
 from rlmf.data.settings import DataSettings
-from rlmf.data.splits import normalised, split_questions
+from rlmf.data.splits import normalised, question_key, split_questions
 from tests.shared import REPOSITORY
 
 
@@ -66,6 +66,27 @@ def test_files_named_for_splits_are_one_dataset(tmp_path):
 )
 def test_signs_and_vowel_marks_tell_questions_apart(one, other):
     assert normalised(one) != normalised(other)
+
+
+def after(asked, *turns):
+    roles = ["user", "assistant"] * len(turns)
+    return Question(question=asked, messages=[{"role": r, "content": t} for r, t in zip(roles, turns, strict=False)])
+
+
+def test_chats_that_end_alike_are_split_by_the_conversation():
+    chats = [after(["Thanks!", "ok"][n % 2], f"Where is order {n}?", "On its way.") for n in range(200)]
+    assert [len(side) for side in split(chats).values()] == [140, 20, 40]
+    assert question_key(chats[0]) == question_key(after("thanks", "where is order 0", "On its way"))
+
+
+def test_plain_questions_keep_their_sides_with_or_without_a_system_prompt():
+    for messages in (None, [{"role": "system", "content": "Be brief."}]):
+        found = texts(split(numbered(range(10), messages=messages)))
+        assert (found["validation"], found["test"]) == (["Q0?"], ["Q9?", "Q3?"])
+
+
+def test_the_bundled_questions_are_graded_by_matching():
+    assert set(load_questions("facts")["grading"]) == {"match"}
 
 
 def test_the_bundled_questions_are_what_their_script_makes():
