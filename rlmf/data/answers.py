@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from rlmf.core.files import explain
 from rlmf.core.records import Answer
+from rlmf.data.cells import is_too_deep
 from rlmf.data.formats.json_rows import json_values
 from rlmf.data.formats.rows import Reading
 from rlmf.data.formats.text import read_text
@@ -68,9 +69,11 @@ def _from_the_reference(lists: dict[str, Any], reading: Reading) -> list[Any]:
 
 
 def _answer(row: Any, place: str, reading: Reading) -> Answer:
+    if is_too_deep(row):
+        raise reading.too_deep(place)
     try:
         answer = Answer.model_validate(row)
-        # Half of a surrogate pair, or very deep nesting, is valid to read and fails only when written.
+        # Half of a surrogate pair is valid to read and fails only when written.
         to_json(row)
     except ValidationError as error:
         raise reading.error(explain(error), place) from error

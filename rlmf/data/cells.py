@@ -10,6 +10,7 @@ from typing import Any
 
 # Numbers stay as they were typed: 1.50 is not 1.5.
 JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+MOST_NESTING = 32
 _LONGEST_PYTHON_LIST = 100_000
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 
@@ -17,7 +18,7 @@ _QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 @lru_cache(4096)
 def column_key(column: str) -> str:
     """One spelling for `Correct Answer`, `correct-answer` and `correctAnswer`."""
-    return re.sub(r"[\W_]+", "", column.casefold())
+    return re.sub(r"[\W_]+", "", str(column).casefold())
 
 
 def as_text(value: Any) -> str:
@@ -37,12 +38,13 @@ def as_text(value: Any) -> str:
     return value.decode().strip() if isinstance(value, bytes) else str(value)
 
 
-def decoded(value: Any) -> Any:
+def decoded(value: Any, openings: tuple[str, ...] = ("[",)) -> Any:
     """The list in a cell that holds one as JSON, or as pandas writes it. Any other value is returned as it is."""
-    if not (isinstance(value, str) and value.lstrip().startswith("[")):
+    if not (isinstance(value, str) and value.lstrip().startswith(openings)):
         return value
     try:
-        return JSON.decode(value)
+        inside = JSON.decode(value)
+        return value if is_too_deep(inside) else inside
     except (ValueError, RecursionError):
         if len(value) > _LONGEST_PYTHON_LIST:
             return value
@@ -53,6 +55,15 @@ def decoded(value: Any) -> Any:
         return list(ast.literal_eval(value.strip())) if re.match(r"\s*\[\{'", value) else value
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return value
+
+
+def is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MOST_NESTING + 1):
+        if not (nested := [each for each in level if isinstance(each, list | dict)]):
+            return False
+        level = [item for each in nested for item in (each.values() if isinstance(each, dict) else each)]
+    return True
 
 
 def as_list(value: Any) -> list[str]:

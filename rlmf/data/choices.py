@@ -21,14 +21,14 @@ def _resolve(questions: Sequence[Question], reading: Reading) -> None:
     first: int | None = reading.settings.first_choice
     if first is None and all(gold in choices for gold, choices in marks):
         return
-    if all(gold.isdecimal() and int(gold[:9]) <= len(choices) for gold, choices in marks):
+    if all(_is_a_number(gold) and int(gold) <= len(choices) for gold, choices in marks):
         first = _first_number(marks, reading) if first is None else first
     all_letters = all(_by_letter(gold, choices) for gold, choices in marks)
     for question, choices in keyed:
         resolved = []
         for gold in question.gold:
             by_text = next((choice for choice in choices if choice.casefold() == gold.casefold()), None)
-            if first is not None and gold.isdecimal() and 0 <= int(gold[:9]) - first < len(choices):
+            if first is not None and _is_a_number(gold) and 0 <= int(gold) - first < len(choices):
                 by_text = choices[int(gold) - first]
             choice = (None if all_letters else by_text) or _by_letter(gold, choices)
             if not choice:
@@ -38,6 +38,10 @@ def _resolve(questions: Sequence[Question], reading: Reading) -> None:
                 )
             resolved.append(choice)
         question.gold = resolved
+
+
+def _is_a_number(gold: str) -> bool:
+    return gold.isdecimal() and len(gold) < 10
 
 
 def _by_letter(gold: str, choices: Sequence[str]) -> str | None:

@@ -1,82 +1,277 @@
 """Which of a user's columns holds what."""
 
+import logging
+import math
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
-from rlmf.data.cells import column_key
+from rlmf.core.errors import UserError
+from rlmf.data.cells import as_list, column_key, decoded
+from rlmf.data.chats import has_a_user, is_a_chat
+from rlmf.data.envelopes import is_an_envelope, opened, own_name
+from rlmf.data.fields import answers_of, passages_of
 from rlmf.data.formats.rows import Reading, Wanted
+from rlmf.data.names import USUAL_NAMES, Claim, Rank, as_gold, as_passages, is_anyones_answer
 from rlmf.data.settings import DataSettings
 
-# A field's first name is its own, and wins over the others. Among those, a choice would be a guess.
-_USUAL_NAMES = {
-    field: [column_key(name) for name in names.split()]
-    for field, names in {
-        "question": "question questions question_text problem query user_query user_input prompt input instruction q",
-        "answer": "gold answer answers possible_answers accepted_answers gold_answer correct_answer right_answer "
-        "expected_answer reference_answer reference ground_truth answer_key target "
-        "golden_answer golden_answers gold_answers expected_output",
-        "context": "context contexts passage passages documents retrieved_contexts retrieved_passages ctxs "
-        "retrieval_context knowledge",
-        "choices": "choices options",
-        "category": "category categories topic subject prop",
-        "split": "split",
-        "messages": "messages conversation conversations history chat",
-        "system": "system system_prompt",
-        "aliases": "aliases answer_aliases",
-        "answerable": "answerable",
-        "grading": "grading",
-        "id": "id question_id",
-    }.items()
-}
-_A_GUESS_WOULD_HARM = ("question", "answer", "context", "choices")
+logger = logging.getLogger(__name__)
+
+Cells = Mapping[str, Any]
+
+ROWS_LOOKED_AT = 200
+_CLAIMS: dict[str, Callable[[str], Claim | None]] = {"answer": as_gold, "context": as_passages}
 _ONE_CHOICE = re.compile(r"(?:option|choice)([a-z]|\d)|([a-j])")
+_SENTENCE_END = re.compile(r"[.!?][\"')\]]?(?:\s|$)")
+# In promptfoo's `__expected`, a check's name may stand before its value. Only some checks name an answer.
+_A_CHECK = re.compile(
+    r"(?P<of_an_answer>i?contains|equals|starts-with|similar|factuality)(?:\([\d.]+\))?:"
+    r"|(?:[a-z]+(?:-[a-z]+)+|javascript|python|fn|eval|grade|regex|file|latency|cost)(?:\([\d.]+\))?:|is-[a-z]+$"
+)
 
 
 def wanted_for(settings: DataSettings) -> Wanted:
-    names = {field: _names(field, settings) for field in _USUAL_NAMES}
+    names = {field: _names(field, settings) for field in USUAL_NAMES}
     return Wanted({*names["question"], *names["messages"]}, {name for each in names.values() for name in each})
 
 
-def find_columns(columns: Sequence[str], reading: Reading) -> dict[str, str]:
-    """The column of each field that has one."""
-    settings = reading.settings
-    claimed = {column_key(name) for field in _USUAL_NAMES if (name := _named(field, settings))}
-    found = {}
-    for field in _USUAL_NAMES:
-        names, told = _names(field, settings), _named(field, settings)
-        matches = [c for c in columns if column_key(c) in names and (told or column_key(c) not in claimed)]
-        matches = [c for c in matches if c == told] or [c for c in matches if column_key(c) == names[0]] or matches
-        if len(matches) > 1 and field in _A_GUESS_WOULD_HARM:
-            raise reading.error(
-                f"any of the columns {matches} may hold the {field}. Choose one with --set data.{field}_column=NAME."
+@dataclass(frozen=True)
+class _Layout:
+    """What is settled by the names of a row's columns alone."""
+
+    single: dict[str, str]
+    several: dict[str, dict[str, Claim]]
+    """For the gold and the passages, the columns among which each row's filled ones decide, best first."""
+    lettered: list[str]
+    subject: str | None
+    """The `input` that Alpaca's `instruction` is about."""
+
+
+class Columns:
+    """Takes each field from a source's rows, and leaves in the reading which columns it took."""
+
+    def __init__(self, reading: Reading, first_rows: Iterable[Cells]) -> None:
+        self._reading, self._settings = reading, reading.settings
+        self._asking = wanted_for(self._settings).required
+        self._seen: dict[str, None] = {}
+        self._taken: dict[str, dict[str, None]] = defaultdict(dict)
+        self._replies: dict[str, str] = {}
+        """The columns of a model's own answers, each with the gold column that shows it."""
+        self._passed_over: dict[str, None] = {}
+        self._is_fit: dict[str, bool] = {}
+        self._asked_in = lru_cache(256)(self._columns_that_ask)
+        self._layout = lru_cache(256)(self._layout_of)
+        self._first_rows = [self._opened(cells) for cells in first_rows]
+        for cells, chats in self._first_rows:
+            self._layout(tuple(cells), chats)
+
+    def take(self, row: Cells) -> dict[str, Any]:
+        """The row's values by field."""
+        cells, chats = self._opened(row)
+        layout = self._layout(tuple(cells), chats)
+        taken = {field: cells[column] for field, column in layout.single.items()}
+        if layout.subject:
+            taken["question"] = "\n\n".join(as_list([taken["question"], cells[layout.subject]]))
+        if layout.lettered and len(as_list(choices := [cells[column] for column in layout.lettered])) > 1:
+            taken["choices"] = choices
+        if "answer" in layout.several:
+            taken["answer"] = self._gold(cells, layout.several["answer"])
+        if "context" in layout.several:
+            taken["context"] = self._passages(cells, layout.several["context"])
+        if "messages" in taken and column_key(own_name(layout.single["messages"])) == "history":
+            taken["is_history"] = True
+        # One word under "system" names a model, and is no prompt.
+        is_bare = "system" in taken and layout.single["system"].casefold() == "system"
+        if is_bare and re.fullmatch(r"[\w./:-]*", str(taken["system"]), re.ASCII):
+            del taken["system"]
+        return taken
+
+    def finish(self) -> None:
+        reading = self._reading
+        reading.columns = {field: ", ".join(self._taken[field]) for field in USUAL_NAMES if self._taken[field]}
+        used = {column for columns in self._taken.values() for column in columns}
+        reading.unused = [name for name in self._seen if name and name not in used]
+        if self._seen:
+            self._check_found()
+        if self._passed_over:
+            winners = [column for column in self._taken["context"] if column not in self._passed_over]
+            logger.warning(
+                "%s: the passages in %s are left out, for those in %s. Choose with --set data.context_column=NAME.",
+                *(reading.source, list(self._passed_over), winners),
             )
-        if matches:
-            found[field] = matches[0]
-    keys = {column_key(column): column for column in columns}
-    if settings.answer_column is None and keys.keys() & {"q", "a", "b"} == {"q", "a"}:
-        found.setdefault("answer", keys["a"])
-    return found
+        for reply, gold in self._replies.items() if "answer" not in reading.columns else ():
+            logger.warning(
+                "%s: no question has a gold answer: %r is empty, and %r beside it is taken for a model's answer. "
+                "If that is the gold, name it with --set data.answer_column=NAME.",
+                *(reading.source, gold, reply),
+            )
+
+    def _opened(self, cells: Cells) -> tuple[Cells, tuple[str, ...]]:
+        """The row with its question in a column, and the columns that hold a chat, if no name points to one."""
+        asked = self._asked_in(tuple(cells))
+        if asked and not is_an_envelope(cells[asked[0]], self._asking):
+            return cells, ()
+        inside = opened(cells, self._asking)
+        if self._asked_in(tuple(inside)):
+            return inside, ()
+        chats = tuple(column for column, value in inside.items() if is_a_chat(value) and has_a_user(value))
+        return (inside, chats) if chats or not asked else (cells, ())
+
+    def _columns_that_ask(self, columns: tuple[str, ...]) -> list[str]:
+        return [*self._matches("question", columns), *self._matches("messages", columns)]
+
+    def _matches(self, field: str, columns: Sequence[str]) -> list[str]:
+        """The columns that have one of a field's names. Of these, one with its own name stands alone."""
+        names, told = _names(field, self._settings), _named(field, self._settings)
+        keys = {c: column_key(own_name(c)) for c in (columns if told else self._unclaimed(columns))}
+        matches = [c for c, key in keys.items() if key in names or (told and column_key(c) in names)]
+        return [c for c in matches if c == told] or [c for c in matches if keys[c] == names[0]] or matches
+
+    def _unclaimed(self, columns: Sequence[str]) -> list[str]:
+        claimed = {column_key(name) for field in USUAL_NAMES if (name := _named(field, self._settings))}
+        return [column for column in columns if not claimed & {column_key(column), column_key(own_name(column))}]
+
+    def _layout_of(self, columns: tuple[str, ...], chats: tuple[str, ...]) -> _Layout:
+        self._seen |= dict.fromkeys(columns)
+        single, several, subject = {}, {}, None
+        for field in USUAL_NAMES:
+            if field in _CLAIMS and _named(field, self._settings) is None:
+                if claims := self._claims(field, columns):
+                    several[field] = claims
+                continue
+            matches = self._matches(field, columns)
+            by_key = {column_key(own_name(column)): column for column in matches}
+            if field == "question" and len(matches) == 2 and by_key.keys() == {"instruction", "input"}:
+                matches, subject = [by_key["instruction"]], by_key["input"]
+            if len(matches) > 1 and field in ("question", "answer", "context", "choices"):
+                raise self._ambiguous(field, matches)
+            if matches:
+                single[field] = matches[0]
+        if chats and self._settings.messages_column is None:
+            single["messages"] = chats[0]
+        keys = {column_key(column): column for column in columns}
+        if self._settings.answer_column is None and keys.keys() & {"q", "a", "b"} == {"q", "a"}:
+            several.setdefault("answer", {keys["a"]: Claim(Rank.USUAL, "a")})
+        lettered = [] if "choices" in single or self._settings.choices_column == "" else _choice_columns(columns)
+        for field, column in [*single.items(), *(("choices", each) for each in lettered)]:
+            self._taken[field][column] = None
+        if subject:
+            self._taken["question"][subject] = None
+        return _Layout(single, several, lettered, subject)
+
+    def _claims(self, field: str, columns: Sequence[str]) -> dict[str, Claim]:
+        claims = {column: claim for column in self._unclaimed(columns) if (claim := _CLAIMS[field](own_name(column)))}
+        claims = dict(sorted(claims.items(), key=lambda each: each[1].rank))
+        gold = next((column for column, claim in claims.items() if claim.rank <= Rank.LIKELY), None)
+        if field == "answer" and gold:
+            for reply in (column for column in claims if is_anyones_answer(own_name(column))):
+                if reply in self._taken["answer"]:
+                    raise self._ambiguous(field, [reply, gold])
+                self._replies.setdefault(reply, gold)
+        return claims
+
+    def _gold(self, cells: Cells, claims: Mapping[str, Claim]) -> Any:
+        filled = [c for c in claims if c not in self._replies and self._holds("answer", c, claims[c], cells[c])]
+        if len(filled) > 1:
+            best = claims[filled[0]]
+            rivals = [c for c in filled if claims[c].rank == best.rank and claims[c].family != best.family]
+            if rivals := [column for column in rivals if cells[column] != cells[filled[0]]]:
+                raise self._ambiguous("answer", [filled[0], *rivals])
+            filled = [column for column in filled if claims[column].family == best.family]
+        values = []
+        for column in filled:
+            self._taken["answer"][column] = None
+            values.append(_without_its_check(cells[column]) if column.startswith("__") else cells[column])
+        if len(values) == 1:
+            return values[0]
+        return [text for value in values for text in answers_of(value, self._settings.answer_separator)]
+
+    def _passages(self, cells: Cells, claims: Mapping[str, Claim]) -> Any:
+        filled = [column for column, claim in claims.items() if self._holds("context", column, claim, cells[column])]
+        if len(filled) == 1:
+            self._taken["context"][filled[0]] = None
+            return cells[filled[0]]
+        families = {claims[column].family for column in filled if claims[column].rank == claims[filled[0]].rank}
+        taken = [column for column in filled if claims[column].family in families]
+        self._taken["context"] |= dict.fromkeys(taken)
+        if len(taken) == 1:
+            passages = passages_of(cells[taken[0]])
+        else:
+            passages = list(dict.fromkeys(text for column in taken for text in passages_of(cells[column])))
+        self._passed_over |= {c: None for c in filled if c not in taken and cells[c] != cells[taken[0]]}
+        return passages
+
+    def _holds(self, field: str, column: str, claim: Claim, value: Any) -> bool:
+        """Whether the cell is filled, in a column that is what its name suggests. An unusual name has to show that."""
+        if _is_blank(value):
+            return False
+        if column not in self._is_fit:
+            values = [cells[column] for cells, _ in self._first_rows if not _is_blank(cells.get(column))] or [value]
+            is_usual = claim.rank <= Rank.USUAL or column_key(own_name(column)) in USUAL_NAMES[field]
+            self._is_fit[column] = is_usual or 2 * sum(_fits(field, claim, each) for each in values) >= len(values)
+        return self._is_fit[column]
+
+    def _ambiguous(self, field: str, columns: Sequence[str]) -> UserError:
+        return self._reading.error(
+            f"any of the columns {columns} may hold the {field}. Choose one with --set data.{field}_column=NAME."
+        )
+
+    def _check_found(self) -> None:
+        """Refuse a source that has no question column, or lacks one that the user named."""
+        for field in USUAL_NAMES:
+            told = _named(field, self._settings)
+            needed = told or (field == "question" and not self._taken["messages"])
+            if needed and not self._taken[field]:
+                or_text = "" if told else " If each line is one question, pass --set data.format=text."
+                raise self._reading.error(
+                    f"it has no '{told or field}' column. Its columns are {list(self._seen)!r:.300}.\n"
+                    f"Name the right one with --set data.{field}_column=NAME, or add a header.{or_text}"
+                )
 
 
-def choice_columns(columns: Sequence[str]) -> list[str]:
+def _is_blank(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip() or (len(value) < 20 and isinstance(items := decoded(value), list) and _is_blank(items))
+    if isinstance(value, list):
+        return all(map(_is_blank, value))
+    return value is None or value == {} or (isinstance(value, float) and math.isnan(value))
+
+
+def _fits(field: str, claim: Claim, value: Any) -> bool:
+    try:
+        texts = answers_of(value, None) if field == "answer" else passages_of(value)
+    except ValueError:
+        # A column that says it is the gold must not be passed over for its shape.
+        return field == "answer" and claim.rank == Rank.LIKELY
+    if all(re.fullmatch(r"https?://\S+", text) for text in texts):
+        return field == "answer" and claim.rank == Rank.LIKELY
+    if field == "answer":
+        return True
+    if claim.needs_prose:
+        return any(map(_is_prose, texts))
+    return any(re.search(r"[^\W\d_]", text) and text.casefold() not in ("yes", "no", "true", "false") for text in texts)
+
+
+def _is_prose(text: str) -> bool:
+    words = len(text.split(maxsplit=12))
+    return words > 12 or (words > 3 and bool(_SENTENCE_END.search(text))) or "。" in text
+
+
+def _without_its_check(value: Any) -> Any:
+    if not (isinstance(value, str) and (check := _A_CHECK.match(value))):
+        return value
+    return value[check.end() :] if check["of_an_answer"] else None
+
+
+def _choice_columns(columns: Sequence[str]) -> list[str]:
     """Columns such as A to D, or option_1 to option_4, in order."""
     marked = sorted((m[1] or m[2], column) for column in columns if (m := _ONE_CHOICE.fullmatch(column_key(column))))
     marks = "".join(mark for mark, _ in marked)
     in_a_run = any(run.startswith(marks) for run in ("abcdefghij", "123456789", "0123456789"))
     return [column for _, column in marked] if len(marks) > 1 and in_a_run else []
-
-
-def check_found(columns: Sequence[str], reading: Reading) -> None:
-    """Refuse a source that has no question column, or lacks one that the user named."""
-    for field in _USUAL_NAMES:
-        told = _named(field, reading.settings)
-        needed = told or (field == "question" and "messages" not in reading.columns)
-        if needed and field not in reading.columns:
-            or_text = "" if told else " If each line is one question, pass --set data.format=text."
-            raise reading.error(
-                f"it has no '{told or field}' column. Its columns are {list(columns)!r:.300}.\n"
-                f"Name the right one with --set data.{field}_column=NAME, or add a header.{or_text}"
-            )
 
 
 def _named(field: str, settings: DataSettings) -> str | None:
@@ -86,4 +281,4 @@ def _named(field: str, settings: DataSettings) -> str | None:
 def _names(field: str, settings: DataSettings) -> list[str]:
     """An empty name switches a field off."""
     told = _named(field, settings)
-    return _USUAL_NAMES[field] if told is None else [column_key(told) if told else "\0"]
+    return USUAL_NAMES[field] if told is None else [column_key(told) if told else "\0"]

@@ -1,21 +1,21 @@
 """The cells of a user's row to the fields of a question."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from string import ascii_uppercase
 from typing import Any
 
-from rlmf.core.records import Message
 from rlmf.data.cells import as_list, as_text, decoded
+from rlmf.data.chats import chat
+from rlmf.data.names import as_gold
 
-_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "developer": "system"}
-_TEXT_KEYS = ("text", "content", "page_content", "passage")
+_TEXT_KEYS = ("text", "content", "page_content", "passage", "pageContent", "paragraph_text", "chunk", "snippet", "body")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": None}
 
 
-def fields_of(cells: Mapping[str, Any], separator: str | None, *, is_history: bool = False) -> dict[str, Any]:
+def fields_of(cells: Mapping[str, Any], separator: str | None) -> dict[str, Any]:
     """`cells` is keyed by field. Raises ValueError for a value of the wrong shape.
 
-    `is_history` says that the messages came before the question, and are no log of it.
+    The key `is_history` says that the messages came before the question, and are no log of it.
     """
     fields: dict[str, Any] = {}
     for name in ("id", "category", "split", "grading"):
@@ -27,10 +27,10 @@ def fields_of(cells: Mapping[str, Any], separator: str | None, *, is_history: bo
     if fields.get("grading") == "maths" and isinstance(answer, str) and '"' not in answer:
         # [0, 1] is an interval there, and no list.
         answer = [answer]
-    if gold := [*_answers(answer, separator), *_answers(cells.get("aliases"), separator)]:
+    if gold := [*answers_of(answer, separator), *answers_of(cells.get("aliases"), separator)]:
         fields["gold"] = list(dict.fromkeys(gold))
     if "context" in cells:
-        fields["context"] = _passages(cells["context"]) or None
+        fields["context"] = passages_of(cells["context"]) or None
     if "choices" in cells:
         labels, choices = _choices(cells["choices"], separator)
         fields["choices"] = choices if any(choices) else None
@@ -40,7 +40,7 @@ def fields_of(cells: Mapping[str, Any], separator: str | None, *, is_history: bo
         fields["answerable"] = as_truth(cells["answerable"])
     asked = cells.get("question")
     if isinstance(asked, list) or "messages" in cells or "system" in cells:
-        question, turns, retrieved = _chat(asked, cells.get("messages"), as_text(cells.get("system")), is_history)
+        question, turns, retrieved = chat(asked, cells.get("messages"), cells.get("system"), "is_history" in cells)
         passages = [*(fields.get("context") or []), *retrieved]
         return fields | {"question": question, "messages": turns or None, "context": passages or None}
     fields["question"] = as_text(asked)
@@ -53,11 +53,13 @@ def as_truth(value: Any) -> bool | None:
     return _TRUTH[word]
 
 
-def _answers(value: Any, separator: str | None) -> list[str]:
+def answers_of(value: Any, separator: str | None) -> list[str]:
     if value is None:
         return []
     if isinstance(value, dict):
         if not value.keys() & {"text", "value", "aliases"}:
+            if inner := [each for key, each in value.items() if as_gold(key) or key == "output"]:
+                return answers_of(inner[0], separator)
             raise ValueError(f"the answer {value!r:.60} has no 'text', 'value' or 'aliases'")
         return [text for key in ("text", "value", "aliases") for text in as_list(value.get(key))]
     if isinstance(value, str) and not separator and "[" not in value:
@@ -65,7 +67,7 @@ def _answers(value: Any, separator: str | None) -> list[str]:
     value = decoded(value)
     if isinstance(value, list):
         return [
-            text for item in value for text in (_answers(item, None) if isinstance(item, dict) else as_list([item]))
+            text for item in value for text in (answers_of(item, None) if isinstance(item, dict) else as_list([item]))
         ]
     return as_list(as_text(value).split(separator) if separator else [value])
 
@@ -79,7 +81,7 @@ def _choices(value: Any, separator: str | None) -> tuple[list[str], list[str]]:
     if isinstance(value, list):
         labels = [each.get("label") for each in value if isinstance(each, dict)]
         return as_list(labels), [_passage(each) for each in value]
-    choices = _answers(value, separator)
+    choices = answers_of(value, separator)
     if len(choices) == 1 and len(choices := as_list(choices[0].splitlines())) == 1:
         raise ValueError(
             f"the choices {value!r:.60} are one text. Write them as a JSON list, or name what stands between them "
@@ -88,51 +90,18 @@ def _choices(value: Any, separator: str | None) -> tuple[list[str], list[str]]:
     return [], choices
 
 
-def _passages(value: Any) -> list[str]:
+def passages_of(value: Any) -> list[str]:
     value = decoded(value)
     return [text for item in (value if isinstance(value, list) else [value]) if (text := _passage(item))]
 
 
 def _passage(item: Any) -> str:
+    if isinstance(item, list):
+        # HotpotQA gives a title, and then the sentences.
+        return "\n".join(filter(None, (" ".join(as_list(part)) for part in item)))
     if not isinstance(item, dict):
         return as_text(item)
     key = next((key for key in _TEXT_KEYS if key in item), None)
     if key is None:
         raise ValueError(f"the item {item!r:.60} has no 'text'")
     return "\n".join(as_list([item.get("title"), item[key]]))
-
-
-def _chat(asked: Any, history: Any, system: str, is_history: bool) -> tuple[str, list[Message], list[str]]:
-    """The question, the turns before it, and what tools returned after it. The logged reply is no gold answer."""
-    turns = [*([{"role": "system", "content": system}] if system else []), *_turns(decoded(history) or [])]
-    if isinstance(asked, list):
-        turns, asked = [*turns, *_turns(asked)], None
-    question = as_text(asked)
-    last = max((place for place, turn in enumerate(turns) if turn["role"] == "user"), default=None)
-    if last is None or question not in turns[last]["content"]:
-        return question, turns, []
-    if question and is_history and turns[-1]["role"] == "assistant":
-        return question, turns, []
-    before, later = turns[:last], turns[last:]
-    # What a log's last turn holds besides the question is most often the passages.
-    around = later[0]["content"].replace(question, "").strip() if question else ""
-    retrieved = as_list([around, *(turn["content"] for turn in later if turn["role"] in ("tool", "function"))])
-    return question or later[0]["content"], [*before, *(turn for turn in later if turn["role"] == "system")], retrieved
-
-
-def _turns(messages: Any) -> list[Message]:
-    if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
-        raise ValueError(f"the messages {messages!r:.60} are not a list of objects with a role and a content")
-    turns = []
-    for message in messages:
-        role = as_text(message.get("role", message.get("from"))).casefold()
-        if not role:
-            raise ValueError(f"the message {message!r:.60} has no role")
-        if content := _content(message.get("content", message.get("value"))):
-            turns.append({"role": _ROLES.get(role, role), "content": content})
-    return turns
-
-
-def _content(content: Any) -> str:
-    parts: Sequence[Any] = content if isinstance(content, list) else [content]
-    return "\n".join(as_list([part.get("text") if isinstance(part, dict) else part for part in parts]))

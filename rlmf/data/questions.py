@@ -1,10 +1,10 @@
 """The rows of sources as questions."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from pydantic import ValidationError
@@ -12,11 +12,12 @@ from pydantic import ValidationError
 from rlmf.core.errors import UserError
 from rlmf.core.files import explain
 from rlmf.core.records import Question
-from rlmf.data import columns
 from rlmf.data.benchmarks import BENCHMARKS, Cells, Fields
-from rlmf.data.cells import as_list, as_text, column_key
+from rlmf.data.cells import as_text
 from rlmf.data.choices import resolve_choices
+from rlmf.data.columns import ROWS_LOOKED_AT, Columns
 from rlmf.data.fields import fields_of
+from rlmf.data.formats.delimited import PLAIN_TEXT
 from rlmf.data.formats.rows import Reading, Row
 from rlmf.data.settings import DataSettings
 from rlmf.data.sources import names_of, parts_of, rows_of
@@ -28,8 +29,11 @@ def read_questions(settings: DataSettings) -> list[Question]:
     return [question for _, questions in read_sources(settings) for question in questions]
 
 
-def read_sources(settings: DataSettings) -> list[tuple[Reading, list[Question]]]:
-    """Each source's questions, with what was understood of it. Whatever was left out is warned of."""
+def read_sources(settings: DataSettings, *, announce: bool = True) -> list[tuple[Reading, list[Question]]]:
+    """Each source's questions, with what was understood of it. Whatever was left out is warned of.
+
+    `announce` logs which columns were taken for what. It is off for a caller that prints the reading itself.
+    """
     found, ids = [], Counter[str]()
     for source, (name, split) in names_of(settings.sources).items():
         known = BENCHMARKS[name].splits if split and parts_of(source)[0] else None
@@ -47,6 +51,8 @@ def read_sources(settings: DataSettings) -> list[tuple[Reading, list[Question]]]
             )
         if not questions:
             raise UserError(f"{source} holds no questions. It needs a 'question' column, and a row for each.")
+        if announce:
+            logger.info("%s: %s", source, _account(reading))
         for number, question in enumerate(questions, start=1):
             given = question.id or str(number)
             ids[key := f"{name}/{given}"] += 1
@@ -58,42 +64,34 @@ def read_sources(settings: DataSettings) -> list[tuple[Reading, list[Question]]]
     return found
 
 
+def _account(reading: Reading) -> str:
+    if name := parts_of(reading.source)[0]:
+        return f"read by the columns of the benchmark {name}."
+    if reading.format == PLAIN_TEXT:
+        return f"read as {PLAIN_TEXT}, with no gold answers."
+    taken = ", ".join(f"{field} from {column!r:.200}" for field, column in reading.columns.items())
+    no_gold = "" if "answer" in reading.columns else ", and no gold answers"
+    unused = f" Not used: {', '.join(f'{name!r:.60}' for name in reading.unused):.1000}." if reading.unused else ""
+    return f"{taken}{no_gold}.{unused}"
+
+
 def _read(reading: Reading) -> list[Question]:
     name, location = parts_of(reading.source)
     if name:
         return list(_questions(rows_of(location, BENCHMARKS[name], reading), partial(_as_benchmark, name), reading))
-    seen: dict[str, None] = {}
-
-    @lru_cache(256)
-    def layout(names: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
-        seen.update(dict.fromkeys(names))
-        found = columns.find_columns(names, reading)
-        reading.columns |= found
-        lettered = [] if "choices" in found or reading.settings.choices_column == "" else columns.choice_columns(names)
-        reading.columns |= {"choices": ", ".join(lettered)} if lettered else {}
-        return found, lettered
+    rows = rows_of(location, None, reading)
+    first = list(islice(rows, ROWS_LOOKED_AT))
+    columns = Columns(reading, [row.cells for row in first])
 
     def convert(cells: Cells) -> Fields:
-        found, lettered = layout(tuple(cells))
-        by_field = {field: cells[column] for field, column in found.items()}
-        if lettered and len(as_list(choices := [cells[column] for column in lettered])) > 1:
-            by_field["choices"] = choices
-        # One word under "system" names a model, and is no prompt.
-        if found.get("system", "").casefold() == "system" and re.fullmatch(
-            r"[\w./:-]*", str(by_field["system"]), re.ASCII
-        ):
-            del by_field["system"]
+        by_field = columns.take(cells)
         try:
-            is_history = column_key(found.get("messages", "")) == "history"
-            return fields_of(by_field, reading.settings.answer_separator, is_history=is_history)
+            return fields_of(by_field, reading.settings.answer_separator)
         except ValueError as error:
             raise ValueError(f"{error}{_how_to_ignore(by_field, reading)}") from error
 
-    questions = list(_questions(rows_of(location, None, reading), convert, reading))
-    if seen:
-        columns.check_found(list(seen), reading)
-        used = {*reading.columns.values(), *reading.columns.get("choices", "").split(", ")}
-        reading.unused = [name for name in seen if name and name not in used]
+    questions = list(_questions(chain(first, rows), convert, reading))
+    columns.finish()
     resolve_choices(questions, reading)
     return questions
 
@@ -112,9 +110,9 @@ def _as_benchmark(name: str, cells: Cells) -> Fields:
     benchmark = BENCHMARKS[name]
     try:
         fields = benchmark.read(cells)
-    except (LookupError, TypeError, AttributeError, SyntaxError) as error:
+    except (LookupError, TypeError, AttributeError, SyntaxError, OverflowError, RecursionError, MemoryError) as error:
         raise ValueError(
-            f"this is not a row of {name} ({error!r}). Its columns are {list(cells)!r:.200}. "
+            f"this is not a row of {name} ({error!r:.200}). Its columns are {list(cells)!r:.200}. "
             f"Leave out '{name}:' to read it as a file of your own"
         ) from error
     more: dict[str, Any] = {

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rlmf.core.errors import UserError
-from rlmf.data.formats.arrow import parquet_rows
 from rlmf.data.formats.delimited import delimited_rows, plain_rows
 from rlmf.data.formats.json_rows import LOOKS_LIKE_JSON, json_rows
-from rlmf.data.formats.rows import Reading, Row, Wanted
+from rlmf.data.formats.parquet import parquet_rows
+from rlmf.data.formats.rows import Allowance, Reading, Row, Wanted
 from rlmf.data.formats.text import read_text
 
 _NOT_TAKEN = {
@@ -18,12 +18,8 @@ _NOT_TAKEN = {
 
 
 def read_table(path: Path, wanted: Wanted, reading: Reading) -> Iterator[Row]:
-    return map(reading.check_row, _rows(path, wanted, reading))
-
-
-def _rows(path: Path, wanted: Wanted, reading: Reading) -> Iterator[Row]:
     try:
-        reading.check_bytes(path.stat().st_size)
+        reading.check_bytes(size := path.stat().st_size)
         # A pipe can be read only once, so it is taken for text.
         start = b""
         if path.is_file():
@@ -34,14 +30,19 @@ def _rows(path: Path, wanted: Wanted, reading: Reading) -> Iterator[Row]:
     if start == b"PK\x03\x04":
         from rlmf.data.formats.workbook import workbook_rows
 
-        return workbook_rows(path, wanted, reading)
+        return Allowance(reading, size).rows(workbook_rows(path, wanted, reading))
     if start == b"PAR1":
-        return parquet_rows(path, reading)
+        return Allowance(reading, size).rows(parquet_rows(path, reading))
     for mark, what in _NOT_TAKEN.items():
         if start.startswith(mark):
             raise reading.error(f"it is {what}")
 
-    text, told = read_text(path, reading.settings), reading.settings.format
+    text = read_text(path, reading.settings)
+    return Allowance(reading, max(size, len(text))).rows(_rows_of_text(text, wanted, reading))
+
+
+def _rows_of_text(text: str, wanted: Wanted, reading: Reading) -> Iterator[Row]:
+    told = reading.settings.format
     if told == "text":
         return plain_rows(text, reading)
     if told == "json" or (told is None and LOOKS_LIKE_JSON.match(text)):

@@ -69,16 +69,6 @@ WRITERS = {
 }
 
 
-@pytest.fixture
-def read(tmp_path):
-    def of(content, **options):
-        # The extension is wrong for nearly all of them.
-        (tmp_path / "q.txt").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_questions(DataSettings(source=str(tmp_path / "q.txt"), **options))
-
-    return of
-
-
 def pairs(questions):
     return [(question.question, question.gold) for question in questions]
 
@@ -100,9 +90,46 @@ def test_with_one_question_a_line_commas_and_quotes_are_text(read, header):
 def test_windows_1252_is_read_and_another_code_page_must_be_named(read):
     assert pairs(read("question;answer\n«\xa0été\xa0»?;5 €\n".encode("cp1252"))) == [("«\xa0été\xa0»?", ["5 €"])]
     russian = "question\nСтолица Перу?\n".encode("cp1251")  # noqa: RUF001
-    with pytest.raises(UserError, match=r"line 2.*data\.encoding"):
+    with pytest.raises(UserError, match=r"neither Unicode nor Windows-1252.*data\.encoding"):
         read(russian)
     assert read(russian, encoding="cp1251")[0].question == "Столица Перу?"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("asked", ["∑∫√≈ 😀😀😀?", "Is Ã© a letter?", "# coding: cp1252 é", "a{}[]<>$$%%^^&&##@@!!~~"])
+def test_unicode_is_read_as_it_is_however_odd_it_looks(read, encoding, asked):
+    assert {each.question for each in read(("question\n" + f"{asked}\n" * 50).encode(encoding))} == {asked}
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Add 3,500 and 1,200.", "Is 20,000 even?"],
+        ["what is 12,000 over 4", "is 7,919 prime"],
+        ["1,024 is which power of two?", "2,187 is which power of three?"],
+        ["Tom sang; who played?", "Look; what moved?"],
+        ["What is P(A|B) here?", "What is P(B|A) then?"],
+        ["What is f(1,2)?", "Where is the point (3,4)?"],
+        ["How do a table, query, and view differ?", "Who wrote Ulysses?"],
+        ["Sums", "What is 5,000 less 1?", "What is 6,000 less 2?"],
+    ],
+)
+@pytest.mark.parametrize("header", ["", "Question\n"])
+def test_punctuation_in_every_line_does_not_make_a_table(read, header, lines):
+    assert [each.question for each in read(header + "\n".join(lines))] == lines
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "Who wrote Ulysses?,Joyce.\nWho is he?,A poet.",
+        "1,Who is he?\n2,Who is she?",
+        "Thema;Frage\nAlte Kunst;Wer malte?",
+    ],
+)
+def test_a_table_with_no_known_header_is_not_taken_for_sentences(read, table):
+    with pytest.raises(UserError, match="no 'question' column"):
+        read(table)
 
 
 def test_typed_cells_read_as_they_are_shown(read):
@@ -146,7 +173,7 @@ def test_a_cell_may_hold_several_answers(read, cell, options, gold):
     [
         ("query,prompt\nA?,B?\n", "question_column", "prompt"),
         ("Frage,Antwort\nB?,x\n", "question_column", "frage"),
-        ("question,answer,correct_answer\nB?,x,y\n", "answer_column", "answer"),
+        ("question,answer,reference\nB?,x,y\n", "answer_column", "answer"),
         ("Questions\nNo,Text,Solution\n1,B?,x\n2,C?,y\n", "question_column", "Text"),
         (workbook(one=[["Questions"], ["No", "Text"], [1, "B?"], [2, "C?"]]), "question_column", "Text"),
         ("text,type\nB?,fact\nC?,question\n", "question_column", "text"),

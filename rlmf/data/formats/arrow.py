@@ -1,29 +1,15 @@
-"""Parquet files, and datasets on the Hub or in a folder."""
+"""Datasets on the Hub or in a folder."""
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from rlmf.core.errors import first_line
+from rlmf.core.errors import UserError, first_line
 from rlmf.data.cells import column_key
+from rlmf.data.formats.parquet import check_parquet
 from rlmf.data.formats.rows import Reading, Row
 from rlmf.data.splits import SPLIT_NAMES
-
-
-def parquet_rows(path: Path, reading: Reading) -> Iterator[Row]:
-    from pyarrow import ArrowException
-    from pyarrow.parquet import ParquetFile
-
-    reading.format = "Parquet"
-    try:
-        with ParquetFile(path) as file:
-            sizes = (file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
-            reading.check_bytes(sum(sizes), " when unpacked")
-            rows = (cells for batch in file.iter_batches(1024) for cells in batch.to_pylist())
-            yield from (Row(f"row {number}", cells) for number, cells in enumerate(rows, start=1))
-    except (ArrowException, OSError) as error:
-        raise reading.error(f"it is not a whole Parquet file ({first_line(error)}). Copy it again.") from error
 
 
 def dataset_rows(
@@ -59,8 +45,13 @@ def _load(name: str, config: str | None, reading: Reading) -> Mapping[str, Any]:
         if files and all(file.endswith((".csv", ".tsv")) for each in files.values() for file in each):
             fetch = datasets.DownloadManager().download
             return {split: [Path(path) for path in fetch(each)] for split, each in files.items()}
+        for file in chain.from_iterable(files.values()):
+            if file.endswith(".parquet") and Path(file).is_file():
+                check_parquet(Path(file), reading)
         builder.download_and_prepare()
         return builder.as_dataset()
+    except UserError:
+        raise
     except Exception as error:
         # The library raises a dozen kinds, among them those of its HTTP client.
         raise reading.error(

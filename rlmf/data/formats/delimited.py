@@ -8,11 +8,14 @@ from itertools import islice
 
 from rlmf.data.formats.rows import LINES_ABOVE_THE_HEADER, MOST_CHARACTERS_IN_A_ROW, Reading, Row, Wanted, under_header
 
+PLAIN_TEXT = "plain text, a question a line"
 _DELIMITERS = "\t,;|"
 # In a table of one column, a comma can only be part of the text.
 _NO_DELIMITER = "\0"
 _EXCELS_HINT = re.compile(r'"?sep=(.)"?[^\w\n]*\n', re.IGNORECASE)
 _MEND_QUOTES = "Check that each quote is closed, and doubled inside a quoted cell."
+_SENTENCE_ENDS = tuple("?.!\N{FULLWIDTH QUESTION MARK}。؟")
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
@@ -36,7 +39,7 @@ def delimited_rows(text: str, wanted: Wanted, reading: Reading) -> Iterator[Row]
 
 
 def plain_rows(text: str, reading: Reading, skip: int = 0) -> Iterator[Row]:
-    reading.format = "plain text, a question a line"
+    reading.format = PLAIN_TEXT
     for number, line in enumerate(islice(_lines(text), skip, None), start=1 + skip):
         question = line.strip()
         # A spreadsheet puts quotes around a line that holds a comma or a quote.
@@ -59,7 +62,7 @@ def _find_header(head: list[str], delimiters: str, wanted: Wanted) -> tuple[int,
     found = [
         (header, len(grid[-header[1]]), delimiter)
         for delimiter in delimiters
-        if (header := wanted.find_in(grid := [_cells(line, delimiter) for line in head]))
+        if (header := wanted.find_in(grid := [_names(line, delimiter, wanted) for line in head]))
     ]
     if not found:
         return None
@@ -70,11 +73,39 @@ def _find_header(head: list[str], delimiters: str, wanted: Wanted) -> tuple[int,
     return -number, delimiter if cells > 1 else _NO_DELIMITER
 
 
+def _names(line: str, delimiter: str, wanted: Wanted) -> list[str]:
+    """The cells of a line that may be a header. "What are a table, query, and view?" names no column."""
+    cells = _cells(line, delimiter)
+    is_spaced = line.count(delimiter) == line.count(f"{delimiter} ")
+    if is_spaced and _is_one_sentence(line, delimiter) and (wanted.rank(cells) or (0, 0))[0] < 2:
+        return [line]
+    return cells
+
+
+def _is_one_sentence(line: str, delimiter: str) -> bool:
+    """Whether a line reads on across the delimiter to its end, so that the delimiter is punctuation."""
+    *before, last = _THOUSANDS.sub("", line.strip()).split(delimiter)
+    if delimiter == "\t" or not last.rstrip("\"')\N{RIGHT DOUBLE QUOTATION MARK}").endswith(_SENTENCE_ENDS):
+        return False
+    if any(part.rstrip('" ').endswith(("?", "\N{FULLWIDTH QUESTION MARK}")) for part in before):
+        return False
+    # A table's first cell is often one word, such as an id, and a quoted cell starts right at the delimiter.
+    after_a_word = len(before[0].split()) == 1 and not [*before, last][1].startswith(" ") if before else False
+    return not after_a_word and f'{delimiter}"' not in line
+
+
 def _even_delimiter(head: list[str], delimiters: str, at_least: int = 1) -> str | None:
     """The delimiter that cuts most records into the same number of cells, which makes them a table and not prose."""
     for delimiter in delimiters:
-        # Prose has a space after a comma, and a table seldom has.
-        lines = (line.replace(", ", "") if delimiter == "," else line for line in head if line.strip())
+        lines = [line for line in head if line.strip()]
+        # A header is no sentence, and below one a row may look like anything.
+        first = next((line for line in lines if delimiter in line), "")
+        if _is_one_sentence(first, delimiter):
+            lines = ["text" if _is_one_sentence(line, delimiter) else line for line in lines]
+        if delimiter == ",":
+            # Prose has a space after a comma, and a table seldom has.
+            has_no_header = "," not in _THOUSANDS.sub("", first).replace(", ", "")
+            lines = [(_THOUSANDS.sub("", line) if has_no_header else line).replace(", ", "") for line in lines]
         widths = [sum(map(bool, cells)) for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
         for cells, count in Counter(widths).most_common(1):
             is_even = cells > 1 and count > len(widths) / 2 and count >= at_least

@@ -2,12 +2,15 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
 from rlmf.data.cells import JSON, column_key
-from rlmf.data.formats.rows import Reading, Row, Wanted
+from rlmf.data.chats import is_surely_a_chat
+from rlmf.data.envelopes import is_one_row
+from rlmf.data.formats.rows import BYTES_A_VALUE, Allowance, Reading, Row, Wanted
 from rlmf.data.splits import SPLIT_NAMES
 
 # Whitespace, comment lines, and the fence around text that was copied from a chat.
@@ -21,10 +24,10 @@ def json_rows(text: str, wanted: Wanted, reading: Reading) -> Iterator[Row]:
     first = list(islice(values, 2))
     reading.format = "JSON" if len(first) == 1 else "JSON Lines"
     if len(first) == 1 and isinstance(first[0][1], dict):
-        yield from _unwrap(*first[0], wanted, reading)
+        yield from _unwrap(*first[0], len(text), wanted, reading)
         return
     for place, value in chain(first, values):
-        if isinstance(value, list) and not _is_a_chat(value):
+        if isinstance(value, list) and not is_surely_a_chat(value):
             yield from _items(value, reading)
         else:
             yield _row(place, value, reading)
@@ -40,17 +43,20 @@ def json_values(text: str, reading: Reading, decoder: json.JSONDecoder = JSON) -
             raise reading.too_deep(f"line {line}") from error
         except json.JSONDecodeError as error:
             raise reading.error(f"this is not valid JSON ({error}). Mend or remove it.", f"line {line}") from error
+        except ValueError as error:
+            digits = sys.get_int_max_str_digits()
+            raise reading.error(f"a number has over {digits:,} digits. Put it in quotes.", f"line {line}") from error
         yield f"line {line}", value
 
 
-def _unwrap(place: str, value: dict[str, Any], wanted: Wanted, reading: Reading) -> Iterator[Row]:
+def _unwrap(place: str, value: dict[str, Any], size: int, wanted: Wanted, reading: Reading) -> Iterator[Row]:
     """The rows of a file that is one object."""
     asked = [each for name, each in value.items() if column_key(name) in wanted.required]
     tables = {
         name: each for name, each in value.items() if each and isinstance(each, list) and isinstance(each[0], dict)
     }
     with_questions = [name for name in tables if wanted.rank(list(tables[name][0]))]
-    if not (reading.settings.table or with_questions) and any(isinstance(a, str) or _is_a_chat(a) for a in asked):
+    if not (reading.settings.table or with_questions) and is_one_row(value, wanted.required):
         yield Row(place, value)
     elif reading.settings.table:
         if not isinstance(value.get(reading.settings.table), list):
@@ -64,20 +70,23 @@ def _unwrap(place: str, value: dict[str, Any], wanted: Wanted, reading: Reading)
             raise reading.error(f"it holds several lists: {likely}. Choose one with --set data.table=KEY.")
         yield from _items(tables[likely[0]], reading)
     elif asked and isinstance(asked[0], list | dict):
-        yield from _columns(value, asked[0], reading)
+        yield from _columns(value, asked[0], Allowance(reading, size))
     else:
         yield Row(place, value)
 
 
-def _columns(value: dict[str, Any], questions: Any, reading: Reading) -> Iterator[Row]:
+def _columns(value: dict[str, Any], questions: Any, allowance: Allowance) -> Iterator[Row]:
     length, by_key = len(questions), isinstance(questions, dict)
+    nested = [each for each in value.values() if isinstance(each, list | dict)]
+    # A column may leave out most keys, and each then becomes an empty cell.
+    allowance.spend(BYTES_A_VALUE * length * len(nested))
     columns = {
         name: [each.get(key) for key in (questions if by_key else each)] if isinstance(each, dict) else each
         for name, each in value.items()
         if isinstance(each, list | dict)
     }
     if uneven := [name for name, each in columns.items() if len(each) != length]:
-        raise reading.error(
+        raise allowance.reading.error(
             f"'{uneven[0]}' does not have one value for each of the {length} questions. "
             "Even them up, or read the questions alone with --set data.table=KEY."
         )
@@ -92,14 +101,9 @@ def _items(items: list[Any], reading: Reading) -> Iterator[Row]:
 def _row(place: str, item: Any, reading: Reading) -> Row:
     if isinstance(item, dict):
         return Row(place, item)
-    if _is_a_chat(item):
+    if is_surely_a_chat(item):
         return Row(place, {"messages": item})
     if isinstance(item, str) or item is None:
         return Row(place, {"question": item})
     reading.check_row(Row(place, {"": item}))
     raise reading.error(f'{item!r:.40} is no object. Write it like {{"question": "…"}}.', place)
-
-
-def _is_a_chat(value: Any) -> bool:
-    first = value[0] if isinstance(value, list) and value else None
-    return isinstance(first, dict) and (first.keys() >= {"role", "content"} or first.keys() >= {"from", "value"})

@@ -6,13 +6,19 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rlmf.core.errors import UserError
-from rlmf.data.cells import column_key
+from rlmf.data.cells import MOST_NESTING, column_key
 from rlmf.data.settings import DataSettings
 
 MOST_BYTES = 1_000_000_000
 MOST_CHARACTERS_IN_A_ROW = 2_000_000
-MOST_NESTING = 32
 LINES_ABOVE_THE_HEADER = 50
+# A small file may say "this cell again" any number of times, so what it expands to has a limit of its own.
+MOST_EXPANSION = 100
+ALWAYS_ALLOWED = 50_000_000
+MOST_EXPANDED = 2_000_000_000
+# What each counts for, beside its text.
+BYTES_A_ROW = 100
+BYTES_A_VALUE = 8
 
 
 class Row(NamedTuple):
@@ -70,54 +76,86 @@ class Reading:
         if size > MOST_BYTES:
             raise self.error(f"it takes {size:,} bytes{when}, and the limit is {MOST_BYTES:,}. Use a part of it.")
 
-    def check_row(self, row: Row) -> Row:
+    def size_of(self, row: Row) -> int:
+        """What the row counts for. One past the limits on a row is refused."""
         # Most rows hold only text.
         try:
-            if len("".join(row.cells.values())) <= MOST_CHARACTERS_IN_A_ROW:
-                return row
+            if (size := sum(map(str.__len__, row.cells.values()))) <= MOST_CHARACTERS_IN_A_ROW:
+                return BYTES_A_ROW + BYTES_A_VALUE * len(row.cells) + size
         except TypeError:
             pass
-        level, size = list(row.cells.values()), 0
+        level, size, values = list(row.cells.values()), 0, 0
         for _ in range(MOST_NESTING):
             size += sum(len(value) if isinstance(value, str) else 1 for value in level)
+            values += len(level)
             if size > MOST_CHARACTERS_IN_A_ROW:
                 raise self.error(f"the row is over the limit of {MOST_CHARACTERS_IN_A_ROW:,} characters.", row.place)
             nested = [value for value in level if isinstance(value, list | dict)]
             if not nested:
-                return row
+                return BYTES_A_ROW + BYTES_A_VALUE * values + size
             level = [item for each in nested for item in (each.values() if isinstance(each, dict) else each)]
         raise self.too_deep(row.place)
 
+    def check_row(self, row: Row) -> Row:
+        self.size_of(row)
+        return row
+
     def too_deep(self, place: str) -> UserError:
         return self.error(f"the row is nested deeper than the limit of {MOST_NESTING}.", place)
+
+
+@dataclass
+class Allowance:
+    """How much a file of `size` bytes may expand to, and how much of that is spent."""
+
+    reading: Reading
+    size: int
+    spent: int = 0
+
+    def __post_init__(self) -> None:
+        self.most = min(max(ALWAYS_ALLOWED, MOST_EXPANSION * self.size), MOST_EXPANDED)
+
+    def spend(self, amount: int) -> None:
+        self.spent += amount
+        if self.spent > self.most:
+            raise self.reading.error(
+                f"it expands to over {self.most:,} bytes, which is the limit for a file of {self.size:,}. "
+                "Use a part of it, or save the rows and columns that you need as CSV or JSON Lines."
+            )
+
+    def rows(self, rows: Iterable[Row]) -> Iterator[Row]:
+        for row in rows:
+            self.spend(self.reading.size_of(row))
+            yield row
 
 
 def under_header(lines: Iterable[tuple[str, list[str]]], above: int, wanted: Wanted, reading: Reading) -> Iterator[Row]:
     """The rows of a grid whose header comes after `above` other lines."""
     header: list[str] = []
     blanks: list[str] = []
+    width = 0
     for number, (place, cells) in enumerate(lines):
         if number == above:
             header = [name.strip() for name in cells]
+            while header and not header[-1]:
+                header.pop()
+            width = len(cells)
             blanks = [""] * len(header)
             keys = Counter(map(column_key, header))
-            if twice := [
-                name
-                for name in header
-                if keys[key := column_key(name)] > 1 and key in {*wanted.required, *wanted.known}
-            ]:
-                raise reading.error(f"several columns share a name: {twice}. Rename all but one.", place)
+            known = {*wanted.required, *wanted.known}
+            if twice := [name for name in header if keys[key := column_key(name)] > 1 and key in known]:
+                raise reading.error(f"several columns share a name: {twice!r:.200}. Rename all but one.", place)
         elif not "".join(cells).strip():
             continue
         elif number < above:
             reading.leave_out("above the header", place)
-        elif "".join(cells[len(header) :]).strip():
+        elif "".join(cells[width:]).strip():
             raise reading.error(
-                f"{len(cells)} cells stand under a header of {len(header)}. Put quotes around text that holds the "
+                f"{len(cells)} cells stand under a header of {width}. Put quotes around text that holds the "
                 "delimiter. If each line is one question, pass --set data.format=text.",
                 place,
             )
-        elif cells[0].strip() == header[0] and [cell.strip() for cell in cells] == header:
+        elif cells[0].strip() == header[0] and [cell.strip() for cell in cells[: len(header)]] == header:
             reading.leave_out("the header again", place)
         else:
             yield Row(place, dict(zip(header, cells + blanks, strict=False)))

@@ -1,26 +1,21 @@
 """A user's file as text, whichever way it was saved."""
 
-import codecs
 import logging
+import math
 import re
+from itertools import islice
 from pathlib import Path
+
+from charset_normalizer import CharsetMatch, from_bytes
 
 from rlmf.core.errors import UserError
 from rlmf.data.settings import DataSettings
 
 logger = logging.getLogger(__name__)
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-# French sets a no-break space and a guillemet beside an accent, which by chance is valid UTF-8.
-_FRENCH_MARKS = b"\xa0\xab\xbb"
-_UTF8_CHARACTER = re.compile(rb"[\xc2-\xc5\xce-\xd1\xd7-\xd9][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
-# Western text has an accent here and there. Whole words of them are another script's code page.
-_ANOTHER_SCRIPT = re.compile(rb"[\x80-\xff]{5}")
+# Given more code pages to choose from, the library misreads short Western files.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le", "utf_16_be"]
+_MOST_CHAOS = 0.2
 
 
 def read_text(path: Path, settings: DataSettings | None = None) -> str:
@@ -47,19 +42,23 @@ def read_text(path: Path, settings: DataSettings | None = None) -> str:
 
 
 def _decode(raw: bytes, path: Path, advice: str) -> str:
-    """Unicode where it is marked or plain to see, and otherwise Windows-1252."""
-    for mark, encoding in _MARKS:
-        if raw.startswith(mark):
-            return raw.decode(encoding)
-    even, odd = raw[0:4000:2].count(0), raw[1:4000:2].count(0)
-    if max(even, odd) > max(4 * min(even, odd), len(raw[:4000]) / 20):
-        return raw.decode("utf-16-be" if even > odd else "utf-16-le")
-    try:
-        return raw.decode("utf-8")
-    except UnicodeDecodeError:
-        telling = raw.translate(bytes.maketrans(_FRENCH_MARKS, b"   "))
-        if _UTF8_CHARACTER.search(telling) or _ANOTHER_SCRIPT.search(telling):
-            raise
-    text = raw.decode("cp1252")
-    logger.warning("%s is not Unicode, and was read as Windows-1252. Is that wrong? %s", path, advice)
-    return text
+    # With a threshold, the library would turn down valid UTF-8 for being full of symbols.
+    matches = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+    best = min(matches, key=_doubt, default=None)
+    if best is None or _doubt(best)[0] >= _MOST_CHAOS:
+        raise UserError(f"{path} is neither Unicode nor Windows-1252 text. {advice}")
+    if best.encoding == "cp1252":
+        words = (word[0] for word in re.finditer(r"\w{0,20}[^\0-\x7f]\w{0,20}", str(best)[:1_000_000]))
+        seen = ", ".join(islice(words, 5))
+        logger.warning("%s is not Unicode, and was read as Windows-1252 (%s). Is that wrong? %s", path, seen, advice)
+    return str(best)
+
+
+def _doubt(match: CharsetMatch) -> tuple[float, int]:
+    """No other text is valid UTF-8 by chance, or has the line ends of UTF-16. The rest is as the library rates it."""
+    is_certain = match.bom or (
+        "\0" not in str(match).rstrip("\0")
+        if match.encoding == "utf_8"
+        else match.encoding != "cp1252" and "\n" in str(match)
+    )
+    return 0 if is_certain else match.chaos, _ENCODINGS.index(match.encoding)
