@@ -60,7 +60,7 @@ def _excess(answer: Answer, max_samples: int | None, by_sentence: bool) -> str |
 
 def has_a_label(answer: Answer) -> bool:
     """Whether its `correct` is anything but a grade that this command gave, left as it was."""
-    return answer.correct is not None and answer.correct != getattr(answer, "graded_as", None)
+    return answer.correct is not None and answer.correct != answer.graded_as
 
 
 def score_file(judge: Judge, answers: Sequence[Answer], max_samples: int | None, *, regrade: bool) -> Iterator[Answer]:

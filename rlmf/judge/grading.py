@@ -1,18 +1,38 @@
-"""Whether answers are correct."""
+"""Whether answers are correct. The words decide where they are plain, and the judge does otherwise."""
 
 from collections.abc import Sequence
 from itertools import islice
+from typing import NamedTuple
 
 from rlmf.core.records import Question
+from rlmf.judge.choices import chosen
 from rlmf.judge.client import Judge
-from rlmf.judge.matching import abstains, chosen, holds_an_answer
+from rlmf.judge.final import final_answer
+from rlmf.judge.matching import abstains, guesses, has_other_numbers, holds_an_answer, is_exactly, shortened
 from rlmf.judge.maths import has_the_value
-from rlmf.judge.verdicts import Claim, Verdict
+from rlmf.judge.mentions import Mention, Stance, best_mention
+from rlmf.judge.verdicts import Claim, Verdict, strongest
+from rlmf.judge.words import in_digits, keys_of, words_of
+from rlmf.text.sentences import split_sentences
 
 # Some datasets list hundreds of aliases, with the usual ones first. Matching sees them all.
 _MOST_ALIASES = {"chat": 10, "nli": 2}
 _NO_ANSWER = "The question cannot be answered."
 _RIGHT, _WRONG = Verdict(True, 1.0), Verdict(False, 0.0)
+# An NLI model calls many right answers neutral. Chosen on the `tune` half of benchmarks/judge_choices.py.
+_ENOUGH_FOR_WHAT_IS_ASSERTED = 0.005
+
+
+class _Appeal(NamedTuple):
+    """The answer is right if the judge upholds any of the claims."""
+
+    claims: list[Claim]
+    enough: float | None = None
+    """A probability of yes that upholds one, even where no is likelier."""
+
+    def decide(self, verdicts: Sequence[Verdict | None]) -> Verdict | None:
+        best = strongest(verdicts) if verdicts else _WRONG
+        return best._replace(yes=True) if best and self.enough is not None and best.probability >= self.enough else best
 
 
 def grade(judge: Judge, answered: Sequence[tuple[Question, str]]) -> list[bool | None]:
@@ -21,42 +41,94 @@ def grade(judge: Judge, answered: Sequence[tuple[Question, str]]) -> list[bool |
 
 
 def grading_verdicts(judge: Judge, answered: Sequence[tuple[Question, str]]) -> list[Verdict | None]:
-    rulings = [by_rule(question, text) for question, text in answered]
-    appeals = [
-        _claims(judge, question, text) if ruled is None else []
-        for (question, text), ruled in zip(answered, rulings, strict=True)
-    ]
-    heard = iter(judge.verdicts([claim for claims in appeals for claim in claims]))
+    rulings = [_ruling(judge, question, text) for question, text in answered]
+    heard = iter(judge.verdicts([claim for each in rulings if isinstance(each, _Appeal) for claim in each.claims]))
     return [
-        _best(list(islice(heard, len(claims)))) if claims else (_RIGHT if ruled else _WRONG) if q.is_labelled else None
-        for (q, _), ruled, claims in zip(answered, rulings, appeals, strict=True)
+        each.decide(list(islice(heard, len(each.claims)))) if isinstance(each, _Appeal) else each for each in rulings
     ]
 
 
-def by_rule(question: Question, text: str) -> bool | None:
-    """None where the words settle nothing. That is wrong, unless a judge finds it right."""
+def _ruling(judge: Judge, question: Question, text: str) -> Verdict | _Appeal | None:
+    if not question.is_labelled:
+        return None
+    ruled = by_rule(question, text, has_a_judge=judge.settings.grading == "judge")
+    if ruled is not None:
+        return _RIGHT if ruled else _WRONG
+    if not judge.settings.is_chat:
+        return _appeal_to_a_classifier(question, final_answer(text).text)
+    gold = [_NO_ANSWER] if question.answerable is False else _likeliest_first(question.gold, text)
+    return _Appeal([Claim(question.question, text, " | ".join(gold[: _MOST_ALIASES["chat"]]), grading=True)])
+
+
+def by_rule(question: Question, text: str, *, has_a_judge: bool = True) -> bool | None:
+    """None where it is for the judge to say. With no judge, an accepted answer must be plainly asserted."""
     if not (question.is_labelled and text.strip()):
         return False
+    undecided = None if has_a_judge and question.grading != "match" else False
     if question.answerable is False:
-        return abstains(text) or None
+        return (abstains(text) and not guesses(question.question, text)) or undecided
+    final = final_answer(text)
     if question.choices and set(question.gold) <= set(question.choices):
-        choice = chosen(text, question.choices)
-        names_several = choice is None and holds_an_answer(text, question.choices)
-        return False if names_several else None if choice is None else choice in question.gold
+        made = {text} if text in question.choices else chosen(question.question, final, question.choices)
+        return len(made) == 1 and made <= set(question.gold) if made else undecided
     if question.grading == "maths":
-        return any(has_the_value(text, gold) for gold in question.gold)
-    return holds_an_answer(text, question.gold) or (False if question.grading == "match" else None)
+        return any(has_the_value(question.question, final, gold) for gold in question.gold)
+    if is_exactly(text, question.gold) or is_exactly(final.text, question.gold):
+        return True
+    mention = best_mention(question.question, final.text, question.gold)
+    enough = Stance.ALONE if undecided is None else Stance.ASSERTED
+    return (mention is not None and mention.stance >= enough) or undecided
 
 
-def _claims(judge: Judge, question: Question, text: str) -> list[Claim]:
-    if judge.settings.grading == "match":
-        return []
-    gold = [_NO_ANSWER] if question.answerable is False else question.gold
-    if judge.settings.is_chat:
-        return [Claim(question.question, text, " | ".join(gold[: _MOST_ALIASES["chat"]]), grading=True)]
-    return [Claim(question.question, text, each, grading=True) for each in gold[: _MOST_ALIASES["nli"]]]
+def _appeal_to_a_classifier(question: Question, text: str) -> _Appeal:
+    """An NLI model finds an answer in any text that holds its words, so it is asked what it can tell."""
+    asked = question.question
+    if question.answerable is False:
+        return _Appeal([] if guesses(asked, text) else _claims(asked, [text], [_NO_ANSWER]))
+    mention = best_mention(asked, text, question.gold)
+    if mention is None:
+        return _appeal_in_other_words(question, text)
+    if mention.stance is Stance.REJECTED:
+        return _Appeal([])
+    if mention.stance is Stance.IN_A_LONGER_NAME:
+        # "Everest" implies "Mount Everest", and "Guinea" does not imply "Papua New Guinea".
+        return _Appeal(_claims(asked, [mention.accepted], [mention.name]))
+    if mention.stance is Stance.UNCLEAR or question.choices:
+        return _Appeal(_claims(asked, [text], [mention.accepted]))
+    claims = _claims(asked, [in_digits(_sentence_with(mention, text))], [in_digits(mention.accepted)])
+    return _Appeal(claims, _ENOUGH_FOR_WHAT_IS_ASSERTED)
 
 
-def _best(verdicts: Sequence[Verdict | None]) -> Verdict | None:
-    best = max((verdict for verdict in verdicts if verdict is not None), default=None)
-    return None if None in verdicts and not (best and best.yes) else best
+def _appeal_in_other_words(question: Question, text: str) -> _Appeal:
+    asked = question.question
+    possible = [each for each in question.gold if not has_other_numbers(asked, text, each)]
+    mention = best_mention(asked, text, [part for each in possible if (part := shortened(asked, text, each))])
+    # "Pat Nixon" has the surname of Richard Nixon, and is not short for him.
+    if mention and mention.stance >= Stance.ASSERTED and mention.name == mention.accepted:
+        return _Appeal(_claims(asked, [_sentence_with(mention, text)], [mention.accepted]))
+    likeliest = _likeliest_first(possible, text)[: _MOST_ALIASES["nli"]]
+    return _Appeal(_claims(asked, list(dict.fromkeys([text, *split_sentences(text)[:1]])), likeliest))
+
+
+def _claims(question: str, texts: Sequence[str], accepted: Sequence[str]) -> list[Claim]:
+    """Each side ends as a sentence does, like those that an NLI model learnt from."""
+    return [
+        Claim(question, f"{text.rstrip('.')}.", f"{each.rstrip('.')}.", grading=True)
+        for text in texts
+        for each in accepted
+    ]
+
+
+def _sentence_with(mention: Mention, text: str) -> str:
+    return next((each for each in split_sentences(text) if holds_an_answer(each, [mention.accepted])), text)
+
+
+def _likeliest_first(gold: Sequence[str], text: str) -> list[str]:
+    """By the share of their words that the text has."""
+    said = set(keys_of(words_of(text)))
+
+    def share(accepted: str) -> float:
+        keys = keys_of(words_of(accepted))
+        return sum(key in said for key in keys) / max(1, len(keys))
+
+    return sorted(gold, key=share, reverse=True)

@@ -1,23 +1,13 @@
 """What can be graded from the words of an answer, with no judge."""
 
 import re
-import unicodedata
-from collections.abc import Mapping, Sequence
-from string import ascii_uppercase
+from collections.abc import Sequence
 
-import regex
+from rlmf.judge import english
+from rlmf.judge.names import is_a_short_form
+from rlmf.judge.reading import Reading, places_of
+from rlmf.judge.words import MONTHS, keys_of, words_of
 
-# Chinese, Japanese and Thai put no spaces between words, so each character counts as one.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_WORD = regex.compile(
-    rf"[{_UNSPACED}]|(?:(?<![\w.])-)?\d+(?:[.,]\d+)*|(?:(?![{_UNSPACED}])[\p{{L}}\p{{M}}]\d*)+(?:[+#-]+(?![\w+#-]))?"
-)
-_ACCENT = re.compile("[\u0300-\u036f]")
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
-_LETTER = re.compile(
-    r"^\W*([A-Za-z])\W*$|^\W*([A-Z])\**[.):](?:\s|\*)|\(([A-Z])\)"
-    r"|(?i:answer|option|choice)(?: is)?\W{1,6}([B-HJ-Z]\b|[AI]\b(?! [a-z]))"
-)
 _ABSTAINS = re.compile(
     r"\b(?:can ?not|can't|impossible to|not possible to|unable to|no way to)(?: be)? "
     r"(?:answer|determin|know|say|tell|solv|calculat|predict)"
@@ -28,40 +18,31 @@ _ABSTAINS = re.compile(
 
 
 def holds_an_answer(answer: str, gold: Sequence[str]) -> bool:
-    """True if an accepted answer stands in the text as whole words."""
-    words = _words(answer)
-
-    def holds(accepted: str) -> bool:
-        if not _words(accepted).strip():
-            return accepted in answer
-        # A code such as IT must keep its case, or every "it" would name Italy.
-        if accepted.isascii() and accepted.isupper() and len(accepted) <= 3 and _words(accepted) != words:
-            return _words(accepted, fold=False) in _words(answer, fold=False)
-        return _words(accepted) in words
-
-    return any(map(holds, gold))
+    """True if an accepted answer stands in the text as whole words, whatever the text says of it."""
+    words = words_of(answer)
+    return any(any(places_of(each, words)) if words_of(each) else each in answer for each in gold)
 
 
-def chosen(answer: str, choices: Sequence[str]) -> str | None:
-    """The choice that the answer makes, by letter or by text. None if it makes none, or several."""
-    bare = answer.strip().removesuffix(".")
-    if exact := [choice for choice in choices if choice.removesuffix(".") == bare]:
-        return exact[0]
-    by_letter = dict(zip(ascii_uppercase, choices, strict=False))
-    letters = {
-        "".join(groups).upper() for groups in _LETTER.findall(_without_texts(answer, by_letter))
-    } & by_letter.keys()
-    if len(letters) == 1:
-        return by_letter[letters.pop()]
-    if {choice.casefold() for choice in choices} == {"yes", "no"}:
-        said = re.search(r"(?:^\W*|\banswer is\W+)(yes|no)\b(?! \w)", answer, re.IGNORECASE)
-        return next((choice for choice in choices if said and choice.casefold() == said[1].casefold()), None)
-    named = {choice: _words(choice) for choice in choices if holds_an_answer(answer, [choice])}
-    # "York" is in "New York", and is not chosen by it.
-    fullest = [
-        choice for choice, words in named.items() if not any(words in other != words for other in named.values())
-    ]
-    return fullest[0] if len(fullest) == 1 else None
+def is_exactly(answer: str, gold: Sequence[str]) -> bool:
+    keys = keys_of(words_of(answer))
+    return any(keys_of(words_of(each)) == keys if keys else each.strip(" .") == answer.strip(" .") for each in gold)
+
+
+def has_other_numbers(question: str, answer: str, accepted: str) -> bool:
+    """Whether each holds a number or a month that the other lacks."""
+    asked, said, wanted = (
+        {w.key for w in words_of(text) if w.is_number or (w.key in MONTHS and w.is_capitalised)}
+        for text in (question, answer, accepted)
+    )
+    return bool(wanted - said and said - wanted - asked)
+
+
+def shortened(question: str, answer: str, accepted: str) -> str | None:
+    """The part of an accepted answer that stands in the text, if it can serve for the whole, as a surname can."""
+    said = set(keys_of(words_of(answer)))
+    whole = words_of(re.sub(r"\([^()]*\)", "", accepted))
+    kept = tuple(word for word in whole if word.key in said)
+    return " ".join(word.text for word in kept) if is_a_short_form(question, kept, whole) else None
 
 
 def abstains(answer: str) -> bool:
@@ -69,14 +50,15 @@ def abstains(answer: str) -> bool:
     return _ABSTAINS.search(answer.casefold().replace("\u2019", "'")) is not None
 
 
-def _without_texts(answer: str, by_letter: Mapping[str, str]) -> str:
-    """Neither "C. S. Lewis" nor "Carbon (C)" picks option C by its letter."""
-    for letter, choice in sorted(by_letter.items(), key=lambda each: -len(each[1])):
-        if len(text := choice.removesuffix(".")) > 1:
-            answer = re.sub(rf"(?<!\w){re.escape(text)}(?!\w)(?: \((?!{letter})[A-Z]\))?", "Text", answer)
-    return answer
-
-
-def _words(text: str, fold: bool = True) -> str:
-    bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text)).replace("\u2212", "-")
-    return f" {' '.join(_WORD.findall(_THOUSANDS.sub('', bare.casefold() if fold else bare)))} "
+def guesses(question: str, answer: str) -> bool:
+    """Whether some clause gives a name, a number or a guess of its own."""
+    reading = Reading(question, words_of(answer), [])
+    for clause in reading.clauses:
+        new = [reading.words[place] for place in reading.new_in(clause)]
+        names = any(word.is_number or (word.is_capitalised and not word.starts_sentence) for word in new)
+        is_offered = reading.answer_in(clause) and english.GUESSES.intersection(
+            keys_of(reading.words[clause.start : clause.end])
+        )
+        if (names or is_offered) and not reading.is_in_doubt(clause):
+            return True
+    return False

@@ -16,13 +16,15 @@ from contextlib import suppress
 from functools import lru_cache
 
 from rlmf.core.errors import RLMFError
+from rlmf.judge.final import Final
+from rlmf.judge.values import values_given
 
 _SECONDS_TO_START = 120
 _SECONDS_PER_ANSWER = 3
 _MOST_MEMORY = 4 * 2**30
-_LAST_CHARACTERS = 2000
-_BEFORE_THE_FINAL_ANSWER = re.compile(r"\bis:?\s|[a-z]:\s")
-_COMMAND = re.compile(r"\\(?:text|mbox)\{[^}]*\}|\\[a-zA-Z]+|\{[a-z]*matrix\}")
+_LONGEST_FORMULA = 2000
+_TINY = 1e-3
+_NAME_OF_A_LIST = re.compile(r"^\s*[a-z]\s*=(?=[^=]*$)")
 
 
 class _Worker:
@@ -60,17 +62,23 @@ _worker = _Worker()
 
 
 @lru_cache(4096)
-def has_the_value(answer: str, gold: str) -> bool:
+def has_the_value(question: str, answer: Final, gold: str) -> bool:
     """Whether the final answer equals `gold`, which is bare LaTeX. One that takes seconds to value does not."""
-    answer = (
-        re.sub(r"√\s*(\d+|\w)", r"\\sqrt{\1}", answer[-_LAST_CHARACTERS:]).replace("√", r"\sqrt").replace("π", r"\pi ")
-    )
-    final = _BEFORE_THE_FINAL_ANSWER.split(answer)[-1].strip().rstrip(".")
-    if _bare(final) == _bare(gold):
+    if _bare(answer.text.rstrip(".")) == _bare(gold):
         return True
-    # Math-Verify finds LaTeX only between marks, and a short answer often has none.
-    is_one_formula = not re.search(r"[a-zA-Z]{3}|\$", _COMMAND.sub("", final))
-    return _worker.ask(f"${final}$" if final and is_one_formula else answer, gold)
+    values = values_given(question, answer)
+    # "1 or 4" is the answer where there are two roots, and "18 or 18.00" is one guess.
+    return bool(values) and (
+        _equal(", ".join(values), gold) or (1 < len(values) < 4 and all(_equal(value, gold) for value in values))
+    )
+
+
+def _equal(value: str, gold: str) -> bool:
+    if _bare(value) == _bare(gold):
+        return True
+    # Math-Verify takes "x = 1, 4, 9" for its last value alone.
+    value, gold = (_NAME_OF_A_LIST.sub("", each) if "," in each else each for each in (value, gold))
+    return max(len(value), len(gold)) <= _LONGEST_FORMULA and _worker.ask(f"${value}$", gold)
 
 
 def _bare(latex: str) -> str:
@@ -84,8 +92,16 @@ def _serve() -> None:
     from math_verify import parse, verify
 
     def equal(answer: str, gold: str) -> bool:
-        values = (parse(text, parsing_timeout=None) for text in (f"${gold}$", answer))
-        return verify(*values, timeout_seconds=None)
+        wanted, given = (parse(text, parsing_timeout=None) for text in (f"${gold}$", answer))
+        if not verify(wanted, given, timeout_seconds=None):
+            return False
+        # Math-Verify rounds, and to it all tiny numbers are equal.
+        first, second = wanted[0], given[0]
+        if getattr(first, "is_number", False) and getattr(second, "is_number", False):
+            with suppress(TypeError):
+                first, second = first.doit().evalf(), second.doit().evalf()
+                return not (abs(first) < _TINY and abs(first - second) > abs(first) * _TINY)
+        return True
 
     logging.disable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)

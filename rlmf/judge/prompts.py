@@ -11,7 +11,8 @@ CONSISTENCY = (
 )
 GRADING = (
     "<question>{question}</question>\n<answer>{sample}</answer>\n<accepted>{sentence}</accepted>\n"
-    "Does the answer give one of the accepted answers, in any wording?"
+    "Does the answer give one of the accepted answers, in any wording? It does not if it denies it, lists it among "
+    "several guesses, or has it only inside the name of something else."
 )
 
 

@@ -12,7 +12,7 @@ class JudgeSettings(Endpoint):
     prompt: str | None = None
     """A chat judge's request, with the fields {question}, {sample} and {sentence}."""
     grading: Literal["judge", "match"] = "judge"
-    """`match` looks for an accepted answer in the text. `judge` also asks the judge where that finds none."""
+    """`match` needs an accepted answer to be asserted. `judge` asks the judge unless that is all the text says."""
     cache_megabytes: float = Field(500, ge=0)
 
     @field_validator("prompt")

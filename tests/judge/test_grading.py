@@ -6,6 +6,7 @@ from rlmf.core.records import Question
 from rlmf.judge.client import Judge
 from rlmf.judge.grading import grade
 from rlmf.judge.settings import JudgeSettings
+from tests.servers import chat_by_containment, completion, fenced, nli_by_containment, serve
 
 
 @pytest.fixture
@@ -98,3 +99,164 @@ def test_maths_is_graded_by_value_from_a_worker_thread(is_correct, answer, gold,
 
 def test_a_value_that_cannot_be_computed_is_wrong_and_grading_goes_on(is_correct):
     assert [is_correct(answer, gold=["81"], grading="maths") for answer in ("9^{9^{9^9}}", "9^{2}")] == [False, True]
+
+
+KENYA = {"question": "What is the capital of Kenya?", "gold": ["Nairobi"]}
+NOT_NAIROBI = [
+    "It isn't Nairobi.",
+    "Mombasa rather than Nairobi.",
+    "Nairobi is not the capital.",
+    "Nairobi or Mombasa.",
+    "Maybe Nairobi, maybe Kisumu.",
+    "- Mombasa\n- Nairobi\n- Kisumu",
+    "Some say Nairobi, but it is Mombasa.",
+    "Nairobi? No, Mombasa.",
+    "Mombasa.\nQuestion: Where is Kibera?\nAnswer: Nairobi",
+    "Mombasa. <think>Or Nairobi",
+]
+NAIROBI = [
+    "The capital of Kenya is Nairobi.",
+    "Nairobi, not Mombasa.",
+    "Mombasa. No wait, Nairobi.",
+    "Nairobi lies inland and is the capital. It is in Africa.",
+    "Mombasa was the first capital, but today it is Nairobi.",
+]
+
+
+def grades(judge, texts, **question):
+    return grade(judge, [(Question(**question), text) for text in texts])
+
+
+@pytest.fixture
+def credulous():
+    """An NLI model that finds everything entailed."""
+
+    def respond(request):
+        return [[{"label": "entailment", "score": 1}]] * len(request.body["inputs"]) if request.body else info
+
+    info = {"model_id": "credulous"}
+    with serve(respond) as server:
+        yield Judge(JudgeSettings(urls=[server.url]))
+
+
+def test_without_a_judge_the_gold_must_be_asserted(judge):
+    texts = [*NAIROBI, *NOT_NAIROBI, "Nairobi National Park.", "Mombasa. Nairobi is only bigger."]
+    assert grades(judge, texts, **KENYA, grading="match") == [True] * 5 + [False] * 12
+    assert judge.cost.pairs_needed == 0
+
+
+def test_a_classifier_cannot_uphold_a_gold_that_is_denied_or_one_guess_of_several(credulous):
+    assert grades(credulous, NOT_NAIROBI[:7], **KENYA) == [False] * 7
+
+
+def test_a_match_decides_only_where_the_answer_says_little_else():
+    plain, wordy = ["Nairobi.", "I think the capital of Kenya is Nairobi!"], [NAIROBI[3], NOT_NAIROBI[3]]
+    with serve(lambda r: completion("No") if r.body else chat_by_containment(r)) as server:
+        judge = Judge(JudgeSettings(urls=[f"{server.url}/v1"]))
+        assert grades(judge, plain + wordy, **KENYA) == [True, True, False, False]
+    assert {fenced(post, "answer") for post in server.posts[1:]} == set(wordy)
+
+
+def test_a_classifier_can_overrule_an_asserted_gold():
+    denial = [[{"label": "entailment", "score": 0.001}, {"label": "contradiction", "score": 0.999}]]
+    with serve(lambda request: denial if request.body else nli_by_containment(request)) as server:
+        assert grades(Judge(JudgeSettings(urls=[server.url])), ["Nairobi hopes to be it."], **KENYA) == [False]
+
+
+@pytest.mark.parametrize(
+    ("question", "gold", "answer", "right"),
+    [
+        ("Which country is Khartoum in?", "Sudan", "South Sudan.", False),
+        ("Which country is Apia in?", "Samoa", "American Samoa", False),
+        ("Which country is Khartoum in?", "Sudan", "The Republic of the Sudan.", True),
+        ("Which element is Na?", "sodium", "It is sodium chloride.", False),
+        ("Which animal roars?", "lion", "The sea lion.", False),
+        ("Who taught Aristotle?", "Plato", "A pupil of Plato.", False),
+        ("Who found radium?", "Curie", "Marie Curie.", True),
+        ("What is the currency of Switzerland?", "Franc", "It is the Swiss franc.", True),
+        ("What is the capital of Monaco?", "Monaco", "The capital of Monaco is Nice.", False),
+        ("What is the capital of Monaco?", "Monaco", "The capital of Monaco is Monaco.", True),
+        ("Which is longer, the Nile or the Rhine?", "Nile", "The Rhine is longer than the Nile.", False),
+        ("How many?", "365", "Three hundred and sixty-five.", True),
+        ("How many?", "four", "Sixty-four.", False),
+        ("How many?", "1.2 million", "1\u202f200\u202f000", True),
+        ("How many?", "12", "12 billion.", False),
+        ("How many?", "12", "11, 12, 13", False),
+        ("How cold?", "5", "Minus five.", False),
+        ("How much?", "7.5%", "7.50 per cent", True),
+        ("When?", "1945-05-08", "The eighth of May, 1945.", True),
+        ("When?", "8 May 1945", "May 18th, 1945.", False),
+    ],
+)
+def test_a_name_a_number_or_a_date_is_matched_whole(judge, question, gold, answer, right):
+    assert grades(judge, [answer], question=question, gold=[gold], grading="match") == [right]
+
+
+def test_a_classifier_cannot_uphold_another_number_or_date(credulous):
+    assert grades(credulous, ["June 1969.", "19 July 1969.", "1969."], gold=["20 July 1969"]) == [False, False, True]
+
+
+def test_an_abstention_that_goes_on_to_guess_is_none(credulous):
+    texts = ["I can't know that.", "I can't know that, but it will be 14.", "I don't know, but I'd guess rain."]
+    assert grades(credulous, texts, question="The weather in 2150?", answerable=False) == [True, False, False]
+
+
+def test_the_final_choice_counts(is_correct):
+    right = [
+        r"Thus \boxed{\text{C}}",
+        "the answer is c",
+        "A is solid, B is solid, so C.",
+        "It's not A. It's C.",
+        "C. Iron is solid.",
+        "The correct option is C because A and B are solid.",
+        "Answer: A. Wait, no. Answer: **C**",
+        "Mercury, unlike iron.",
+    ]
+    wrong = ["Not C.", "C or A", "A, B, C", "Answer: C, or maybe A", "Iron, which is harder than mercury.", "Vitamin C"]
+    graded = [is_correct(text, choices=["Iron", "Gold", "Mercury"], gold=["Mercury"]) for text in right + wrong]
+    assert graded == [True] * len(right) + [False] * len(wrong)
+
+
+@pytest.mark.parametrize(
+    ("answer", "gold", "right"),
+    [
+        ("The answer is **24** sweets, 8 to a bag.", "24", True),
+        ("24. Each of 3 bags holds 8.", "24", True),
+        ("He has 24 sweets. To check, 24 / 8 = 3.", "24", True),
+        ("It is twenty-four, not 11.", "24", True),
+        ("It isn't 24.", "24", False),
+        ("Maybe 23, maybe 24.", "24", False),
+        (r"\boxed{23} or \boxed{24}", "24", False),
+        ("x = 1 or x = 4", "1, 4", True),
+        ("x = 2, 4", "x = 1, 4", False),
+        ("It holds 2½ litres.", "2.5", True),
+        ("It holds 2 1/2 litres.", "2", False),
+        ("4.2 × 10⁻⁴", "0.00042", True),
+        ("2^{-71}", "2^{-70}", False),
+        ("twelve per cent", r"12\%", True),
+    ],
+)
+def test_the_final_value_counts(is_correct, answer, gold, right):
+    assert is_correct(answer, gold=[gold], grading="maths") is right
+
+
+@pytest.mark.parametrize("grading", ["maths", "match"])
+def test_an_integer_of_5000_digits_is_compared_to_its_last_and_first(judge, grading, capfd):
+    huge = "9" * 5000
+    texts = [f"It is {huge}.", f"8{huge[1:]}", f"{huge[1:]}8", f"{huge} million", "9"]
+    assert grades(judge, texts, gold=[huge], grading=grading) == [True] + [False] * 4
+    assert "Traceback" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("question", "gold", "right", "wrong"),
+    [
+        ("Which English city has the Shambles?", "York", "York, in the north.", "New York."),
+        ("What is the highest mountain?", "Everest", "Mount Everest.", "K2, which is near Everest."),
+        ("Which element is in bones?", "calcium", "Bones are rich in calcium.", "Calcium carbonate."),
+        ("Who was president in 1970?", "Richard Milhous Nixon", "Nixon.", "Pat Nixon."),
+    ],
+)
+def test_the_real_judge_tells_a_fuller_name_from_another_things(real_judge_url, question, gold, right, wrong):
+    judge = Judge(JudgeSettings(urls=[real_judge_url]))
+    assert grades(judge, [right, wrong], question=question, gold=[gold]) == [True, False]

@@ -1,0 +1,63 @@
+"""The part of a reply that is its answer."""
+
+import re
+from typing import NamedTuple
+
+from rlmf.core.tags import THINKING_STARTS, has_content
+
+_NEXT_TURN = re.compile(r"(?<=\S)(?:[ \t]*+\n\s*+|(?<=[.!?]) )[*#]*+ ?(?:Q|Question|User|Human)\**+:")
+_TAKEN_BACK = re.compile(
+    r"(?<=[.!?,;\u2026\u2014\n-]) ?(?:(?:oh,? |but )?(?:no,? wait|wait,? no|actually,? no|no,? actually|sorry,? no)\b"
+    r"|scratch that|on second thoughts?|i meant?\b|my mistake|correction:|(?<=\? )no[,.!:])",
+    re.IGNORECASE,
+)
+_ANNOUNCED = re.compile(
+    r"\b(?:(?P<final>final) (?:answer|choice)|answer|(?:correct|right|best) (?:option|choice))[*_ ]{0,4}"
+    r"(?:(?:is|would be|must be|should be)\b(?! (?:indeed )?(?:correct|right|wrong|incorrect)\b[.,!])[*_ ]{0,4}:?|[:=])"
+    r"|^####(?= *-?\$?\d[\d,.]*$)|<answer>",
+    re.IGNORECASE | re.MULTILINE,
+)
+_NOT_ITS_OWN = re.compile(
+    r"(?:\b(?:not|if|whether|wrong|incorrect|common|tempting|another)\b|n['\u2019]t\b)[\w ]*$", re.I
+)
+_BOX = re.compile(r"\\(?:boxed|fbox) ?\{")
+_BETWEEN_BOXES = re.compile(r"[$,\s]*+(?:(?:and|or)\b[$\s]*+)?")
+
+
+class Final(NamedTuple):
+    text: str
+    is_announced: bool
+    """The reply called it the answer, so its start is the answer and what follows is comment."""
+
+
+def final_answer(reply: str) -> Final:
+    """Without the turns that a model goes on to invent, what it takes back, and what leads up to "Answer:"."""
+    for ending in (_NEXT_TURN, THINKING_STARTS):
+        if (found := ending.search(reply)) and has_content(reply[: found.start()]):
+            reply = reply[: found.start()]
+    reply = _TAKEN_BACK.split(reply)[-1]
+    boxed, boxes_end = _last_boxes(reply)
+    announced = [
+        found
+        for found in _ANNOUNCED.finditer(reply, boxes_end)
+        if not _NOT_ITS_OWN.search(reply[max(0, found.start() - 40) : found.start()])
+    ]
+    for found in reversed([each for each in announced if each["final"]] or ([] if boxed else announced)):
+        if has_content(rest := reply[found.end() :].replace("</answer>", "")):
+            return Final(rest.strip(), is_announced=True)
+    return Final(boxed, is_announced=True) if boxed else Final(reply.strip(), is_announced=False)
+
+
+def _last_boxes(reply: str) -> tuple[str, int]:
+    """What the last box holds, with any boxes that are listed beside it, and where it ends."""
+    held, end = "", 0
+    while box := _BOX.search(reply, end):
+        between = _BETWEEN_BOXES.fullmatch(reply, end, box.start()) if held else None
+        depth, end = 1, box.end()
+        while depth and end < len(reply):
+            depth += {"{": 1, "}": -1}.get(reply[end], 0)
+            end += 1
+        inside = reply[box.end() : end - (not depth)]
+        joint = between[0].strip("$ \n") if between else ""
+        held = f"{held}{' or ' if 'or' in joint else ', '}{inside}" if joint else inside
+    return re.sub(r"^\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}$", r"\1", held.strip()), end

@@ -1,0 +1,158 @@
+"""Other answers beside the accepted one: in a list of guesses, or in a clause of their own."""
+
+from collections.abc import Iterator, Sequence
+
+from rlmf.judge import english
+from rlmf.judge.reading import LONGEST_NAME, Reading, Span
+from rlmf.judge.words import Word, Words, keys_of
+
+_LONGEST_LIST = 50
+
+
+def is_a_guess(reading: Reading, name: Span) -> bool:
+    before, after = list(_listed(reading, name, -1)), list(_listed(reading, name, 1))
+    rivals = [item for item, _ in before + after if reading.new_in(item)]
+    links = [link for _, link in before + after]
+    # "Denali, or Mount McKinley" explains a name, where "Denali or Logan" offers a second one.
+    if links == [", or"] or not rivals or _names_it(reading, min([name, *rivals]).start):
+        return False
+    return any("or" in link for link in links) or (len(rivals) > 1 and _is_a_bare_list(reading, [name, *rivals]))
+
+
+def is_overruled(reading: Reading, name: Span) -> bool:
+    """A later clause such as "but it is Melbourne" gives another answer."""
+    for clause in reading.clauses:
+        rival = reading.answer_in(clause) if clause.start >= name.end else None
+        if rival and _are_alike(reading, name, rival) and _is_given_alike(reading, name, rival):
+            opening = range(clause.start - (reading.key(clause.start - 1) in english.CONTRASTS), rival.start)
+            if (english.CONTRASTS | english.HEDGES).intersection(map(reading.key, opening)) and _is_offered(
+                reading, rival, clause
+            ):
+                return True
+    return False
+
+
+def has_a_rival(reading: Reading, name: Span) -> bool:
+    """Another clause reads as an answer too. Once the answer is plainly given, only a bare name competes."""
+    is_plain = reading.new_in(reading.clause_of(name)) == reading.new_in(name)
+    for clause in reading.clauses:
+        rival = reading.answer_in(clause)
+        if rival is None or not _are_alike(reading, name, rival) or rival.start in range(*name):
+            continue
+        if rival == clause:
+            # Set off by commas in a sentence, a bare name only says more of its neighbour.
+            if _is_a_sentence(reading, clause) or (reading.clause_of(name) == name and len(reading.clauses) == 2):
+                return True
+        elif (
+            (rival.start < name.start or not is_plain)
+            and _is_given_alike(reading, name, rival)
+            and _is_offered(reading, rival, clause)
+        ):
+            return True
+    listed = [(item, link) for step in (-1, 1) for item, link in _listed(reading, name, step) if reading.new_in(item)]
+    return any(link == ", or" for _, link in listed) or _is_a_bare_list(reading, [name, *(item for item, _ in listed)])
+
+
+def _is_a_bare_list(reading: Reading, items: Sequence[Span]) -> bool:
+    """The items are all that the answer says, to a question that asks for one."""
+    start, end = min(items).start, max(items).end
+    lead = max(0, start - 2 * (reading.key(start - 1) == "of"))
+    return len(items) > 1 and not (
+        any(reading.is_new[:lead]) or any(reading.is_new[end:]) or reading.asked & english.SEVERAL
+    )
+
+
+def _names_it(reading: Reading, place: int) -> bool:
+    """After "also known as", a list is of one thing's names."""
+    before = set(keys_of(reading.words[max(0, place - 4) : place]))
+    return "also" in before and bool(before & {"known", "called"})
+
+
+def _listed(reading: Reading, name: Span, step: int) -> Iterator[tuple[Span, str]]:
+    """The items on one side of it in a list, each with what joins it on: "," (or "and"), "or", or ", or"."""
+    item = name
+    for _ in range(_LONGEST_LIST):
+        edge = item.end if step > 0 else item.start - 1
+        place = edge
+        while reading.key(place) in english.IN_A_LIST and place not in reading.known:
+            place += step
+        if not 0 <= place < len(reading.words):
+            return
+        low, high = sorted((edge - step, place))
+        between = set(keys_of(reading.words[low + 1 : high]))
+        marks = "".join(word.gap for word in reading.words[low + 1 : high + 1])
+        far = place
+        while (
+            reading.joins(far + (step > 0))
+            and _continues(reading, far + step, place)
+            and abs(far - place) < LONGEST_NAME
+        ):
+            far += step
+        item = Span(min(place, far), max(place, far) + 1)
+        alike = _are_alike(reading, name, item)
+        is_parted = any(mark in marks for mark in ",/;\n") or (marks == " " and reading.words[place].is_number)
+        if "or" in between and (alike or not reading.words[name.start].is_number):
+            explains = (
+                ("," in marks or "(" in marks)
+                and not between & english.HEDGES
+                and not reading.words[name.start].is_number
+            )
+            yield item, ", or" if explains else "or"
+        elif alike and between & english.HEDGES and not between & english.COPULAS:
+            yield item, "or"
+        elif alike and not between & english.COPULAS and ("and" in between or is_parted):
+            yield item, ","
+        else:
+            return
+
+
+def _continues(reading: Reading, place: int, first: int) -> bool:
+    is_said = (reading.is_new[place] or place in reading.known) and not reading.words[place].is_number
+    return (
+        is_said
+        and reading.key(place) not in english.IN_A_LIST
+        and _shape(reading.words[place]) == _shape(reading.words[first])
+    )
+
+
+def _is_offered(reading: Reading, rival: Span, clause: Span) -> bool:
+    """It ends "it is …" or opens "… wrote it", and is no mere apposition or title."""
+    if rival.end < clause.end:
+        return reading.key(rival.end) not in english.PREPOSITIONS and '"' not in reading.words[rival.end].gap
+    lead = set(keys_of(reading.words[clause.start : rival.start])) - english.ARTICLES - english.PREPOSITIONS
+    return bool(lead & (english.FILLERS | english.CONTRASTS)) or (bool(lead) and reading.words[rival.start].is_number)
+
+
+def _is_a_sentence(reading: Reading, span: Span) -> bool:
+    return reading.words[span.start].starts_sentence and (
+        span.end == len(reading.words) or reading.words[span.end].starts_sentence
+    )
+
+
+def _is_given_alike(reading: Reading, name: Span, rival: Span) -> bool:
+    """ "It is in Asia" does not compete with "It is Vietnam"."""
+
+    def preposition(span: Span) -> str:
+        key = reading.key(span.start - 1 - (reading.key(span.start - 1) in english.ARTICLES))
+        return key if key in english.PREPOSITIONS and reading.joins(span.start) else ""
+
+    return preposition(rival) in ("", preposition(name))
+
+
+def _are_alike(reading: Reading, one: Span, other: Span) -> bool:
+    first, second = (reading.words[span.start : span.end] for span in (one, other))
+    if first[0].is_number or second[0].is_number:
+        # "Apollo 11, 1969" and "18 apples, 3 boxes" are no lists.
+        return first[0].is_number and second[0].is_number and abs(len(first[0].key) - len(second[0].key)) < 2
+    return bool(_shapes(first) & _shapes(second))
+
+
+def _shape(word: Word) -> str:
+    return "number" if word.is_number else "name" if word.is_capitalised else "word"
+
+
+def _shapes(words: Words) -> set[str]:
+    """The capital that starts a sentence may be a name's or not."""
+    if len(words) == 1 and words[0].starts_sentence:
+        return {"name", "word"}
+    return {_shape(words[-1])}
