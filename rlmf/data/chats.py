@@ -20,7 +20,7 @@ _ROLES = {
 }
 _KEYS_OF_A_TURN = ({"role", "content"}, {"from", "value"}, {"role", "parts"})
 _ROLE_KEYS = ("role", "from", "speaker", "sender", "author", "type")
-_CONTENT_KEYS = ("content", "value", "parts", "text", "message", "output")
+_CONTENT_KEYS = ("content", "value", "parts", "text", "message", "utterance", "output", "data")
 # An exchange in one object may also be named for what each side gave.
 _SIDES = _ROLES | dict.fromkeys(("input", "prompt", "question", "query"), "user")
 _SIDES |= dict.fromkeys(("output", "response", "answer"), "assistant")
@@ -87,7 +87,8 @@ def _said(message: dict[str, Any] | list[Any]) -> Iterator[tuple[str, str]]:
         content = next((message[key] for key in _CONTENT_KEYS if message.get(key) is not None), None)
         # Anthropic, Bedrock and Gemini send a tool's result as a part of the user's turn.
         yield from (("tool", _tool_result(part)) for part in (content if isinstance(content, list) else []))
-        yield _ROLES.get(role, role), _content(content)
+        role = _ROLES.get(role, role)
+        yield role, _result(content) if role in ("tool", "function") else _content(content)
     elif "user" in (sides := {_SIDES.get(key.casefold()): value for key, value in message.items()}):
         yield from ((side, _content(sides.get(side))) for side in ("system", "user", "assistant"))
     elif "assistant" in sides:
@@ -97,7 +98,11 @@ def _said(message: dict[str, Any] | list[Any]) -> Iterator[tuple[str, str]]:
 
 
 def _role(message: Mapping[str, Any]) -> str:
-    named = [(key, name.strip().casefold()) for key in _ROLE_KEYS if isinstance(name := message.get(key), str)]
+    named = [
+        (key, name.strip().casefold().replace("-", "_"))
+        for key in _ROLE_KEYS
+        if isinstance(name := message.get(key), str)
+    ]
     role = next((name for key, name in named if name in _ROLES or key in ("role", "from")), "")
     return role or ("user" if "parts" in message else "")
 
@@ -106,9 +111,15 @@ def _tool_result(part: Any) -> str:
     if not isinstance(part, dict):
         return ""
     if response := part.get("functionResponse") or part.get("function_response"):
-        result = response.get("response") if isinstance(response, dict) else response
-        return json.dumps(result, ensure_ascii=False, default=str) if isinstance(result, dict) else _content(result)
+        return _result(response.get("response") if isinstance(response, dict) else response)
     return _content(part if part.get("type") == "tool_result" else part.get("toolResult"))
+
+
+def _result(content: Any) -> str:
+    """A tool may return any object, which a model is shown as JSON."""
+    if (text := _content(content)) or not (content and isinstance(content, list | dict)):
+        return text
+    return json.dumps(content, ensure_ascii=False, default=str)
 
 
 def _content(content: Any) -> str:

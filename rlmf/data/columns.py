@@ -25,6 +25,7 @@ Cells = Mapping[str, Any]
 ROWS_LOOKED_AT = 200
 _CLAIMS: dict[str, Callable[[str], Claim | None]] = {"answer": as_gold, "context": as_passages}
 _ONE_CHOICE = re.compile(r"(?:option|choice)([a-z]|\d)|([a-j])")
+_CITATION = re.compile(r"\(\d{4}\)\.|\bet al\b|\bpp?\. ?\d|https?://")
 _SENTENCE_END = re.compile(r"[.!?][\"')\]]?(?:\s|$)")
 # In promptfoo's `__expected`, a check's name may stand before its value. Only some checks name an answer.
 _A_CHECK = re.compile(
@@ -256,6 +257,8 @@ def _fits(field: str, claim: Claim, value: Any) -> bool:
 
 
 def _is_prose(text: str) -> bool:
+    if len(text) < 300 and _CITATION.search(text):
+        return False
     words = len(text.split(maxsplit=12))
     return words > 12 or (words > 3 and bool(_SENTENCE_END.search(text))) or "。" in text
 

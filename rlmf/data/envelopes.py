@@ -24,6 +24,9 @@ def own_name(column: str) -> str:
     if not isinstance(column, Inner):
         return column
     *_, outer, name = column.split(".")
+    if name == "instructions":
+        # The system prompt of OpenAI's Responses API.
+        return "system_prompt"
     return outer if name in _ITS_TEXT and column_key(outer) in USUAL_NAMES["question"] else name
 
 

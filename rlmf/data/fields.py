@@ -9,6 +9,7 @@ from rlmf.data.chats import chat
 from rlmf.data.names import as_gold
 
 _TEXT_KEYS = ("text", "content", "page_content", "passage", "pageContent", "paragraph_text", "chunk", "snippet", "body")
+_LIST_KEYS = (*_TEXT_KEYS, "passage_text", "contexts", "sentences")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": None}
 
 
@@ -92,13 +93,18 @@ def _choices(value: Any, separator: str | None) -> tuple[list[str], list[str]]:
 
 def passages_of(value: Any) -> list[str]:
     value = decoded(value)
-    return [text for item in (value if isinstance(value, list) else [value]) if (text := _passage(item))]
+    if isinstance(value, dict):
+        # The Hub stores a list of objects as an object of lists.
+        value = next((value[key] for key in _LIST_KEYS if isinstance(value.get(key), list)), value)
+    # HotpotQA gives a title, and then the sentences.
+    items = [
+        "\n".join(" ".join(as_list(part)) for part in item) if isinstance(item, list) else item
+        for item in (value if isinstance(value, list) else [value])
+    ]
+    return [text for item in items if (text := _passage(item))]
 
 
 def _passage(item: Any) -> str:
-    if isinstance(item, list):
-        # HotpotQA gives a title, and then the sentences.
-        return "\n".join(filter(None, (" ".join(as_list(part)) for part in item)))
     if not isinstance(item, dict):
         return as_text(item)
     key = next((key for key in _TEXT_KEYS if key in item), None)

@@ -33,8 +33,8 @@ _RIGHT = "gold(?:en)?(?:standard)?|groundtruth|truth|gt|expected|expectation|ide
 _RIGHT_BEFORE_A_NOUN = f"{_RIGHT}|correct|right|true|ref|reference|target|desired|canonical|official|verified|approved"
 _ANSWER = "answer|ans|response|reply|output|completion|result|solution"
 _SURELY_GOLD = re.compile(
-    rf"(?:(?:{_RIGHT})s?){{1,2}}"
-    rf"|(?:{_RIGHT_BEFORE_A_NOUN}){{1,2}}(?:final|short)?(?:{_ANSWER})s?(?:text|list)?"
+    rf"(?:(?:{_RIGHT})s?){{1,2}}(?:list|array|str)?"
+    rf"|(?:{_RIGHT_BEFORE_A_NOUN}){{1,2}}(?:final|short)?(?:{_ANSWER})s?(?:text|list|array|str)?"
     rf"|(?:{_ANSWER})s?(?:{_RIGHT}|ref|reference)"
 )
 # A reference may be a citation, a target an audience, and the accepted answers may be those besides the answer.
@@ -101,6 +101,9 @@ def as_passages(name: str) -> Claim | None:
         return Claim(Rank.OWN if key == usual[0] else Rank.USUAL, key.removesuffix("s"))
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[:200]).casefold()
     words = [word for word in re.findall(r"[^\W\d_]+", spaced) if len(word) > 1]
+    # A lone `source` says where the question came from.
+    if key == "sources" or re.fullmatch(r"source\d+", key):
+        return Claim(Rank.POSSIBLE, "source", needs_prose=True)
     match = _PASSAGE_NAME.fullmatch(" ".join(words))
     if not match or _NOT_TO_SHOW & (before := set(match["before"].split())):
         return None

@@ -23,7 +23,15 @@ def said(caplog):
 @pytest.mark.parametrize(
     "name",
     [
-        *("ground_truths", "groundTruth", "GT", "gt_answer", "Ideal answer", "Answer (expected)", "correct_answer"),
+        *(
+            "ground_truths",
+            "ground_truth_list",
+            "GT",
+            "gt_answer",
+            "Ideal answer",
+            "Answer (expected)",
+            "correct_answer",
+        ),
         *("expected_response", "referenceResponse", "golden_reply", "true_answers", "ground_truth_answer", "expected"),
     ],
 )
@@ -80,6 +88,8 @@ def test_the_gold_comes_from_the_columns_that_hold_it(read, cells, gold):
         {"Policy excerpt": PASSAGE, "Handbook passage": ANOTHER},
         {"evidence": [PASSAGE, ANOTHER], "negative_passages": ["Cats purr when they are calm."]},
         {"reference_contexts": [PASSAGE, ANOTHER]},
+        {"Source 1": PASSAGE, "Source 2": ANOTHER},
+        {"passages": {"is_selected": [1, 0], "passage_text": [PASSAGE, ANOTHER]}},
         {"paragraphs": [{"paragraph_text": PASSAGE}, {"paragraph_text": ANOTHER}]},
     ],
 )
@@ -91,6 +101,7 @@ def test_passages_are_found_by_the_words_of_their_columns(read, cells):
     "cells",
     [
         {"document": "Staff handbook 2024.pdf", "chunk": 3, "has_context": "yes", "support": "Tier 2"},
+        {"sources": ["Lee, A. (2019). When pools open. Leisure Press."], "source": "Asked by a guest at the desk."},
         {"context_precision": 0.5, "passage_source": PASSAGE, "history_notes": PASSAGE},
         {"article": "https://example.org/a", "answer_with_context": PASSAGE, "docs": [{"id": 1}]},
     ],
@@ -151,6 +162,7 @@ def test_a_question_is_found_inside_a_request_or_a_chat(read, row, gold, copies)
     "result",
     [
         {"from": "observation", "value": PASSAGE},
+        {"from": "function-response", "value": PASSAGE},
         {"role": "ipython", "content": PASSAGE},
         {"type": "function_call_output", "output": PASSAGE},
         {"role": "user", "content": [{"type": "tool_result", "content": [{"type": "text", "text": PASSAGE}]}]},
@@ -161,6 +173,11 @@ def test_a_question_is_found_inside_a_request_or_a_chat(read, row, gold, copies)
 def test_what_a_tool_returned_is_a_passage(read, result):
     [question] = read([{"messages": [USER, {"from": "function_call", "value": "look()"}, result]}])
     assert (question.question, question.context, question.messages) == (ASKED, [PASSAGE], None)
+
+
+def test_an_object_that_a_tool_returned_is_a_passage_as_json(read):
+    [question] = read([{"messages": [USER, {"role": "tool", "content": {"opens": "seven"}}]}])
+    assert question.context == ['{"opens": "seven"}']
 
 
 def test_rows_that_name_a_user_and_a_model_are_no_chat(read):

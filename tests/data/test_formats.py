@@ -109,6 +109,7 @@ def test_unicode_is_read_as_it_is_however_odd_it_looks(read, encoding, asked):
         ["1,024 is which power of two?", "2,187 is which power of three?"],
         ["Tom sang; who played?", "Look; what moved?"],
         ["What is P(A|B) here?", "What is P(B|A) then?"],
+        ["Compute |x| for x = 3.", "Compute |y| for y = 2."],
         ["What is f(1,2)?", "Where is the point (3,4)?"],
         ["How do a table, query, and view differ?", "Who wrote Ulysses?"],
         ["Sums", "What is 5,000 less 1?", "What is 6,000 less 2?"],

@@ -54,6 +54,11 @@ def _load(name: str, config: str | None, reading: Reading) -> Mapping[str, Any]:
         raise
     except Exception as error:
         # The library raises a dozen kinds, among them those of its HTTP client.
+        if Path(name).is_dir():
+            raise reading.error(
+                f"this folder does not load as a dataset ({first_line(error.__cause__ or error):.200}). "
+                "Name its files one by one, or choose a config with --set data.table=NAME."
+            ) from error
         raise reading.error(
             f"it is no file, and loading {name} as a dataset failed ({first_line(error):.200}). Check the name "
             "and the network. Choose a config with --set data.table=NAME, or give a benchmark's copy as NAME:PATH."

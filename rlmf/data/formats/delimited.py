@@ -84,13 +84,14 @@ def _names(line: str, delimiter: str, wanted: Wanted) -> list[str]:
 
 def _is_one_sentence(line: str, delimiter: str) -> bool:
     """Whether a line reads on across the delimiter to its end, so that the delimiter is punctuation."""
-    *before, last = _THOUSANDS.sub("", line.strip()).split(delimiter)
+    sentence = _THOUSANDS.sub("", line.strip())
+    *before, last = sentence.split(delimiter)
     if delimiter == "\t" or not last.rstrip("\"')\N{RIGHT DOUBLE QUOTATION MARK}").endswith(_SENTENCE_ENDS):
         return False
     if any(part.rstrip('" ').endswith(("?", "\N{FULLWIDTH QUESTION MARK}")) for part in before):
         return False
     # A table's first cell is often one word, such as an id, and a quoted cell starts right at the delimiter.
-    after_a_word = len(before[0].split()) == 1 and not [*before, last][1].startswith(" ") if before else False
+    after_a_word = re.match(rf"[^\s{re.escape(delimiter)}]+{re.escape(delimiter)}\S", sentence)
     return not after_a_word and f'{delimiter}"' not in line
 
 
