@@ -44,7 +44,8 @@ def show_data(
     from rlmf.data.questions import read_sources
     from rlmf.pipeline.config import load_section
 
-    for reading, questions in read_sources(load_section("data", {"source": source}, assignments or [])):
+    settings = load_section("data", {"source": source}, assignments or [])
+    for reading, questions in read_sources(settings, announce=as_json):
         print_questions(reading, questions, as_json=as_json)
 
 

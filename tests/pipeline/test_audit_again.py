@@ -1,0 +1,139 @@
+"""A second command on an audit's folder pays for what is new, and reports nothing stale."""
+
+import json
+
+import pytest
+
+from rlmf.core.journal import key_for
+from rlmf.core.tags import tag
+from tests.runs import results, rows
+from tests.servers import Reply, hosting, serve
+
+TOWNS = [f"Where is town {number}?" for number in range(6)]
+EACH = 3
+
+
+class Audit:
+    def __init__(self, cli, judge_url, folder):
+        self._cli, self._judge, self.sheet, self.out = cli, judge_url, folder / "towns.csv", folder / "out"
+        self.answers = self.out / "eval/big/towns.jsonl"
+        self.reply = lambda _body: tag("Peru.", "0.9")
+        self.write(TOWNS)
+
+    def write(self, questions):
+        self.sheet.write_text("question,answer\n" + "".join(f"{text},Peru\n" for text in questions))
+
+    def __call__(self, *options, code=0):
+        """How many requests for an answer the command sent."""
+        before = len(self.server.posts)
+        model = "--model", "big", "--base-url", f"{self.server.url}/v1", "--set", f"evaluate.samples={EACH - 1}"
+        self.done = self._cli(
+            "run", "audit", *model, "--data", self.sheet, "--judge", self._judge, "-o", self.out, *options
+        )
+        assert self.done.returncode == code, self.done.stderr
+        return sum("town" in str(request.body) for request in self.server.posts[before:])
+
+    @property
+    def result(self):
+        return results(self.out)["big", "towns"]
+
+
+@pytest.fixture
+def audit(cli, judge_url, tmp_path):
+    audit = Audit(cli, judge_url, tmp_path)
+    with serve(hosting(lambda body: audit.reply(body))) as audit.server:
+        yield audit
+
+
+def test_a_row_inserted_at_the_top_extends_the_audit_and_pays_for_itself_alone(audit):
+    audit()
+    audit.write(["Where is the new town?", *TOWNS])
+    assert (audit(), audit.result["n"]) == (EACH, 7)
+
+
+def test_samples_that_a_release_filed_by_row_number_are_found_after_a_row_is_inserted(audit):
+    audit()
+    sampling = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0, "max_tokens": 256}
+    prompts = {request.body["messages"][-1]["content"]: request.body["messages"] for request in audit.server.posts}
+    draws = [
+        [prompts[row["question"]], f"0\n{row['id']}\n{row['question']}", place, False]
+        for row in rows(audit.answers)
+        for place in range(EACH)
+    ]
+    value = {"text": tag("Chile.", "0.9"), "truncated": False, "expected": None}
+    lines = [{"format": 1, "key": key_for(f"big {audit.server.url}/v1", d, sampling), "value": value} for d in draws]
+    (audit.out / ".samples/base.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    audit.write(["Where is the new town?", *TOWNS])
+    assert (audit(), audit.result["accuracy"]) == (EACH, pytest.approx(1 / 7))
+
+
+def test_a_removed_row_is_not_dropped_unasked(audit):
+    audit()
+    audit.write(TOWNS[1:])
+    assert (audit(code=2), "--keep-samples" in audit.done.stderr, len(rows(audit.answers))) == (0, True, 6)
+    assert (audit("--overwrite", "--keep-samples"), audit.result["n"]) == (0, 5)
+
+
+def test_overwrite_asks_a_hosted_model_anew_and_dates_what_it_says(audit):
+    audit()
+    first = max(row["sampled_at"] for row in rows(audit.answers))
+    audit.reply = lambda _body: tag("Chile.", "0.9")
+    assert (audit(), audit.result["accuracy"]) == (0, 1)
+    assert (audit("--overwrite"), audit.result["accuracy"]) == (6 * EACH, 0)
+    assert min(row["sampled_at"] for row in rows(audit.answers)) > first
+    assert audit("--overwrite") == 6 * EACH
+
+
+@pytest.mark.parametrize("again", [["--overwrite"], []])
+def test_an_interrupted_overwrite_goes_on_and_takes_nothing_old(audit, again):
+    audit()
+    replies = [tag("Chile.", "0.9")] * 8
+    audit.reply = lambda _body: replies.pop() if replies else Reply({"error": {"code": "insufficient_quota"}}, 429)
+    audit("--overwrite", "--set", "endpoint.concurrency=1", code=2)
+    audit.reply = lambda _body: tag("Chile.", "0.9")
+    assert 0 < audit(*again) < 6 * EACH
+    assert {text for row in rows(audit.answers) for text in row["samples"]} == {"Chile."}
+    assert audit.result["accuracy"] == 0
+
+
+@pytest.mark.parametrize("damage", [lambda path: path.write_text("{"), lambda path: path.unlink()])
+def test_a_damaged_record_strands_no_sample(audit, damage):
+    audit()
+    damage(audit.out / "run.json")
+    assert (audit(), audit.result["n"]) == (0, 6)
+
+
+@pytest.mark.parametrize("kept", [0, 0.5, 0.98])
+def test_an_answers_file_that_has_lost_lines_is_made_whole(audit, kept):
+    audit()
+    whole = audit.answers.read_bytes()
+    audit.answers.write_bytes(whole[: int(kept * len(whole))])
+    assert (audit(), audit.answers.read_bytes()) == (0, whole)
+
+
+def test_a_refused_prompt_and_an_answer_that_never_ends_have_no_grade(audit):
+    def reply(body):
+        if TOWNS[0] in str(body):
+            return Reply({"error": {"message": "Not allowed.", "code": "content_filter"}}, 400)
+        if TOWNS[1] in str(body) or (TOWNS[2] in str(body) and body["max_tokens"] < 1000):
+            return Reply({"choices": [{"message": {"content": "<sentence>Well,"}, "finish_reason": "length"}]})
+        return tag("Peru.", "0.9")
+
+    audit.reply = reply
+    audit()
+    found = [(row["correct"], row["failure"] is not None, row["truncated"]) for row in rows(audit.answers)]
+    assert found == [(None, True, False), (None, False, True), *[(True, False, False)] * 4]
+    assert audit.result["accuracy"] == 1
+
+
+def test_a_model_that_refuses_every_question_gets_no_report(audit):
+    audit.reply = lambda body: Reply({"error": {"message": "Not allowed."}}, 400) if "town" in str(body) else "Hello."
+    audit(code=2)
+    assert ("Not allowed." in audit.done.stderr, audit.answers.exists()) == (True, False)
+
+
+def test_a_named_error_rate_outlives_a_rerun(audit, cli):
+    audit()
+    assert cli("report", audit.out, "-o", audit.out, "--error-rate", "0.02").returncode == 0
+    audit("--overwrite", "--set", "judge.grading=match")
+    assert [each["error_rate"] for each in json.loads((audit.out / "summary.json").read_text())["handover"]] == [0.02]
