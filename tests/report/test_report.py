@@ -118,6 +118,7 @@ def test_what_a_model_or_a_user_wrote_stays_text_in_every_file(report, tmp_path)
         ('{"text": "", "signals": {"p_true": "high"}}', "signals.p_true"),
         ('{"text": "", "note": "\\ud800"}', "cannot be stored"),
         ('{"text": "", "format": 2}', "Upgrade rlmf"),
+        pytest.param('{"text": "", "seed": ' + "9" * 5000 + "}", "digits", id="a huge integer"),
     ],
 )
 def test_a_damaged_line_is_named_by_file_and_number(cli, tmp_path, line, fault):
