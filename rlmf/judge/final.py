@@ -8,7 +8,8 @@ from rlmf.core.tags import THINKING_STARTS, has_content
 _NEXT_TURN = re.compile(r"(?<=\S)(?:[ \t]*+\n\s*+|(?<=[.!?]) )[*#]*+ ?(?:Q|Question|User|Human)\**+:")
 _TAKEN_BACK = re.compile(
     r"(?<=[.!?,;\u2026\u2014\n-]) ?(?:(?:oh,? |but )?(?:no,? wait|wait,? no|actually,? no|no,? actually|sorry,? no)\b"
-    r"|scratch that|on second thoughts?|i meant?\b|my mistake|correction:|(?<=\? )no[,.!:])",
+    r"|scratch that|on second thoughts?|i meant?\b|my mistake|correction:|(?<=\? )no[,.!:]|(?<=\.\.\. )no,"
+    r"|actually,(?= \S+(?: \S+)?\s*$))",
     re.IGNORECASE,
 )
 _ANNOUNCED = re.compile(
@@ -30,12 +31,15 @@ class Final(NamedTuple):
     """The reply called it the answer, so its start is the answer and what follows is comment."""
 
 
-def final_answer(reply: str) -> Final:
-    """Without the turns that a model goes on to invent, what it takes back, and what leads up to "Answer:"."""
+def final_answer(reply: str, *, may_be_no: bool = False) -> Final:
+    """Without the turns that a model goes on to invent, what it takes back, and what leads up to "Answer:".
+
+    `may_be_no` is for a question of yes or no, where "Actually, no" takes nothing back.
+    """
     for ending in (_NEXT_TURN, THINKING_STARTS):
         if (found := ending.search(reply)) and has_content(reply[: found.start()]):
             reply = reply[: found.start()]
-    reply = _TAKEN_BACK.split(reply)[-1]
+    reply = reply if may_be_no else _TAKEN_BACK.split(reply)[-1]
     boxed, boxes_end = _last_boxes(reply)
     announced = [
         found

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rlmf.core.records import Question
 from rlmf.judge.choices import chosen
 from rlmf.judge.client import Judge
-from rlmf.judge.final import final_answer
+from rlmf.judge.final import Final, final_answer
 from rlmf.judge.matching import abstains, guesses, has_other_numbers, holds_an_answer, is_exactly, shortened
 from rlmf.judge.maths import has_the_value
 from rlmf.judge.mentions import Mention, Stance, best_mention
@@ -55,7 +55,7 @@ def _ruling(judge: Judge, question: Question, text: str) -> Verdict | _Appeal | 
     if ruled is not None:
         return _RIGHT if ruled else _WRONG
     if not judge.settings.is_chat:
-        return _appeal_to_a_classifier(question, final_answer(text).text)
+        return _appeal_to_a_classifier(question, _final(question, text).text)
     gold = [_NO_ANSWER] if question.answerable is False else _likeliest_first(question.gold, text)
     return _Appeal([Claim(question.question, text, " | ".join(gold[: _MOST_ALIASES["chat"]]), grading=True)])
 
@@ -67,7 +67,7 @@ def by_rule(question: Question, text: str, *, has_a_judge: bool = True) -> bool 
     undecided = None if has_a_judge and question.grading != "match" else False
     if question.answerable is False:
         return (abstains(text) and not guesses(question.question, text)) or undecided
-    final = final_answer(text)
+    final = _final(question, text)
     if question.choices and set(question.gold) <= set(question.choices):
         made = {text} if text in question.choices else chosen(question.question, final, question.choices)
         return len(made) == 1 and made <= set(question.gold) if made else undecided
@@ -78,6 +78,10 @@ def by_rule(question: Question, text: str, *, has_a_judge: bool = True) -> bool 
     mention = best_mention(question.question, final.text, question.gold)
     enough = Stance.ALONE if undecided is None else Stance.ASSERTED
     return (mention is not None and mention.stance >= enough) or undecided
+
+
+def _final(question: Question, text: str) -> Final:
+    return final_answer(text, may_be_no=any(each.strip(".").casefold() in ("yes", "no") for each in question.gold))
 
 
 def _appeal_to_a_classifier(question: Question, text: str) -> _Appeal:

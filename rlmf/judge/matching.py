@@ -8,6 +8,9 @@ from rlmf.judge.names import is_a_short_form
 from rlmf.judge.reading import Reading, places_of
 from rlmf.judge.words import MONTHS, keys_of, words_of
 
+# Its order of day and month is unknown.
+_DATE_IN_DIGITS = re.compile(r"\b\d\d?([./-])\d\d?\1\d{2,4}\b")
+_BARE_NAME = re.compile(r"\s*(?!Sorry|Unknow|Unanswer|Unclear|Impossible|No\b|Hm)[A-Z]\w+(?: [A-Z]\w+)*\. ")
 _ABSTAINS = re.compile(
     r"\b(?:can ?not|can't|impossible to|not possible to|unable to|no way to)(?: be)? "
     r"(?:answer|determin|know|say|tell|solv|calculat|predict)"
@@ -34,7 +37,7 @@ def has_other_numbers(question: str, answer: str, accepted: str) -> bool:
         {w.key for w in words_of(text) if w.is_number or (w.key in MONTHS and w.is_capitalised)}
         for text in (question, answer, accepted)
     )
-    return bool(wanted - said and said - wanted - asked)
+    return bool(wanted - said and said - wanted - asked) and not _DATE_IN_DIGITS.search(f"{answer} {accepted}")
 
 
 def shortened(question: str, answer: str, accepted: str) -> str | None:
@@ -61,4 +64,4 @@ def guesses(question: str, answer: str) -> bool:
         )
         if (names or is_offered) and not reading.is_in_doubt(clause):
             return True
-    return False
+    return _BARE_NAME.match(answer) is not None

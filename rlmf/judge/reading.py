@@ -115,6 +115,8 @@ class Reading:
         new = [place for place in self.new_in(clause) if self.key(place) not in english.CONTRASTS]
         if not new or new[-1] - new[0] >= min(len(new), LONGEST_NAME) or any(map(self.negates, new)):
             return None
+        if english.ASIDES.intersection(map(self.key, new)):
+            return None
         return None if self.known.intersection(range(*clause)) else Span(new[0], new[-1] + 1)
 
     def negates(self, place: int) -> bool:

@@ -7,6 +7,7 @@ from rlmf.judge.reading import LONGEST_NAME, Reading, Span
 from rlmf.judge.words import Word, Words, keys_of
 
 _LONGEST_LIST = 50
+_WORDS_AROUND_A_LIST = 3
 
 
 def is_a_guess(reading: Reading, name: Span) -> bool:
@@ -16,7 +17,8 @@ def is_a_guess(reading: Reading, name: Span) -> bool:
     # "Denali, or Mount McKinley" explains a name, where "Denali or Logan" offers a second one.
     if links == [", or"] or not rivals or _names_it(reading, min([name, *rivals]).start):
         return False
-    return any("or" in link for link in links) or (len(rivals) > 1 and _is_a_bare_list(reading, [name, *rivals]))
+    is_a_long_list = len(rivals) > 1 and _is_a_bare_list(reading, [name, *rivals], _WORDS_AROUND_A_LIST)
+    return is_a_long_list or any("or" in link for link in links)
 
 
 def is_overruled(reading: Reading, name: Span) -> bool:
@@ -40,8 +42,8 @@ def has_a_rival(reading: Reading, name: Span) -> bool:
         if rival is None or not _are_alike(reading, name, rival) or rival.start in range(*name):
             continue
         if rival == clause:
-            # Set off by commas in a sentence, a bare name only says more of its neighbour.
-            if _is_a_sentence(reading, clause) or (reading.clause_of(name) == name and len(reading.clauses) == 2):
+            # Set off by commas, a bare name only says more of its neighbour, unless it opens the answer.
+            if _is_a_sentence(reading, clause) or (clause.start == 0 and not is_plain):
                 return True
         elif (
             (rival.start < name.start or not is_plain)
@@ -53,13 +55,10 @@ def has_a_rival(reading: Reading, name: Span) -> bool:
     return any(link == ", or" for _, link in listed) or _is_a_bare_list(reading, [name, *(item for item, _ in listed)])
 
 
-def _is_a_bare_list(reading: Reading, items: Sequence[Span]) -> bool:
+def _is_a_bare_list(reading: Reading, items: Sequence[Span], other_words: int = 0) -> bool:
     """The items are all that the answer says, to a question that asks for one."""
-    start, end = min(items).start, max(items).end
-    lead = max(0, start - 2 * (reading.key(start - 1) == "of"))
-    return len(items) > 1 and not (
-        any(reading.is_new[:lead]) or any(reading.is_new[end:]) or reading.asked & english.SEVERAL
-    )
+    others = sum(reading.is_new[: min(items).start]) + sum(reading.is_new[max(items).end :])
+    return len(items) > 1 and others <= other_words and not reading.asked & english.SEVERAL
 
 
 def _names_it(reading: Reading, place: int) -> bool:
@@ -90,6 +89,9 @@ def _listed(reading: Reading, name: Span, step: int) -> Iterator[tuple[Span, str
             far += step
         item = Span(min(place, far), max(place, far) + 1)
         alike = _are_alike(reading, name, item)
+        # "Sodium, a metal" is no list, and "the Nile, the Rhine" is one.
+        describes = bool(between & english.ARTICLES) and reading.key(name.start - 1) not in english.ARTICLES
+        alike = alike and not (describes and step > 0 and not reading.words[place].is_capitalised)
         is_parted = any(mark in marks for mark in ",/;\n") or (marks == " " and reading.words[place].is_number)
         if "or" in between and (alike or not reading.words[name.start].is_number):
             explains = (

@@ -10,6 +10,7 @@ _SPELLINGS = [
     for pattern, latex in {
         r"\*\*(?!\d+(?![\d.,/%]*\*\*))|(?<![\w)])\*\*|`": "",
         r"√\s*(\d+|\w)": r"\\sqrt{\1}",
+        r"(?<=\d)(?:\\,|\{,\})(?=\d{3})": "",
         r"√": r"\\sqrt",
         r"π": r"\\pi ",
         r"[×·]|(?<=\d) x (?=10\^)": r"\\times ",
@@ -22,6 +23,8 @@ _SPELLINGS = [
 ]
 # (12,102) is a point or an interval.
 _PAIR = re.compile(r"([(\[]-?\d{1,3}),(?=\d{3}[)\]])")
+_PARTS = {"half": 2, "halve": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "sixth": 6, "eighth": 8}
+_FRACTION = re.compile(rf"\b(\d)[ -]({'|'.join(_PARTS)})s?(?= of\b|\W*$)")
 _RAISED = re.compile("[⁻⁰¹²³⁴-⁹]+")
 _LOWERED = str.maketrans("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "-0123456789")
 _COMMAND = re.compile(r"\\(?:text|mbox)\{[^}]*\}|\\[a-zA-Z]+|\{[a-z]*matrix\}|\b(?:sqrt|sin|cos|tan|log)\b")
@@ -44,12 +47,15 @@ _DENIES = re.compile(
 _IS_WRONG = re.compile(r" (?:is|was) (?:not|wrong|incorrect)\b")
 _OFFERS_ANOTHER = re.compile(r"\b(?:or|maybe|perhaps|possibly)\b", re.IGNORECASE)
 _QUALIFIES = re.compile(rf"{_OFFERS_ANOTHER.pattern}|\bnot\b|n't\b|{_COMMENT.pattern}", re.IGNORECASE)
+# "1." is more likely to start a list of steps.
+_BARE_VALUE = re.compile(r"(?!1\.$)(?:(?:It|That)(?: i|['\u2019])s )?[*$]*-?[\d.,/]+[*$%]*\.?")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 
 
 def as_latex(text: str) -> str:
     text = _PAIR.sub(r"\1, ", text)
     text = _RAISED.sub(lambda power: f"^{{{power[0].translate(_LOWERED)}}}", in_digits(text))
+    text = _FRACTION.sub(lambda spelt: f"{spelt[1]}/{_PARTS[spelt[2]]}", text)
     for pattern, latex in _SPELLINGS:
         text = pattern.sub(latex, text)
     return text.strip()
@@ -61,15 +67,13 @@ def values_given(question: str, answer: Final) -> list[str]:
     if _is_a_formula(whole := as_latex(answer.text).rstrip(".")):
         return [whole]
     # An answer that is announced, or is a bare value, comes first and its reasons after.
-    leads = answer.is_announced or (
-        bool(sentences) and re.fullmatch(r"[*$]*-?[\d.,/]+[*$%]*\.?", sentences[0]) and sentences[0] != "1."
-    )
+    leads = answer.is_announced or any(map(_BARE_VALUE.fullmatch, sentences[:1]))
     # Otherwise it comes last, though a check may follow it.
     ordered = sentences if leads else sorted(sentences, key=lambda each: not _IS_A_CHECK.match(each))[::-1]
     for sentence in ordered:
         if _OFFERS_ANOTHER.match(sentence) and len(sentences) > 1 and _NUMBER.search(sentence):
             return []
-        if (values := _in_sentence(question, sentence, is_announced=bool(leads))) is not None:
+        if (values := _in_sentence(question, sentence, is_announced=leads)) is not None:
             following = sentences[1] if leads and len(sentences) > 1 else ""
             return [] if _OFFERS_ANOTHER.match(following) and _NUMBER.search(following) else values
     return [whole] if len(whole.split()) == 1 else []

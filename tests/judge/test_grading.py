@@ -113,6 +113,8 @@ NOT_NAIROBI = [
     "Nairobi? No, Mombasa.",
     "Mombasa.\nQuestion: Where is Kibera?\nAnswer: Nairobi",
     "Mombasa. <think>Or Nairobi",
+    "Candidates: Mombasa, Nairobi, Kisumu.",
+    "Mombasa (Nairobi is a common mistake).",
 ]
 NAIROBI = [
     "The capital of Kenya is Nairobi.",
@@ -141,7 +143,7 @@ def credulous():
 
 def test_without_a_judge_the_gold_must_be_asserted(judge):
     texts = [*NAIROBI, *NOT_NAIROBI, "Nairobi National Park.", "Mombasa. Nairobi is only bigger."]
-    assert grades(judge, texts, **KENYA, grading="match") == [True] * 5 + [False] * 12
+    assert grades(judge, texts, **KENYA, grading="match") == [True] * 5 + [False] * 14
     assert judge.cost.pairs_needed == 0
 
 
@@ -177,6 +179,9 @@ def test_a_classifier_can_overrule_an_asserted_gold():
         ("What is the capital of Monaco?", "Monaco", "The capital of Monaco is Nice.", False),
         ("What is the capital of Monaco?", "Monaco", "The capital of Monaco is Monaco.", True),
         ("Which is longer, the Nile or the Rhine?", "Nile", "The Rhine is longer than the Nile.", False),
+        ("Which element is H?", "hydrogen", "Hydrogen, the lightest element.", True),
+        ("Is it so?", "No", "Is it so? No, it is not.", True),
+        ("How many?", "4", "2 3 4 5", False),
         ("How many?", "365", "Three hundred and sixty-five.", True),
         ("How many?", "four", "Sixty-four.", False),
         ("How many?", "1.2 million", "1\u202f200\u202f000", True),
@@ -233,6 +238,7 @@ def test_the_final_choice_counts(is_correct):
         ("It holds 2 1/2 litres.", "2", False),
         ("4.2 × 10⁻⁴", "0.00042", True),
         ("2^{-71}", "2^{-70}", False),
+        ("Two thirds of them.", "2/3", True),
         ("twelve per cent", r"12\%", True),
     ],
 )
