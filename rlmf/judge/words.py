@@ -36,6 +36,7 @@ _MINUS = re.compile(r"(?<![\d)] )\b(?:minus|negative) (?=\d)", re.IGNORECASE)
 _AND_A_HALF = re.compile(r"(?<=\d) and a half\b")
 _PLACE = re.compile(rf"\b(?:{'|'.join(_PLACES)})\b", re.IGNORECASE | re.ASCII)
 _GROUPED = re.compile(r"(?<![\d.,])\d{1,3}([, \u2009\u202f])\d{3}(?:\1\d{3})*+(?!\d|,\d)")
+_STYLING = re.compile(r"\x1b\[[\d;]*m|</?(?:b|i|u|em|strong)>")
 _FRACTION_SIGN = re.compile("[¼-¾⅐-⅞]")
 _MONTH = rf"(?P<month>{'|'.join(MONTHS)}|(?:{'|'.join(month[:3] for month in MONTHS)}|sept)\b\.?)"
 _DAY = r"(?<![\d.,])(?P<day>\d\d?)(?:st|nd|rd|th)?\b"
@@ -102,6 +103,7 @@ def keys_of(words: Words) -> tuple[str, ...]:
 
 def in_digits(text: str) -> str:
     """ "Minus two hundred and six" is -206, "2.5 million" is 2500000, and "1½" is 1 1/2."""
+    text = _STYLING.sub("", text)
     text = _FRACTION_SIGN.sub(lambda sign: " " + unicodedata.normalize("NFKD", sign[0]), text)
     text = text.replace("\u2044", "/").replace("\u2212", "-").replace("\u00a0", " ")
     text = _GROUPED.sub(lambda number: number[0].replace(number[1], ""), text)

@@ -23,6 +23,7 @@ def is_correct(judge_url):
         ("About 1,500.", "1500", True),
         ("3.14", "14", False),
         ("It is -5.", "5", False),
+        ("\x1b[32mLima\x1b[0m", "Lima", True),
         ("1990-1995", "1995", True),
         ("首都是北京。", "北京", True),
         ("", "Lima", False),
@@ -210,6 +211,7 @@ def test_the_final_choice_counts(is_correct):
     right = [
         r"Thus \boxed{\text{C}}",
         "the answer is c",
+        "<b>C</b>",
         "A is solid, B is solid, so C.",
         "It's not A. It's C.",
         "C. Iron is solid.",
