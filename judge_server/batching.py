@@ -77,12 +77,16 @@ class Batcher:
     def _next_turn(self) -> list[tuple[_Job, int]]:
         with self._changed:
             jobs = self._changed.wait_for(lambda: [job for job in self._jobs if not job.future.done()])
-        turn: list[tuple[_Job, int]] = []
-        width = 0
-        for job in jobs:
-            while job.left:
-                width = max(width, self._length(job.items[job.left[0]]))
-                if turn and (len(turn) + 1) * width > self._tokens_per_turn:
-                    return turn
-                turn.append((job, job.left.popleft()))
+        first, *others = jobs
+        turn = [(first, first.left.popleft())]
+        while first.left and (len(turn) + 1) * self._length(first.items[first.left[0]]) <= self._tokens_per_turn:
+            turn.append((first, first.left.popleft()))
+        # Another joins only if it can finish, so that a small request does not wait for a part of a large one.
+        for job in others:
+            if self._fits(joined := [*turn, *((job, place) for place in job.left)]):
+                turn = joined
+                job.left.clear()
         return turn
+
+    def _fits(self, turn: Sequence[tuple[_Job, int]]) -> bool:
+        return len(turn) * max(self._length(job.items[place]) for job, place in turn) <= self._tokens_per_turn

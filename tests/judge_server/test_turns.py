@@ -47,7 +47,7 @@ def test_a_small_request_waits_for_one_turn_of_a_large_one(held):
     large, small = held.submit(range(11, 19)), held.submit([2])
     held.release()
     assert (large.result(20), small.result(20)) == ([1 / number for number in range(11, 19)], [0.5])
-    assert held.turns == [[1], [11, 12, 13], [2, 14, 15], [16, 17, 18]]
+    assert held.turns == [[1], [11, 12, 13], [2], [14, 15, 16], [17, 18]]
 
 
 def test_a_request_that_is_called_off_frees_the_queue_and_is_never_scored(held):
