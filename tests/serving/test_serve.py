@@ -311,7 +311,7 @@ def test_ask_takes_the_line_for_hedging_and_the_language(cli, tmp_path):
     with serve(hosting(lambda _: tag("It is Lima.", "0.4"))) as behind:
         hedged, plain, foreign = (cli("ask", tmp_path, "Q?", "--base-url", behind.url, *o).stdout for o in flags)
     assert (bool(find_cues(hedged, load_map())), "%" in hedged) == (True, False)
-    assert (plain, foreign != hedged) == ("It is Lima.\n", True)
+    assert (plain, "40%" in foreign) == ("It is Lima.\n", True)
 
 
 def test_a_broken_request_leaves_no_traceback(in_front_of):
