@@ -24,13 +24,13 @@ class Iteration:
     seconds: float
 
 
-def save_checkpoint(path: Path, weights: Weights, history: Sequence[Iteration]) -> None:
-    state = {"format": CHECKPOINT_FORMAT, "history": list(map(asdict, history))}
+def save_checkpoint(path: Path, weights: Weights, history: Sequence[Iteration], base: str | None) -> None:
+    state = {"format": CHECKPOINT_FORMAT, "history": list(map(asdict, history)), "base": base}
     with whole(path) as partial:
         save_file(weights.centre, partial, metadata={"rlmf": json.dumps(state)})
 
 
-def resume(path: Path, weights: Weights) -> list[Iteration]:
+def resume(path: Path, weights: Weights, base: str | None) -> list[Iteration]:
     """Put the checkpoint's θ in place, if there is one, and give the iterations that led to it."""
     if not path.exists():
         return []
@@ -38,6 +38,11 @@ def resume(path: Path, weights: Weights) -> list[Iteration]:
         with safe_open(path, "pt") as file:
             state = json.loads(file.metadata()["rlmf"])
             check_format(state, CHECKPOINT_FORMAT, str(path))
+            if base and state.get("base") not in (None, base):
+                raise UserError(
+                    f"The model's folder holds other weights than those that {path} was evolved from. "
+                    "Put those back, or delete it to start over."
+                )
             for name, centre in weights.centre.items():
                 centre.copy_(file.get_tensor(name))
         history = [Iteration(**each) for each in state["history"]]

@@ -18,9 +18,10 @@ from rlmf.core.progress import progress_bar
 from rlmf.core.records import Question
 from rlmf.judge.client import Judge
 from rlmf.models.subject import Subject
+from rlmf.training.checkpoints import weights_in
 from rlmf.training.esma.checkpoint import CHECKPOINT_FORMAT, Iteration, resume, save_checkpoint
 from rlmf.training.esma.reward import reward_on
-from rlmf.training.esma.search import Weights, iterate
+from rlmf.training.esma.search import DivergedError, Weights, iterate
 from rlmf.training.esma.settings import EsmaLora, EvolveSettings
 from rlmf.training.esma.team import Team
 from rlmf.training.esma.trunk import freeze_all_but
@@ -39,11 +40,12 @@ def evolve(
         model = _with_lora(model, settings.lora, list(frozen), seed)
     weights = Weights({key: each for key, each in model.named_parameters() if each.requires_grad})
     checkpoint = out / "checkpoint.safetensors"
-    history = resume(checkpoint, weights)
+    base = weights_in(name)
+    history = resume(checkpoint, weights, base)
 
     def save() -> None:
         if team.rank == 0:
-            save_checkpoint(checkpoint, weights, history)
+            save_checkpoint(checkpoint, weights, history, base)
             write_json(out / "rewards.json", {"format": CHECKPOINT_FORMAT, "iterations": list(map(asdict, history))})
 
     with progress_bar("ESMA", settings.iterations, "iterations", len(history)) as progress:
@@ -54,6 +56,11 @@ def evolve(
                 batch = _batch(questions, settings.batch_size, seed, len(history))
                 reward = reward_on(batch, subject, judge, settings, list(frozen.values()))
                 rewards = iterate(weights, reward, settings, team, seed, len(history))
+            except DivergedError as error:
+                raise DivergedError(
+                    f"In iteration {len(history) + 1}, {error}. ESMA stopped with nothing more saved. "
+                    "Lower esma.sigma or esma.learning_rate."
+                ) from None
             except RLMFError:
                 # The judge or another process failed, and θ is still that of the last whole iteration.
                 save()

@@ -27,10 +27,12 @@ def mean_reward(correct: Floats, yes: Floats, *, balance: bool = False) -> float
 def reward_on(
     questions: Sequence[Question], subject: Subject, judge: Judge, settings: EvolveSettings, frozen: Sequence[nn.Module]
 ) -> Callable[[], float]:
-    """A function that rewards whatever weights the subject has when it is called."""
+    """A function that rewards whatever weights the subject has when it is called. NaN if their output is."""
 
-    def grades() -> Floats:
-        return np.array(answer_directly(subject, judge, questions, settings.prompts)[1], dtype=float)
+    def grades() -> tuple[Floats, float]:
+        """With the share of the answers that were not cut off."""
+        replies, correct = answer_directly(subject, judge, questions, settings.prompts)
+        return np.array(correct, dtype=float), 1 - float(np.mean([reply.truncated for reply in replies]))
 
     shared = grades() if settings.shared_answers else None
     # In other families, a layer may pass on more than its output.
@@ -39,8 +41,11 @@ def reward_on(
     def reward() -> float:
         with replay.once_more():
             margins = np.array([odds.margin for odds in ask_if_it_knows(subject, questions, settings.prompts) if odds])
-        # Weights that overflow give NaN, which is no Yes.
-        yes = np.nan_to_num(expit(margins)) if settings.reward == "expected" else (margins > 0).astype(float)
-        return mean_reward(grades() if shared is None else shared, yes, balance=settings.balance)
+        if not np.isfinite(margins).all():
+            return np.nan
+        yes = expit(margins) if settings.reward == "expected" else (margins > 0).astype(float)
+        correct, finished = shared or grades()
+        # A cut answer earns 0 for Yes and No alike. If it were only left out, running on would hide a wrong answer.
+        return finished * mean_reward(correct, yes, balance=settings.balance)
 
     return reward

@@ -7,9 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlmf.core.errors import RLMFError
 from rlmf.metrics.arrays import Floats
 from rlmf.training.esma.settings import EvolveSettings
 from rlmf.training.esma.team import Team
+
+
+class DivergedError(RLMFError):
+    """θ may be the cause, so it must not take the place of a checkpoint."""
 
 
 class Candidate(NamedTuple):
@@ -47,6 +52,9 @@ class Weights:
             for name, noise in self._noise(seed):
                 self.centre[name].add_(noise, alpha=step)
         self.restore()
+        for name, tensor in self._live.items():
+            if not tensor.isfinite().all():
+                raise DivergedError(f"the update made {name} not finite")
 
     def _noise(self, seed: int) -> Iterator[tuple[str, Tensor]]:
         """One tensor at a time, so that no more than that is ever held."""
@@ -74,6 +82,8 @@ def iterate(
         own[number] = reward()
     weights.restore()
     rewards = team.total(own)
+    if rewards is not None and not np.isfinite(rewards).all():
+        raise DivergedError("a candidate's reward is not finite, because its odds of Yes and No are not")
     if rewards is not None and np.ptp(rewards) > 0:
         steps = dict.fromkeys((candidate.seed for candidate in candidates), 0.0)
         for candidate, z in zip(candidates, (rewards - rewards.mean()) / rewards.std(), strict=True):

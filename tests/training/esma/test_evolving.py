@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 
 import pytest
@@ -9,18 +10,24 @@ from safetensors.torch import load_file, save_file
 from rlmf.core.errors import RLMFError, UserError
 from rlmf.core.files import read_records, write_records
 from rlmf.core.records import Question
+from rlmf.models import hardware
 from rlmf.models.loading import load_merged
 from rlmf.models.subject import Subject
 from rlmf.pipeline.esma import esma_findings
 from rlmf.pipeline.folder import RunFolder
+from rlmf.training.checkpoints import weights_in
+from rlmf.training.esma.checkpoint import save_checkpoint
 from rlmf.training.esma.measuring import before_and_after, patched
 from rlmf.training.esma.reward import reward_on
 from rlmf.training.esma.search import Weights
 from rlmf.training.esma.settings import EsmaSettings
 from rlmf.training.esma.trunk import freeze_all_but
+from tests import tiny
 from tests.servers import nli_by_containment, serve
 from tests.training.esma import toy
 
+# Evolved weights are saved as they were loaded, which is in bf16 on some CPUs.
+DTYPE = hardware.loading_arguments(training=False)["dtype"]
 LORA = {"lora": {"r": 4, "alpha": 4}}
 CHEAP = {"antithetic": True, "shared_answers": True, "balance": True, "population": 16}
 
@@ -62,7 +69,7 @@ def test_two_processes_of_the_command_match_one(cli, tiny_model, judge_url, tmp_
 @pytest.mark.parametrize("lora", [{}, LORA])
 def test_layers_under_the_top_ones_stay_as_they_were(tiny_model, judge_url, tmp_path, lora):
     toy.run(tiny_model, judge_url, tmp_path, top_layers=1, iterations=1, **lora)
-    before, after = (load_merged(str(each), torch.float32).state_dict() for each in (tiny_model, tmp_path / "model"))
+    before, after = (load_merged(str(each), DTYPE).state_dict() for each in (tiny_model, tmp_path / "model"))
     assert {name[:14] for name in before if not torch.equal(before[name], after[name])} == {"model.layers.1"}
 
 
@@ -98,6 +105,37 @@ def test_a_run_stopped_in_mid_iteration_resumes_to_the_same_weights(tiny_model, 
     assert resumed < len(server.posts) - 8 - resumed
 
 
+@pytest.mark.parametrize(
+    ("changes", "message"), [({"sigma": 1e38}, "reward is not finite"), ({"learning_rate": 3e38}, "update made")]
+)
+def test_a_value_that_is_not_finite_stops_it_before_a_model_is_written(
+    tiny_model, judge_url, tmp_path, changes, message
+):
+    with pytest.raises(RLMFError, match=f"In iteration 1, .*{message}"):
+        toy.run(tiny_model, judge_url, tmp_path / "out", save_steps=1, **changes)
+    assert not list(tmp_path.glob("out/*"))
+
+
+def test_a_checkpoint_of_other_weights_in_the_same_folder_is_refused(tiny_model, judge_url, tmp_path):
+    base = shutil.copytree(tiny_model, tmp_path / "base")
+    save_checkpoint(tmp_path / "checkpoint.safetensors", Weights({"w": torch.zeros(1)}), [], weights_in(str(base)))
+    tiny.untrained().save_pretrained(base)
+    with pytest.raises(UserError, match="other weights"):
+        toy.run(str(base), judge_url, tmp_path)
+
+
+def test_an_answer_that_is_cut_off_earns_nothing(tiny_model, judge):
+    def reward(max_tokens):
+        settings = EsmaSettings(**toy.SETTINGS | {"prompts": toy.PROMPTS | {"max_tokens": max_tokens}})
+        return reward_on(toy.QUESTIONS[:4], subject, judge, settings, [])()
+
+    subject = Subject(tiny_model)
+    assert reward(8) > 0.5
+    end = torch.tensor([subject.local.chat.end_of_turn()])
+    subject.local.model.lm_head.register_forward_hook(lambda _layer, _inputs, logits: logits.index_fill(-1, end, -99))
+    assert reward(2) == 0
+
+
 @pytest.mark.parametrize(("state", "message"), [({"format": 2}, "has format 2"), ({"format": 1}, "of another model")])
 def test_a_checkpoint_that_does_not_fit_is_refused(tiny_model, judge_url, tmp_path, state, message):
     save_file({"w": torch.zeros(1)}, tmp_path / "checkpoint.safetensors", {"rlmf": json.dumps(state)})
@@ -122,7 +160,9 @@ def test_evolving_raises_d_prime_and_patches_lead_from_one_model_to_the_other(
     none, _, every = (group.figures for group in findings.groups)
     assert [none["d_prime"], every["d_prime"]] == [before["d_prime"], after["d_prime"]]
     base, tenth, whole = (
-        torch.nn.utils.parameters_to_vector(load_merged(str(folder), torch.float32).parameters())
+        torch.nn.utils.parameters_to_vector(
+            load_merged(str(folder), torch.float32 if "lora" in changes else DTYPE).parameters()
+        )
         for folder in (tiny_model, tmp_path / "top-10", tmp_path / "model")
     )
     assert (tenth != base).sum() / (whole != base).sum() == pytest.approx(0.1, abs=1e-3)
