@@ -1,4 +1,3 @@
-
 from rlmf.text.clauses import acts_of
 from rlmf.text.labels import is_a_label
 from rlmf.text.markdown import blocks, without_marker

@@ -14,7 +14,7 @@ from rlmf.judge.verdicts import Claim, Replies, Unreadable, Verdict
 from rlmf.transport.chat import Body, UnansweredError, ask, post_or_blame
 from rlmf.transport.chat_reply import ChatReply, read_chat
 from rlmf.transport.client import Client
-from rlmf.transport.faults import PersistentError, RefusedError
+from rlmf.transport.faults import ForbiddenError, PersistentError, RefusedError
 from rlmf.transport.listing import served_model
 
 _ONE_TOKEN = {"max_tokens": 1, "temperature": 0}
@@ -67,7 +67,7 @@ class ChatBackend:
         for dialect in _DIALECTS:
             try:
                 reply = post_or_blame(self._client, self._body(_TRIAL, dialect), bare, is_first_contact=True)
-            except (RefusedError, PersistentError) as error:
+            except (RefusedError, ForbiddenError, PersistentError) as error:
                 refusals.append(error)
                 continue
             if isinstance(verdict := read_verdict(read_chat(reply)), Verdict):

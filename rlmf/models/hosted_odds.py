@@ -12,7 +12,7 @@ from rlmf.models.profile import Sampling
 from rlmf.transport.chat import HELLO, Body, UnansweredError, ask, post_or_blame
 from rlmf.transport.chat_reply import ChatReply, read_chat
 from rlmf.transport.client import Client
-from rlmf.transport.faults import PersistentError, RefusedError, TooLongError
+from rlmf.transport.faults import ForbiddenError, PersistentError, RefusedError, TooLongError
 
 # Some servers give no content under a smaller limit. Some list probabilities after sampling, so none is cut off.
 _SAMPLING = Sampling(max_tokens=16)
@@ -29,7 +29,7 @@ class HostedOdds:
             try:
                 if _candidates(read_chat(post_or_blame(client, self._body([HELLO]), plain))):
                     return
-            except (RefusedError, PersistentError) as error:
+            except (RefusedError, ForbiddenError, PersistentError) as error:
                 said = str(error).splitlines()[0]
         raise UserError(
             f"{engine.name} gives no log-probabilities, and this probe reads them. {said}\n"

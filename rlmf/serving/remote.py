@@ -3,7 +3,7 @@
 import logging
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import accumulate, product
 from typing import Any
 
@@ -12,10 +12,11 @@ from rlmf.models.expectation import Candidates, expected_number
 from rlmf.models.hosted import HostedEngine
 from rlmf.models.profile import Profile
 from rlmf.serving.source import Draft, Finish, Order, up_to_the_last_pair
+from rlmf.transport.chat import HELLO, PATH, TRIES
 from rlmf.transport.chat_reply import Token, read_chat
 from rlmf.transport.client import Client
 from rlmf.transport.endpoint import Endpoint
-from rlmf.transport.faults import OutageError, RefusedError
+from rlmf.transport.faults import ForbiddenError, OutageError, RateLimitError, RefusedError, UnreachableError
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +28,6 @@ _DELIVERIES: tuple[dict[str, Any], ...] = (
     {},
 )
 _FINISHES: dict[str | None, Finish] = {"length": "length", "filter": "content_filter"}
-_PATH = "/chat/completions"
 
 
 class RemoteSource:
@@ -43,7 +43,7 @@ class RemoteSource:
         body = self._engine.body(order.messages, sampling, order.seed)
         text, tokens, finish, counts = "", list[Token](), None, (0, 0)
         expected: list[float | None] = []
-        with closing(self._client.stream(_PATH, body | self._extras, order.called_off)) as chunks:
+        with closing(self._client.stream(PATH, body | self._extras, order.called_off)) as chunks:
             for chunk in map(read_chat, chunks):
                 text, finish = text + chunk.text, chunk.finish or finish
                 counts = chunk.prompt_tokens or counts[0], chunk.completion_tokens or counts[1]
@@ -61,22 +61,30 @@ class RemoteSource:
     def _find_what_it_takes(self) -> dict[str, Any]:
         """The most useful set of optional fields. A trial finds it, so that no caller's prompt is blamed for them."""
         sampling = self._profile.sampling.model_copy(update={"max_tokens": 16})
-        trial = self._engine.body([{"role": "user", "content": "Say hello."}], sampling, 0)
+        trial = self._engine.body([HELLO], sampling, 0)
         readings = [_LOG_PROBABILITIES, {}] if self._profile.readout == "expected" else [{}]
         *richer, plain = (reading | delivery for reading, delivery in product(readings, _DELIVERIES))
-        extras = next((each for each in richer if self._takes(trial | each)), plain)
+        extras = next((each for each in richer if self._takes(trial, each)), plain)
         if self._profile.readout == "expected" and "logprobs" not in extras:
             logger.warning("%s refuses log-probabilities, so the numbers that it writes stand.", self._engine.name)
         return extras
 
-    def _takes(self, body: dict[str, Any]) -> bool:
-        try:
-            # An outage says nothing against the fields.
-            with suppress(OutageError):
-                list(self._client.stream(_PATH, body))
-        except RefusedError:
-            return False
-        return True
+    def _takes(self, trial: dict[str, Any], fields: dict[str, Any]) -> bool:
+        """Some servers refuse a field with a 500, or an error inside a 200."""
+        for _ in range(TRIES):
+            try:
+                list(self._client.stream(PATH, trial | fields))
+            except (RefusedError, ForbiddenError):
+                return False
+            except (UnreachableError, RateLimitError):
+                # These say nothing against the fields.
+                return True
+            except OutageError:
+                # The fields are to blame only if the server answers without them.
+                self._client.post(PATH, trial)
+            else:
+                return True
+        return False
 
     def _expected(self, body: dict[str, Any], text: str, tokens: list[Token], span: Span) -> float | None:
         # Counted from the tag, because a token that holds part of a character is not spelled as it is in the text.
@@ -98,7 +106,7 @@ class RemoteSource:
         turn = {"messages": [*body["messages"], {"role": "assistant", "content": begun}], "max_tokens": 1}
         going_on = {"continue_final_message": True, "add_generation_prompt": False}
         try:
-            tokens = read_chat(self._client.post(_PATH, body | turn | going_on | _LOG_PROBABILITIES)).tokens
+            tokens = read_chat(self._client.post(PATH, body | turn | going_on | _LOG_PROBABILITIES)).tokens
         except RefusedError:
             return []
         return tokens[0].candidates if tokens else []

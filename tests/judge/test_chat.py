@@ -62,11 +62,11 @@ def like_gemini(request):
     return completion(None) if body.get("max_tokens", 0) < 2 else chat_by_containment(request)
 
 
-def failing_on_log_probabilities(request):
-    return Reply({}, 500) if "logprobs" in (request.body or {}) else chat_by_containment(request)
+def refusing_log_probabilities(status):
+    return lambda request: Reply({}, status) if "logprobs" in (request.body or {}) else chat_by_containment(request)
 
 
-@pytest.mark.parametrize("respond", [like_openai, like_gemini, failing_on_log_probabilities])
+@pytest.mark.parametrize("respond", [like_openai, like_gemini, *map(refusing_log_probabilities, (403, 500))])
 def test_a_server_that_refuses_some_fields_is_asked_without_them(respond):
     with serve(respond) as server:
         judge = judge_at(server)

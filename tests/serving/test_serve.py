@@ -63,12 +63,12 @@ def saying(content, finish=None, **more):
 @pytest.fixture
 def in_front_of(tmp_path):
     @contextmanager
-    def of(write, readout="sampled", threshold=None, refuses=(), **options):
+    def of(write, readout="sampled", threshold=None, refuses=(), status=422, **options):
         Profile(instruction="Use tags.", readout=readout).save(tmp_path)
 
         def respond(body):
             if body.keys() & refuses:
-                return Reply({"error": {"message": "Unknown field."}}, 422)
+                return Reply({"error": {"message": "Unknown field."}}, status)
             return "Hi" if "hello" in str(body) else write(body)
 
         with serve(hosting(respond)) as behind:
@@ -280,6 +280,22 @@ def test_a_field_that_the_server_refuses_is_left_out_and_no_other(in_front_of, r
     with in_front_of(lambda _: TWO, readout="expected", refuses={refused}) as (client, behind):
         assert ask(client).rlmf["confidence"] == pytest.approx(0.6)
     assert behind.posts[-1].body.keys() & {"stream", "stream_options", "logprobs"} == left
+
+
+@pytest.mark.parametrize("status", [200, 403, 500])
+def test_a_field_is_left_out_whatever_status_it_is_refused_with(in_front_of, status):
+    with in_front_of(lambda _: TWO, readout="expected", refuses={"logprobs"}, status=status) as (client, behind):
+        assert ask(client).rlmf["confidence"] == pytest.approx(0.6)
+    assert behind.posts[-1].body.keys() & {"stream", "logprobs"} == {"stream"}
+
+
+def test_one_failure_at_the_start_does_not_cost_the_log_probabilities(tmp_path):
+    Profile(readout="expected").save(tmp_path)
+    faults = [Reply({}, 500)]
+    with serve(hosting(lambda body: faults.pop() if faults and "logprobs" in body else TWO)) as behind:
+        list(Assistant(str(tmp_path), Endpoint(urls=[behind.url])).replies(Question(question="Q?")))
+    assert not faults
+    assert behind.posts[-1].body.keys() >= {"logprobs", "stream_options"}
 
 
 def test_the_sampled_read_out_stands_though_the_server_gives_log_probabilities(in_front_of):
