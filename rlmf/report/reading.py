@@ -145,7 +145,7 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 def _systems(found: _Found) -> tuple[dict[str, System], _Names, list[str]]:
-    """The systems by name, the one that each row belongs to, and notes on the runs that were not pooled."""
+    """The systems by name, the one that each row belongs to, and notes on the runs that are not alike."""
 
     def written(file: AnswersFile, system: str | None) -> str:
         return system or (file.source.folder if file.source and file.part is not None else file.stem)
@@ -166,6 +166,13 @@ def _systems(found: _Found) -> tuple[dict[str, System], _Names, list[str]]:
         if file.source:
             systems[name] = replace(known, runs=known.runs | {file.source.run.path.resolve()})
     notes = [note for _, each in variants.values() for note in each]
+    rules = {name: file.source.rules for (file, _), name in names.items() if file.source}
+    newest = max(filter(None, rules.values()), default=0)
+    if older := [name for name, version in rules.items() if version and version < newest]:
+        notes.append(
+            f"An earlier release judged and graded {', '.join(older)}, by other rules than the rest, so a difference "
+            "may be no more than that. Repeat the command that made them with `--overwrite --keep-samples`."
+        )
     return systems, {key: systems[name] for key, name in names.items()}, notes
 
 

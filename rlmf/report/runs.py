@@ -21,10 +21,13 @@ _RUN_FORMAT = 1
 
 
 class RecordedStage(BaseModel):
+    state: str = "finished"
     fingerprint: dict[str, Any] = {}
     outputs: list[str] = []
     lines: dict[str, int] = {}
-    """How many lines each output had when the stage finished."""
+    """How many lines each output has when it is whole."""
+    rules: int = 1
+    """The version of the rules by which its answers were judged and graded."""
 
 
 class _Record(BaseModel):
@@ -88,9 +91,11 @@ class RecordedRun:
             for output, written in stage.lines.items():
                 file = self.path / output
                 is_read = output.startswith("eval/") and file.resolve().is_relative_to(within.resolve())
-                if is_read and (found := _whole_lines(file)) < written:
+                # A stage that has not got so far has lost nothing, nor has a system whose whole folder was removed.
+                is_due = file.exists() or (stage.state == "finished" and file.parent.is_dir())
+                if is_read and is_due and (found := _whole_lines(file)) < written:
                     raise UserError(
-                        f"{file} holds {found:,} of the {written:,} answers that the run wrote. Restore it, or repeat "
+                        f"{file} holds {found:,} of the {written:,} answers that it should. Restore it, or repeat "
                         f"the command that made it, such as `rlmf run {self.path}`, which keeps the samples it has."
                     )
 

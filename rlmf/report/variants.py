@@ -30,6 +30,11 @@ class Source:
     run: RecordedRun
     folder: str
 
+    @property
+    def rules(self) -> int | None:
+        """The version of the rules by which its answers were judged and graded."""
+        return min((stage.rules for stage in self.run.stages_of(self.folder)), default=None)
+
 
 def variants_of(role: str, sources: Sequence[Source]) -> tuple[dict[Source, str], list[str]]:
     """The system that each source's answers belong to, and a note if that is not one for all."""
@@ -59,7 +64,7 @@ def _recipe(source: Source) -> Recipe:
     if not stages:
         unused = _NO_EFFECT + (("train.", "select.") if comes_before_rl(source.folder) else ())
         return {key: value for key, value in source.run.config.items() if not key.startswith(unused)}
-    merged = {}
+    merged: Recipe = {"grading rules": source.rules}
     for key in dict.fromkeys(key for stage in stages for key in stage.fingerprint):
         values = sorted({repr(stage.fingerprint.get(key)): stage.fingerprint.get(key) for stage in stages}.items())
         merged[key] = values[0][1] if len(values) == 1 else [value for _, value in values]
