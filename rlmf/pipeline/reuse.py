@@ -12,8 +12,10 @@ from rlmf.pipeline.folder import Redraw, RunFolder, RunRecord
 
 
 def reuse_for(config: Config, record: RunRecord, *, redraws: bool) -> Reuse:
-    """With `redraws`, none from before now. One that was interrupted goes on, so that the same command resumes."""
-    last = record.redraws.get(config.model) if config.endpoint else None
+    """With `redraws`, none that a hosted model gave before now. A redraw that was interrupted goes on."""
+    if not config.endpoint:
+        return Reuse(None, _row_ids(RunFolder.of(config)))
+    last = record.redraws.get(config.model)
     since = now() if redraws and (last is None or last.is_finished) else last.since if last else None
     return Reuse(since, _row_ids(RunFolder.of(config)))
 

@@ -100,13 +100,12 @@ def prepare(
 
     every = stages_of(config, folder, splits, judge)
     stages = [stage for stage in every if command in ("run", stage.command) or stage.name == "data"]
-    redraws = bool(config.endpoint) and overwrite and not keep_samples
-    stages, pending = _to_do(config, stages, record, overwrite=overwrite, redraws=redraws)
+    stages, pending = _to_do(config, stages, record, overwrite=overwrite)
     if not overwrite:
         refuse_changes(pending, record, folder)
     if "select" in record.stages and not config.select and any(stage.name == "train" for stage in pending):
         logger.warning("%s holds a selection, which is not used: the config has no select section.", folder.path)
-    reuse = reuse_for(config, record, redraws=redraws) if pending else Reuse()
+    reuse = reuse_for(config, record, redraws=overwrite and not keep_samples) if pending else Reuse()
     forecast = check_and_forecast(config, splits, pending, team, reuse) if pending else []
     needed = {name for stage in stages for name in stage.after}
     for earlier in every:
@@ -146,13 +145,16 @@ def execute(run: Run) -> None:
 
 
 def _to_do(
-    config: Config, stages: list[Stage], record: RunRecord, *, overwrite: bool, redraws: bool
+    config: Config, stages: list[Stage], record: RunRecord, *, overwrite: bool
 ) -> tuple[list[Stage], list[Stage]]:
     """The command's stages, and the pending ones among them."""
     older = under_older_rules(stages, record)
-    again = (older if overwrite else set()) | {stage.name for stage in stages if redraws and stage.requests}
+    # Even with its samples kept, a hosted model is asked again where it failed.
+    hosted = {stage.name for stage in stages if config.endpoint and stage.requests}
+    again = older | hosted if overwrite else set()
     if older - {stage.name for stage in pending_among(stages, record, again)}:
-        logger.warning("The answers were judged and graded by an earlier release. Pass --overwrite to do that again.")
+        options = "--overwrite --keep-samples" if config.endpoint else "--overwrite"
+        logger.warning("The answers were judged and graded by an earlier release. Pass %s to do that again.", options)
         # The untrained model, graded by other rules, would be no fair baseline for them.
         added = {stage.name for stage in stages if stage.name.startswith(f"evaluate:{BASE}:")} - record.stages.keys()
         stages = [stage for stage in stages if not (config.sft and stage.name in added)]

@@ -1,6 +1,7 @@
 """A second command on an audit's folder pays for what is new, and reports nothing stale."""
 
 import json
+import shutil
 
 import pytest
 
@@ -137,3 +138,43 @@ def test_a_named_error_rate_outlives_a_rerun(audit, cli):
     assert cli("report", audit.out, "-o", audit.out, "--error-rate", "0.02").returncode == 0
     audit("--overwrite", "--set", "judge.grading=match")
     assert [each["error_rate"] for each in json.loads((audit.out / "summary.json").read_text())["handover"]] == [0.02]
+
+
+def test_what_failed_can_be_asked_again_without_paying_for_the_rest(audit):
+    answer = audit.reply
+    audit.reply = lambda body: Reply({"error": {"message": "No."}}, 400) if TOWNS[0] in str(body) else answer(body)
+    audit()
+    audit.reply = answer
+    assert (audit(), audit.result["failed"]) == (0, 1)
+    assert (audit("--overwrite", "--keep-samples"), audit.result["failed"]) == (EACH, 0)
+
+
+def test_a_system_that_never_finished_or_was_removed_does_not_block_the_report(audit):
+    audit()
+    answer, other = audit.reply, ("--set", "evaluate.system=other")
+    audit.reply = lambda _body: Reply({"error": {"code": "insufficient_quota"}}, 429)
+    audit(*other, "--set", "seed=1", code=2)
+    audit()
+    assert list(results(audit.out)) == [("big", "towns")]
+    audit.reply = answer
+    audit(*other)
+    shutil.rmtree(audit.out / "eval/other")
+    audit()
+    assert list(results(audit.out)) == [("big", "towns")]
+
+
+def test_answers_that_an_earlier_release_graded_are_told_from_newer_ones(audit, cli, tmp_path):
+    def summary(*runs):
+        assert cli("report", *runs, "-o", tmp_path / "report").returncode == 0
+        return json.loads((tmp_path / "report/summary.json").read_text())
+
+    audit()
+    older = shutil.copytree(audit.out, tmp_path / "older")
+    record = json.loads((older / "run.json").read_text())
+    del record["stages"]["evaluate:big:test:towns"]["rules"]
+    (older / "run.json").write_text(json.dumps(record))
+    audit("--overwrite", "--set", "seed=1")
+    both = summary(older, audit.out)
+    assert both["systems"] == ["big (grading rules=1)", "big (grading rules=2)"]
+    assert "An earlier release judged and graded big (grading rules=1)," in both["notes"][-1]
+    assert summary(older)["notes"] == []
