@@ -32,8 +32,8 @@ def with_limits(config: Config, questions: Sequence[Question], record: RunRecord
     """The config with a number for each `auto`. A dry run draws nothing, and leaves them as they are."""
     if not (config.auto and (config.sft or config.train)):
         return config
-    if earlier := _sized_earlier(config, record):
-        return config.with_limits(earlier.limits)
+    if sized := with_earlier_limits(config, record):
+        return sized
     if dry_run:
         return config
     # The same pilot for every seed, so that runs which differ in nothing else can be pooled.
@@ -44,6 +44,11 @@ def with_limits(config: Config, questions: Sequence[Question], record: RunRecord
     sized = config.with_limits(in_own_processes("pilot", partial(_measure, config, fitting)))
     logger.info("%s.", ", ".join(f"{key} is {limit}" for key, limit in sized.limits.items() if key in config.auto))
     return sized
+
+
+def with_earlier_limits(config: Config, record: RunRecord) -> Config | None:
+    earlier = _sized_earlier(config, record)
+    return config.with_limits(earlier.limits) if earlier else None
 
 
 def _sized_earlier(config: Config, record: RunRecord) -> Config | None:
@@ -59,7 +64,7 @@ def _sized_earlier(config: Config, record: RunRecord) -> Config | None:
 
 def _what_is_asked(config: Config) -> object:
     drafts = config.sft and config.sft.drafts.model_dump(include={"instruction", "examples", "lengths"})
-    return config.model, [Path(source).name for source in config.data.sources], drafts
+    return config.model, [Path(source).name for source in config.data.sources], drafts or config.instruction
 
 
 def _measure(config: Config, questions: Sequence[Question]) -> dict[str, int]:

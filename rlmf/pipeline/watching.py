@@ -14,6 +14,7 @@ from rlmf.pipeline.exams import Sweep, for_choosing
 from rlmf.pipeline.folder import RunFolder
 from rlmf.pipeline.isolation import in_own_processes
 from rlmf.pipeline.job import Job
+from rlmf.pipeline.pilot import with_earlier_limits
 from rlmf.pipeline.training import trained_system
 from rlmf.training.checkpoints import is_whole, whole_checkpoints
 
@@ -41,8 +42,10 @@ def evaluate_checkpoints(config: Config, *, until_the_end: bool) -> int:
             was_running, is_running = is_running, folder.is_locked("train")
             entry = folder.record().stages.get("train")
             for checkpoint in [each for each in whole_checkpoints(folder.path / "train") if each not in done]:
+                # The run may have sized its limits since the watch began.
+                job = Job(with_earlier_limits(config, folder.record()) or config, folder, judge)
                 try:
-                    in_own_processes(checkpoint.name, partial(_evaluate, Job(config, folder, judge), checkpoint))
+                    in_own_processes(checkpoint.name, partial(_evaluate, job, checkpoint))
                     done.append(checkpoint)
                 except RLMFError:
                     if is_whole(checkpoint):

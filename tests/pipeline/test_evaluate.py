@@ -158,6 +158,28 @@ def test_checkpoints_are_evaluated_while_another_command_trains(cli, run):
     ]
 
 
+def test_a_watcher_takes_the_limits_that_the_run_sized(cli, config, run):
+    def samples():
+        return (run / ".samples/train-checkpoint-2.jsonl").read_text()
+
+    with RunFolder(run).updating() as record:
+        record.stages["train"].state = "started"
+    (run / "train/checkpoint-4/whole.json").unlink()
+    assert cli("evaluate", run, "--checkpoints").returncode == 0
+    with_the_runs_own = samples()
+    done = cli("evaluate", config, "-o", run, "--checkpoints", "--set", "sampling.max_tokens=auto")
+    assert (done.returncode, samples()) == (0, with_the_runs_own), done.stderr
+
+
+def test_esma_is_not_tested_on_what_its_model_was_trained_on(cli, finished, tmp_path):
+    seen = tmp_path / "seen.csv"
+    seen.write_text(
+        "question,answer\n" + "".join(f"{r['question']},Lima\n" for r in rows(finished / "data/train.jsonl"))
+    )
+    done = cli("esma", "esma-cpu", "--model", finished, "--data", seen, "-o", tmp_path / "out", "--dry-run")
+    assert (done.returncode, "was trained on every labelled" in done.stderr) == (2, True), done.stderr
+
+
 def test_a_watcher_ends_when_training_dies(cli, run):
     with RunFolder(run).updating() as record:
         record.stages["train"].state = "started"

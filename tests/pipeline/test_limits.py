@@ -4,8 +4,9 @@ import yaml
 from rlmf.core.records import Answer, Question
 from rlmf.pipeline import config as configs
 from rlmf.pipeline.config import load_config
-from rlmf.pipeline.folder import RunFolder, RunRecord
+from rlmf.pipeline.folder import RunFolder, RunRecord, StageRecord
 from rlmf.pipeline.freshness import is_finished
+from rlmf.pipeline.pilot import with_earlier_limits
 from rlmf.pipeline.stages import stages_of
 from rlmf.training.drafts import marked_target, with_tags
 from tests.runs import answers_in_tags, rows, settings
@@ -31,6 +32,16 @@ def test_a_limit_that_is_given_stands_and_a_dry_run_draws_nothing(cli, config, t
     assert load_config("demo", {}, ["sampling.max_tokens=50"]).auto == ("sft.drafts.max_tokens",)
     done = cli("run", config, "-o", tmp_path / "run", "--dry-run", *AUTO)
     assert yaml.safe_load(done.stdout)["sampling"]["max_tokens"] == "auto"
+
+
+def test_without_pre_sft_another_instruction_needs_another_pilot(tmp_path):
+    def config(*assignments):
+        return load_config("demo", {"out": str(tmp_path)}, ["sft=null", *assignments])
+
+    (tmp_path / "config.yaml").write_text(config("sampling.max_tokens=77").as_yaml())
+    record = RunRecord(stages={"train": StageRecord(state="finished", after=[], fingerprint={}, outputs=[])})
+    assert with_earlier_limits(config(), record).sampling.max_tokens == 77
+    assert with_earlier_limits(config("instruction=Answer at length."), record) is None
 
 
 def test_drafts_that_give_no_target_stop_the_run(cli, config, tmp_path):
