@@ -15,7 +15,7 @@ from rlmf.data.chats import has_a_user, is_a_chat
 from rlmf.data.envelopes import is_an_envelope, opened, own_name
 from rlmf.data.fields import answers_of, passages_of
 from rlmf.data.formats.rows import Reading, Wanted
-from rlmf.data.names import USUAL_NAMES, Claim, Rank, as_gold, as_passages, is_anyones_answer
+from rlmf.data.names import USUAL_NAMES, Claim, Rank, as_gold, as_passages, is_anyones_answer, rates_an_answer
 from rlmf.data.settings import DataSettings
 
 logger = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class Columns:
         self._seen: dict[str, None] = {}
         self._taken: dict[str, dict[str, None]] = defaultdict(dict)
         self._replies: dict[str, str] = {}
-        """The columns of a model's own answers, each with the gold column that shows it."""
+        """The columns of a model's own answers, each with the column that shows it: the gold, or a score."""
         self._passed_over: dict[str, None] = {}
         self._is_fit: dict[str, bool] = {}
         self._asked_in = lru_cache(256)(self._columns_that_ask)
@@ -105,9 +105,9 @@ class Columns:
             )
         for reply, gold in self._replies.items() if "answer" not in reading.columns else ():
             logger.warning(
-                "%s: no question has a gold answer: %r is empty, and %r beside it is taken for a model's answer. "
+                "%s: no question has a gold answer: %r %s, and %r beside it is taken for a model's answer. "
                 "If that is the gold, name it with --set data.answer_column=NAME.",
-                *(reading.source, gold, reply),
+                *(reading.source, gold, "is a score" if rates_an_answer(own_name(gold)) else "is empty", reply),
             )
 
     def _opened(self, cells: Cells) -> tuple[Cells, tuple[str, ...]]:
@@ -167,6 +167,7 @@ class Columns:
         claims = {column: claim for column in self._unclaimed(columns) if (claim := _CLAIMS[field](own_name(column)))}
         claims = dict(sorted(claims.items(), key=lambda each: each[1].rank))
         gold = next((column for column, claim in claims.items() if claim.rank <= Rank.LIKELY), None)
+        gold = gold or next((column for column in columns if rates_an_answer(own_name(column))), None)
         if field == "answer" and gold:
             for reply in (column for column in claims if is_anyones_answer(own_name(column))):
                 if reply in self._taken["answer"]:

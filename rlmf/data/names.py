@@ -93,6 +93,11 @@ def is_anyones_answer(name: str) -> bool:
     return column_key(name) in ("answer", "answers") or bool(_ANY_ANSWER.fullmatch(column_key(name)))
 
 
+def rates_an_answer(name: str) -> bool:
+    """A score that ragas writes beside a model's answer. Nobody gives it to a gold one."""
+    return column_key(name) in ("faithfulness", "answerrelevancy", "answerrelevance", "answercorrectness")
+
+
 @lru_cache(4096)
 def as_passages(name: str) -> Claim | None:
     """The last word says what a column holds: `source_passage` is a passage, and `passage_source` is none."""

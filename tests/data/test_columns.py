@@ -56,6 +56,11 @@ def test_an_empty_gold_column_beside_an_answer_is_warned_of(read, said):
     assert "'ground_truth' is empty, and 'answer' beside it" in said()[0]
 
 
+def test_an_answer_that_ragas_has_scored_is_not_the_gold(read, said):
+    assert read([{"question": ASKED, "answer": REPLY, "contexts": [PASSAGE], "faithfulness": 0.5}])[0].gold == []
+    assert "'faithfulness' is a score, and 'answer' beside it" in said()[0]
+
+
 @pytest.mark.parametrize("name", ["response", "model_answer", "actual_output", "predicted_answer", "correct", "label"])
 def test_a_models_answer_or_its_grade_is_no_gold(read, name):
     assert read([{"question": ASKED, name: REPLY}])[0].gold == []

@@ -95,6 +95,17 @@ def test_windows_1252_is_read_and_another_code_page_must_be_named(read):
     assert read(russian, encoding="cp1251")[0].question == "Столица Перу?"
 
 
+def test_a_file_that_mixes_encodings_is_refused_and_not_garbled(read):
+    with pytest.raises(UserError, match="mixes encodings: line 2 is UTF-8"):
+        read("question\nWho was Molière?\n".encode() + "Where is Besançon?\n".encode("cp1252"))
+
+
+def test_a_file_that_reads_better_in_another_latin_code_page_is_refused(read):
+    asked = "Ki írta a Tűz című művet?\nMelyik folyó szeli át Győrt?"
+    with pytest.raises(UserError, match=r"data\.encoding"):
+        read(f"question\n{asked}\n".encode("cp1250"))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("asked", ["∑∫√≈ 😀😀😀?", "Is Ã© a letter?", "# coding: cp1252 é", "a{}[]<>$$%%^^&&##@@!!~~"])
 def test_unicode_is_read_as_it_is_however_odd_it_looks(read, encoding, asked):

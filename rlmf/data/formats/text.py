@@ -15,7 +15,9 @@ logger = logging.getLogger(__name__)
 
 # Given more code pages to choose from, the library misreads short Western files.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "utf_16_le", "utf_16_be"]
-_MOST_CHAOS = 0.2
+# These only show that a file is not Western. The library tells them from each other too poorly to read by them.
+_RIVALS = ["cp1250", "cp1254"]
+_MOST_CHAOS, _CLEAR_LEAD = 0.2, 0.02
 
 
 def read_text(path: Path, settings: DataSettings | None = None) -> str:
@@ -43,22 +45,36 @@ def read_text(path: Path, settings: DataSettings | None = None) -> str:
 
 def _decode(raw: bytes, path: Path, advice: str) -> str:
     # With a threshold, the library would turn down valid UTF-8 for being full of symbols.
-    matches = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
-    best = min(matches, key=_doubt, default=None)
-    if best is None or _doubt(best)[0] >= _MOST_CHAOS:
+    matches = from_bytes(raw, cp_isolation=_ENCODINGS + _RIVALS, threshold=math.inf, preemptive_behaviour=False)
+    # Code pages that give the same text share one match, under the name of any of them.
+    found = {name: match for match in matches for name in match.could_be_from_charset}
+    name = min((name for name in _ENCODINGS if name in found), key=lambda name: _doubt(name, found[name]), default="")
+    best = found.get(name)
+    if best is None or _doubt(name, best) >= _MOST_CHAOS or (name == "cp1252" and _is_outdone(best, found)):
         raise UserError(f"{path} is neither Unicode nor Windows-1252 text. {advice}")
-    if best.encoding == "cp1252":
+    if name == "cp1252":
+        _check_unmixed(raw, path)
         words = (word[0] for word in re.finditer(r"\w{0,20}[^\0-\x7f]\w{0,20}", str(best)[:1_000_000]))
         seen = ", ".join(islice(words, 5))
         logger.warning("%s is not Unicode, and was read as Windows-1252 (%s). Is that wrong? %s", path, seen, advice)
     return str(best)
 
 
-def _doubt(match: CharsetMatch) -> tuple[float, int]:
+def _doubt(name: str, match: CharsetMatch) -> float:
     """No other text is valid UTF-8 by chance, or has the line ends of UTF-16. The rest is as the library rates it."""
     is_certain = match.bom or (
-        "\0" not in str(match).rstrip("\0")
-        if match.encoding == "utf_8"
-        else match.encoding != "cp1252" and "\n" in str(match)
+        "\0" not in str(match).rstrip("\0") if name == "utf_8" else name != "cp1252" and "\n" in str(match)
     )
-    return 0 if is_certain else match.chaos, _ENCODINGS.index(match.encoding)
+    return 0 if is_certain else match.chaos
+
+
+def _is_outdone(western: CharsetMatch, found: dict[str, CharsetMatch]) -> bool:
+    rivals = (found[name] for name in _RIVALS if name in found)
+    return any(each.coherence - each.chaos > western.coherence - western.chaos + _CLEAR_LEAD for each in rivals)
+
+
+def _check_unmixed(raw: bytes, path: Path) -> None:
+    """No one encoding reads a file that was joined from two."""
+    for number, line in enumerate(raw.splitlines(), 1):
+        if not line.isascii() and "\ufffd" not in line.decode(errors="replace"):
+            raise UserError(f"{path} mixes encodings: line {number} is UTF-8, and others are not. Save all as UTF-8.")
