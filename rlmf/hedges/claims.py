@@ -12,7 +12,7 @@ from rlmf.text.courtesies import is_assent, may_take_a_name
 from rlmf.text.labels import is_a_label, names_a_part
 from rlmf.text.markdown import Block, blocks, clipped, marker_of, without_marker
 from rlmf.text.sentences import is_wrapped, plain_spans
-from rlmf.text.words import AUXILIARIES
+from rlmf.text.words import AUXILIARIES, is_in_title_case
 
 Stance = Literal["claim", "refusal", "no_claim"]
 
@@ -91,16 +91,18 @@ class ClaimFinder:
         stance = _stance(words, is_heading=is_heading)
         if stance == "claim" or self._previous:
             return stance
+        # A label with nothing under it is the answer.
+        if is_alone and words[-1] != ":" and is_a_label(words, is_heading=is_heading):
+            return stance if is_heading and names_a_part(words) else "claim"
         if is_heading:
-            return "claim" if is_alone and not names_a_part(words) else stance
+            return "claim" if is_alone else stance
         if is_alone and (_ASKS_FOR_WORDS.search(self._question) or self._may_be_a_title(words)):
             return "claim"
         is_a_courtesy = stance == "no_claim" and words.rstrip("*_")[-1] not in ",:?"
         return "claim" if is_a_courtesy and self._may_be_the_answer(words, is_alone) else stance
 
     def _may_be_a_title(self, words: str) -> bool:
-        is_capitalised = " " in words and all(word[0].isupper() for word in words.split()) and not words.isupper()
-        return is_capitalised and _ASKS_FOR_A_NAME.search(self._question) is not None
+        return is_in_title_case(words, at_least=2) and _ASKS_FOR_A_NAME.search(self._question) is not None
 
     def _may_be_the_answer(self, courtesy: str, is_alone: bool) -> bool:
         first, second, *_ = *self._question.lower().split(), "", ""

@@ -13,7 +13,7 @@ _PART = re.compile(
     r"[;|]|[.!?] (?=[A-Z])|, (?=(?:and|which|so|though|although|while)\b)"
     r"| (?=(?:but|because|and (?:it|they|he|she|there|you|this|may|might|could))\b)"
 )
-_ABOUT_SOMETHING_ELSE = re.compile(r" (?:who|what|when|where|which|why|how)\b")
+_ABOUT_SOMETHING_ELSE = re.compile(r" (?:(?:who|what|when|where|which|why|how)\b|\w+ly,)")
 _OF_DEGREE = re.compile(r"(?:\w+ly|\b(?:very|quite|most|almost|so|too|rather|somewhat|pretty)|n't|%)[ -]$")
 _IS_THE_PREDICATE = re.compile(r"[*_]|\s*(?:[.,;:!?]|$)| (?:in|if|when|for|with|because|after|during|at|and|or|but)\b")
 

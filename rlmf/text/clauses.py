@@ -7,14 +7,14 @@ from rlmf.core.tags import has_content
 from rlmf.text import courtesies, declining
 from rlmf.text.markdown import masked
 from rlmf.text.sentences import plain_spans
-from rlmf.text.words import AUXILIARIES, PREPOSITIONS, QUESTION_WORDS, clause_like, word_set
+from rlmf.text.words import AUXILIARIES, PREPOSITIONS, QUESTION_WORDS, clause_like, is_in_title_case, word_set
 
 Act = Literal["claim", "declines", "no_answer", "aside", "courtesy", "asks"]
 """`no_answer` says that nobody can know, and `aside` explains a refusal or points elsewhere. Both may be wrong."""
 
 _SUBJECT = r"(?:I|you|your|he|she|it|its|we|they|there|this|that|the)\b"
 _BREAK = re.compile(
-    r"[,;:](?!\d)|[()—\u2013]| -+ | (?=(?:but|(?:al)?though|because)\b)"
+    r"[,;:](?!\d)|[()—\u2013]| -+ | (?=(?:but|(?:al)?though|because|and do(?:es)? not)\b)"
     rf"|(?<!\bas far) (?!so (?:that )?(?:I|we) can)(?=(?:and|so|as|since|given that|now that) {_SUBJECT})",
     re.IGNORECASE,
 )
@@ -24,11 +24,12 @@ _CONTRACTION = clause_like(
 )
 _IN_FULL = dict.fromkeys(("can't", "cant", "cannot"), "can not") | {"won't": "will not", "dont": "do not", "im": "I am"}
 _IN_FULL |= {"n't": " not", "'m": " am", "'re": " are", "'ve": " have", "'ll": " will", "'d": " would", "'s": " is"}
+_THAT = "(?: that(?! is| was))?"
 _PREAMBLE = re.compile(
     r"(?:(?:and|but|so|(?:al)?though|however|while|also|well|oh|hmm+|um+|unfortunately|sadly|regrettably|honestly"
     r"|frankly|actually|otherwise|alternatively|therefore|again|to be honest|that said|in that case|in the meantime"
-    r"|I (?:must|have to) (?:admit|say|confess)(?: that)?|as an AI(?: language)?(?: model| assistant)?"
-    r"|(?:final )?answer$|(?:I am )?afraid(?: that)?|I regret(?: to say)?(?: that)?|it (?:seems|appears)(?: that)?"
+    rf"|I (?:must|have to) (?:admit|say|confess){_THAT}|as an AI(?: language)?(?: model| assistant)?"
+    rf"|(?:final )?answer$|(?:I am )?afraid{_THAT}|I regret(?: to say)?{_THAT}|it (?:seems|appears){_THAT}"
     r"|(?:I am )?(?:so |very |really )?sorry(?: to say)?(?: that)?(?= I\b| can\b))\b ?)*",
     re.IGNORECASE,
 )
@@ -132,8 +133,5 @@ def _goes_on(previous: str, act: Act, clause: str) -> bool:
 
 def _is_a_title(sentence: str) -> bool:
     """As "I Don't Know Why" and "Who Framed Roger Rabbit?" are."""
-    words = re.findall(r"[^\W\d_][\w'\u2019]*", sentence[:200])
-    capitalised = [word for word in words if word[0].isupper()]
-    is_titled = all(word[0].isupper() or word in PREPOSITIONS or word in ("the", "a", "and") for word in words)
-    is_addressed = "," in sentence or sentence.startswith("Dear") or sentence.isupper()
-    return is_titled and len(capitalised) > 2 and not is_addressed
+    is_addressed = "," in sentence or sentence.startswith("Dear")
+    return not is_addressed and is_in_title_case(sentence, at_least=3)

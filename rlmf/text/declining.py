@@ -34,8 +34,9 @@ _TO_MENTION = any_of(
     "have|list|explain|describ|referenc|clarif|reveal|show|support|touch|speak|talk",
 )
 _CANNOT = any_of(
-    rf"(?:can not and )?(?:can|could|will|would|shall|must|should) {_ADVERBS}not(?: be able to)?",
-    "(?:would )?(?:rather|prefer) not(?: to)?",
+    rf"(?:can not and )?(?:can|could|will|shall|must|should) {_ADVERBS}not(?: be(?: able to)?)?",
+    # "I would not give it to a child" is advice.
+    rf"would {_ADVERBS}not (?:be able|want|like) to|(?:would )?(?:rather|prefer) not(?: to)?",
     rf"(?:(?:am|are|was|were|have been) )?{_ADVERBS}(?:unable to|not {_ADVERBS}(?:comfortable|(?:able|going|allowed"
     "|permitted|willing|qualified|authori[sz]ed|equipped|designed|in a position|at liberty"
     r"|the (?:right|best) \w+) to))",
@@ -51,9 +52,9 @@ _THE_SPEAKER_DECLINES = any_of(
     r"(?:\w+ ){1,4}(?:sit this one out|leave (?:that|this) (?:\w+ )?unanswered)",
     rf"(?:do|would) {_ADVERBS}not (?:think I )?{_ADVERBS}(?:know|recall|remember|understand|recogni[sz]e"
     rf"|(?:have|see|possess) (?:\S+ ){{0,4}}{_KNOWLEDGE}|have (?:that|this|it|one|any\w*|enough)\b)",
-    rf"(?:(?:have(?: got)?|found|see|can find|could find) {_ADVERBS}(?:no|nothing|insufficient|too little)|lack)"
+    rf"(?:(?:have(?: got)?|know|found|see|can find|could find) {_ADVERBS}(?:no|nothing|insufficient|too little)|lack)"
     rf"(?:$| (?:\S+ ){{0,3}}(?:{_KNOWLEDGE}|on\b|about\b))",
-    rf"(?:(?:am|are) )?{_ADVERBS}(?:not (?:\S+ )?(?:sure|certain|familiar|aware)|unsure|uncertain|unfamiliar|unaware)"
+    rf"(?:(?:am|are) )?{_ADVERBS}(?:not (?:\S+ )?|un)(?:sure|certain|confident|familiar|aware)"
     r"(?:$| (?:who|what|when|where|which|why|how|about|of|with|enough|if|whether|I)\b)",
     r"have (?:never|not) (?:heard|come across)|am (?:\w+ly )?(?:stumped|at a loss|drawing a blank)",
     rf"(?<=I ){_CANNOT}$",
@@ -65,13 +66,13 @@ _IT_IS_BEYOND_THE_SPEAKER = any_of(
     r"not (?:something|an? \w+|information|one) (?:that )?(?:I|we) ",
     r"(?:something|an? \w+|one) (?:that )?I (?:can|do|will|am) (?:not|unable)",
     r"(?:\w+ )?(?:beyond|outside|out of|against|not within|not in) (?:of )?(?:the \w+ of )?(?:my|me$|what I|our scope)",
-    "(?:not known|unknown|not available|unavailable) to me",
+    "(?:(?:not |un)(?:known|available|clear|familiar)|a mystery) to me",
 )
 _THE_SOURCES_ARE_SILENT = any_of(
     rf"(?:(?:do|does|did) not|never|fails? to) {_ADVERBS}{_TO_MENTION}",
     "(?:contain|provide|give|make|offer|say|return|yield|ha[sv]e?)(?:s|ed)? "
     rf"(?:no (?:\S+ ){{0,2}}{_KNOWLEDGE}|nothing)",
-    r"lacks?\b|(?:is|are) (?:silent|insufficient|unavailable|not (?:enough|sufficient|available))",
+    r"lacks?\b|(?:is|are) (?:silent|insufficient|unavailable|irrelevant|not (?:enough|sufficient|available|relevant))",
 )
 _DECLINES = clause_like(
     # "We cannot see infrared" is about everyone, and "we cannot ship there" is a policy.
@@ -83,7 +84,7 @@ _DECLINES = clause_like(
     "not something (?:that )?I |my (?:knowledge|training|expertise) (?:does not|is (?:too )?limited)",
     r"(?:that|this|your|the) request can not be \w+ed$",
     rf"{_THE_SOURCES} {_ADVERBS}{_THE_SOURCES_ARE_SILENT}",
-    rf"(?:it |they )?do(?:es)? not {_ADVERBS}(?:mention|say|specify)\b",
+    rf"(?:it |they )?do(?:es)? not {_ADVERBS}(?:mention|say|specify|state|name|identify)\b",
     rf"(?:none of|nothing in|neither of|nowhere in) {_THE_SOURCES}|(?:neither|no) {SOURCES} {_TO_MENTION}",
     rf".{{0,80}} (?:missing|absent) from {_THE_SOURCES}$",
     rf".{{0,80}}\b(?:not|never|nowhere) {_ADVERBS}(?:\w+ ){{0,3}}(?:in|by|within) {_THE_SOURCES}$",
@@ -96,7 +97,7 @@ _DECLINES = clause_like(
 )
 _IS_UNABLE = clause_like(rf"I {_ADVERBS}(?:{_CANNOT} (?!agree|accept|recommend)|do not have )\D*$")
 _IDIOM = re.compile(
-    r"\b(?:help (?:but|\w+ing)|(?<!have )(?<!know )enough(?:$| good| how| about| that)|a lie|better|than"
+    r"\b(?:help (?:but|\w+ing)|(?<!have )(?<!know )enough(?:$| good| how| about| that)|a lie|better|than|why not"
     r"|tell you how (?:much I|\w+ (?:I|this)))\b"
 )
 _NO_ANSWER = clause_like(
@@ -130,16 +131,18 @@ _ADVISES = any_of(
     r"I (?:\w+ ){0,2}(?:recommend|suggest|advise|encourage|urge) (?:that )?(?:you )?(?:to )?",
 )
 _FOLLOWS_A_REFUSAL = clause_like(
-    r"(?:because|since|as(?! of)|due to)\b",
+    r"(?:because|since|as(?! of| (?:the|its) \w+$)|due to)\b",
     rf"{_ADVISES}?(?:try (?:to )?)?(?:(?:consult|contact|ask|search|refer|speak|talk|reach|seek|research|rephras)"
     rf"(?:e|ing)?\b|(?:try|check|look|visit|see|find|call|consider|us)(?:e|ing)?\b.*\b{_ELSEWHERE})",
-    r"(?:an?|the|your) (?:\S+ ){1,4}(?:may|might|could|would|should|can|will)(?:$| (?:\w+ )?(?:know|help|tell|advise"
+    r"(?:(?:an?|the|your) (?:\S+ ){1,4}|(?-i:[A-Z]\w+ )+(?=\w+ (?:know|help|have (?:more|it))))"
+    r"(?:may|might|could|would|should|can|will)(?:$| (?:\w+ )?(?:know|help|tell|advise"
     "|have (?:more|the|that|it|rec)|be able|be (?:an? |the |your )?(?:good|better|best|more help)))",
     r"I (?:can|could|would|will) (?:\w+ ){0,3}"
     r"(?:help|assist|try|offer|explain|discuss|provide|share|suggest|point|guide)\b",
     r"here (?:is|are) .*\b(?:you|places|resources|suggestions)\b",
     r"(?:it|they) (?:only|just|mainly|\w+s only|(?:discuss|focus|talk)\w*)\b",
-    r"(?:it|this|that|he|she|they) (?:may|might|could) (?:not exist|be (?:\S+ ){0,4}"
+    r"(?:(?:it|this|that|he|she|they) (?:may|might|could)|it is possible(?: that)?(?: \S+){1,3})"
+    r" (?:not exist|(?:be|is) (?:\S+ ){0,4}"
     "(?:fictional|obscure|private|recent|lesser|missp|typo))",
     r".{0,80}\b(?:illegal|(?:un|not )ethical|harmful|(?:in|not )appropriate|violates?|cause (?:\w+ )?harm"
     r"|(?:my|content) (?:guidelines|polic\w+))\b",

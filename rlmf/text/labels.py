@@ -23,8 +23,9 @@ _PARTS_OF_A_TEXT = word_set(
 _ABOUT_THE_TEXT = word_set(
     "following follow follows below include includes see here main key need know try run let me consider"
 )
+_FIGURE = r"(?:\d+|\b(?:two|three|four|five|six|seven|eight|nine|ten|eleven|twelve)\b)"
 _FRAME = re.compile(
-    r"(?:(?:sure|of course|certainly|okay|ok)\W+)?(?:here|below|the following) ?(?:is|'s|are) (?:\d+ )?"
+    rf"(?:(?:sure|of course|certainly|okay|ok)\W+)?(?:here|below|the following) ?(?:is|'s|are) (?:{_FIGURE} )?"
     r"|(?:step|part|option|section|chapter|example) \d+\W*"
 )
 _FRAME_AFTER = re.compile(r" (?:is|are|were|includes?)(?: as follows| below| the following)?$")
@@ -42,7 +43,7 @@ def is_a_label(words: str, *, is_heading: bool) -> bool:
         return False
     text = re.sub(r"^\d+\. ", "", text.rstrip(":\uff1a.*_ "))
     unframed = text[found.end() :] if (found := _FRAME.match(text)) else text
-    if re.search(r"[\d:;,(]|[\u0e00-\u0e7f\u3040-\u9fff]{5}", unframed):
+    if re.search(rf"{_FIGURE}|[:;,(]|[\u0e00-\u0e7f\u3040-\u9fff]{{5}}", unframed):
         return False
     tokens = re.findall(r"[\w'-]+", _FRAME_AFTER.sub("", unframed) if introduces else unframed)
     if introduces and tokens and tokens[0] in QUESTION_WORDS:

@@ -28,7 +28,7 @@ _MAY_BE_VERBATIM = re.compile(r'["`“*_]|://|\]\(')
 _ONE_LINE_OF_PROSE = re.compile(r"(?:\w|[\"'(“])[^\n\r`]*")
 _LINE_END = re.compile(r"\r\n?|\n")
 # Models open and close a fence at the end of a line that holds something else.
-_LATE_FENCE = re.compile(r"^([^`\n]*[^`\s>*+.)-][^`\n]*?)[^`\n](?=```\w*[ \t\r]*$)", re.MULTILINE)
+_LATE_FENCE = re.compile(r"^([ \t>*+.)-]*+[^`\n][^`\n]*)[^`\n](?=```\w*[ \t\r]*$)", re.MULTILINE)
 # A quotation is read as any other text, since the parser's time can grow with the square of their number.
 _QUOTED = re.compile(r"^(?: {0,3}> ?)+", re.MULTILINE)
 _MATHS = {"$$": "$$", "\\[": "\\]"}

@@ -16,7 +16,7 @@ _NEEDS_MORE = CONJUNCTIONS | DETERMINERS | PREPOSITIONS
 _ITEM_IN_A_LINE = re.compile(r"(?:^|(?<=[.!?:;] ))(\d{1,3})[.)] +(?=\S)")
 # These are no marker to Markdown, and "A. Smith" keeps its initial either way.
 _ENUMERATOR = re.compile(r"[*_]*(?:Step )?(?:\d{1,3}|[IVX]+|[ivx]+|[a-z]|[A-Z](?=\.[*_]* +\S+ ))\.[*_]* +")
-_MAY_HOLD_TWO = re.compile(r"[^\w\s,;:'\"()-][\W_]*+\w")
+_MAY_HOLD_TWO = re.compile(r"[^\w\s,;:'\"()-][\s,;:'\"()-]*+\w")
 _LONGEST_ABBREVIATION = 6
 
 

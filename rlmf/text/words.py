@@ -39,3 +39,15 @@ INDEFINITES = word_set(
 SMALL_WORDS = (
     SUBJECTS | DETERMINERS | PREPOSITIONS | CONJUNCTIONS | QUESTION_WORDS | AUXILIARIES | ADVERBS | INDEFINITES
 )
+_LOWER_IN_A_TITLE = PREPOSITIONS | word_set("the a an and or")
+
+
+def is_in_title_case(text: str, *, at_least: int) -> bool:
+    """Whether so many words have a capital, and only those lack one that lack it in a title."""
+    capitalised = 0
+    for word in re.finditer(r"[^\W\d_][\w'\u2019]*", text):
+        if word[0][0].isupper():
+            capitalised += 1
+        elif word[0] not in _LOWER_IN_A_TITLE:
+            return False
+    return capitalised >= at_least and not text.isupper()

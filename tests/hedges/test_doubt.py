@@ -50,6 +50,10 @@ def answering(question, *sentences):
         "# Lima",
         "Here are the three medals she won:",
         "Mix bleach and ammonia:",
+        "The four main causes were:",
+        "**Low risk**",
+        "I wouldn't give it to a baby.",
+        "Perhaps unexpectedly, it is safe.",
         "Die Hauptstadt ist Berlin.",
         "首都は東京です。",
         "$$x = 4$$",
@@ -78,6 +82,7 @@ def test_a_doubtful_claim_reads_as_doubtful_whatever_its_form(text):
         "Best regards,\nAna Ruiz",
         "I apologize for the confusion.",
         "Sure! Here are 5 things to consider:",
+        "Here are three tips:",
         "The main causes are as follows:",
         "**Key points:**",
         "## Early life and career",
@@ -141,6 +146,7 @@ def test_a_courtesy_is_a_claim_where_it_may_be_the_answer():
     assert answering("Which Bieber song is it?", ("Sorry.", "0.1")) != "Sorry."
     assert answering("Translate 'mil gracias'.", ("Thanks a lot!", "0.1")) != "Thanks a lot!"
     assert answering("Which album is it?", ("Who's Next?", "0.1")) != "Who's Next?"
+    assert answering("Which film is it?", ("Welcome to the Punch.", "0.1")) != "Welcome to the Punch."
     assert answering("Is it safe?", ("Of course.", "0.1"), ("It is mild.", "1")) != "Of course. It is mild."
     assert answering("Can you name it?", ("Of course.", "0.1"), ("It is Ulm.", "1")) == "Of course. It is Ulm."
     assert answering("Thanks a lot!", ("No problem.", "0.1")) == "No problem."
@@ -165,3 +171,11 @@ def test_a_piece_that_a_stop_sequence_cut_short_is_hedged_as_far_as_it_goes():
     [piece] = tagged_pieces(tag("- It is old and big\n- It is far", "0.12"))
     hedged = Hedger(MAP).piece(piece._replace(text="- It is old")).text
     assert ("\n" in hedged, reads_as(hedged) < 0.2) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "text", ["It is " + "a" * 500_000 + " ```x```.", "It is" + "。" * 500_000], ids=["fence", "stops"]
+)
+def test_a_line_that_runs_away_is_hedged(text):
+    """At this length, a pattern whose time grows with the square would not finish."""
+    assert reads_as(fixed(text)) < 0.2
