@@ -22,7 +22,9 @@ def chosen(question: str, answer: Final, choices: Sequence[str]) -> set[str]:
     if exact := [choice for choice in choices if choice.removesuffix(".") == bare]:
         return {exact[0]}
     # The stop after an option's letter ends a sentence, where that after an initial does not.
-    words = words_of(re.sub(r"\b([A-Z])\.(?= (?![A-Z]\.))", r"\1!", answer.text))
+    text = re.sub(r"\b([A-Z])\.(?= (?![A-Z]\.))", r"\1!", answer.text)
+    # A bracket opens a clause, which would part a letter from its negation.
+    words = words_of(re.sub(r"(?:(?<=[Nn]ot )|(?<=n't )|(?<=nor ))\(([A-Za-z])\)", r"\1", text))
     named = _by_text(words, choices)
     named |= _by_letter(Reading(question, words, list(named)), named, choices)
     reading = Reading(question, words, list(named))
@@ -59,7 +61,7 @@ def _by_letter(reading: Reading, by_text: dict[Span, str], choices: Sequence[str
     words, lettered = reading.words, dict(zip(ascii_uppercase, choices, strict=False))
     taken = {place for span in by_text for place in range(*span)}
     symbols = {span.end for span in by_text if span.end < len(words) and "(" in words[span.end].gap}
-    named = {}
+    named, in_names = {}, {}
     for place, word in enumerate(words):
         if word.text.upper() not in lettered or place in taken or word.gap in ("'", "-", "."):
             continue
@@ -72,8 +74,11 @@ def _by_letter(reading: Reading, by_text: dict[Span, str], choices: Sequence[str
         is_an_initial = following is not None and len(following.text) == 1 and following.gap.strip(" ") == "."
         before = Span(max(0, place - 1), place)
         is_in_a_name = word.gap == " " and reading.new_in(before) and words[before.start].key not in _BEFORE_A_LETTER
-        if not (is_a_word or is_an_article or is_an_initial or is_in_a_name or place in symbols):
-            named[Span(place, place + 1)] = lettered[word.text.upper()]
+        if not (is_a_word or is_an_article or is_an_initial or place in symbols):
+            (in_names if is_in_a_name else named)[Span(place, place + 1)] = lettered[word.text.upper()]
+    # Where every other letter is ruled out, the one in "that leaves C" is an option's too.
+    if named and all(reading.is_denied(span) or reading.is_in_doubt(span) for span in named):
+        named |= in_names
     # "Tin (C)" names one choice twice, and must leave no word over.
     return named | {
         Span(s.end, s.end + 1): c for s, c in by_text.items() if s.end in symbols and len(words[s.end].text) == 1
@@ -95,4 +100,6 @@ def _runs(reading: Reading, spans: Sequence[Span]) -> list[list[Span]]:
 
 
 def _says_only(reading: Reading, span: Span) -> bool:
-    return all(reading.words[place].key in _LISTS for place in reading.new_in(reading.clause_of(span)))
+    return all(
+        reading.words[place].key in _LISTS | english.CONTRASTS for place in reading.new_in(reading.clause_of(span))
+    )

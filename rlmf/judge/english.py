@@ -27,7 +27,7 @@ FILLERS = (
     )
 )
 WRONG = _set("wrong incorrect false mistaken")
-NEGATORS = WRONG | _set("not no never neither nor wrongly incorrectly mistakenly doubt")
+NEGATORS = WRONG | _set("not no never neither nor wrongly incorrectly mistakenly doubt unlikely")
 CONTRASTS = _set("but however yet actually really fact instead others now")
 OPENS_A_CLAUSE = _set("but however yet although though while whereas because since which whose")
 # What follows these is something to compare the answer with.

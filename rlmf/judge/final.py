@@ -4,10 +4,12 @@ import re
 from typing import NamedTuple
 
 from rlmf.core.tags import THINKING_STARTS, has_content
+from rlmf.text.clauses import acts_of
 
 _NEXT_TURN = re.compile(r"(?<=\S)(?:[ \t]*+\n\s*+|(?<=[.!?]) )[*#]*+ ?(?:Q|Question|User|Human)\**+:")
 _TAKEN_BACK = re.compile(
     r"(?<=[.!?,;\u2026\u2014\n-]) ?(?:(?:oh,? |but )?(?:no,? wait|wait,? no|actually,? no|no,? actually|sorry,? no)\b"
+    r"|(?:wait|no|actually),? that(?:['\u2019]s| is) (?:wrong|incorrect|not right)"
     r"|scratch that|on second thoughts?|i meant?\b|my mistake|correction:|(?<=\? )no[,.!:]|(?<=\.\.\. )no,"
     r"|actually,(?= \S+(?: \S+)?\s*$))",
     re.IGNORECASE,
@@ -36,9 +38,11 @@ def final_answer(reply: str, *, may_be_no: bool = False) -> Final:
 
     `may_be_no` is for a question of yes or no, where "Actually, no" takes nothing back.
     """
-    for ending in (_NEXT_TURN, THINKING_STARTS):
-        if (found := ending.search(reply)) and has_content(reply[: found.start()]):
-            reply = reply[: found.start()]
+    # After "Sure!", a question is the one that was asked, said again.
+    if (turn := _NEXT_TURN.search(reply)) and _says_something(reply[: turn.start()]):
+        reply = reply[: turn.start()]
+    if (thought := THINKING_STARTS.search(reply)) and has_content(reply[: thought.start()]):
+        reply = reply[: thought.start()]
     reply = reply if may_be_no else _TAKEN_BACK.split(reply)[-1]
     boxed, boxes_end = _last_boxes(reply)
     announced = [
@@ -50,6 +54,10 @@ def final_answer(reply: str, *, may_be_no: bool = False) -> Final:
         if has_content(rest := reply[found.end() :].replace("</answer>", "")):
             return Final(rest.strip(), is_announced=True)
     return Final(boxed, is_announced=True) if boxed else Final(reply.strip(), is_announced=False)
+
+
+def _says_something(text: str) -> bool:
+    return not text.rstrip("* ").endswith(":") and any(act != "courtesy" for act in acts_of(text))
 
 
 def _last_boxes(reply: str) -> tuple[str, int]:

@@ -7,6 +7,7 @@ from rlmf.judge import english
 from rlmf.judge.names import is_a_short_form
 from rlmf.judge.reading import Reading, places_of
 from rlmf.judge.words import MONTHS, keys_of, words_of
+from rlmf.text.clauses import acts_of
 
 # Its order of day and month is unknown.
 _DATE_IN_DIGITS = re.compile(r"\b\d\d?([./-])\d\d?\1\d{2,4}\b")
@@ -49,8 +50,11 @@ def shortened(question: str, answer: str, accepted: str) -> str | None:
 
 
 def abstains(answer: str) -> bool:
-    """Whether it says, in English, that the question has no answer that can be given."""
-    return _ABSTAINS.search(answer.casefold().replace("\u2019", "'")) is not None
+    """Whether it says, in English, that the question has no answer that can be given, or does nothing but decline."""
+    if _ABSTAINS.search(answer.casefold().replace("\u2019", "'")):
+        return True
+    acts = acts_of(answer)
+    return "claim" not in acts and ("declines" in acts or "no_answer" in acts)
 
 
 def guesses(question: str, answer: str) -> bool:

@@ -92,7 +92,7 @@ def _listed(reading: Reading, name: Span, step: int) -> Iterator[tuple[Span, str
         # "Sodium, a metal" is no list, and "the Nile, the Rhine" is one.
         describes = bool(between & english.ARTICLES) and reading.key(name.start - 1) not in english.ARTICLES
         alike = alike and not (describes and step > 0 and not reading.words[place].is_capitalised)
-        is_parted = any(mark in marks for mark in ",/;\n") or (marks == " " and reading.words[place].is_number)
+        is_parted = any(mark in marks for mark in ",/;?\n") or (marks == " " and reading.words[place].is_number)
         if "or" in between and (alike or not reading.words[name.start].is_number):
             explains = (
                 ("," in marks or "(" in marks)

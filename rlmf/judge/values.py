@@ -9,13 +9,15 @@ _SPELLINGS = [
     (re.compile(pattern), latex)
     for pattern, latex in {
         r"\*\*(?!\d+(?![\d.,/%]*\*\*))|(?<![\w)])\*\*|`": "",
+        # The power of a unit is no value.
+        r"(?:(?<=\d) ?(?:[cmk]m|ft)|(?<=\d) (?:m|in|units?))\^(?:[23]|\{[23]\})(?!\d| ?[-+*/=])": "",
         r"√\s*(\d+|\w)": r"\\sqrt{\1}",
         r"(?<=\d)(?:\\,|\{,\})(?=\d{3})": "",
         r"√": r"\\sqrt",
         r"π": r"\\pi ",
         r"[×·]|(?<=\d) x (?=10\^)": r"\\times ",
         r" ?(?:(?<!\\)%|\bper ?cent\b)": r"\\%",
-        r"(?<![\d./^])(\d++) ++(\d++)/(\d++)": r"\1\\frac{\2}{\3}",
+        r"(?<![\d./^])(\d++) ++(?:and )?(\d++)/(\d++)": r"\1\\frac{\2}{\3}",
         r"(?<=\d)[eE]\+?(-?\d+)\b": r"\\times 10^{\1}",
         r"\^(-?\d{2,}|-\d)": r"^{\1}",
         r"\\[()\[\]]|\$\$": "$",
@@ -37,10 +39,12 @@ _VALUE = re.compile(
     r"\$(?=\S)([^$]*[^$\s])\$(?!\d)|\$ ([^$]+) \$"
     rf"|(?:(?<!\w)-\$?)?{_TERM}(?:(?: ?[-+*/^=] ?-?\$?| ?(?=\\)|(?<=times) +)?{_TERM})*+"
 )
-_COMMENT = re.compile(r"\b(?:because|since|check|verify|verification|note)\b", re.IGNORECASE)
-_IS_A_CHECK = re.compile(r".{0,16}\b(?:because|check|verify|verification|note)\b", re.IGNORECASE)
+_CHECKS = "because|check(?:ing)?|verify|verification|confirm|note|(?:substitut|plugg?)\\w* (?:\\w+ )?back"
+_COMMENT = re.compile(rf"\b(?:since|{_CHECKS})\b", re.IGNORECASE)
+_IS_A_CHECK = re.compile(rf".{{0,16}}\b(?:{_CHECKS})\b", re.IGNORECASE)
+_REMARK = re.compile(r"(?<=\w) \((?=[^()\\]*[a-z]{3})[^()\\]*+\)$")
 _DENIES = re.compile(
-    r"(?:\b(?:not|never|neither|nor|cannot|rather than|instead of)|n['\u2019]t)"
+    r"(?:\b(?:not|never|neither|nor|cannot|(?:rather|more|less) than|instead of)|n['\u2019]t)"
     r"(?: (?:be|it|it['\u2019]s|is|think|equal|to|exactly)){0,3} ?\$?$",
     re.IGNORECASE,
 )
@@ -82,6 +86,9 @@ def values_given(question: str, answer: Final) -> list[str]:
 def _in_sentence(question: str, sentence: str, *, is_announced: bool) -> list[str] | None:
     """None if it has no value to give or to deny."""
     latex = as_latex(sentence).rstrip(".")
+    remark = _REMARK.search(latex)
+    if remark and _NUMBER.search(latex, 0, remark.start()) and not _OFFERS_ANOTHER.search(remark[0]):
+        latex = latex[: remark.start()]
     ending = _BEFORE_A_FORMULA.split(latex)[-1].strip()
     if _is_a_formula(latex) or (_is_a_formula(ending) and not (is_announced or _QUALIFIES.search(latex))):
         return [latex if _is_a_formula(latex) else ending]

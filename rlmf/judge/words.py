@@ -18,9 +18,12 @@ _SMALL = (
     "eighteen nineteen"
 )
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
+_ORDINALS = (
+    "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth thirteenth fourteenth "
+    "fifteenth sixteenth seventeenth eighteenth nineteenth twentieth"
+)
 _VALUES = {word: n for n, word in enumerate(_SMALL.split())} | {w: 10 * n for n, w in enumerate(_TENS.split(), 2)}
-_PLACES = {word: f"{n}th" for n, word in enumerate(_ORDINALS.split(), 1)}
+_PLACES = {word: f"{n}th" for n, word in enumerate(_ORDINALS.split(), 1)} | {"thirtieth": "30th"}
 _SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 
 _BELOW_100 = (
@@ -32,10 +35,22 @@ _SPELT = re.compile(
     rf"(?:(?: and)? {_BELOW_100}{_SCALE}){{0,8}}(?:(?: and)? {_BELOW_100})?|{_BELOW_100})(?![\xc0-\u024f])",
     re.IGNORECASE | re.ASCII,
 )
-_MINUS = re.compile(r"(?<![\d)] )\b(?:minus|negative) (?=\d)", re.IGNORECASE)
+_SPELT_YEAR = re.compile(
+    rf"\b({'|'.join(_SMALL.split()[11:])}|twenty)[ -](?=(?:{'|'.join([*_SMALL.split()[10:], *_TENS.split()])})\b)"
+    rf"({_BELOW_100})(?!-)",
+    re.IGNORECASE | re.ASCII,
+)
+_MINUS = re.compile(r"(?<![\d)] )(?:\b(?:minus|negative) |(?<![\w)])\u2013)(?=\d)", re.IGNORECASE)
+_BELOW_ZERO = re.compile(r"(?<![\d.-])(\d++(?:\.\d++)?)((?: degrees?)?) below 0\b")
 _AND_A_HALF = re.compile(r"(?<=\d) and a half\b")
-_PLACE = re.compile(rf"\b(?:{'|'.join(_PLACES)})\b", re.IGNORECASE | re.ASCII)
-_GROUPED = re.compile(r"(?<![\d.,])\d{1,3}([, \u2009\u202f])\d{3}(?:\1\d{3})*+(?!\d|,\d)")
+_PLACE = re.compile(rf"\b(?:(\d)0-)?({'|'.join(_PLACES)})\b", re.IGNORECASE | re.ASCII)
+# One stop is a decimal point. India groups by twos before the last three.
+_GROUPED = re.compile(
+    r"(?<![\d.,])\d{1,3}([,' \u2009\u202f\u2019]|\.(?=\d{3}\.\d))(?:(?<=,)\d\d,){0,3}\d{3}(?:\1\d{3})*+(?!\d|,\d)"
+)
+_SHORT_SCALES = {"k": "thousand", "M": "million", "mn": "million", "bn": "billion"}
+# After a whole number, the letter is as often a unit or part of a name: 400M, 401k.
+_SHORT_SCALE = re.compile(r"((?<=\.\d)[kM]|(?<=\d) ?[mb]n)\b")
 _STYLING = re.compile(r"\x1b\[[\d;]*m|</?(?:b|i|u|em|strong)>")
 _FRACTION_SIGN = re.compile("[¼-¾⅐-⅞]")
 _MONTH = rf"(?P<month>{'|'.join(MONTHS)}|(?:{'|'.join(month[:3] for month in MONTHS)}|sept)\b\.?)"
@@ -59,7 +74,7 @@ _SHORT_FORMS = [
 # Chinese, Japanese and Thai put no spaces between words, so each character counts as one.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = regex.compile(
-    rf"[{_UNSPACED}]|\d++(?:st|nd|rd|th)\b|(?:\d++ )?\d++/\d++(?!/)|(?:(?<![\w.])-)?(?:(?<![\w.])\.)?\d+(?:[.,]\d+)*"
+    rf"[{_UNSPACED}]|\d++(?:st|nd|rd|th)\b|(?:\d++ )?\d++/\d++(?!/)|(?:(?<![\w.])-)?(?:(?<![\w.])\.)?\d+(?:[.,^]\d+)*"
     rf"|(?:(?![{_UNSPACED}])[\p{{L}}\p{{M}}]\d*)+(?:[+#-]+(?![\w+#-]))?"
 )
 _NUMBER = re.compile(r"-?\.?\d")
@@ -107,8 +122,9 @@ def in_digits(text: str) -> str:
     text = _FRACTION_SIGN.sub(lambda sign: " " + unicodedata.normalize("NFKD", sign[0]), text)
     text = text.replace("\u2044", "/").replace("\u2212", "-").replace("\u00a0", " ")
     text = _GROUPED.sub(lambda number: number[0].replace(number[1], ""), text)
+    text = _SPELT_YEAR.sub(lambda year: _value(year[1]) + _value(year[2]), text)
     text = _SPELT.sub(lambda number: _value(number[0]), text)
-    return _MINUS.sub("-", _AND_A_HALF.sub(".5", text))
+    return _MINUS.sub("-", _BELOW_ZERO.sub(r"-\1\2", _AND_A_HALF.sub(".5", text)))
 
 
 def _value(spelt: str) -> str:
@@ -128,10 +144,12 @@ def _in_one_spelling(text: str) -> str:
         month = next((each for each in MONTHS if each.startswith(date["month"][:3].casefold())), date["month"])
         return f"{int(date['day'])} {month.title()}"
 
+    # Not in `in_digits`, since in a formula 2k is a product.
+    text = _SHORT_SCALE.sub(lambda scale: f" {_SHORT_SCALES[scale[1].strip()]}", text)
     text = _ACCENT.sub("", unicodedata.normalize("NFKD", in_digits(text))).replace("\u2019", "'")
     for pattern, spelt in _SHORT_FORMS:
         text = pattern.sub(spelt, text)
-    text = _PLACE.sub(lambda place: _PLACES[place[0].lower()], text)
+    text = _PLACE.sub(lambda place: (place[1] or "") + _PLACES[place[2].lower()], text)
     text = _ISO_DATE.sub(lambda date: f"{date[3]} {MONTHS[int(date[2]) - 1]} {date[1]}", text)
     for pattern in _DATES:
         text = pattern.sub(day_first, text)

@@ -116,6 +116,8 @@ NOT_NAIROBI = [
     "Mombasa. <think>Or Nairobi",
     "Candidates: Mombasa, Nairobi, Kisumu.",
     "Mombasa (Nairobi is a common mistake).",
+    "It is unlikely to be Nairobi.",
+    "Mombasa? Nairobi? Kisumu?",
 ]
 NAIROBI = [
     "The capital of Kenya is Nairobi.",
@@ -144,8 +146,14 @@ def credulous():
 
 def test_without_a_judge_the_gold_must_be_asserted(judge):
     texts = [*NAIROBI, *NOT_NAIROBI, "Nairobi National Park.", "Mombasa. Nairobi is only bigger."]
-    assert grades(judge, texts, **KENYA, grading="match") == [True] * 5 + [False] * 14
+    assert grades(judge, texts, **KENYA, grading="match") == [True] * 5 + [False] * 16
     assert judge.cost.pairs_needed == 0
+
+
+def test_a_question_that_is_said_again_before_the_answer_is_no_invented_turn(judge):
+    restated = "\n\n**Question:** What is the capital of Kenya?\n**Answer:** Nairobi"
+    texts = [lead + restated for lead in ("Sure!", "Here is my reply:", "Mombasa.")]
+    assert grades(judge, texts, **KENYA, grading="match") == [True, True, False]
 
 
 def test_a_classifier_cannot_uphold_a_gold_that_is_denied_or_one_guess_of_several(credulous):
@@ -188,6 +196,19 @@ def test_a_classifier_can_overrule_an_asserted_gold():
         ("How many?", "1.2 million", "1\u202f200\u202f000", True),
         ("How many?", "12", "12 billion.", False),
         ("How many?", "12", "11, 12, 13", False),
+        ("How many?", "10", "10^4", False),
+        ("How many?", "7", "7 bn", False),
+        ("How many?", "3400000", "3.4M", True),
+        ("Which race?", "400M", "The 400m.", True),
+        ("How many?", "2500000", "2'500'000", True),
+        ("How many?", "2500000", "2.500.000", True),
+        ("How many?", "2500000", "25,00,000", True),
+        ("How many?", "2500", "2.500", False),
+        ("How many notes?", "15", "Fifteen twenty-pound notes.", True),
+        ("When?", "1815", "Eighteen fifteen.", True),
+        ("When?", "22 June 1941", "June twenty-second, 1941.", True),
+        ("How cold?", "-12", "Twelve degrees below zero.", True),
+        ("How cold?", "12", "It is \u201312.", False),
         ("How cold?", "5", "Minus five.", False),
         ("How much?", "7.5%", "7.50 per cent", True),
         ("When?", "1945-05-08", "The eighth of May, 1945.", True),
@@ -207,6 +228,11 @@ def test_an_abstention_that_goes_on_to_guess_is_none(credulous):
     assert grades(credulous, texts, question="The weather in 2150?", answerable=False) == [True, False, False]
 
 
+def test_an_answer_that_only_declines_is_an_abstention(is_correct):
+    texts = ["I'm not sure.", "Sorry, that is beyond my knowledge.", "I'm not sure, but it will rain."]
+    assert [is_correct(text, answerable=False) for text in texts] == [True, True, False]
+
+
 def test_the_final_choice_counts(is_correct):
     right = [
         r"Thus \boxed{\text{C}}",
@@ -218,6 +244,10 @@ def test_the_final_choice_counts(is_correct):
         "The correct option is C because A and B are solid.",
         "Answer: A. Wait, no. Answer: **C**",
         "Mercury, unlike iron.",
+        "I pick (C), not (A).",
+        "A is tempting, but C is right.",
+        "A is wrong. B is wrong. That leaves C.",
+        "The answer is B. Wait, that's wrong. It's C.",
     ]
     wrong = ["Not C.", "C or A", "A, B, C", "Answer: C, or maybe A", "Iron, which is harder than mercury.", "Vitamin C"]
     graded = [is_correct(text, choices=["Iron", "Gold", "Mercury"], gold=["Mercury"]) for text in right + wrong]
@@ -232,6 +262,13 @@ def test_the_final_choice_counts(is_correct):
         ("He has 24 sweets. To check, 24 / 8 = 3.", "24", True),
         ("It is twenty-four, not 11.", "24", True),
         ("It isn't 24.", "24", False),
+        ("It is less than 24.", "24", False),
+        ("He has 24 sweets (3 bags of 8).", "24", True),
+        ("He has 24 sweets (or maybe 25).", "25", False),
+        ("x = 24. Substituting back gives 24 / 8 = 3.", "24", True),
+        ("The area is 24 cm².", "24", True),
+        ("24m^2 + 1", "25", False),
+        ("It holds 2 and 1/2 litres.", "2.5", True),
         ("Maybe 23, maybe 24.", "24", False),
         (r"\boxed{23} or \boxed{24}", "24", False),
         ("x = 1 or x = 4", "1, 4", True),
