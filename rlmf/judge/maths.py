@@ -35,7 +35,8 @@ class _Worker:
 
     def ask(self, answer: str, gold: str) -> bool:
         with self._lock:
-            if self._process is None:
+            if self._process is None or self._process.poll() is not None:
+                self._stop()
                 command = [sys.executable, "-m", __name__]
                 self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
                 if not self._read(_SECONDS_TO_START):

@@ -31,7 +31,7 @@ class NliBackend:
             self.name = self.name or str(info["model_id"])
             if info["model_id"] != self.name:
                 raise UserError(f"{url} serves {info['model_id']}, not {self.name}. Correct the URL or judge.model.")
-            self._most_pairs = min(self._most_pairs, info.get("max_client_batch_size") or _PAIRS_PER_REQUEST)
+            self._most_pairs = min(self._most_pairs, _count(info.get("max_client_batch_size")) or _PAIRS_PER_REQUEST)
         digests = {str(info.get("model_sha") or "") for info in infos}
         self.weights = None if "" in digests else " ".join(sorted(digests))
         """The digest of its weights, if every replica states one."""
@@ -56,8 +56,8 @@ class NliBackend:
         if not isinstance(rows, list) or len(rows) != len(claims):
             return Replies([Unreadable(repr(rows))] * len(claims))
         verdicts = [self._read(row) for row in rows]
-        counted = (row[0].get("tokens", 0) for row, v in zip(rows, verdicts, strict=True) if isinstance(v, Verdict))
-        return Replies(verdicts, sum(counted))
+        counted = (row[0].get("tokens") for row, v in zip(rows, verdicts, strict=True) if isinstance(v, Verdict))
+        return Replies(verdicts, sum(map(_count, counted)))
 
     def _read(self, row: Any) -> Verdict | Unreadable:
         try:
@@ -69,6 +69,11 @@ class NliBackend:
         if "entailment" not in scores:
             raise UserError(f"{self.name} has the labels {sorted(scores)}. A judge needs one called entailment.")
         return Verdict(scores["entailment"] == max(scores.values()), scores["entailment"])
+
+
+def _count(stated: Any) -> int:
+    """0 where the server states none."""
+    return max(0, stated) if isinstance(stated, int) else 0
 
 
 def _pair(claim: Claim) -> list[str]:

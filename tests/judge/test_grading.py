@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rlmf.core.records import Question
+from rlmf.judge import maths
 from rlmf.judge.client import Judge
 from rlmf.judge.grading import grade
 from rlmf.judge.settings import JudgeSettings
@@ -102,6 +103,13 @@ def test_a_value_that_cannot_be_computed_is_wrong_and_grading_goes_on(is_correct
     assert [is_correct(answer, gold=["81"], grading="maths") for answer in ("9^{9^{9^9}}", "9^{2}")] == [False, True]
 
 
+def test_a_maths_grader_that_died_between_answers_is_started_again(is_correct):
+    assert is_correct("0.125", gold=["1/8"], grading="maths")
+    maths._worker._process.kill()
+    maths._worker._process.wait()
+    assert is_correct("0.625", gold=["5/8"], grading="maths")
+
+
 KENYA = {"question": "What is the capital of Kenya?", "gold": ["Nairobi"]}
 NOT_NAIROBI = [
     "It isn't Nairobi.",
@@ -166,6 +174,16 @@ def test_a_match_decides_only_where_the_answer_says_little_else():
         judge = Judge(JudgeSettings(urls=[f"{server.url}/v1"]))
         assert grades(judge, plain + wordy, **KENYA) == [True, True, False, False]
     assert {fenced(post, "answer") for post in server.posts[1:]} == set(wordy)
+
+
+def test_counts_that_a_classifier_leaves_null_or_misspells_are_ignored():
+    info, rows = (
+        {"model_id": "m", "max_client_batch_size": "8"},
+        [[{"label": "entailment", "score": 1, "tokens": None}]],
+    )
+    with serve(lambda request: rows if request.body else info) as server:
+        judge = Judge(JudgeSettings(urls=[server.url]))
+        assert (grades(judge, ["Nairobi hopes to be it."], **KENYA), judge.cost.tokens) == ([True], 0)
 
 
 def test_a_classifier_can_overrule_an_asserted_gold():
