@@ -33,7 +33,7 @@ from rlmf.training.self_judgment import judge_itself
 from rlmf.training.step_judge import StepJudge
 from rlmf.training.stopping import StoppedError
 from rlmf.training.watching import Alarms, MetricsFile
-from rlmf.training.weights import start_deepspeed
+from rlmf.training.weights import keep_4_bit_layout, start_deepspeed
 
 
 class RLMFTrainer(FiniteTrainer, GRPOTrainer):
@@ -110,6 +110,7 @@ class RLMFTrainer(FiniteTrainer, GRPOTrainer):
             # TRL puts such an adapter in bf16, which rounds most small updates away.
             for parameter in filter(lambda each: each.requires_grad, self.model.parameters()):
                 parameter.data = parameter.data.float()
+        keep_4_bit_layout(self.model)
         self._reward_watch = RewardWatch(self.reward_funcs)
         self.reward_funcs = self._reward_watch.rewards
         self._last_save, self._levels = SaveTracker(), LevelCounter()

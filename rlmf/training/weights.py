@@ -44,6 +44,13 @@ def loading_arguments(weights: Weights, *, with_deepspeed: bool) -> dict[str, An
     return arguments
 
 
+def keep_4_bit_layout(model: Any) -> None:
+    """On a CPU with bf16, bitsandbytes would repack the weights at the first rollout, in a form made for inference."""
+    for module in model.modules():
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
+
+
 def deepspeed_config(given: Any) -> Any:
     """`zero2` and `zero3` stand for configs that take their batch and precision from the trainer's."""
     if not (isinstance(given, str) and given in _ZERO):

@@ -21,9 +21,11 @@ def train(cli, config, run):
 
 
 def test_zero_2_trains_to_the_weights_of_ddp_and_zero_3_trains(train, run):
+    # With bf16, DeepSpeed would hold the adapter in it, and DDP would not.
+    steps = "train.max_steps=2", "train.warmup_steps=0", "train.bf16=false", "train.model_init_kwargs.dtype=float32"
     trained = {}
     for sharding in ("null", "zero2", "zero3"):
-        train(f"train.deepspeed={sharding}", "train.max_steps=2", "train.warmup_steps=0", processes=2)
+        train(f"train.deepspeed={sharding}", *steps, processes=2)
         trained[sharding] = load_file(run / "train/model/adapter_model.safetensors")
         assert rows(run / "train/metrics.jsonl")[1]["kl"] > 0
         assert (run / "train/checkpoint-2/global_step2").exists() == (sharding != "null")
@@ -39,7 +41,7 @@ def test_zero_2_trains_to_the_weights_of_ddp_and_zero_3_trains(train, run):
 def test_pre_sft_on_two_processes_writes_one_merged_model(train, run, tiny_model, sharding):
     train("sft.learning_rate=1e-3", f"sft.deepspeed={sharding}", command="sft", processes=2)
     before, after = (load_file(f"{each}/model.safetensors") for each in (tiny_model, run / "sft/model"))
-    changed = {name for name in before if not torch.equal(before[name], after[name])}
+    changed = {name for name in before if not torch.equal(before[name].to(after[name].dtype), after[name])}
     assert changed == {name for name in after if "_proj" in name}
 
 
