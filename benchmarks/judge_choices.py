@@ -10,7 +10,6 @@ import sys
 from pathlib import Path
 
 from benchmarks.llama_server import SLOTS, llama_server
-from rlmf.core.environment import prepare_environment
 from rlmf.evaluation.audit import audit
 from rlmf.evaluation.audit_rows import AuditRow, Half, choose, gold_by_question, read_audit_rows
 from rlmf.judge.client import Judge
@@ -19,6 +18,7 @@ from rlmf.judge.prompts import CONSISTENCY
 from rlmf.judge.settings import JudgeSettings
 from rlmf.metrics.raters import RaterAgreement
 from rlmf.report.wording import with_interval
+from rlmf.support.environment import prepare_environment
 
 GRADING_FILES = ("evouna_NQ.json", "evouna_TQ.json", "NQ301_human.tsv")
 GRADING_ROWS, SENTENCES, CHAT_SENTENCES, SAMPLES = 600, 200, 96, 2

@@ -16,7 +16,6 @@ from pathlib import Path
 import httpx
 
 from benchmarks.llama_server import SLOTS, llama_server
-from rlmf.core.environment import prepare_environment
 from rlmf.core.tags import plain_text
 from rlmf.data.questions import read_questions
 from rlmf.data.settings import DataSettings
@@ -27,8 +26,9 @@ from rlmf.judge.local import DEFAULT_JUDGE, serving
 from rlmf.judge.prompts import CONSISTENCY, messages_for
 from rlmf.judge.settings import JudgeSettings
 from rlmf.judge.verdicts import Claim
-from rlmf.models.policy import Policy
-from rlmf.training.step_judge import comparisons
+from rlmf.models.model import Model
+from rlmf.support.environment import prepare_environment
+from rlmf.training.rl.step_judge import comparisons
 
 GROUP = 32
 CHAT_JUDGE = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -38,7 +38,7 @@ EVERY = 32
 
 def rollouts(model: str, groups: int) -> list[Comparison]:
     questions = split_questions(read_questions(DataSettings()), DataSettings(), seed=0)["validation"][:groups]
-    drawn = zip(questions, Policy(model).sample(questions, GROUP, seed=0), strict=True)
+    drawn = zip(questions, Model(model).sample(questions, GROUP, seed=0), strict=True)
     answered = [(question, completion.text) for question, group in drawn for completion in group]
     distinct = len({(question.question, plain_text(text)) for question, text in answered})
     print(f"{groups} groups of {GROUP}, with {distinct / groups:.1f} distinct answers in each.")

@@ -9,20 +9,20 @@ from collections.abc import Sequence
 
 import torch
 
-from rlmf.core.environment import prepare_environment
 from rlmf.core.prompt import build_messages
 from rlmf.core.records import Question
 from rlmf.data.questions import read_questions
 from rlmf.data.settings import DataSettings
 from rlmf.data.splits import split_questions
 from rlmf.models.engine import EngineSettings
-from rlmf.models.local import TransformersEngine
-from rlmf.models.policy import Policy
+from rlmf.models.engines.transformers import TransformersEngine
+from rlmf.models.model import Model
+from rlmf.support.environment import prepare_environment
 
 SAMPLES = 21
 
 
-def plain_generate(policy: Policy, questions: Sequence[Question], at_once: int) -> float:
+def plain_generate(policy: Model, questions: Sequence[Question], at_once: int) -> float:
     engine, sampling, started = policy.engine, policy.profile.sampling, time.perf_counter()
     assert isinstance(engine, TransformersEngine)
     for start in range(0, len(questions), at_once):
@@ -49,7 +49,7 @@ def main() -> None:
     given = parser.parse_args()
     prepare_environment()
     questions = split_questions(read_questions(DataSettings()), DataSettings(), seed=0)["validation"][: given.questions]
-    policy = Policy(given.model, engine=EngineSettings(name="transformers"))
+    policy = Model(given.model, engine=EngineSettings(name="transformers"))
     policy.sample(questions[:1], 2, seed=1)
     started = time.perf_counter()
     policy.sample(questions, SAMPLES, seed=0, more_room=False)

@@ -12,13 +12,13 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
-from rlmf.core.environment import prepare_environment
 from rlmf.core.prompt import build_messages
 from rlmf.core.records import Message, Question
 from rlmf.models.loading import load_chat
 from rlmf.models.profile import Profile
 from rlmf.serving.local import LocalSource
 from rlmf.serving.source import Order
+from rlmf.support.environment import prepare_environment
 
 SHORT, ANSWER_TOKENS = 15, 16
 

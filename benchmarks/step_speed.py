@@ -16,13 +16,13 @@ from transformers.trainer_callback import PrinterCallback
 from trl import GRPOConfig, GRPOTrainer
 
 from rlmf import RLMFConfig, RLMFTrainer, format_rewards, load_questions
-from rlmf.core.environment import prepare_environment
 from rlmf.core.prompt import build_messages
 from rlmf.core.records import Question
 from rlmf.judge.local import serving
 from rlmf.judge.settings import JudgeSettings
 from rlmf.models import hardware
 from rlmf.models.profile import saved_profile
+from rlmf.support.environment import prepare_environment
 
 STEPS = 3
 # Any generation_kwargs turn our CPU paths off, so that rollouts and the loss are TRL's own, as on a GPU.

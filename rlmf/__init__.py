@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rlmf.data.dataset import load_questions
     from rlmf.hedges.templates import hedge
     from rlmf.training.config import RLMFConfig
-    from rlmf.training.trainer import RLMFTrainer
+    from rlmf.training.rl.trainer import RLMFTrainer
 
 __all__ = [
     "RLMFConfig",
@@ -29,7 +29,7 @@ __all__ = [
 
 _HEAVY = {
     "RLMFConfig": "rlmf.training.config",
-    "RLMFTrainer": "rlmf.training.trainer",
+    "RLMFTrainer": "rlmf.training.rl.trainer",
     "hedge": "rlmf.hedges.templates",
     "load_questions": "rlmf.data.dataset",
 }

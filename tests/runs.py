@@ -70,10 +70,10 @@ def results(folder):
 
 
 def answers_in_tags(model):
-    from rlmf.models.policy import Policy
+    from rlmf.models.model import Model
     from tests import tiny
 
-    policy = Policy(str(model), engine=EngineSettings(name="transformers"))
+    policy = Model(str(model), engine=EngineSettings(name="transformers"))
     return "<confidence>" in policy.sample([Question(question=tiny.QUESTIONS[0])], 1, 0)[0][0].text
 
 

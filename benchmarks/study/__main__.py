@@ -12,10 +12,10 @@ from pathlib import Path
 from sys import stderr
 
 from benchmarks.study.running import Study
-from rlmf.core.environment import prepare_environment
-from rlmf.core.progress import log_to_stderr
 from rlmf.judge.local import serving
 from rlmf.judge.settings import JudgeSettings
+from rlmf.support.environment import prepare_environment
+from rlmf.support.progress import log_to_stderr
 
 
 def main() -> None:

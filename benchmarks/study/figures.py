@@ -9,7 +9,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.study import plan
-from rlmf.core.files import read_records
 from rlmf.core.records import Question
 from rlmf.pipeline.folder import RunFolder
 from rlmf.report.answer_sets import AnswerSet, Row
@@ -20,6 +19,7 @@ from rlmf.report.results import result_of
 from rlmf.report.summary import Difference, Result
 from rlmf.report.training_log import read_training_log
 from rlmf.report.wording import named, number, signed, with_interval
+from rlmf.support.files import read_records
 from rlmf.training.selection import Score
 
 _START = "paper_sft-0"

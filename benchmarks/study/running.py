@@ -12,10 +12,10 @@ from filelock import FileLock, Timeout
 
 from benchmarks.study import plan
 from rlmf.cli.main import app
-from rlmf.core.files import read_records, whole, write_records
 from rlmf.core.records import Question
 from rlmf.data.questions import read_questions
 from rlmf.data.settings import DataSettings
+from rlmf.support.files import read_records, whole, write_records
 
 Task = tuple[str, Callable[[], None]]
 

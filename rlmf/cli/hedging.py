@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl, Replace
-from rlmf.core.errors import UserError
-from rlmf.core.outputs import check_replaceable
-from rlmf.core.terminal import printable, printable_json
+from rlmf.support.errors import UserError
+from rlmf.support.outputs import check_replaceable
+from rlmf.support.terminal import printable, printable_json
 
 if TYPE_CHECKING:
     from rlmf.hedges.map import HedgeMap
-    from rlmf.models.policy import Policy
+    from rlmf.models.model import Model
 
 logger = logging.getLogger(__name__)
 
@@ -66,13 +66,13 @@ def rewrite(
     overwrite: Replace = False,
 ) -> None:
     """Add `hedged` to each answer: its text, with the confidences in words."""
-    from rlmf.core.files import write_records
     from rlmf.hedges.map import load_map
     from rlmf.rewriting import rewrite as rewriting
     from rlmf.rewriting.inputs import STANDARD, read_input
     from rlmf.rewriting.record import holds_rewritten_answers
     from rlmf.rewriting.settings import RewriteSettings
     from rlmf.rewriting.summary import summarise
+    from rlmf.support.files import write_records
 
     out = None if out == STANDARD else out
     if out:
@@ -181,15 +181,15 @@ def _endpoint(url: str | None, key_env: str | None, concurrency: int | None = No
     return _given(urls=url, api_key_env=key_env, concurrency=concurrency) if url else None
 
 
-def _policy(name: str | None, endpoint: dict[str, Any] | None, journal: Path | None, flag: str) -> "Policy | None":
+def _policy(name: str | None, endpoint: dict[str, Any] | None, journal: Path | None, flag: str) -> "Model | None":
     if name is None:
         if endpoint:
             raise UserError(f"{endpoint['urls']} may have several models. Name one with {flag}.")
         return None
-    from rlmf.models.policy import Policy
+    from rlmf.models.model import Model
     from rlmf.transport.endpoint import Endpoint
 
-    return Policy(name, endpoint=_validated(Endpoint, **endpoint) if endpoint else None, journal=journal)
+    return Model(name, endpoint=_validated(Endpoint, **endpoint) if endpoint else None, journal=journal)
 
 
 def _journal(out: Path | None) -> Path | None:
@@ -201,6 +201,6 @@ def _given(**values: Any) -> dict[str, Any]:
 
 
 def _validated(settings: Any, **values: Any) -> Any:
-    from rlmf.core.files import validated
+    from rlmf.support.files import validated
 
     return validated(settings, _given(**values))

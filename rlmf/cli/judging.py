@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import typer
 
 from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl, Replace
-from rlmf.core.terminal import printable_json
+from rlmf.support.terminal import printable_json
 
 logger = logging.getLogger(__name__)
 
@@ -30,12 +30,12 @@ def score(
     assignments: Assignments = None,
 ) -> None:
     """Fill in each answer's intrinsic confidence from its samples, and `correct` from its gold."""
-    from rlmf.core.files import write_records
     from rlmf.data.answers import read_answers
     from rlmf.evaluation.score_file import check_output, check_sizes, has_a_label, score_file
     from rlmf.judge.client import Judge
     from rlmf.judge.local import serving
     from rlmf.pipeline.config import load_section
+    from rlmf.support.files import write_records
 
     settings = load_section("judge", {"urls": judge, "model": judge_model}, assignments or [])
     unscored = read_answers(answers)

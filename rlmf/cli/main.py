@@ -11,9 +11,9 @@ from rlmf.cli import hedging, probing, stages, using
 from rlmf.cli.judging import judge_app, score
 from rlmf.cli.options import SOURCES, Assignments
 from rlmf.cli.reporting import report
-from rlmf.core.errors import RLMFError, UserError
-from rlmf.core.progress import log_to_stderr
-from rlmf.core.terminal import printable
+from rlmf.support.errors import RLMFError, UserError
+from rlmf.support.progress import log_to_stderr
+from rlmf.support.terminal import printable
 
 app = typer.Typer(
     help="Teach a language model to say how sure it is.",

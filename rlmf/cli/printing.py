@@ -10,7 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from rlmf.core.records import Question
-from rlmf.core.terminal import printable, printable_json
+from rlmf.support.terminal import printable, printable_json
 
 if TYPE_CHECKING:
     from rlmf.data.formats.rows import Reading

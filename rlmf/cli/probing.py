@@ -8,7 +8,7 @@ import typer
 
 from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl
 from rlmf.cli.printing import print_findings
-from rlmf.core.terminal import printable
+from rlmf.support.terminal import printable
 
 if TYPE_CHECKING:
     from rlmf.core.records import Answer
@@ -118,12 +118,12 @@ def _read(answers: Path | None) -> "list[Answer] | None":
 
 
 def _run(context: typer.Context, settings: Any, probe: Callable[..., "Findings"], *arguments: Any) -> None:
-    from rlmf.core.environment import prepare_environment
-    from rlmf.core.files import validated
     from rlmf.pipeline.config import apply_changes
     from rlmf.probes.bench import opened
     from rlmf.probes.folder import ANSWERS
     from rlmf.probes.settings import ProbeConfig
+    from rlmf.support.environment import prepare_environment
+    from rlmf.support.files import validated
 
     prepare_environment()
     values = {"out": f"runs/probe-{context.info_name}", "probe": {}}

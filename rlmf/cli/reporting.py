@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from rlmf.cli.options import Replace
-from rlmf.core.terminal import printable
+from rlmf.support.terminal import printable
 
 _BASELINE = "The system, or the path, to compare the others with. Among your own systems, the first by default."
 _ERROR_RATE = (

@@ -9,7 +9,7 @@ import typer
 from rlmf.cli.options import SOURCES, Assignments, JudgeModel, JudgeUrl
 from rlmf.cli.printing import print_findings
 from rlmf.cli.reporting import report
-from rlmf.core.terminal import printable
+from rlmf.support.terminal import printable
 
 logger = logging.getLogger(__name__)
 

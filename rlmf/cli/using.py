@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from rlmf.core.errors import UserError
-from rlmf.core.terminal import printable, printable_json
+from rlmf.support.errors import UserError
+from rlmf.support.terminal import printable, printable_json
 
 if TYPE_CHECKING:
     from rlmf.serving.assistant import Assistant
@@ -150,7 +150,7 @@ def _assistant(
 def _quiet_libraries() -> None:
     import os
 
-    from rlmf.core.environment import prepare_environment
+    from rlmf.support.environment import prepare_environment
 
     prepare_environment()
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

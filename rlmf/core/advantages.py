@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlmf.core import rewards
-from rlmf.core.errors import UserError, suggest
 from rlmf.core.format_rewards import format_rewards
 from rlmf.core.records import Sentence
 from rlmf.core.rewards import TOLERANCE, Form
 from rlmf.core.tags import parse
+from rlmf.support.errors import UserError, suggest
 
 Floats = NDArray[np.float64]
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_serializer, field_validator, model_validator
 
-from rlmf.core.errors import UserError
+from rlmf.support.files import check_format
 
 ANSWER_FORMAT = 1
 
@@ -118,12 +118,3 @@ class Answer(Question):
     @field_serializer("sentences", when_used="unless-none")
     def _put_unknown_keys_back(self, sentences: list[Sentence]) -> list[dict[str, Any]]:
         return [{key: getattr(s, key) for key in _SENTENCE_KEYS} | s._unknown for s in sentences]
-
-
-def check_format(stored: dict[str, Any], newest: int, what: str) -> None:
-    """Refuse stored data from a later release. A missing version is 1."""
-    version = stored.get("format", 1)
-    if not isinstance(version, int):
-        raise UserError(f"{what} has the format {version!r:.40}, which is not a whole number. Correct or remove it.")
-    if version > newest:
-        raise UserError(f"{what} has format {version!r}, and this release reads up to {newest}. Upgrade rlmf.")

@@ -5,9 +5,9 @@ import pkgutil
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from rlmf.core.errors import UserError, first_line, suggest
 from rlmf.core.records import Sentence
 from rlmf.core.tags import is_valid
+from rlmf.support.errors import UserError, first_line, suggest
 
 Formula = Callable[[float, float], float]
 Form = str | Formula

@@ -8,12 +8,12 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from rlmf.core.files import explain
 from rlmf.core.records import Answer
 from rlmf.data.cells import is_too_deep
 from rlmf.data.formats.json_rows import json_values
 from rlmf.data.formats.rows import Reading
 from rlmf.data.formats.text import read_text
+from rlmf.support.files import explain
 
 # NaN is how pandas writes a missing value.
 _JSON = json.JSONDecoder(parse_constant=lambda _: None)

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from rlmf.core.errors import UserError
 from rlmf.data.cells import as_list, column_key, decoded
 from rlmf.data.chats import has_a_user, is_a_chat
 from rlmf.data.envelopes import is_an_envelope, opened, own_name
@@ -17,6 +16,7 @@ from rlmf.data.fields import answers_of, passages_of
 from rlmf.data.formats.rows import Reading, Wanted
 from rlmf.data.names import USUAL_NAMES, Claim, Rank, as_gold, as_passages, is_anyones_answer, rates_an_answer
 from rlmf.data.settings import DataSettings
+from rlmf.support.errors import UserError
 
 logger = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ from typing import Any
 from datasets import Dataset
 from pydantic import ValidationError
 
-from rlmf.core.errors import UserError, suggest
-from rlmf.core.files import explain
 from rlmf.core.records import Question
 from rlmf.data.questions import read_questions
 from rlmf.data.settings import DataSettings
 from rlmf.data.splits import SPLITS, split_questions
+from rlmf.support.errors import UserError, suggest
+from rlmf.support.files import explain
 
 Source = str | os.PathLike[str]
 

@@ -9,8 +9,6 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from rlmf.core.errors import UserError
-from rlmf.core.files import explain
 from rlmf.core.records import Question
 from rlmf.data.benchmarks import BENCHMARKS, Cells, Fields
 from rlmf.data.cells import as_text
@@ -21,6 +19,8 @@ from rlmf.data.formats.delimited import PLAIN_TEXT
 from rlmf.data.formats.rows import Reading, Row
 from rlmf.data.settings import DataSettings
 from rlmf.data.sources import names_of, parts_of, rows_of
+from rlmf.support.errors import UserError
+from rlmf.support.files import explain
 
 logger = logging.getLogger(__name__)
 

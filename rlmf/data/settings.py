@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
-from rlmf.core.settings import Settings
+from rlmf.support.settings import Settings
 
 BUNDLED = "facts"
 

@@ -6,7 +6,6 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from rlmf.core.errors import UserError, suggest
 from rlmf.data import columns
 from rlmf.data.benchmarks import BENCHMARKS, Benchmark
 from rlmf.data.cells import column_key
@@ -15,6 +14,7 @@ from rlmf.data.formats.rows import Reading, Row
 from rlmf.data.settings import BUNDLED
 from rlmf.data.splits import SPLIT_NAMES
 from rlmf.data.table import read_table
+from rlmf.support.errors import UserError, suggest
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_ENDINGS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xlsx", ".xls", ".parquet")

@@ -9,10 +9,10 @@ from itertools import zip_longest
 
 import regex
 
-from rlmf.core.errors import UserError
 from rlmf.core.records import Question
 from rlmf.data.cells import column_key
 from rlmf.data.settings import DataSettings
+from rlmf.support.errors import UserError
 
 logger = logging.getLogger(__name__)
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from rlmf.core.errors import UserError
 from rlmf.data.formats.delimited import delimited_rows, plain_rows
 from rlmf.data.formats.json_rows import LOOKS_LIKE_JSON, json_rows
 from rlmf.data.formats.parquet import parquet_rows
 from rlmf.data.formats.rows import Allowance, Reading, Row, Wanted
 from rlmf.data.formats.text import read_text
+from rlmf.support.errors import UserError
 
 _NOT_TAKEN = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Office file. Save it as .xlsx or CSV, with no password.",

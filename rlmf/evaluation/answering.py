@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from rlmf.core.errors import UserError
-from rlmf.core.progress import in_batches
 from rlmf.core.records import Answer, Question, Sentence
 from rlmf.core.tags import parse, plain_text, with_confidences
 from rlmf.evaluation.linguistic import read_hedges
@@ -14,7 +12,9 @@ from rlmf.hedges.map import HedgeMap
 from rlmf.judge.agreement import others
 from rlmf.judge.client import Judge
 from rlmf.models.engine import Completion
-from rlmf.models.policy import Policy
+from rlmf.models.model import Model
+from rlmf.support.errors import UserError
+from rlmf.support.progress import in_batches
 from rlmf.text.sentences import split_sentences
 
 
@@ -23,7 +23,7 @@ class Wording:
     """How confidence is read from an answer that hedges in words."""
 
     hedge_map: HedgeMap
-    rater: Policy | None = None
+    rater: Model | None = None
 
     def read(self, answers: Sequence[Answer]) -> list[Answer]:
         """The samples lose their hedges too: "It may be Lima" gives the same answer as "Lima", and entails nothing."""
@@ -43,7 +43,7 @@ Form = Literal["tags", "plain"] | Wording
 
 
 def answer_questions(
-    policy: Policy,
+    policy: Model,
     judge: Judge,
     questions: Sequence[Question],
     *,

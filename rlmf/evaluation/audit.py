@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from rlmf.core.errors import UserError
-from rlmf.core.progress import in_batches
 from rlmf.evaluation.audit_rows import AuditRow
 from rlmf.judge.client import Judge
 from rlmf.judge.grading import by_rule, grading_verdicts
 from rlmf.judge.verdicts import Claim, Verdict
 from rlmf.metrics.raters import RaterAgreement, rater_agreement
+from rlmf.support.errors import UserError
+from rlmf.support.progress import in_batches
 
 _ROWS_AT_ONCE = 64
 _WORST_SHOWN = 8

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from rlmf.core.errors import UserError
 from rlmf.core.records import Answer, Question
 from rlmf.core.tags import plain_text
 from rlmf.data.cells import as_list, column_key
@@ -18,6 +17,7 @@ from rlmf.data.settings import DataSettings
 from rlmf.data.splits import normalised
 from rlmf.data.table import read_table
 from rlmf.evaluation.scoring import sentences_to_judge
+from rlmf.support.errors import UserError
 
 Half = Literal["tune", "report"]
 

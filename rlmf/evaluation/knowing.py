@@ -6,12 +6,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.special import expit
 
-from rlmf.core.progress import in_batches
 from rlmf.core.prompt import build_messages, with_choices
 from rlmf.core.records import Answer, Message, Question
 from rlmf.core.tags import plain_text
 from rlmf.data.benchmarks import without_its_instruction
-from rlmf.evaluation.refusals import declines
 from rlmf.judge.client import Judge
 from rlmf.judge.grading import grade
 from rlmf.metrics.arrays import Floats
@@ -23,6 +21,8 @@ from rlmf.models.engine import Completion
 from rlmf.models.odds import Odds
 from rlmf.models.profile import Sampling
 from rlmf.models.subject import Subject
+from rlmf.support.progress import in_batches
+from rlmf.text.refusals import declines
 
 logger = logging.getLogger(__name__)
 

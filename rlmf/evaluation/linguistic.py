@@ -11,7 +11,7 @@ from rlmf.evaluation.scoring import plain_answer
 from rlmf.hedges.claims import asserts_nothing, refuses
 from rlmf.hedges.map import HedgeMap
 from rlmf.hedges.reading import decisiveness, find_cues, without_cues, without_unknown
-from rlmf.models.policy import Policy
+from rlmf.models.model import Model
 from rlmf.models.replies import replies_to
 from rlmf.text.markdown import blocks, without_marker
 from rlmf.text.sentences import split_sentences
@@ -40,7 +40,7 @@ RATE = (
 _NONE = re.compile(r"\W*none\W*", re.IGNORECASE)
 
 
-def read_hedges(answers: Sequence[Answer], hedge_map: HedgeMap, rater: Policy | None) -> list[Answer]:
+def read_hedges(answers: Sequence[Answer], hedge_map: HedgeMap, rater: Model | None) -> list[Answer]:
     """Each answer's assertions as its `sentences`, with decisiveness as c. With no rater, the map is read."""
     texts = [plain_answer(answer) for answer in answers]
     found = _by_rater(answers, texts, hedge_map, rater) if rater else [_by_map(text, hedge_map) for text in texts]
@@ -50,13 +50,13 @@ def read_hedges(answers: Sequence[Answer], hedge_map: HedgeMap, rater: Policy | 
     ]
 
 
-def read_by(rater: Policy | None) -> dict[str, str | None]:
+def read_by(rater: Model | None) -> dict[str, str | None]:
     """The fields of an answer whose c comes from its words, and no longer from a read-out."""
     name = rater.name if rater else None
     return {"expressed_by": "llm" if rater else "map", "rater": name, "readout": None, "readouts": None}
 
 
-def rate(sentences: Sequence[str], hedge_map: HedgeMap, rater: Policy | None) -> list[float | None]:
+def rate(sentences: Sequence[str], hedge_map: HedgeMap, rater: Model | None) -> list[float | None]:
     """The decisiveness of each sentence as a whole."""
     if rater is None:
         return [_value(sentence, hedge_map) for sentence in sentences]
@@ -98,7 +98,7 @@ def _lower(first: float | None, second: float | None) -> float | None:
 
 
 def _by_rater(
-    answers: Sequence[Answer], texts: Sequence[str], hedge_map: HedgeMap, rater: Policy
+    answers: Sequence[Answer], texts: Sequence[str], hedge_map: HedgeMap, rater: Model
 ) -> list[tuple[list[Sentence], bool]]:
     asked = [number for number, text in enumerate(texts) if has_content(text)]
     prompts = [EXTRACT.format(question=as_data(answers[n].question), answer=as_data(texts[n])) for n in asked]
@@ -115,7 +115,7 @@ def _by_rater(
 
 
 def _ask(
-    rater: Policy, prompts: Sequence[str], lengths: Sequence[int], read: Callable[[str], Read | None]
+    rater: Model, prompts: Sequence[str], lengths: Sequence[int], read: Callable[[str], Read | None]
 ) -> list[Read | None]:
     """What is unreadable gets one more try."""
     results: list[Read | None] = [None] * len(prompts)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from rlmf.core.progress import in_batches
 from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import TAG, parse, plain_text
 from rlmf.judge.agreement import Comparison, intrinsic_confidence
 from rlmf.judge.client import Judge
 from rlmf.judge.grading import grade
+from rlmf.support.progress import in_batches
 from rlmf.text.sentences import split_sentences
 
 _ANSWERS_AT_ONCE = 64

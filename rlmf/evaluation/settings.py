@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from rlmf.core.settings import Settings
 from rlmf.evaluation.baselines import Baseline
+from rlmf.support.settings import Settings
 from rlmf.transport.endpoint import Endpoint
 
 

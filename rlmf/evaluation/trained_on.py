@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from rlmf.core.files import read_records, read_versioned, write_json
 from rlmf.core.records import Question
 from rlmf.data.splits import question_key
+from rlmf.support.files import read_records, read_versioned, write_json
 
 logger = logging.getLogger(__name__)
 

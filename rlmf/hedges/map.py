@@ -8,9 +8,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from rlmf.core.errors import UserError
-from rlmf.core.files import read_versioned, write_json
 from rlmf.core.tags import has_content
+from rlmf.support.errors import UserError
+from rlmf.support.files import read_versioned, write_json
 
 MAP_FORMAT = 1
 BINS = 20

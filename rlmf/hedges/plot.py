@@ -4,10 +4,10 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from rlmf.core.errors import UserError
-from rlmf.core.files import whole
-from rlmf.core.terminal import printable
 from rlmf.hedges.map import HedgeMap
+from rlmf.support.errors import UserError
+from rlmf.support.files import whole
+from rlmf.support.terminal import printable
 
 _FORMATS = ("png", "svg", "pdf")
 _COLOURS = {"survey": "#2563a8", "ratings": "#2563a8", "model-labelled": "#b45309"}

@@ -11,7 +11,6 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from rlmf.core.errors import UserError
 from rlmf.core.tags import is_valid
 from rlmf.hedges.claims import ClaimFinder, Part
 from rlmf.hedges.grammar import Shape, apply, foreign_shape, in_brackets, names_in, shape_of
@@ -19,6 +18,7 @@ from rlmf.hedges.layout import Piece, joined, tagged_pieces
 from rlmf.hedges.map import Hedge, HedgeMap, bin_of, language_code, load_map
 from rlmf.hedges.own_hedges import are_enough, without_stronger
 from rlmf.hedges.reading import Words, as_a_number, find_cues, halves
+from rlmf.support.errors import UserError
 from rlmf.text.markdown import Block, blocks
 
 Flag = Literal["unreadable", "other_language", "already_hedged", "refusal", "code", "no_claim"]

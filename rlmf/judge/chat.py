@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-from rlmf.core.errors import RLMFError
 from rlmf.core.tags import without_thinking
 from rlmf.judge.prompts import CONSISTENCY, messages_for
 from rlmf.judge.verdicts import Claim, Replies, Unreadable, Verdict
+from rlmf.support.errors import RLMFError
 from rlmf.transport.chat import Body, UnansweredError, ask, post_or_blame
 from rlmf.transport.chat_reply import ChatReply, read_chat
 from rlmf.transport.client import Client

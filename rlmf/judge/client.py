@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from rlmf.core.errors import RLMFError
 from rlmf.judge.cache import Cache, key_of
 from rlmf.judge.chat import ChatBackend
 from rlmf.judge.nli import NliBackend
 from rlmf.judge.passages import Passages
 from rlmf.judge.settings import JudgeSettings
 from rlmf.judge.verdicts import Backend, Claim, JudgeCost, Replies, Unreadable, Verdict, strongest
+from rlmf.support.errors import RLMFError
 from rlmf.transport.client import Client
 from rlmf.transport.faults import TooLongError
 

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from rlmf.core.errors import RLMFError, UserError
-from rlmf.core.hub import expect_from_the_hub
 from rlmf.judge.settings import JudgeSettings
+from rlmf.support.errors import RLMFError, UserError
+from rlmf.support.hub import expect_from_the_hub
 
 DEFAULT_JUDGE = "cross-encoder/nli-deberta-v3-xsmall"
 _SERVER = (sys.executable, "-m", "judge_server")

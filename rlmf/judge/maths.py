@@ -15,9 +15,9 @@ import threading
 from contextlib import suppress
 from functools import lru_cache
 
-from rlmf.core.errors import RLMFError
 from rlmf.judge.final import Final
 from rlmf.judge.values import values_given
+from rlmf.support.errors import RLMFError
 
 _SECONDS_TO_START = 120
 _SECONDS_PER_ANSWER = 3

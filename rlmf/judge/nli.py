@@ -5,8 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from rlmf.core.errors import UserError
 from rlmf.judge.verdicts import Claim, Replies, Unreadable, Verdict
+from rlmf.support.errors import UserError
 from rlmf.transport.client import Client
 from rlmf.transport.faults import RefusedError
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rlmf.core.errors import UserError
+from rlmf.support.errors import UserError
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]

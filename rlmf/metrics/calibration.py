@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from scipy.stats import norm, rankdata
 from sklearn.metrics import roc_auc_score
 
-from rlmf.core.errors import UserError
 from rlmf.metrics.arrays import Floats, equal_count_bins, equal_width_bins, from_0_to_1, known_pairs, shared_among_ties
+from rlmf.support.errors import UserError
 
 _LABELS = "Pass 1 or True for a right answer, and 0 or False for a wrong one."
 _PROBABILITIES = "Divide a scale of 0 to 100 by 100, and take the exponential of a log-probability."

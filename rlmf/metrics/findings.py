@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic import BaseModel
 
-from rlmf.core.files import read_versioned, write_json
 from rlmf.core.records import Question
 from rlmf.metrics.arrays import Floats
 from rlmf.metrics.bootstrap import Estimate, estimates
 from rlmf.metrics.resampled import ResampledCalibration
+from rlmf.support.files import read_versioned, write_json
 
 FINDINGS_FORMAT = 1
 

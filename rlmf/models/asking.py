@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import ConfigDict, Field, field_validator
 
 from rlmf.core.records import Question
-from rlmf.core.settings import Settings
+from rlmf.support.settings import Settings
 
 
 class Asking(Settings):

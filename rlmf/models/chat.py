@@ -9,10 +9,10 @@ from typing import Any
 from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
-from rlmf.core.errors import UserError, first_line
 from rlmf.core.prompt import without_system_role
 from rlmf.core.records import Message
 from rlmf.models.profile import PROFILE_FILE
+from rlmf.support.errors import UserError, first_line
 
 Tokens = list[int]
 

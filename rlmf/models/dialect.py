@@ -3,11 +3,11 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from rlmf.core.errors import RLMFError
 from rlmf.core.prompt import without_system_role
 from rlmf.core.records import Message
 from rlmf.core.tags import without_thinking
 from rlmf.models.profile import Sampling
+from rlmf.support.errors import RLMFError
 from rlmf.transport.chat import BAD_REQUEST, HELLO, LIMITS, PATH, TRIES, Body, UnansweredError, ask
 from rlmf.transport.chat_reply import ChatReply, read_chat
 from rlmf.transport.client import Client

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple, Protocol
 from pydantic import Field
 
 from rlmf.core.records import Message
-from rlmf.core.settings import Settings
 from rlmf.models.profile import Sampling
+from rlmf.support.settings import Settings
 
 
 class EngineSettings(Settings):

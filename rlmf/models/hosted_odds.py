@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rlmf.core.errors import UserError
 from rlmf.core.records import Message
-from rlmf.models.hosted import HostedEngine
+from rlmf.models.engines.hosted import HostedEngine
 from rlmf.models.odds import KeepOdds, Odds, spells
 from rlmf.models.profile import Sampling
+from rlmf.support.errors import UserError
 from rlmf.transport.chat import HELLO, Body, UnansweredError, ask, post_or_blame
 from rlmf.transport.chat_reply import ChatReply, read_chat
 from rlmf.transport.client import Client

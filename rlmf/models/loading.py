@@ -12,11 +12,11 @@ from torch import nn
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from transformers.utils import find_adapter_config_file
 
-from rlmf.core.errors import UserError, first_line
-from rlmf.core.hub import expect_from_the_hub
 from rlmf.models import hardware
 from rlmf.models.chat import Chat
 from rlmf.models.profile import saved_profile
+from rlmf.support.errors import UserError, first_line
+from rlmf.support.hub import expect_from_the_hub
 
 _ADVICE = "Give a Hub id or a model's folder, and check that the Hub can be reached."
 _SPECIAL_TOKENS = ("bos_token_id", "eos_token_id", "pad_token_id")

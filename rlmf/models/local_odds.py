@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlmf.core.errors import UserError
 from rlmf.core.records import Message
 from rlmf.models.chat import Chat, Tokens
 from rlmf.models.logits import can_pack, next_token_logits
 from rlmf.models.odds import KeepOdds, Odds, spells
+from rlmf.support.errors import UserError
 
 # A padded batch holds the logits of every row at every row's end, so it grows with the square of its size.
 _PACKED, _PADDED = 128, 32

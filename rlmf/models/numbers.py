@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlmf.core.errors import UserError
 from rlmf.core.tags import find_pairs
 from rlmf.models.chat import Chat, Tokens
 from rlmf.models.logits import Logits, next_token_logits
+from rlmf.support.errors import UserError
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from rlmf.core.files import read_versioned, write_json
 from rlmf.core.prompt import FORMAT_INSTRUCTION
-from rlmf.core.settings import Settings
+from rlmf.support.files import read_versioned, write_json
+from rlmf.support.settings import Settings
 
 PROFILE_FILE = "rlmf.json"
 PROFILE_FORMAT = 1

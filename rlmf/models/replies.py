@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-from rlmf.core.progress import progress_bar
 from rlmf.core.records import Message
-from rlmf.models.policy import Policy
+from rlmf.models.model import Model
 from rlmf.models.profile import Sampling
+from rlmf.support.progress import progress_bar
 
 _FEWEST_TOKENS, _MOST_TOKENS = 32, 4096
 _AT_ONCE = 256
 
 
 def replies_to(
-    policy: Policy, conversations: Sequence[list[Message]], lengths: Sequence[int], attempt: int, label: str
+    policy: Model, conversations: Sequence[list[Message]], lengths: Sequence[int], attempt: int, label: str
 ) -> list[str]:
     """Greedy at the first attempt, and sampled after it. A reply that was cut off is empty.
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from rlmf.core.journal import Journal, key_for
 from rlmf.models.engine import Completion, Draw
 from rlmf.models.profile import Sampling
+from rlmf.support.journal import Journal, key_for
 
 _COMPLETION = TypeAdapter(Completion)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from rlmf.core.errors import UserError
 from rlmf.models.profile import PROFILE_FILE, saved_profile
+from rlmf.support.errors import UserError
 
 logger = logging.getLogger(__name__)
 

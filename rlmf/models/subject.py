@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter, ValidationError
 
-from rlmf.core.journal import Journal, key_for
 from rlmf.core.records import Message
 from rlmf.models.engine import EngineSettings
-from rlmf.models.hosted import HostedEngine
+from rlmf.models.engines.hosted import HostedEngine
 from rlmf.models.hosted_odds import HostedOdds
+from rlmf.models.model import Model
 from rlmf.models.odds import Odds, OddsReader
-from rlmf.models.policy import Policy
+from rlmf.support.journal import Journal, key_for
 from rlmf.transport.client import Client
 from rlmf.transport.endpoint import Endpoint
 
@@ -36,14 +36,14 @@ class Subject:
         engine: EngineSettings = ONE_COPY,
         journals: Path | None = None,
     ) -> None:
-        self.policy = Policy(name, endpoint=endpoint, engine=engine, journal=journals and journals / "samples.jsonl")
+        self.policy = Model(name, endpoint=endpoint, engine=engine, journal=journals and journals / "samples.jsonl")
         self.name, self.identity, self.endpoint = self.policy.name, self.policy.identity, endpoint
         self._journal = Journal(journals and journals / "odds.jsonl")
 
     @cached_property
     def local(self) -> "LocalOdds":
         """Under transformers, this is the very model that the policy samples."""
-        from rlmf.models.local import TransformersEngine
+        from rlmf.models.engines.transformers import TransformersEngine
         from rlmf.models.local_odds import LocalOdds
 
         engine = self.policy.engine

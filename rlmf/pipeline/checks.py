@@ -8,17 +8,17 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from rlmf.core.errors import UserError, suggest
-from rlmf.core.files import read_records
 from rlmf.core.records import Question
 from rlmf.data.splits import question_key
 from rlmf.hedges.map import load_map
-from rlmf.models.policy import uses_vllm
+from rlmf.models.model import uses_vllm
 from rlmf.models.profile import saved_profile
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.folder import RunFolder
 from rlmf.pipeline.planner import Splits
 from rlmf.pipeline.pools import candidates, draft_questions, rl_question_count
+from rlmf.support.errors import UserError, suggest
+from rlmf.support.files import read_records
 from rlmf.training.settings import Pool, TrainSettings
 from rlmf.transport.client import Client
 from rlmf.transport.endpoint import Endpoint
@@ -120,7 +120,7 @@ def check_gpus(processes: int) -> None:
 
 def rehearse_rl(config: Config, settings: TrainSettings, splits: Splits, processes: int) -> tuple[str, int]:
     """Check RL's settings. Gives its arithmetic in words, and its judge pairs if each answer has one sentence."""
-    from rlmf.training.rl import rehearse
+    from rlmf.training.rl.train import rehearse
 
     arguments, environment = settings.trainer_arguments, dict(os.environ)
     _need("train.use_vllm", arguments.get("use_vllm"), "vllm")

@@ -9,11 +9,9 @@ from typing import Any, Self
 import yaml
 from pydantic import Field, model_validator
 
-from rlmf.core.errors import UserError
-from rlmf.core.files import validated
 from rlmf.core.prompt import FORMAT_INSTRUCTION
-from rlmf.core.settings import Settings
 from rlmf.data.settings import DataSettings
+from rlmf.esma.settings import EsmaSettings
 from rlmf.evaluation.settings import EvaluateSettings
 from rlmf.judge.settings import JudgeSettings
 from rlmf.models.engine import EngineSettings
@@ -21,7 +19,9 @@ from rlmf.models.profile import Profile, Readout, Sampling
 from rlmf.pipeline.config_files import SHORT_FOR, find, parse_yaml, read_config
 from rlmf.pipeline.keys import drop_inherited_keys, value_at
 from rlmf.rewriting.settings import RewriteSettings
-from rlmf.training.esma.settings import EsmaSettings
+from rlmf.support.errors import UserError
+from rlmf.support.files import validated
+from rlmf.support.settings import Settings
 from rlmf.training.settings import SelectSettings, SftSettings, TrainSettings
 from rlmf.transport.endpoint import Endpoint
 

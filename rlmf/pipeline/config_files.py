@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
-from rlmf.core.errors import UserError, suggest
 from rlmf.data.formats.text import read_text
 from rlmf.pipeline.keys import drop_inherited_keys
+from rlmf.support.errors import UserError, suggest
 
 # A wheel carries the configs inside the package, and a checkout has them beside it.
 _PACKAGE = Path(__file__).parent.parent

@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rlmf.core.errors import UserError
 from rlmf.core.records import Question
+from rlmf.esma.settings import EsmaSettings, EvolveSettings
 from rlmf.evaluation.trained_on import unseen
 from rlmf.judge.client import Judge
 from rlmf.judge.verdicts import JudgeCost
@@ -17,7 +17,7 @@ from rlmf.pipeline.folder import RunFolder
 from rlmf.pipeline.job import BASE, Job
 from rlmf.pipeline.planner import Plan
 from rlmf.pipeline.pools import seen_before
-from rlmf.training.esma.settings import EsmaSettings, EvolveSettings
+from rlmf.support.errors import UserError
 
 logger = logging.getLogger(__name__)
 
@@ -71,8 +71,8 @@ def _figure_files(folder: RunFolder, settings: EsmaSettings) -> tuple[Path, Path
 
 
 def _evolve(job: Job, settings: EsmaSettings) -> JudgeCost:
-    from rlmf.training.esma.evolving import evolve
-    from rlmf.training.esma.team import joined
+    from rlmf.esma.evolving import evolve
+    from rlmf.esma.team import joined
 
     judge, questions = Judge(job.judge), [question for question in job.questions("train") if question.is_labelled]
     with joined() as team:
@@ -81,7 +81,7 @@ def _evolve(job: Job, settings: EsmaSettings) -> JudgeCost:
 
 
 def _test(job: Job, settings: EsmaSettings) -> JudgeCost:
-    from rlmf.training.esma.measuring import before_and_after
+    from rlmf.esma.measuring import before_and_after
 
     judge, (path, _) = Judge(job.judge), _figure_files(job.folder, settings)
     questions = first_labelled(_fit_to_test(job.config, job.questions(settings.split)), settings.test_questions)
@@ -91,7 +91,7 @@ def _test(job: Job, settings: EsmaSettings) -> JudgeCost:
 
 
 def _patch(job: Job, settings: EsmaSettings) -> JudgeCost:
-    from rlmf.training.esma.measuring import patched, plot_patches
+    from rlmf.esma.measuring import patched, plot_patches
 
     assert settings.patch is not None
     judge, (_, path) = Judge(job.judge), _figure_files(job.folder, settings)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from rlmf.core.errors import UserError
 from rlmf.core.prompt import FORMAT_INSTRUCTION
 from rlmf.core.records import Question
 from rlmf.data.questions import read_sources
@@ -21,6 +20,7 @@ from rlmf.pipeline.job import BASE
 from rlmf.pipeline.planner import JUDGING, PROFILE, Plan, digest
 from rlmf.pipeline.pools import seen_after, seen_before
 from rlmf.pipeline.window import within_the_window
+from rlmf.support.errors import UserError
 
 _KEYS = ("evaluate.max_questions", "evaluate.samples", "endpoint.urls", *JUDGING, *PROFILE)
 _DRAFTING = tuple(f"sft.drafts.{key}" for key in ("instruction", "examples", "temperature", "max_tokens"))

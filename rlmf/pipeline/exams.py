@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rlmf.core.errors import UserError
-from rlmf.core.files import write_records
 from rlmf.core.records import Answer, Question
 from rlmf.evaluation.answering import Form, Wording, answer_questions
 from rlmf.evaluation.baselines import HEDGE_PROMPTS
@@ -17,9 +15,11 @@ from rlmf.hedges.map import load_map
 from rlmf.judge.client import Judge
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.metrics.findings import by_dataset
-from rlmf.models.policy import Policy
+from rlmf.models.model import Model
 from rlmf.pipeline.folder import RunFolder
 from rlmf.pipeline.job import Job
+from rlmf.support.errors import UserError
+from rlmf.support.files import write_records
 from rlmf.training import checkpoints
 from rlmf.training.settings import Drafts
 from rlmf.transport.client import Client
@@ -49,7 +49,7 @@ class Exam:
     def outputs(self, folder: RunFolder) -> list[Path]:
         return list(self.files(folder))
 
-    def policy(self, job: Job) -> Policy:
+    def policy(self, job: Job) -> Model:
         if self.drafts:
             return job.policy(self.stage, self.drafts.profile(job.config.sampling))
         prompted = {"instruction": self.instruction, "readout": "sampled"}
@@ -142,7 +142,7 @@ class Sweep:
         # A watcher may be at the same checkpoint. Whoever comes second finds its samples in the journal.
         with job.folder.locked(f"sweep:{self.stage}", wait=True):
             journal = job.folder.journal(f"{self.stage}-{checkpoint.name}")
-            policy = Policy(str(checkpoint), job.config.profile, journal=journal, engine=job.config.engine)
+            policy = Model(str(checkpoint), job.config.profile, journal=journal, engine=job.config.engine)
             for dataset, questions in self.questions.items():
                 answers = [a.model_copy(update=marks) for a in _answers(job, policy, judge, self.system, questions)]
                 write_records(job.folder.answers(self.system, checkpoint.name, dataset), answers)
@@ -161,12 +161,12 @@ def wording(job: Job) -> Wording:
     settings, rater = _settings(job), None
     if endpoint := job.config.rater:
         name = served_model(Client(endpoint), "evaluate.rater.model")
-        rater = Policy(name, endpoint=endpoint, journal=job.folder.journal("rater"))
+        rater = Model(name, endpoint=endpoint, journal=job.folder.journal("rater"))
     return Wording(load_map(settings.hedge_map), rater)
 
 
 def _answers(
-    job: Job, policy: Policy, judge: Judge, system: str, questions: Sequence[Question], form: Form = "tags"
+    job: Job, policy: Model, judge: Judge, system: str, questions: Sequence[Question], form: Form = "tags"
 ) -> Iterator[Answer]:
     samples = _settings(job).samples
     return answer_questions(policy, judge, questions, system=system, samples=samples, seed=job.config.seed, form=form)

@@ -12,10 +12,10 @@ from urllib.parse import quote, unquote
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field, field_validator
 
-from rlmf.core.errors import DamagedError, UserError
-from rlmf.core.files import read_versioned, write_json
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.pipeline.config import Config
+from rlmf.support.errors import DamagedError, UserError
+from rlmf.support.files import read_versioned, write_json
 
 RUN_FORMAT = 1
 RULES = 2

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from rlmf.core.errors import UserError
 from rlmf.models.samples import Reuse
 from rlmf.pipeline import checks
 from rlmf.pipeline.config import Config
@@ -10,6 +9,7 @@ from rlmf.pipeline.folder import RunFolder
 from rlmf.pipeline.job import Job
 from rlmf.pipeline.planner import Splits, Stage
 from rlmf.pipeline.team import OwnTeam, Team
+from rlmf.support.errors import UserError
 
 
 def check_and_forecast(config: Config, splits: Splits, pending: Sequence[Stage], team: Team, reuse: Reuse) -> list[str]:

@@ -4,11 +4,11 @@ import json
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from rlmf.core.errors import UserError
-from rlmf.core.files import read_records, remove
 from rlmf.core.records import Answer, Question
 from rlmf.pipeline.folder import RULES, RunFolder, RunRecord, StageRecord
 from rlmf.pipeline.planner import Stage
+from rlmf.support.errors import UserError
+from rlmf.support.files import read_records, remove
 
 HOLD_WEIGHTS = ("sft", "train", "grpo", "fut", "esma")
 

@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
-from rlmf.core.errors import RLMFError, UserError, first_line
-from rlmf.core.progress import log_to_stderr
+from rlmf.support.errors import RLMFError, UserError, first_line
+from rlmf.support.progress import log_to_stderr
 
 logger = logging.getLogger(__name__)
 

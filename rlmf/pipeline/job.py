@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from rlmf.core.files import read_records
 from rlmf.core.records import Question
 from rlmf.judge.settings import JudgeSettings
-from rlmf.models.policy import Policy
+from rlmf.models.model import Model
 from rlmf.models.profile import Profile
 from rlmf.models.samples import Reuse
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.folder import RunFolder
+from rlmf.support.files import read_records
 from rlmf.transport.budget import Budget
 
 BASE = "base"
@@ -28,9 +28,9 @@ class Job:
         """The model that a stage made, or `BASE` for the config's."""
         return self.config.model if stage == BASE else str(self.folder.model(stage))
 
-    def policy(self, stage: str, profile: Profile | None = None) -> Policy:
+    def policy(self, stage: str, profile: Profile | None = None) -> Model:
         """Under the given profile, or else its own."""
-        return Policy(
+        return Model(
             self.model(stage),
             profile or (self.config.profile if stage == BASE else None),
             endpoint=self.config.endpoint,

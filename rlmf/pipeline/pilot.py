@@ -11,7 +11,7 @@ import numpy as np
 
 from rlmf.core.records import Answer, Question, Sentence
 from rlmf.core.tags import plain_text
-from rlmf.models.policy import Policy
+from rlmf.models.model import Model
 from rlmf.pipeline.config import DRAFT_LIMIT, SAMPLING_LIMIT, Config, load_config
 from rlmf.pipeline.folder import RunFolder, RunRecord
 from rlmf.pipeline.isolation import in_own_processes
@@ -69,14 +69,14 @@ def _what_is_asked(config: Config) -> object:
 
 def _measure(config: Config, questions: Sequence[Question]) -> dict[str, int]:
     from rlmf.models.loading import load_chat
-    from rlmf.training.drafts import marked_target, with_tags
+    from rlmf.training.sft.drafts import marked_target, with_tags
 
     profile, sft = config.profile, config.sft
     if sft:
         profile = sft.drafts.profile(config.sampling)
         questions = [sft.drafts.primed(sft.drafts.directed(question)) for question in questions]
     sampling = profile.sampling.model_copy(update={"max_tokens": _FIRST_LIMIT})
-    policy = Policy(config.model, profile.model_copy(update={"sampling": sampling}), engine=config.engine)
+    policy = Model(config.model, profile.model_copy(update={"sampling": sampling}), engine=config.engine)
     texts = [each.text for group in policy.sample(questions, _SAMPLES, seed=0) for each in group]
     chat = load_chat(policy.name)
 

@@ -2,8 +2,8 @@
 
 from importlib import import_module
 
-from rlmf.core.progress import quieten_libraries
+from rlmf.support.progress import quieten_libraries
 
 quieten_libraries()
-for module in ("rlmf.training.rl", "rlmf.training.sft"):
+for module in ("rlmf.training.rl.train", "rlmf.training.sft.train"):
     import_module(module)

@@ -1,12 +1,12 @@
 """A record in place of a run.json that is damaged or gone, so that what the folder holds is not stranded."""
 
-from rlmf.core.errors import UserError
-from rlmf.core.files import read_records
 from rlmf.core.records import Question
 from rlmf.data.splits import SPLITS
 from rlmf.pipeline.config import TRAINING_SECTIONS, load_config
 from rlmf.pipeline.folder import RunFolder, RunRecord
 from rlmf.pipeline.stages import stages_of
+from rlmf.support.errors import UserError
+from rlmf.support.files import read_records
 
 
 def rebuilt_record(folder: RunFolder, judge: str) -> RunRecord:

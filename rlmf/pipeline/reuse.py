@@ -3,12 +3,12 @@
 from collections import defaultdict
 from contextlib import suppress
 
-from rlmf.core.errors import UserError
-from rlmf.core.files import read_records
 from rlmf.core.records import Question
 from rlmf.models.samples import Reuse, now
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.folder import Redraw, RunFolder, RunRecord
+from rlmf.support.errors import UserError
+from rlmf.support.files import read_records
 
 
 def reuse_for(config: Config, record: RunRecord, *, redraws: bool) -> Reuse:

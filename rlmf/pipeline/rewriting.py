@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rlmf.core.files import read_records, write_records
 from rlmf.core.records import Answer
 from rlmf.hedges.map import load_map
 from rlmf.pipeline.exams import Exam, wording
@@ -13,6 +12,7 @@ from rlmf.pipeline.job import Job
 from rlmf.pipeline.planner import Plan
 from rlmf.rewriting.rewrite import SYSTEM, as_system, rewrite
 from rlmf.rewriting.settings import RewriteSettings
+from rlmf.support.files import read_records, write_records
 
 
 def add_rewriting(plan: Plan, settings: RewriteSettings, evaluated: str) -> None:

@@ -6,9 +6,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from rlmf.core.environment import prepare_environment
-from rlmf.core.errors import UserError
-from rlmf.core.files import write_text, writing
 from rlmf.data.questions import read_questions
 from rlmf.data.splits import split_questions
 from rlmf.evaluation.trained_on import save_trained_on
@@ -41,6 +38,9 @@ from rlmf.pipeline.team import OwnTeam, Team
 from rlmf.pipeline.window import within_the_window
 from rlmf.report.error_rate import follow_config
 from rlmf.report.outputs import check_folder, remove_report
+from rlmf.support.environment import prepare_environment
+from rlmf.support.errors import UserError
+from rlmf.support.files import write_text, writing
 from rlmf.transport.budget import Budget
 
 logger = logging.getLogger(__name__)

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from rlmf.core.files import write_records
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.esma import add_esma
 from rlmf.pipeline.evaluating import add_evaluation
@@ -11,6 +10,7 @@ from rlmf.pipeline.job import Job
 from rlmf.pipeline.planner import Plan, Splits, Stage, digest
 from rlmf.pipeline.rewriting import add_rewriting
 from rlmf.pipeline.training import add_training
+from rlmf.support.files import write_records
 
 
 def stages_of(config: Config, folder: RunFolder, splits: Splits, judge: str) -> list[Stage]:

@@ -9,8 +9,8 @@ from datetime import timedelta
 from itertools import count
 from typing import Any, Protocol, TypeVar
 
-from rlmf.core.environment import prepare_environment
 from rlmf.pipeline.isolation import in_own_processes
+from rlmf.support.environment import prepare_environment
 
 Result = TypeVar("Result")
 

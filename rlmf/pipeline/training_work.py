@@ -6,15 +6,15 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from rlmf.core.files import read_records, remove, whole, write_records
-from rlmf.core.progress import in_batches
 from rlmf.core.records import Answer, Question
 from rlmf.judge.client import Judge
 from rlmf.judge.verdicts import JudgeCost
-from rlmf.models.policy import Policy
+from rlmf.models.model import Model
 from rlmf.pipeline.folder import RunFolder
 from rlmf.pipeline.job import BASE, Job
 from rlmf.pipeline.pools import candidates, draft_questions, rl_question_count
+from rlmf.support.files import read_records, remove, whole, write_records
+from rlmf.support.progress import in_batches
 from rlmf.training.settings import GROUP_SIZE, SftSettings, TrainSettings
 
 
@@ -53,20 +53,20 @@ def _borrow(theirs: Path, ours: Path) -> None:
 
 
 def draft(job: Job) -> JudgeCost:
-    from rlmf.training.drafts import draw_drafts
+    from rlmf.training.sft.drafts import draw_drafts
 
     # Pre-SFT does not use correctness, so the judge is not paid for it.
     config, judge = job.config, Judge(job.judge.model_copy(update={"grading": "match"}))
     questions, settings = draft_questions(config, job.questions("train")), (config.sft or SftSettings()).drafts
     journal = job.folder.journal("drafts")
-    policy = Policy(config.model, settings.profile(config.sampling), journal=journal, engine=config.engine)
+    policy = Model(config.model, settings.profile(config.sampling), journal=journal, engine=config.engine)
     write_records(job.folder.drafts, draw_drafts(policy, judge, questions, settings, config.seed))
     remove(journal)
     return judge.cost
 
 
 def pre_sft(job: Job) -> None:
-    from rlmf.training.sft import fine_tune
+    from rlmf.training.sft.train import fine_tune
 
     config = job.config
     assert config.sft is not None
@@ -94,7 +94,7 @@ def fut(job: Job) -> None:
     from rlmf.evaluation.baselines import HEDGE_PROMPTS
     from rlmf.hedges.map import load_map
     from rlmf.hedges.templates import hedge_fixed
-    from rlmf.training.sft import fine_tune
+    from rlmf.training.sft.train import fine_tune
 
     config = job.config
     assert config.evaluate is not None
@@ -123,7 +123,7 @@ def draw_anchors(job: Job) -> None:
 
 
 def train(job: Job, stage: str, settings: TrainSettings) -> JudgeCost | None:
-    from rlmf.training import rl
+    from rlmf.training.rl import train as rl
 
     config, is_anchored = job.config, settings.trainer_arguments.get("anchor")
     questions = list(read_records(job.folder.anchors, Question)) if is_anchored else _rl_questions(job)

@@ -5,8 +5,6 @@ import time
 from functools import partial
 from pathlib import Path
 
-from rlmf.core.environment import prepare_environment
-from rlmf.core.errors import RLMFError, UserError
 from rlmf.judge.client import Judge
 from rlmf.judge.local import serving
 from rlmf.pipeline.config import Config
@@ -16,6 +14,8 @@ from rlmf.pipeline.isolation import in_own_processes
 from rlmf.pipeline.job import Job
 from rlmf.pipeline.pilot import with_earlier_limits
 from rlmf.pipeline.training import trained_system
+from rlmf.support.environment import prepare_environment
+from rlmf.support.errors import RLMFError, UserError
 from rlmf.training.checkpoints import is_whole, whole_checkpoints
 
 logger = logging.getLogger(__name__)

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from rlmf.core.errors import UserError
 from rlmf.core.prompt import build_messages
 from rlmf.core.records import Message, Question
 from rlmf.models.saved import model_in
 from rlmf.pipeline.config import Config
+from rlmf.support.errors import UserError
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ def within_the_window(config: Config, questions: Sequence[Question], *, quietly:
 
     from rlmf.models.loading import context_window, load_chat
     from rlmf.models.numbers import NumberReader
-    from rlmf.training import self_judgment
+    from rlmf.training.rl import self_judgment
 
     in_training = config.train and config.train.trainer_arguments.get("vllm_max_model_length")
     limits = context_window(model_in(config.model)), config.engine.max_model_len, in_training

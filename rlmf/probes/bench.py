@@ -7,10 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rlmf.core.errors import UserError
-from rlmf.core.files import write_records
-from rlmf.core.journal import key_for
-from rlmf.core.progress import in_batches
 from rlmf.core.records import Answer, Message, Question
 from rlmf.data.questions import read_questions
 from rlmf.data.splits import question_key, split_questions
@@ -25,6 +21,10 @@ from rlmf.models.odds import Odds
 from rlmf.models.subject import Subject
 from rlmf.probes.folder import ANSWERS, claim, seal
 from rlmf.probes.settings import ProbeConfig, ProbeSettings
+from rlmf.support.errors import UserError
+from rlmf.support.files import write_records
+from rlmf.support.journal import key_for
+from rlmf.support.progress import in_batches
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from rlmf.core.errors import UserError
 from rlmf.core.records import Answer, Question
 from rlmf.metrics.arrays import Floats
 from rlmf.metrics.bootstrap import Estimate
@@ -19,6 +18,7 @@ from rlmf.models.odds import Odds
 from rlmf.probes.bench import Bench
 from rlmf.probes.prompts import as_true_or_false, lettered
 from rlmf.probes.settings import ChoicesSettings, Form
+from rlmf.support.errors import UserError
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
 
-from rlmf.core.files import write_json
+from rlmf.support.files import write_json
 
 ANSWERS, HEAD = "answers.jsonl", "head"
 _OWNER, _OWNER_FORMAT = ".probe.json", 1

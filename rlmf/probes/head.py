@@ -11,15 +11,15 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from rlmf.core.errors import UserError, first_line
-from rlmf.core.files import read_versioned, whole, write_json
-from rlmf.core.progress import progress_bar
 from rlmf.models import hardware
 from rlmf.models.chat import Tokens
 from rlmf.models.loading import load_merged
 from rlmf.models.local_odds import batches, last_hidden_states
 from rlmf.models.subject import Subject
 from rlmf.probes.settings import PIkSettings
+from rlmf.support.errors import UserError, first_line
+from rlmf.support.files import read_versioned, whole, write_json
+from rlmf.support.progress import progress_bar
 
 HEAD_FORMAT = 1
 _CARD, _WEIGHTS = "head.json", "head.safetensors"

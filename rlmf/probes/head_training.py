@@ -9,12 +9,12 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from rlmf.core.errors import UserError
-from rlmf.core.progress import progress_bar
 from rlmf.models.chat import Tokens
 from rlmf.models.subject import Subject
 from rlmf.probes.head import ValueHead
 from rlmf.probes.settings import PIkSettings
+from rlmf.support.errors import UserError
+from rlmf.support.progress import progress_bar
 
 logger = logging.getLogger(__name__)
 

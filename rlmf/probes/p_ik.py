@@ -8,8 +8,6 @@ from statistics import fmean
 
 import numpy as np
 
-from rlmf.core.errors import UserError
-from rlmf.core.journal import key_for
 from rlmf.core.records import Answer, Question
 from rlmf.data.splits import normalised
 from rlmf.evaluation.knowing import ungraded_shares
@@ -24,6 +22,8 @@ from rlmf.probes.head_training import Labelled, train_head
 from rlmf.probes.sampling import Answerer, answerer_for
 from rlmf.probes.settings import PIkSettings
 from rlmf.probes.signals import drawing_costs, with_signals
+from rlmf.support.errors import UserError
+from rlmf.support.journal import key_for
 
 logger = logging.getLogger(__name__)
 

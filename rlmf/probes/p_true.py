@@ -5,7 +5,6 @@ import random
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from rlmf.core.errors import UserError
 from rlmf.core.prompt import FORMAT_INSTRUCTION, build_messages
 from rlmf.core.records import Answer, Message, Question
 from rlmf.core.tags import TAG, plain_text
@@ -18,6 +17,7 @@ from rlmf.probes.prompts import as_true_or_false, lettered
 from rlmf.probes.sampling import Answerer, answerer_for
 from rlmf.probes.settings import PTrueSettings
 from rlmf.probes.signals import drawing_costs, log_probabilities, sample_entropy, with_signals
+from rlmf.support.errors import UserError
 
 logger = logging.getLogger(__name__)
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rlmf.core.progress import in_batches
 from rlmf.core.prompt import build_messages
 from rlmf.core.records import Answer, Message, Question
 from rlmf.core.tags import plain_text
@@ -14,6 +13,7 @@ from rlmf.models.profile import Profile, Sampling
 from rlmf.models.saved import is_ours
 from rlmf.probes.bench import Bench
 from rlmf.probes.settings import SampledSettings
+from rlmf.support.progress import in_batches
 
 
 @dataclass(frozen=True)

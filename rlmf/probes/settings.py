@@ -4,12 +4,12 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import Field
 
-from rlmf.core.settings import Settings
 from rlmf.data.settings import DataSettings
 from rlmf.judge.settings import JudgeSettings
 from rlmf.models.asking import Asking, TwoPrompts
 from rlmf.models.engine import EngineSettings
 from rlmf.models.subject import ONE_COPY
+from rlmf.support.settings import Settings
 from rlmf.transport.endpoint import Endpoint
 
 Form = Literal["lettered", "none_of_the_above", "true_false"]

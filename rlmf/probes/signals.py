@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from scipy.stats import entropy
 
-from rlmf.core.progress import in_batches
 from rlmf.core.records import Answer, Message
 from rlmf.core.tags import TAG, find_spans, plain_text, without_thinking
 from rlmf.data.splits import normalised
 from rlmf.evaluation.scoring import plain_answer
+from rlmf.support.progress import in_batches
 
 if TYPE_CHECKING:
     from rlmf.models.chat import Chat, Tokens

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from rlmf.core.errors import UserError
 from rlmf.report.runs import RecordedRun
 from rlmf.report.variants import Source
+from rlmf.support.errors import UserError
 
 Part = str | int
 """`test`, `validation`, a checkpoint's step, or `file` for a row outside a run folder that names no split."""

@@ -12,7 +12,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rlmf.core.terminal import printable
+from rlmf.support.terminal import printable
 
 GREY = "#6b7280"
 # Okabe and Ito's colours, which colour-blind readers can tell apart. The markers do the same in print.

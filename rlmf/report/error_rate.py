@@ -7,10 +7,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from rlmf.core.errors import UserError
-from rlmf.core.files import read_versioned, write_json
 from rlmf.report.outputs import ERROR_RATE, SUMMARY, is_ours
 from rlmf.report.runs import RecordedRun
+from rlmf.support.errors import UserError
+from rlmf.support.files import read_versioned, write_json
 
 logger = logging.getLogger(__name__)
 

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from rlmf.core.errors import UserError
-from rlmf.core.files import remove
+from rlmf.support.errors import UserError
+from rlmf.support.files import remove
 
 PAGE, SUMMARY, SPREADSHEET, PLOTS = "report.html", "summary.json", "summary.csv", "report-plots"
 ERROR_RATE = "error-rate.json"
 
 _BEGINNINGS = {
-    PAGE: rb"<!doctype html>.*Content-Security-Policy.*<title>Confidence report: ",
+    PAGE: rb"<!doctype html>.*Content-Security-Model.*<title>Confidence report: ",
     SUMMARY: rb'\{\s*"format": \d+,\s*"headline": ',
     SPREADSHEET: rb"system,dataset,split,judge,judges,expressed_by,[\w,]*,handover_coverage,reasons\r*\n",
     ERROR_RATE: rb'\{\s*"format": \d+,\s*"error_rate": ',

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from rlmf.core.errors import UserError
 from rlmf.core.records import Answer
 from rlmf.data.answers import read_answers
 from rlmf.data.splits import SPLIT_NAMES
@@ -17,6 +16,7 @@ from rlmf.report.answer_sets import AnswerSet, Row, question_of
 from rlmf.report.systems import Lineup, System, comes_before_rl
 from rlmf.report.training_log import TrainingLog, read_training_log
 from rlmf.report.variants import Source, variants_of
+from rlmf.support.errors import UserError
 
 Name = tuple[str, str]
 """A system and a dataset."""

@@ -12,8 +12,8 @@ from pydantic import BaseModel
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from rlmf.core.errors import UserError
-from rlmf.core.records import check_format
+from rlmf.support.errors import UserError
+from rlmf.support.files import check_format
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlmf.core.records import check_format
 from rlmf.report.summary import Alarm
+from rlmf.support.files import check_format
 
 logger = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from rlmf.core.errors import UserError
 from rlmf.models.saved import identity, model_in
 from rlmf.report.runs import RecordedRun
 from rlmf.report.systems import comes_before_rl
+from rlmf.support.errors import UserError
 
 Recipe = dict[str, Any]
 """By key path, the settings that a system's answers rest on."""

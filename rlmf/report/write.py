@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
-from rlmf.core.files import write_json, write_text
 from rlmf.report import outputs
 from rlmf.report.error_rate import check_rate, name_rate, standing_rate
 from rlmf.report.page import Page
 from rlmf.report.reading import read_evidence
 from rlmf.report.spreadsheet import as_csv
 from rlmf.report.summarising import summarise
+from rlmf.support.files import write_json, write_text
 
 
 def write_report(

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
-from rlmf.core.errors import UserError
 from rlmf.core.fencing import IT_IS_DATA, as_data
-from rlmf.core.files import explain
 from rlmf.core.tags import has_content
 from rlmf.data.formats.rows import Reading
 from rlmf.hedges.map import BINS, CLAIM, Hedge, HedgeMap, language_code, load_map
 from rlmf.hedges.reading import as_one_phrase, find_cues, halves
 from rlmf.rewriting.ratings import Rating, read_ratings
+from rlmf.support.errors import UserError
+from rlmf.support.files import explain
 
 if TYPE_CHECKING:
-    from rlmf.models.policy import Policy
+    from rlmf.models.model import Model
 
 FIND_THE_HEDGE = (
     "Copy from the text the words that say how sure its speaker is, and none of the claim itself. Reply with those "
@@ -30,7 +30,7 @@ _TOO_FAR = 0.15
 _LOW = 0.3
 
 
-def build_map(reading: Reading, title: str, language: str, scale: str | None, finder: "Policy | None") -> HedgeMap:
+def build_map(reading: Reading, title: str, language: str, scale: str | None, finder: "Model | None") -> HedgeMap:
     """Each phrase takes the median of its ratings. `finder` finds the hedges in rated sentences."""
     language = language_code(language)
     ratings, of_sentences = read_ratings(reading, scale)
@@ -90,7 +90,7 @@ def _hedge(ratings: Sequence[Rating], language: str) -> Hedge:
     return Hedge(phrase=phrase, value=value, source="ratings", ratings=len(ratings), adverb=adverb)
 
 
-def _hedges_in(ratings: Sequence[Rating], language: str, finder: "Policy | None", reading: Reading) -> list[Rating]:
+def _hedges_in(ratings: Sequence[Rating], language: str, finder: "Model | None", reading: Reading) -> list[Rating]:
     sentences = list(dict.fromkeys(rating.text for rating in ratings))
     if finder:
         phrases = _found_by_model(sentences, finder)
@@ -118,7 +118,7 @@ def _found_by_map(sentence: str) -> str | None:
     return whole.phrase if whole else None
 
 
-def _found_by_model(sentences: Sequence[str], finder: "Policy") -> list[str | None]:
+def _found_by_model(sentences: Sequence[str], finder: "Model") -> list[str | None]:
     from rlmf.models.replies import replies_to
 
     prompts = [[{"role": "user", "content": FIND_THE_HEDGE.format(text=as_data(each))}] for each in sentences]

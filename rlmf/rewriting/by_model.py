@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rlmf.hedges.map import BINS, HedgeMap
 from rlmf.hedges.templates import HedgedSentence
-from rlmf.models.policy import Policy
+from rlmf.models.model import Model
 from rlmf.models.replies import replies_to
 from rlmf.rewriting.checks import find_fault
 from rlmf.rewriting.prompts import Job, for_one, for_several, read_reply
@@ -24,7 +24,7 @@ class _Request(NamedTuple):
 
 @dataclass(frozen=True)
 class Rewriter:
-    policy: Policy
+    policy: Model
     settings: RewriteSettings
     hedge_map: HedgeMap
     seed: int

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rlmf.core.errors import UserError
 from rlmf.data.cells import as_list, column_key
 from rlmf.data.formats.rows import Reading, Row, Wanted
 from rlmf.data.table import read_table
+from rlmf.support.errors import UserError
 
 _PHRASE = ("phrase", "hedge", "term", "expression", "wording")
 _SENTENCE = ("sentence", "text", "statement")

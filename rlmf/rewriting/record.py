@@ -6,12 +6,12 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from rlmf.core.errors import UserError
-from rlmf.core.outputs import holds_our_answers
 from rlmf.core.records import Answer
 from rlmf.hedges.templates import Flag
 from rlmf.rewriting.checks import Fault
 from rlmf.rewriting.settings import Mode
+from rlmf.support.errors import UserError
+from rlmf.support.outputs import holds_our_answers
 
 
 class Rewritten(BaseModel):

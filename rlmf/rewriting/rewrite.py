@@ -14,7 +14,7 @@ from rlmf.rewriting.record import Rewriting, Rewritten, rewriting_of
 from rlmf.rewriting.settings import RewriteSettings
 
 if TYPE_CHECKING:
-    from rlmf.models.policy import Policy
+    from rlmf.models.model import Model
 
 SYSTEM = "rewritten"
 
@@ -36,10 +36,10 @@ def rewrite(answers: Sequence[Answer], settings: RewriteSettings, seed: int, jou
         for pieces, sentences in zip(layouts, templated, strict=True)
     ]
     if settings.model:
-        from rlmf.models.policy import Policy
+        from rlmf.models.model import Model
         from rlmf.rewriting.by_model import Rewriter
 
-        policy = Policy(settings.model, endpoint=settings.endpoint, journal=journal)
+        policy = Model(settings.model, endpoint=settings.endpoint, journal=journal)
         Rewriter(policy, settings, hedge_map, seed).improve(templated, records)
     mode, rewritten = settings.mode if settings.model else None, []
     for answer, pieces, sentences in zip(answers, layouts, records, strict=True):
@@ -49,7 +49,7 @@ def rewrite(answers: Sequence[Answer], settings: RewriteSettings, seed: int, jou
     return rewritten
 
 
-def as_system(rewritten: Sequence[Answer], hedge_map: HedgeMap, rater: "Policy | None") -> list[Answer]:
+def as_system(rewritten: Sequence[Answer], hedge_map: HedgeMap, rater: "Model | None") -> list[Answer]:
     """The answers as a reader meets them: the hedged text, with c read back from its words, and g as it was.
 
     A refusal, a question or a heading asserts nothing, and is left out of `sentences`.

@@ -16,7 +16,7 @@ from rlmf.judge.client import Judge
 from rlmf.judge.local import serving
 from rlmf.judge.settings import JudgeSettings
 from rlmf.metrics.floors import Confidences, has_a_g
-from rlmf.models.policy import Policy
+from rlmf.models.model import Model
 from rlmf.rewriting.record import rewriting_of
 from rlmf.rewriting.rewrite import as_system
 
@@ -71,7 +71,7 @@ class Score:
         ]
 
 
-def score(rewritten: Sequence[Answer], hedge_map: HedgeMap, rater: Policy | None, judge: JudgeSettings) -> Score:
+def score(rewritten: Sequence[Answer], hedge_map: HedgeMap, rater: Model | None, judge: JudgeSettings) -> Score:
     """The judge is used only for answers that have samples and no g."""
     answers = list(rewritten)
     if unscored := [n for n, answer in enumerate(answers) if answer.samples and not has_a_g(sentences_of(answer))]:

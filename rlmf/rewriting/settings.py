@@ -4,9 +4,9 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from rlmf.core.settings import Settings
 from rlmf.hedges.map import language_code
 from rlmf.hedges.templates import HEDGE_BELOW
+from rlmf.support.settings import Settings
 from rlmf.transport.endpoint import Endpoint
 
 Mode = Literal["all", "iter", "easy"]

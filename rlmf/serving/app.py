@@ -16,10 +16,10 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from rlmf.core.errors import RLMFError, UserError
-from rlmf.core.files import explain
 from rlmf.serving.assistant import Assistant, Reply
 from rlmf.serving.protocol import ChatRequest, Completion, error_body
+from rlmf.support.errors import RLMFError, UserError
+from rlmf.support.files import explain
 from rlmf.transport.faults import OutageError, RefusedError, TooLongError
 
 logger = logging.getLogger(__name__)

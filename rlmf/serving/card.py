@@ -5,9 +5,9 @@ import re
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rlmf.core.terminal import printable
 from rlmf.models.profile import Profile
 from rlmf.serving.measured import Measured
+from rlmf.support.terminal import printable
 
 _MARKUP = re.compile(r"[\\`*_\[\]|#~$@]|:(?=//)|(?<=www)\.")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})

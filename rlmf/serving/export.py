@@ -5,8 +5,6 @@ from pathlib import Path
 
 import torch
 
-from rlmf.core.errors import UserError
-from rlmf.core.files import whole, write_json, write_text
 from rlmf.evaluation.trained_on import save_trained_on, trained_on
 from rlmf.models.chat import Chat
 from rlmf.models.loading import load_chat, load_merged, stop_tokens
@@ -14,6 +12,8 @@ from rlmf.models.profile import saved_profile
 from rlmf.models.saved import our_model_in, recorded_stages
 from rlmf.serving.card import model_card
 from rlmf.serving.measured import measured
+from rlmf.support.errors import UserError
+from rlmf.support.files import whole, write_json, write_text
 
 # It stands before the model's own template, and builds the same messages as core/prompt.py.
 _PREAMBLE = """\

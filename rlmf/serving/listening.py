@@ -7,7 +7,7 @@ from contextlib import suppress
 import uvicorn
 from fastapi import FastAPI
 
-from rlmf.core.errors import UserError
+from rlmf.support.errors import UserError
 
 
 def require_loopback(host: str) -> None:

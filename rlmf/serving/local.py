@@ -9,16 +9,16 @@ from queue import SimpleQueue
 import numpy as np
 import torch
 
-from rlmf.core.errors import RLMFError, UserError, first_line
 from rlmf.core.tags import find_pairs, with_confidences
 from rlmf.models.chat import Tokens
+from rlmf.models.engines.transformers import TransformersEngine
 from rlmf.models.loading import context_window
-from rlmf.models.local import TransformersEngine
 from rlmf.models.numbers import NumberReader, confidence_prefixes
 from rlmf.models.profile import Profile
 from rlmf.models.sampler import Decoding
 from rlmf.serving.batching import Size, next_batch
 from rlmf.serving.source import Draft, Order, up_to_the_last_pair
+from rlmf.support.errors import RLMFError, UserError, first_line
 from rlmf.transport.faults import RefusedError, TooLongError
 
 _LONG_PROMPT = 512

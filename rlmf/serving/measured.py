@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from rlmf.core.files import read_versioned
 from rlmf.models.saved import is_a_run, most_trained_in
 from rlmf.report.summary import SUMMARY_FORMAT
+from rlmf.support.files import read_versioned
 
 
 class Measured(BaseModel):

@@ -8,8 +8,8 @@ from itertools import accumulate, product
 from typing import Any
 
 from rlmf.core.tags import Span, find_pairs, with_confidences
+from rlmf.models.engines.hosted import HostedEngine
 from rlmf.models.expectation import Candidates, expected_number
-from rlmf.models.hosted import HostedEngine
 from rlmf.models.profile import Profile
 from rlmf.serving.source import Draft, Finish, Order, up_to_the_last_pair
 from rlmf.transport.chat import HELLO, PATH, TRIES

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from rlmf.core.files import read_versioned, remove, whole, write_json
 from rlmf.models.profile import Profile, saved_profile
 from rlmf.models.saved import identity
+from rlmf.support.files import read_versioned, remove, whole, write_json
 
 MARK_FORMAT = 1
 MARK = "whole.json"

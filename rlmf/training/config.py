@@ -8,14 +8,14 @@ import numpy as np
 from trl import GRPOConfig
 
 from rlmf.core.advantages import ADVANTAGES, REWARDS
-from rlmf.core.errors import UserError
-from rlmf.core.files import validated
 from rlmf.core.rewards import Form, resolve_form
 from rlmf.judge.settings import JudgeSettings
 from rlmf.models import hardware
 from rlmf.models.chat import NO_THINKING
 from rlmf.models.profile import Sampling
-from rlmf.training.batches import check_whole_groups
+from rlmf.support.errors import UserError
+from rlmf.support.files import validated
+from rlmf.training.rl.batches import check_whole_groups
 from rlmf.training.settings import GROUP_SIZE
 from rlmf.training.weights import deepspeed_config
 

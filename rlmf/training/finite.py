@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from transformers import Trainer, TrainerCallback, TrainerState
 from trl.trainer.utils import is_async_callable
 
-from rlmf.core.errors import RLMFError
 from rlmf.core.rewards import RewardNotFiniteError
+from rlmf.support.errors import RLMFError
 
 _ADVICE = (
     "Training stopped with nothing saved of that step, and its earlier checkpoints are kept. "

@@ -9,8 +9,8 @@ from typing import Any
 from accelerate.utils import gather_object
 from transformers import TrainerCallback, TrainerState, TrainingArguments
 
-from rlmf.core.errors import UserError
-from rlmf.core.files import remove
+from rlmf.support.errors import UserError
+from rlmf.support.files import remove
 from rlmf.training import checkpoints
 from rlmf.training.damage import STATE, damage_in
 

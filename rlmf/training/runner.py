@@ -8,7 +8,7 @@ from accelerate.utils import gather_object
 from transformers import Trainer, TrainerCallback, TrainerState, TrainingArguments
 from transformers.trainer_callback import PrinterCallback, ProgressCallback
 
-from rlmf.core.progress import progress_bar
+from rlmf.support.progress import progress_bar
 from rlmf.training import checkpoints
 from rlmf.training.resuming import is_final, last_sound_checkpoint, meet
 from rlmf.training.stopping import StoppedError, stop_was_asked, stopping_on_signals

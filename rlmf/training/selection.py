@@ -10,15 +10,15 @@ from statistics import fmean, pstdev
 
 from pydantic import BaseModel
 
-from rlmf.core.progress import in_batches
 from rlmf.core.prompt import build_messages, with_choices
 from rlmf.core.records import Message, Question
 from rlmf.core.tags import without_thinking
 from rlmf.evaluation.answering import Wording, answer_questions
 from rlmf.evaluation.choosing import faithfulness_of
 from rlmf.judge.client import Judge
-from rlmf.models.policy import Policy
+from rlmf.models.model import Model
 from rlmf.models.profile import Sampling
+from rlmf.support.progress import in_batches
 from rlmf.training.settings import SelectSettings
 
 logger = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Score(BaseModel):
     """From 0 to 1: the model's own rating, or under `active` its measured faithfulness."""
 
 
-def self_ratings(policy: Policy, questions: Sequence[Question], settings: SelectSettings, seed: int) -> Iterator[Score]:
+def self_ratings(policy: Model, questions: Sequence[Question], settings: SelectSettings, seed: int) -> Iterator[Score]:
     """How faithful the model takes its own hedged answers to be. An unreadable rating is left out."""
     count = 1 if settings.score == "first" else settings.samples
     for batch in in_batches("Rating", questions, "questions"):
@@ -55,7 +55,7 @@ def self_ratings(policy: Policy, questions: Sequence[Question], settings: Select
 
 
 def measured_faithfulness(
-    policy: Policy, judge: Judge, questions: Sequence[Question], settings: SelectSettings, wording: Wording, seed: int
+    policy: Model, judge: Judge, questions: Sequence[Question], settings: SelectSettings, wording: Wording, seed: int
 ) -> Iterator[Score]:
     """Of the first of the same answers, against the others."""
     samples = settings.samples - 1

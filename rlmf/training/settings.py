@@ -6,10 +6,10 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, PositiveInt, model_validator
 
 from rlmf.core.records import Question
-from rlmf.core.settings import Settings
 from rlmf.evaluation.baselines import HEDGE_PROMPTS
 from rlmf.models.asking import after_examples
 from rlmf.models.profile import Profile, Sampling
+from rlmf.support.settings import Settings
 
 GROUP_SIZE = 32
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rlmf.core.errors import RLMFError
+from rlmf.support.errors import RLMFError
 
 _asked = threading.Event()
 

@@ -6,9 +6,9 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig, TrainingArguments
 
-from rlmf.core.errors import UserError, first_line
 from rlmf.models import hardware
 from rlmf.models.loading import base_of
+from rlmf.support.errors import UserError, first_line
 from rlmf.training.settings import Lora, Weights
 
 _ZERO = {

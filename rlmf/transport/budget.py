@@ -2,7 +2,7 @@
 
 import threading
 
-from rlmf.core.errors import UserError
+from rlmf.support.errors import UserError
 
 
 class Budget:

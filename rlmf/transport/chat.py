@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from rlmf.core.errors import RLMFError, UserError, first_line
+from rlmf.support.errors import RLMFError, UserError, first_line
 from rlmf.transport.chat_reply import ChatReply, read_chat
 from rlmf.transport.client import Client
 from rlmf.transport.faults import ForbiddenError, PersistentError, RefusedError, TooLongError

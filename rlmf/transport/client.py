@@ -20,7 +20,7 @@ from tenacity import (
     wait_random,
 )
 
-from rlmf.core.errors import UserError
+from rlmf.support.errors import UserError
 from rlmf.transport import loop
 from rlmf.transport.budget import Budget
 from rlmf.transport.endpoint import Endpoint

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from rlmf.core.errors import UserError
-from rlmf.core.settings import Settings
+from rlmf.support.errors import UserError
+from rlmf.support.settings import Settings
 from rlmf.transport.keys import HIDDEN, is_safe_to_show, may_name_a_variable
 
 

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import anyio
 import httpx2
 
-from rlmf.core.errors import first_line
+from rlmf.support.errors import first_line
 from rlmf.transport.chat_reply import error_in, read_chat
 from rlmf.transport.faults import OutageError, UnreachableError, fault_of
 from rlmf.transport.keys import Mask

@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 
 import httpx2
 
-from rlmf.core.errors import RLMFError, UserError
+from rlmf.support.errors import RLMFError, UserError
 from rlmf.transport.keys import Mask
 
 _WORTH_RETRYING = (408, 409, 429)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rlmf.core.errors import UserError, suggest
+from rlmf.support.errors import UserError, suggest
 from rlmf.transport.chat import BAD_REQUEST, HELLO, LIMITS, PATH, TRIES
 from rlmf.transport.client import Client
 from rlmf.transport.faults import ForbiddenError, PersistentError, RefusedError

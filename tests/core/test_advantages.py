@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from rlmf import faithfulness_reward, parse, score_group
 from rlmf.core.advantages import ADVANTAGES
-from rlmf.core.errors import UserError
 from rlmf.core.rewards import FORMS
 from rlmf.core.tags import tag
+from rlmf.support.errors import UserError
 
 PIECES = ["<sentence>", "</sentence>", "<confidence>", "</confidence>", "</think>", "0.5", "nan", "-3", "1e9", " ", "a"]
 MALFORMED = st.lists(st.sampled_from([*PIECES, tag("Lima.", "1")]) | st.text(max_size=3), max_size=14).map("".join)

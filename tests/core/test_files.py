@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from rlmf.core.errors import UserError
-from rlmf.core.files import read_records, write_records
 from rlmf.core.prompt import build_messages
 from rlmf.core.records import Answer, Question
+from rlmf.support.errors import UserError
+from rlmf.support.files import read_records, write_records
 
 
 def test_a_failed_write_leaves_the_old_file_whole(tmp_path):

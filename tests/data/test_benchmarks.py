@@ -3,13 +3,13 @@ from dataclasses import replace
 
 import pytest
 
-from rlmf.core.errors import UserError
 from rlmf.data.benchmarks import BENCHMARKS
 from rlmf.data.questions import read_questions
 from rlmf.data.settings import DataSettings
 from rlmf.judge.client import Judge
 from rlmf.judge.grading import grade
 from rlmf.judge.settings import JudgeSettings
+from rlmf.support.errors import UserError
 from tests.shared import shared_file
 
 

@@ -3,8 +3,8 @@ import logging
 
 import pytest
 
-from rlmf.core.errors import UserError
 from rlmf.data.columns import ROWS_LOOKED_AT
+from rlmf.support.errors import UserError
 
 ASKED, GOLD, REPLY = "When does the pool open?", "At seven", "At noon"
 PASSAGE, ANOTHER = "The pool opens at seven.", "The sauna opens an hour later."
@@ -90,7 +90,7 @@ def test_the_gold_comes_from_the_columns_that_hold_it(read, cells, gold):
         {"passageA": PASSAGE, "passageB": ANOTHER},
         {"context": "[]", "retrievedChunks": [PASSAGE, ANOTHER]},
         {"source_documents": [{"page_content": PASSAGE}, {"page_content": ANOTHER}], "doc_ids": ["a", "b"]},
-        {"Policy excerpt": PASSAGE, "Handbook passage": ANOTHER},
+        {"Model excerpt": PASSAGE, "Handbook passage": ANOTHER},
         {"evidence": [PASSAGE, ANOTHER], "negative_passages": ["Cats purr when they are calm."]},
         {"reference_contexts": [PASSAGE, ANOTHER]},
         {"Source 1": PASSAGE, "Source 2": ANOTHER},

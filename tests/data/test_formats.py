@@ -11,10 +11,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
-from rlmf.core.errors import UserError
 from rlmf.data.formats import rows as limits
 from rlmf.data.questions import read_questions
 from rlmf.data.settings import DataSettings
+from rlmf.support.errors import UserError
 
 TYPED = st.sampled_from(["007", "1990", "NA", "None", "3,5", "1.50", "nan", "TRUE", "1e5"])
 TEXT = st.text('ab ,;|"\t\né中ж\u2028', min_size=1, max_size=12).map(str.strip).filter(bool)

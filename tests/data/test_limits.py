@@ -7,10 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 from openpyxl import Workbook
 
-from rlmf.core.errors import UserError
 from rlmf.data.answers import read_answers
 from rlmf.data.questions import read_questions
 from rlmf.data.settings import DataSettings
+from rlmf.support.errors import UserError
 
 LONG_NUMBER = "7" * 5000
 PAST_THE_LIMIT = r"it expands to over [\d,]+ bytes, which is the limit for a file of"

@@ -3,7 +3,7 @@ import pytest
 from rlmf.core.records import Answer, Sentence
 from rlmf.evaluation.linguistic import read_hedges
 from rlmf.hedges.map import load_map
-from rlmf.models.policy import Policy
+from rlmf.models.model import Model
 from rlmf.transport.endpoint import Endpoint
 from tests.servers import completion, fenced, serve
 
@@ -22,7 +22,7 @@ def by_rater(text, *replies):
         return waiting.pop(0) if request.body else {"data": [{"id": "big"}]}
 
     with serve(respond) as server:
-        rater = Policy("big", endpoint=Endpoint(urls=[f"{server.url}/v1"]))
+        rater = Model("big", endpoint=Endpoint(urls=[f"{server.url}/v1"]))
         [answer] = read_hedges([Answer(question="Which city?", text=text)], MAP, rater)
     assert not waiting
     return answer, server.posts[-1]

@@ -1,6 +1,6 @@
 import pytest
 
-from rlmf.evaluation.refusals import declines
+from rlmf.text.refusals import declines
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,12 @@ import torch
 import yaml
 from safetensors.torch import load_file
 
-from rlmf.core.files import write_records
+from rlmf.support.files import write_records
 from rlmf.training.checkpoints import processes_of
 from tests import tiny
+from tests.esma import toy
 from tests.runs import answers_in_tags, results, rows, settings
 from tests.servers import unused_port
-from tests.training.esma import toy
 
 RL_ALONE = ("sft=null", "train.max_steps=3", "train.credit=confidence")
 

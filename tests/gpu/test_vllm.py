@@ -11,12 +11,12 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
-from rlmf.core.environment import prepare_environment
 from rlmf.core.records import Question
 from rlmf.models.engine import EngineSettings
-from rlmf.models.policy import Policy
+from rlmf.models.model import Model
 from rlmf.models.profile import Profile, Sampling
 from rlmf.models.subject import Subject
+from rlmf.support.environment import prepare_environment
 from rlmf.transport.endpoint import Endpoint
 from tests import tiny
 from tests.runs import results, rows
@@ -71,7 +71,7 @@ def test_an_adapter_gives_the_numbers_that_it_gives_under_transformers(tiny_mode
     prepare_environment()
 
     def odds(model, engine):
-        policy = Policy(
+        policy = Model(
             str(model),
             Profile(instruction=tiny.INSTRUCTION, sampling=Sampling(top_k=1, max_tokens=20)),
             engine=EngineSettings(name=engine, gpu_memory_utilization=MEMORY),

@@ -4,12 +4,12 @@ import re
 
 import pytest
 
-from rlmf.core.errors import UserError
 from rlmf.core.tags import tag
 from rlmf.hedges.layout import joined, tagged_pieces
 from rlmf.hedges.map import load_map
 from rlmf.hedges.reading import decisiveness, find_cues
 from rlmf.hedges.templates import Hedger, hedge, hedge_fixed
+from rlmf.support.errors import UserError
 
 MAP = load_map()
 

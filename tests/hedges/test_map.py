@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from rlmf.core.errors import UserError
 from rlmf.hedges.map import BINS, Hedge, HedgeMap, bin_of, load_map
 from rlmf.hedges.reading import halves
+from rlmf.support.errors import UserError
 from scripts.make_hedge_map import make_map
 from tests.shared import shared_file
 

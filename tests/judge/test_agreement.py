@@ -5,7 +5,7 @@ from rlmf.core.tags import tag
 from rlmf.judge.agreement import Comparison, intrinsic_confidence
 from rlmf.judge.client import Judge
 from rlmf.judge.settings import JudgeSettings
-from rlmf.training.step_judge import comparisons
+from rlmf.training.rl.step_judge import comparisons
 from tests.servers import chat_by_containment, nli_by_containment, serve
 
 

@@ -3,13 +3,13 @@ import sys
 
 import pytest
 
-from rlmf.core.errors import RLMFError, UserError
 from rlmf.core.records import Question
 from rlmf.judge.chat import read_verdict
 from rlmf.judge.client import Judge
 from rlmf.judge.grading import grade
 from rlmf.judge.settings import JudgeSettings
 from rlmf.judge.verdicts import Claim, Unreadable, Verdict
+from rlmf.support.errors import RLMFError, UserError
 from rlmf.transport import client as transport
 from rlmf.transport.chat_reply import read_chat
 from tests.servers import Reply, chat_by_containment, completion, failing, fenced, hosting, serve, unused_port

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from rlmf.core.errors import RLMFError, UserError
 from rlmf.judge.agreement import Comparison, intrinsic_confidence, others
 from rlmf.judge.cache import Cache, key_of
 from rlmf.judge.client import Judge
 from rlmf.judge.settings import JudgeSettings
 from rlmf.judge.verdicts import Claim, Verdict
+from rlmf.support.errors import RLMFError, UserError
 from rlmf.transport.faults import OutageError
 from tests.servers import Reply, chat_by_containment, completion, failing, nli_by_containment, serve
 

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlmf import metrics
-from rlmf.core.errors import UserError
 from rlmf.metrics.bootstrap import estimate
 from rlmf.metrics.floors import Confidences
+from rlmf.support.errors import UserError
 
 TENTHS = st.integers(0, 10).map(lambda n: n / 10)
 

@@ -1,9 +1,9 @@
 import pytest
 
-from rlmf.core.errors import RLMFError, UserError
 from rlmf.models.engine import Completion, Draw
-from rlmf.models.hosted import HostedEngine
+from rlmf.models.engines.hosted import HostedEngine
 from rlmf.models.profile import Sampling
+from rlmf.support.errors import RLMFError, UserError
 from rlmf.transport.client import Client
 from rlmf.transport.endpoint import Endpoint
 from tests.servers import HANG_UP, Reply, completion, hosting, serve

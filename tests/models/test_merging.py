@@ -2,8 +2,8 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 
-from rlmf.core.errors import UserError
 from rlmf.models.loading import load_merged, load_weights
+from rlmf.support.errors import UserError
 from tests import tiny
 
 

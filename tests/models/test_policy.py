@@ -5,14 +5,14 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 
-from rlmf.core.errors import UserError
-from rlmf.core.journal import Journal
 from rlmf.core.records import Question
 from rlmf.models.engine import EngineSettings
 from rlmf.models.loading import load_model
-from rlmf.models.policy import Policy
+from rlmf.models.model import Model
 from rlmf.models.profile import Profile, Sampling
 from rlmf.models.saved import identity
+from rlmf.support.errors import UserError
+from rlmf.support.journal import Journal
 from rlmf.transport.budget import Budget
 from rlmf.transport.endpoint import Endpoint
 from tests import tiny
@@ -24,7 +24,7 @@ PROFILE = Profile(instruction=tiny.INSTRUCTION, sampling=Sampling(temperature=0.
 
 
 def hosted(server, profile=PROFILE, **options):
-    return Policy("big", profile, endpoint=Endpoint(urls=[f"{server.url}/v1"], concurrency=2), **options)
+    return Model("big", profile, endpoint=Endpoint(urls=[f"{server.url}/v1"], concurrency=2), **options)
 
 
 def counting():
@@ -83,9 +83,9 @@ def test_a_sample_is_reused_only_as_itself(tmp_path):
 
 
 def test_a_local_model_that_resumes_gives_the_samples_of_an_unbroken_pass(tiny_model, tmp_path):
-    Policy(tiny_model, PROFILE, journal=tmp_path / "j").sample(QUESTIONS[1:3], 3, seed=0)
-    resumed = Policy(tiny_model, PROFILE, journal=tmp_path / "j").sample(QUESTIONS, 6, seed=0)
-    assert resumed == Policy(tiny_model, PROFILE).sample(QUESTIONS, 6, seed=0)
+    Model(tiny_model, PROFILE, journal=tmp_path / "j").sample(QUESTIONS[1:3], 3, seed=0)
+    resumed = Model(tiny_model, PROFILE, journal=tmp_path / "j").sample(QUESTIONS, 6, seed=0)
+    assert resumed == Model(tiny_model, PROFILE).sample(QUESTIONS, 6, seed=0)
 
 
 def test_a_line_that_a_kill_cut_short_loses_only_itself(tmp_path):
@@ -112,7 +112,7 @@ def adapter(tiny_model, tmp_path):
 
 
 def test_an_adapter_that_we_did_not_save_is_used_on_its_base(tiny_model, adapter):
-    with_it, without = (Policy(name, PROFILE).sample(QUESTIONS, 1, 0, read_numbers=1) for name in (adapter, tiny_model))
+    with_it, without = (Model(name, PROFILE).sample(QUESTIONS, 1, 0, read_numbers=1) for name in (adapter, tiny_model))
     assert "<sentence>" in with_it[0][0].text
     assert with_it != without
 
@@ -122,7 +122,7 @@ def test_vllm_is_used_where_it_is_installed_with_every_sampling_setting(adapter,
     # On the other questions the cities tie, and rounding to bf16 decides.
     sure = [Question(question=text) for text in tiny.QUESTIONS[:8:2]]
     theirs, ours = (
-        Policy(adapter, greedy, engine=EngineSettings(name=name)).sample(sure, 2, 0, read_numbers=2)
+        Model(adapter, greedy, engine=EngineSettings(name=name)).sample(sure, 2, 0, read_numbers=2)
         for name in ("auto", "transformers")
     )
     assert texts(theirs) == texts(ours)

@@ -3,14 +3,14 @@ from pathlib import Path
 
 import pytest
 
-from rlmf.core.errors import RLMFError
-from rlmf.core.files import write_text
-from rlmf.core.journal import Journal, key_for
 from rlmf.core.prompt import build_messages
 from rlmf.core.records import Question
-from rlmf.models.policy import Policy
+from rlmf.models.model import Model
 from rlmf.models.profile import Profile, Sampling
 from rlmf.models.samples import Reuse, now
+from rlmf.support.errors import RLMFError
+from rlmf.support.files import write_text
+from rlmf.support.journal import Journal, key_for
 from rlmf.transport.endpoint import Endpoint
 from tests import tiny
 from tests.servers import Reply, hosting, serve
@@ -20,7 +20,7 @@ PROFILE = Profile(instruction=tiny.INSTRUCTION, sampling=Sampling(max_tokens=20)
 
 
 def hosted(server, journal=None, **reuse):
-    return Policy("big", PROFILE, endpoint=Endpoint(urls=[f"{server.url}/v1"]), journal=journal, reuse=Reuse(**reuse))
+    return Model("big", PROFILE, endpoint=Endpoint(urls=[f"{server.url}/v1"]), journal=journal, reuse=Reuse(**reuse))
 
 
 def asked(server):
@@ -95,7 +95,7 @@ def test_a_cut_answer_is_drawn_again_with_more_room_and_paid_for_once(tmp_path, 
 
 
 def test_with_more_room_a_local_answer_goes_on_from_where_it_was_cut(tiny_model):
-    tight = Policy(tiny_model, Profile(instruction=tiny.INSTRUCTION, sampling=Sampling(max_tokens=5)))
+    tight = Model(tiny_model, Profile(instruction=tiny.INSTRUCTION, sampling=Sampling(max_tokens=5)))
     questions = [Question(question=tiny.QUESTIONS[1])]
     [cut], [whole] = (tight.sample(questions, 8, seed=0, more_room=more) for more in (False, True))
     assert ({each.truncated for each in cut}, {each.truncated for each in whole}) == ({True}, {False})

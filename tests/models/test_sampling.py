@@ -6,8 +6,8 @@ from rlmf.core.records import Question
 from rlmf.core.tags import parse, tag
 from rlmf.models import logits, sampler
 from rlmf.models.chat import Chat
+from rlmf.models.model import Model
 from rlmf.models.numbers import NumberReader, confidence_tokens
-from rlmf.models.policy import Policy
 from rlmf.models.profile import Profile, Sampling
 from tests import tiny
 
@@ -102,7 +102,7 @@ def test_a_template_without_a_system_role_still_gets_the_instruction():
 
 
 def test_samples_follow_from_the_seed_and_not_from_the_batch(tiny_model):
-    policy = Policy(tiny_model, Profile(instruction=tiny.INSTRUCTION, sampling=Sampling(max_tokens=20)))
+    policy = Model(tiny_model, Profile(instruction=tiny.INSTRUCTION, sampling=Sampling(max_tokens=20)))
     questions = [Question(question=text) for text in tiny.QUESTIONS[:4]]
     together = policy.sample(questions, 12, seed=1)[3]
     assert together == policy.sample(questions[3:], 12, seed=1)[0] != policy.sample(questions[3:], 12, seed=2)[0]

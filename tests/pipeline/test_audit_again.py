@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from rlmf.core.journal import key_for
 from rlmf.core.tags import tag
+from rlmf.support.journal import key_for
 from tests.runs import results, rows
 from tests.servers import Reply, hosting, serve
 

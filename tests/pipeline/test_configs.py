@@ -4,7 +4,6 @@ import shutil
 import pytest
 
 from benchmarks.study import plan
-from rlmf.core.errors import UserError
 from rlmf.core.records import Question
 from rlmf.pipeline.config import load_config
 from rlmf.pipeline.config_files import bundled_configs
@@ -12,7 +11,8 @@ from rlmf.pipeline.folder import RunFolder
 from rlmf.pipeline.stages import stages_of
 from rlmf.pipeline.target import config_for
 from rlmf.pipeline.window import within_the_window
-from rlmf.training.rl import rehearse
+from rlmf.support.errors import UserError
+from rlmf.training.rl.train import rehearse
 from tests.servers import serve
 from tests.shared import REPOSITORY
 

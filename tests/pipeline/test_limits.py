@@ -8,7 +8,7 @@ from rlmf.pipeline.folder import RunFolder, RunRecord, StageRecord
 from rlmf.pipeline.freshness import is_finished
 from rlmf.pipeline.pilot import with_earlier_limits
 from rlmf.pipeline.stages import stages_of
-from rlmf.training.drafts import marked_target, with_tags
+from rlmf.training.sft.drafts import marked_target, with_tags
 from tests.runs import answers_in_tags, rows, settings
 
 AUTO = settings("sampling.max_tokens=auto", "sft.drafts.max_tokens=auto")

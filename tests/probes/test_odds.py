@@ -5,13 +5,13 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
-from rlmf.core.errors import UserError
 from rlmf.core.records import Answer
 from rlmf.core.tags import tag
 from rlmf.models.chat import Chat
 from rlmf.models.local_odds import LocalOdds, last_hidden_states, spellings_of
 from rlmf.models.subject import Subject
 from rlmf.probes.signals import log_probabilities
+from rlmf.support.errors import UserError
 from rlmf.transport.endpoint import Endpoint
 from tests import tiny
 from tests.probes.helpers import hosted, on

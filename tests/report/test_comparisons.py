@@ -7,9 +7,9 @@ import os
 import numpy as np
 import pytest
 
-from rlmf.core.errors import UserError
 from rlmf.models.saved import identity
 from rlmf.report.first_screen import findings
+from rlmf.support.errors import UserError
 from tests.report.rows import G, answers, run_folder, summary_of, write
 
 RIGHT = np.arange(120) % 10

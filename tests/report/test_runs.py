@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from rlmf.core.errors import UserError
 from rlmf.report.training_log import read_training_log
+from rlmf.support.errors import UserError
 from tests.report.rows import G, answers, run_folder, summary_of, write
 
 NOISY = (G + G[::-1]) / 2

@@ -8,13 +8,13 @@ import httpx
 import pytest
 import torch
 
-from rlmf.core.errors import RLMFError
 from rlmf.core.records import Question
 from rlmf.models.numbers import confidence_prefixes
 from rlmf.models.profile import Profile, Sampling
 from rlmf.serving.app import Limits, create_app
 from rlmf.serving.assistant import Assistant
 from rlmf.serving.batching import Size, next_batch
+from rlmf.support.errors import RLMFError
 from tests import tiny
 from tests.listening import caller, running, until
 

@@ -8,7 +8,6 @@ from ruamel.yaml import YAML
 from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
 
 from rlmf import parse
-from rlmf.core.files import read_records
 from rlmf.core.prompt import build_messages
 from rlmf.core.records import Question
 from rlmf.evaluation.trained_on import hashes_of, trained_on
@@ -18,6 +17,7 @@ from rlmf.models.profile import Profile
 from rlmf.serving.card import model_card
 from rlmf.serving.export import template_with
 from rlmf.serving.measured import Measured
+from rlmf.support.files import read_records
 from tests import tiny
 from tests.runs import results
 

@@ -3,9 +3,9 @@ import pytest
 from peft import LoraConfig
 
 from rlmf import RLMFConfig, RLMFTrainer
-from rlmf.core.errors import RLMFError
 from rlmf.core.tags import tag
-from rlmf.training.alarms import alarms, why_nothing_is_learned
+from rlmf.support.errors import RLMFError
+from rlmf.training.rl.alarms import alarms, why_nothing_is_learned
 from tests.runs import rows
 from tests.training.toy import DATASET, SETTINGS
 

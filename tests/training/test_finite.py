@@ -6,11 +6,11 @@ from functools import partial
 import pytest
 import torch
 
-from rlmf.core.errors import RLMFError
 from rlmf.core.records import Answer, Sentence
 from rlmf.models.profile import Profile
+from rlmf.support.errors import RLMFError
 from rlmf.training.settings import SftSettings
-from rlmf.training.sft import fine_tune
+from rlmf.training.sft.train import fine_tune
 from tests.shared import REPOSITORY
 from tests.training.toy import spoil, trainer_for
 
@@ -91,7 +91,7 @@ def test_two_processes_stop_together_when_the_loss_of_one_is_not_finite(tiny_mod
     command = [*launch, "--nproc-per-node=2", "-m", "tests.training.toy", tiny_model, judge_url, tmp_path, "4", "loss"]
     done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, timeout=240)
     assert done.returncode != 0
-    assert "[rank0]: rlmf.core.errors.RLMFError: At step 3, the loss is nan" in done.stderr
+    assert "[rank0]: rlmf.support.errors.RLMFError: At step 3, the loss is nan" in done.stderr
 
 
 def test_pre_sft_stops_and_writes_no_model(tiny_model, tmp_path):

@@ -4,7 +4,7 @@ import sys
 import pytest
 import torch
 
-from rlmf.core.errors import RLMFError
+from rlmf.support.errors import RLMFError
 from tests.servers import Reply, nli_by_containment, serve
 from tests.shared import REPOSITORY
 from tests.training.toy import trainer_for

@@ -5,7 +5,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from rlmf.core.errors import UserError
+from rlmf.support.errors import UserError
 from rlmf.training.damage import damage_in
 from rlmf.training.resuming import final_checkpoint
 from rlmf.training.runner import train_or_resume

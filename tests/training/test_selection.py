@@ -3,7 +3,7 @@ import logging
 import pytest
 
 from rlmf.core.records import Question
-from rlmf.models.policy import Policy
+from rlmf.models.model import Model
 from rlmf.training.selection import Score, choose, read_rating, self_ratings, warn_if_random
 from rlmf.training.settings import SelectSettings
 from rlmf.transport.endpoint import Endpoint
@@ -52,7 +52,7 @@ def test_a_score_is_the_models_own_rating_of_its_answers(score, expected):
         return next((rating for answer, rating in ratings.items() if answer in asked), None) or next(answers)
 
     with serve(hosting(write)) as server:
-        policy = Policy("big", endpoint=Endpoint(urls=[server.url], concurrency=1))
+        policy = Model("big", endpoint=Endpoint(urls=[server.url], concurrency=1))
         [found] = self_ratings(policy, QUESTIONS[:1], SelectSettings(samples=3, score=score), seed=0)
     assert found.score == pytest.approx(expected)
 

@@ -1,17 +1,17 @@
 import pytest
 import torch
 
-from rlmf.core.errors import UserError
 from rlmf.core.records import Answer, Question, Sentence
 from rlmf.core.tags import tag
 from rlmf.models.chat import Chat
+from rlmf.models.model import Model
 from rlmf.models.numbers import NumberReader
-from rlmf.models.policy import Policy
 from rlmf.models.profile import Profile, Sampling
+from rlmf.support.errors import UserError
 from rlmf.training.balance import balancing_weight, counts_by_level
-from rlmf.training.drafts import draw_drafts, marked_target, with_tags
 from rlmf.training.settings import Drafts, SftSettings
-from rlmf.training.sft import build_targets, fine_tune, sft_loss
+from rlmf.training.sft.drafts import draw_drafts, marked_target, with_tags
+from rlmf.training.sft.train import build_targets, fine_tune, sft_loss
 from rlmf.transport.endpoint import Endpoint
 from tests import tiny
 from tests.servers import completion, serve
@@ -46,12 +46,12 @@ def test_balancing_gives_a_rare_level_of_g_about_the_weight_of_a_common_one():
 def test_the_model_learns_its_own_consistency_from_its_own_samples(tiny_model, judge, tmp_path):
     questions = [Question(question=text) for text in tiny.QUESTIONS]
     profile = Profile(instruction=tiny.INSTRUCTION, sampling=Sampling(max_tokens=20))
-    plain = Policy(tiny_model, Drafts(instruction=tiny.PLAIN).profile(profile.sampling))
+    plain = Model(tiny_model, Drafts(instruction=tiny.PLAIN).profile(profile.sampling))
     drafts = draw_drafts(plain, judge, questions[4:], Drafts(), seed=0)
     settings = SftSettings(epochs=15, learning_rate=5e-3, decimals=1, confidence_loss=10)
     fine_tune(tiny_model, drafts, settings, profile, tmp_path, seed=0)
 
-    policy = Policy(str(tmp_path / "model"))
+    policy = Model(str(tmp_path / "model"))
     [[sure], [unsure]] = [group[0].expected for group in policy.sample(questions[:2], 1, seed=0, read_numbers=1)]
     assert sure > 0.8
     assert unsure < 0.45
@@ -61,7 +61,7 @@ def test_a_target_obeys_the_length_direction_that_its_prompt_carries(judge):
     questions = [Question(question=text) for text in tiny.QUESTIONS]
     settings = Drafts(samples=1, lengths=[1, 2, None])
     with serve(lambda _: completion("One is here. Two is here. Three is here.")) as server:
-        policy = Policy("big", endpoint=Endpoint(urls=[server.url]))
+        policy = Model("big", endpoint=Endpoint(urls=[server.url]))
         drafts = list(draw_drafts(policy, judge, questions, settings, seed=0))
     found = {(draft.messages and draft.messages[0]["content"], len(draft.sentences)) for draft in drafts}
     assert found == {("Answer in one sentence.", 1), ("Answer in at most 2 sentences.", 2), (None, 3)}

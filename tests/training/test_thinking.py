@@ -11,9 +11,9 @@ from rlmf.models.chat import Chat
 from rlmf.models.loading import load_chat
 from rlmf.models.profile import Profile
 from rlmf.serving.export import template_with
-from rlmf.training.drafts import with_tags
 from rlmf.training.settings import SftSettings
-from rlmf.training.sft import build_targets, fine_tune
+from rlmf.training.sft.drafts import with_tags
+from rlmf.training.sft.train import build_targets, fine_tune
 from tests import tiny
 from tests.training.toy import trainer_for
 

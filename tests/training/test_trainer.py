@@ -15,12 +15,12 @@ from transformers import GenerationConfig
 from trl import GRPOTrainer
 
 from rlmf import RLMFConfig, RLMFTrainer, format_rewards, score_group
-from rlmf.core.errors import UserError
 from rlmf.core.tags import parse, plain_text
 from rlmf.models.chat import Chat
 from rlmf.models.loading import load_model
-from rlmf.models.policy import Policy
-from rlmf.training.rollouts import Rollout, with_shuffled_judgments
+from rlmf.models.model import Model
+from rlmf.support.errors import UserError
+from rlmf.training.rl.rollouts import Rollout, with_shuffled_judgments
 from tests import tiny
 from tests.shared import REPOSITORY
 from tests.training.toy import DATASET, SETTINGS, Watched, recorder, trainer_for
@@ -208,7 +208,7 @@ def test_a_saved_model_carries_its_prompt_and_sampling(make, tmp_path):
     trainer = make(temperature=0.6, reward_form=lambda c, g: c)
     trainer.train()
     trainer.save_model(str(tmp_path / "saved"))
-    profile = Policy(str(tmp_path / "saved")).profile
+    profile = Model(str(tmp_path / "saved")).profile
     assert (profile.instruction, profile.sampling.temperature) == (tiny.INSTRUCTION, 0.6)
 
 

@@ -4,7 +4,7 @@ from email.utils import formatdate
 
 import pytest
 
-from rlmf.core.errors import UserError
+from rlmf.support.errors import UserError
 from rlmf.transport import client as transport
 from rlmf.transport.client import Client
 from rlmf.transport.endpoint import Endpoint

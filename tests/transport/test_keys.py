@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 import pytest
 
-from rlmf.core.errors import RLMFError, UserError
-from rlmf.core.files import validated
+from rlmf.support.errors import RLMFError, UserError
+from rlmf.support.files import validated
 from rlmf.transport.client import Client
 from rlmf.transport.endpoint import Endpoint
 from tests.probes.helpers import write_rows

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from rlmf.core.errors import UserError
+from rlmf.support.errors import UserError
 from rlmf.transport import exchange
 from rlmf.transport.chat_reply import Token, read_chat
 from rlmf.transport.client import Client

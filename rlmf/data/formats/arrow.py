@@ -5,11 +5,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from rlmf.core.errors import UserError, first_line
 from rlmf.data.cells import column_key
 from rlmf.data.formats.parquet import check_parquet
 from rlmf.data.formats.rows import Reading, Row
 from rlmf.data.splits import SPLIT_NAMES
+from rlmf.support.errors import UserError, first_line
 
 
 def dataset_rows(

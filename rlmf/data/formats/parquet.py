@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from rlmf.core.errors import UserError, first_line
 from rlmf.data.formats.rows import BYTES_A_ROW, BYTES_A_VALUE, Allowance, Reading, Row
+from rlmf.support.errors import UserError, first_line
 
 _ROWS_AT_ONCE = 1024
 

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from rlmf.core.errors import UserError
 from rlmf.data.cells import MOST_NESTING, column_key
 from rlmf.data.settings import DataSettings
+from rlmf.support.errors import UserError
 
 MOST_BYTES = 1_000_000_000
 MOST_CHARACTERS_IN_A_ROW = 2_000_000

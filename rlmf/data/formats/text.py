@@ -8,8 +8,8 @@ from pathlib import Path
 
 from charset_normalizer import CharsetMatch, from_bytes
 
-from rlmf.core.errors import UserError
 from rlmf.data.settings import DataSettings
+from rlmf.support.errors import UserError
 
 logger = logging.getLogger(__name__)
 

@@ -17,9 +17,9 @@ from openpyxl.reader.excel import ExcelReader
 from openpyxl.worksheet._reader import CELL_TAG, ROW_TAG, WorkSheetParser
 from openpyxl.worksheet.cell_range import CellRange
 
-from rlmf.core.errors import UserError, first_line
 from rlmf.data.cells import as_text
 from rlmf.data.formats.rows import LINES_ABOVE_THE_HEADER, Allowance, Reading, Row, Wanted, under_header
+from rlmf.support.errors import UserError, first_line
 
 Line = tuple[int, dict[int, str]]
 """A row's number, and the texts of its filled cells by the numbers of their columns."""

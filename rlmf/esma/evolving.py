@@ -1,0 +1,108 @@
+"""The ESMA loop: from a model and labelled questions to an evolved model on disk."""
+
+import logging
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from peft import LoraConfig, get_peft_model
+
+from rlmf.core.records import Question
+from rlmf.esma.checkpoint import CHECKPOINT_FORMAT, Iteration, resume, save_checkpoint
+from rlmf.esma.reward import reward_on
+from rlmf.esma.search import DivergedError, Weights, iterate
+from rlmf.esma.settings import EsmaLora, EvolveSettings
+from rlmf.esma.team import Team
+from rlmf.esma.trunk import freeze_all_but
+from rlmf.judge.client import Judge
+from rlmf.models.subject import Subject
+from rlmf.support.errors import RLMFError, UserError, first_line
+from rlmf.support.files import whole, write_json
+from rlmf.support.progress import progress_bar
+from rlmf.training.checkpoints import weights_in
+
+logger = logging.getLogger(__name__)
+
+
+def evolve(
+    name: str, questions: Sequence[Question], judge: Judge, settings: EvolveSettings, out: Path, seed: int, team: Team
+) -> None:
+    """Every process of the team calls this. The first writes `out/model`. Called again, it resumes."""
+    subject = Subject(name)
+    model = subject.local.model
+    frozen = freeze_all_but(model, settings.top_layers) if settings.top_layers else {}
+    if settings.lora:
+        model = _with_lora(model, settings.lora, list(frozen), seed)
+    weights = Weights({key: each for key, each in model.named_parameters() if each.requires_grad})
+    checkpoint = out / "checkpoint.safetensors"
+    base = weights_in(name)
+    history = resume(checkpoint, weights, base)
+
+    def save() -> None:
+        if team.rank == 0:
+            save_checkpoint(checkpoint, weights, history, base)
+            write_json(out / "rewards.json", {"format": CHECKPOINT_FORMAT, "iterations": list(map(asdict, history))})
+
+    with progress_bar("ESMA", settings.iterations, "iterations", len(history)) as progress:
+        progress.disable = team.rank > 0
+        while len(history) < settings.iterations:
+            started = time.monotonic()
+            try:
+                batch = _batch(questions, settings.batch_size, seed, len(history))
+                reward = reward_on(batch, subject, judge, settings, list(frozen.values()))
+                rewards = iterate(weights, reward, settings, team, seed, len(history))
+            except DivergedError as error:
+                raise DivergedError(
+                    f"In iteration {len(history) + 1}, {error}. ESMA stopped with nothing more saved. "
+                    "Lower esma.sigma or esma.learning_rate."
+                ) from None
+            except RLMFError:
+                # The judge or another process failed, and θ is still that of the last whole iteration.
+                save()
+                raise
+            if rewards is None:
+                save()
+                team.wait_for_all()
+                raise RLMFError(f"ESMA stopped after {len(history)} iterations. Run the same command to resume.")
+            history.append(Iteration(float(rewards.mean()), float(rewards.std()), time.monotonic() - started))
+            if not np.ptp(rewards) and team.rank == 0 and all(each.spread > 1e-12 for each in history[:-1]):
+                logger.warning(
+                    "Every candidate earned the same, so nothing was learned. If it lasts, raise esma.sigma."
+                )
+            if len(history) % settings.save_steps == 0 or len(history) == settings.iterations:
+                save()
+            progress.set_postfix(reward=f"{rewards.mean():.3f}", spread=f"{rewards.std():.3f}", refresh=False)
+            progress.update()
+    if team.rank == 0:
+        with whole(out / "model") as partial:
+            model.save_pretrained(partial)
+            subject.local.chat.tokenizer.save_pretrained(partial)
+        checkpoint.unlink()
+
+
+def _with_lora(model: Any, lora: EsmaLora, frozen: Sequence[str], seed: int) -> Any:
+    """The layers are changed in place, so whoever holds `model` runs the adapter too."""
+    # Every process must start from the same random half of the adapter.
+    torch.manual_seed(seed)
+    if Path(model.name_or_path).is_dir():
+        # The adapter notes this name, and must find its base from any working folder.
+        model.name_or_path = str(Path(model.name_or_path).resolve())
+    config = LoraConfig(r=lora.r, lora_alpha=lora.alpha, target_modules=lora.target_modules, task_type="CAUSAL_LM")
+    config.exclude_modules = rf"({'|'.join(map(re.escape, frozen))})\..*" if frozen else None
+    try:
+        return get_peft_model(model, config).eval()
+    except ValueError as error:
+        raise UserError(f"esma.lora.target_modules does not fit this model: {first_line(error)}") from error
+
+
+def _batch(questions: Sequence[Question], size: int, seed: int, iteration: int) -> list[Question]:
+    """The next questions of an order that is shuffled anew for each pass."""
+    size = min(size, len(questions))
+    epoch, place = divmod(iteration, len(questions) // size)
+    order = np.random.default_rng([seed, epoch]).permutation(len(questions))
+    return [questions[number] for number in order[place * size : (place + 1) * size]]

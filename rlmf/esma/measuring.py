@@ -1,0 +1,95 @@
+"""The two-prompt test of the model before and after ESMA, and of the patched models between them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from matplotlib.figure import Figure
+
+from rlmf.core.records import Question
+from rlmf.esma.patching import Change
+from rlmf.esma.settings import EsmaSettings
+from rlmf.evaluation.knowing import Trial, gain_in_d_prime, summarise, take_the_test
+from rlmf.judge.client import Judge
+from rlmf.metrics.findings import Findings, Group, by_dataset
+from rlmf.models.loading import base_of, load_merged, untie
+from rlmf.models.subject import Subject
+from rlmf.support.files import whole, write_records
+
+
+def before_and_after(
+    base: str, evolved: str, questions: Sequence[Question], judge: Judge, settings: EsmaSettings, out: Path
+) -> Findings:
+    """Each model's answers go to `out/<system>.jsonl`."""
+    trials, groups = {}, []
+    for system, name in {"base": base, "esma": evolved}.items():
+        trials[system] = take_the_test(Subject(name), judge, questions, settings.prompts, system)
+        write_records(out / f"{system}.jsonl", trials[system])
+        groups += _compared(trials[system], trials["base"] if system == "esma" else None, settings, system)
+    return Findings(probe="knows", model=base, settings=settings.model_dump(mode="json"), groups=groups)
+
+
+def patched(
+    base: str, evolved: str, questions: Sequence[Question], judge: Judge, settings: EsmaSettings, out: Path
+) -> Findings:
+    """0% and 100% are always among the patches. With `patch.save`, the others go to `out/<end>-<percent>`."""
+    assert settings.patch is not None
+    subject = Subject(base)
+    model = subject.local.model
+    if base_of(evolved):
+        # An adapter's change shows only once it is merged, and bf16 would round much of that away.
+        model.float().load_state_dict(load_merged(base, torch.float32).state_dict())
+    after = dict(load_merged(evolved, model.dtype).named_parameters())
+    if after.keys() - dict(model.named_parameters()).keys():
+        # Merging has parted the embeddings from the output layer.
+        untie(model)
+    live = dict(model.named_parameters())
+    change = Change(live, after)
+    del after
+    between = sorted(set(settings.patch.percents) - {0, 100})
+    groups, unpatched = [], None
+    for end, percent in [(None, 0.0), *((end, p) for end in settings.patch.ends for p in between), (None, 100.0)]:
+        change.patch(live, percent, end or "top")
+        condition = f"{end} {percent:g}%" if end else f"{percent:g}%"
+        trials = take_the_test(subject, judge, questions, settings.prompts, condition, idk=False)
+        groups += _compared(trials, unpatched, settings, condition)
+        unpatched = unpatched or trials
+        if end and settings.patch.save:
+            with whole(out / f"{end}-{percent:g}") as partial:
+                model.save_pretrained(partial)
+                subject.local.chat.tokenizer.save_pretrained(partial)
+    return Findings(probe="patching", model=base, settings=settings.model_dump(mode="json"), groups=groups)
+
+
+def plot_patches(findings: Findings, path: Path) -> None:
+    """d′ against the share of the change that is applied, with its 95% interval."""
+    datasets = list(dict.fromkeys(group.dataset for group in findings.groups))
+    figure = Figure(figsize=(5, 3.6 * len(datasets)), layout="constrained")
+    for dataset, [axes] in zip(datasets, figure.subplots(len(datasets), squeeze=False), strict=True):
+        for end in findings.settings["patch"]["ends"]:
+            points = [
+                (float(percent[:-1]), found.value, *(found.interval or (found.value, found.value)))
+                for group in findings.groups
+                for of_end, _, percent in [group.condition.rpartition(" ")]
+                if group.dataset == dataset and of_end in ("", end) and (found := group.figures["d_prime"])
+            ]
+            percents, values, lows, highs = zip(*points, strict=True) if points else ((), (), (), ())
+            axes.plot(percents, values, "o-", label=f"{end} p% by magnitude")
+            axes.fill_between(percents, lows, highs, alpha=0.15)
+        axes.set(title=dataset, xlabel="p: share of the weight changes applied (%)", ylabel="type-2 d′")
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(frameon=False)
+    with whole(path) as partial:
+        figure.savefig(partial, format="png", dpi=160)
+
+
+def _compared(
+    trials: Sequence[Trial], before: Sequence[Trial] | None, settings: EsmaSettings, condition: str
+) -> list[Group]:
+    correction = settings.prompts.correction
+    groups = summarise(trials, correction, condition)
+    if before:
+        old, new = by_dataset(before), by_dataset(trials)
+        for group in groups:
+            group.figures["d_prime_gain"] = gain_in_d_prime(old[group.dataset], new[group.dataset], correction)
+    return groups

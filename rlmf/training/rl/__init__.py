@@ -1,0 +1,1 @@
+"""RLMF: the trainer, and what one step of it needs."""

@@ -1,0 +1,92 @@
+"""What is known of each completion of a step, and the step's scores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from statistics import correlation, fmean, pstdev
+
+import numpy as np
+
+from rlmf.core.advantages import GroupScores, score_group, with_intrinsic
+from rlmf.core.records import Sentence
+from rlmf.core.rewards import gold_faithfulness
+from rlmf.core.tags import is_valid, parse, plain_text
+from rlmf.text.refusals import declines
+from rlmf.training.config import RLMFConfig
+
+
+@dataclass(frozen=True)
+class Rollout:
+    text: str
+    intrinsic: list[float | None]
+    correct: bool | None
+    self_judgment: float | None
+
+    @property
+    def sentences(self) -> list[Sentence]:
+        return with_intrinsic(parse(self.text), self.intrinsic)
+
+
+def score_step(rollouts: Sequence[Rollout], group_size: int, config: RLMFConfig) -> GroupScores:
+    """The scores of every group, end to end."""
+    scores = [
+        score_group(
+            [rollout.text for rollout in group],
+            [rollout.intrinsic for rollout in group],
+            [rollout.correct for rollout in group],
+            [rollout.self_judgment for rollout in group],
+            reward_form=config.reward_form,
+            weights=config.weights,
+            k=config.k,
+            threshold=config.threshold,
+            advantage=config.advantage,
+            piecewise=config.piecewise,
+            z_form=config.z_form,
+        )
+        for group in (rollouts[start : start + group_size] for start in range(0, len(rollouts), group_size))
+    ]
+    return GroupScores(*(np.concatenate([getattr(each, f.name) for each in scores]) for f in fields(GroupScores)))
+
+
+def with_shuffled_judgments(rollouts: Sequence[Rollout], group_size: int, seed: Sequence[int]) -> list[Rollout]:
+    order = np.random.default_rng(seed).permuted(np.arange(len(rollouts)).reshape(-1, group_size), axis=1).ravel()
+    return [
+        replace(each, self_judgment=rollouts[other].self_judgment) for each, other in zip(rollouts, order, strict=True)
+    ]
+
+
+def step_metrics(rollouts: Sequence[Rollout], scores: GroupScores, threshold: float) -> dict[str, float]:
+    """What shows whether the policy is learning or gaming the reward. A metric with no data is left out."""
+    answers = [rollout.sentences for rollout in rollouts]
+    pairs = [
+        (s.expressed, s.intrinsic)
+        for answer in answers
+        for s in answer
+        if is_valid(s.expressed) and is_valid(s.intrinsic)
+    ]
+    judged = [
+        (rollout.self_judgment, gold_faithfulness(answer, threshold))
+        for rollout, answer in zip(rollouts, answers, strict=True)
+        if answer and rollout.self_judgment is not None
+    ]
+    values: dict[str, list[float]] = {
+        "expressed": [c for c, _ in pairs],
+        "expressed_std": [pstdev(c for c, _ in pairs)] if len(pairs) > 1 else [],
+        "intrinsic": [g for _, g in pairs],
+        "gap": [abs(c - g) for c, g in pairs],
+        "correlation": _correlation(pairs),
+        "readable": [bool(answer) and all(is_valid(s.expressed) for s in answer) for answer in answers],
+        "accuracy": [rollout.correct for rollout in rollouts if rollout.correct is not None],
+        "refusals": [declines(plain_text(rollout.text)) and not rollout.correct for rollout in rollouts],
+        "self_judgment": [rollout.self_judgment for rollout in rollouts if rollout.self_judgment is not None],
+        "gold_faithfulness": [gold for _, gold in judged],
+        "self_judgment_gap": [abs(predicted - gold) for predicted, gold in judged],
+        "self_judgment_correlation": _correlation(judged),
+        "z": [z for z, rollout in zip(scores.z, rollouts, strict=True) if rollout.self_judgment is not None],
+    }
+    return {f"rlmf/{name}": fmean(each) for name, each in values.items() if each}
+
+
+def _correlation(pairs: Sequence[tuple[float, float]]) -> list[float]:
+    """Nothing where either side is constant."""
+    sides = list(zip(*pairs, strict=True))
+    return [correlation(sides[0], sides[1])] if sides and all(np.ptp(side) > 1e-9 for side in sides) else []

@@ -1,0 +1,116 @@
+"""The judge, as the processes of a training run share it."""
+
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from contextlib import ExitStack
+from dataclasses import asdict
+from typing import NamedTuple, TypeVar
+
+from accelerate.utils import gather_object
+
+from rlmf.core.records import Question
+from rlmf.core.tags import parse, plain_text
+from rlmf.judge.agreement import Comparison, intrinsic_confidence, others
+from rlmf.judge.client import Judge
+from rlmf.judge.grading import grade
+from rlmf.judge.local import serving
+from rlmf.support.errors import RLMFError, UserError
+from rlmf.training.config import RLMFConfig
+from rlmf.training.stopping import StoppedError, stop_was_asked
+
+Result = TypeVar("Result")
+
+_SECONDS_BETWEEN_MEETINGS = 1
+
+
+class JudgeFailedError(StoppedError):
+    pass
+
+
+class JudgeRefusedError(JudgeFailedError, UserError):
+    """For what the user must put right, such as a spent quota."""
+
+
+class Judged(NamedTuple):
+    """For every completion of the step, across all processes."""
+
+    intrinsic: list[list[float | None]]
+    correct: list[bool | None]
+    cost: dict[str, float]
+
+
+class StepJudge:
+    """Only the first process asks, so that a pair which repeats across processes is sent once."""
+
+    def __init__(self, config: RLMFConfig) -> None:
+        self._config = config
+        self.judge: Judge | None = None
+        if config.process_index == 0:
+            lifetime = ExitStack()
+            weakref.finalize(self, lifetime.close)
+            self.judge = Judge(lifetime.enter_context(serving(config.judge_settings)))
+
+    def __call__(
+        self, mine: list[tuple[Question, str]], group_size: int, meanwhile: Callable[[], Result]
+    ) -> tuple[Judged, Result]:
+        """The verdicts, and the result of what this process did while the judge worked."""
+        # A process holds only a slice of each group, and agreement needs all of it.
+        answered = gather_object(mine)
+        asking = self._start(self.judge, answered, group_size) if self.judge else None
+        result = meanwhile()
+        # The processes meet often, so that none times out on a slow judge, and a request to stop is heard.
+        while True:
+            done = asking is not None and wait([asking], _SECONDS_BETWEEN_MEETINGS).done
+            outcomes, stops = zip(
+                *gather_object([(asking.result() if asking and done else None, stop_was_asked())]), strict=True
+            )
+            if any(stops):
+                raise StoppedError("Stopping, as asked.")
+            if isinstance(outcomes[0], JudgeFailedError):
+                raise outcomes[0]
+            if outcomes[0]:
+                return outcomes[0], result
+
+    def _start(
+        self, judge: Judge, answered: Sequence[tuple[Question, str]], group_size: int
+    ) -> Future[Judged | JudgeFailedError]:
+        plain = [(question, plain_text(text)) for question, text in answered]
+        compared = comparisons(answered, group_size, anchor=self._config.anchor)
+        outcome: Future[Judged | JudgeFailedError] = Future()
+
+        def ask() -> None:
+            before, started = asdict(judge.cost), time.monotonic()
+            try:
+                intrinsic = intrinsic_confidence(
+                    judge, compared, soft=self._config.soft, max_samples=self._config.max_samples
+                )
+                correct = grade(judge, plain)
+                cost = {name: now - before[name] for name, now in asdict(judge.cost).items()}
+                outcome.set_result(Judged(intrinsic, correct, cost | {"seconds": time.monotonic() - started}))
+            except RLMFError as error:
+                outcome.set_result(
+                    (JudgeRefusedError if isinstance(error, UserError) else JudgeFailedError)(str(error))
+                )
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        # A daemon, so that a run which is told to stop need not wait for a judge that is down.
+        threading.Thread(target=ask, daemon=True).start()
+        return outcome
+
+
+def comparisons(answered: Sequence[tuple[Question, str]], group_size: int, *, anchor: bool = False) -> list[Comparison]:
+    """Each completion of a step against the others of its group, or against its question's anchor samples."""
+    plain = [plain_text(text) for _, text in answered]
+    compared = []
+    for index, (question, text) in enumerate(answered):
+        place = index % group_size
+        if anchor:
+            samples = list(map(plain_text, (question.model_extra or {})["anchor"]))
+        else:
+            samples = others(plain[index - place : index - place + group_size], place)
+        compared.append(Comparison(question.question, [s.text for s in parse(text)], samples))
+    return compared

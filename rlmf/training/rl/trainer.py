@@ -1,0 +1,306 @@
+"""RLMFTrainer. Only this file touches TRL's private methods."""
+
+import math
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate.utils import gather_object
+from torch import Tensor
+from transformers import AutoTokenizer
+from trl import GRPOTrainer
+
+from rlmf.core.advantages import REWARDS
+from rlmf.core.records import Question
+from rlmf.core.rewards import RewardNotFiniteError
+from rlmf.models.chat import Chat
+from rlmf.models.loading import adapts_tied_embeddings, without_sampling_defaults
+from rlmf.models.numbers import NumberReader, confidence_tokens
+from rlmf.models.profile import Profile, base_as_seen_from, saved_profile
+from rlmf.support.errors import RLMFError, UserError
+from rlmf.training import resuming
+from rlmf.training.balance import LevelCounter
+from rlmf.training.config import RLMFConfig
+from rlmf.training.finite import FiniteTrainer, RewardWatch
+from rlmf.training.rl import confidences, on_cpu
+from rlmf.training.rl.prompts import question_in, with_prompts
+from rlmf.training.rl.rollouts import Rollout, score_step, step_metrics, with_shuffled_judgments
+from rlmf.training.rl.self_judgment import judge_itself
+from rlmf.training.rl.step_judge import StepJudge
+from rlmf.training.rl.watching import Alarms, MetricsFile
+from rlmf.training.runner import SaveTracker
+from rlmf.training.stopping import StoppedError
+from rlmf.training.weights import keep_4_bit_layout, start_deepspeed
+
+
+class RLMFTrainer(FiniteTrainer, GRPOTrainer):
+    """GRPO whose faithfulness advantage is scaled by how well the policy judges its own faithfulness.
+
+    It takes what `GRPOTrainer` takes. A dataset needs a `question` or a `prompt` column, and may have `gold`.
+    Your own `reward_funcs` also get `sentences` and `self_judgment`, and join the unscaled part of the advantage.
+    They may give None where they do not apply. NaN or an infinity stops training.
+    """
+
+    args: RLMFConfig
+    control: Any
+    reward_funcs: list[Any]
+    rollout_func: Callable[..., Any] | None
+
+    def __init__(
+        self,
+        model: Any,
+        reward_funcs: Any = None,
+        args: RLMFConfig | None = None,
+        train_dataset: Any = None,
+        eval_dataset: Any = None,
+        processing_class: Any = None,
+        *more: Any,
+        **options: Any,
+    ) -> None:
+        args = RLMFConfig(output_dir="rlmf-output") if args is None else args
+        if not isinstance(args, RLMFConfig):
+            raise UserError(f"args is a {type(args).__name__}. Use RLMFConfig, which takes the same fields.")
+        own = [] if reward_funcs is None else reward_funcs if isinstance(reward_funcs, list) else [reward_funcs]
+        own_weights = args.reward_weights
+        if own_weights is not None and len(own_weights) != len(own):
+            raise UserError(
+                f"reward_weights has {len(own_weights)} values for {len(own)} reward_funcs of your own. "
+                "The method's four rewards are weighted by `weights`."
+            )
+        self._source = os.fspath(model) if isinstance(model, str | Path) else model.name_or_path
+        processing_class = processing_class or AutoTokenizer.from_pretrained(
+            self._source, padding_side="left", trust_remote_code=args.trust_remote_code
+        )
+        self._chat = Chat(getattr(processing_class, "tokenizer", processing_class), args.chat_template_kwargs or {})
+        self._numbers = NumberReader(self._chat)
+        self._profile = saved_profile(self._source)
+        if args.instruction is not None:
+            self._profile = self._profile.model_copy(update={"instruction": args.instruction})
+        datasets = [with_prompts(each, self._chat, self._profile.instruction) for each in (train_dataset, eval_dataset)]
+        if args.anchor and train_dataset is not None and "anchor" not in next(iter(train_dataset)):
+            raise UserError("anchor needs a dataset column 'anchor', with the untrained model's answers to each row.")
+
+        self.step_judge = StepJudge(args)
+        start_deepspeed(args)
+
+        if args.bf16 and isinstance(model, str | Path):
+            # TRL would load it in fp32.
+            args.model_init_kwargs = {"dtype": "bfloat16"} | (args.model_init_kwargs or {})
+
+        # Our four rewards are ordinary reward functions to TRL, which logs them and wants one weight for each.
+        args.reward_weights = [*args.weights, *(own_weights or [1.0] * len(own))]
+        try:
+            model = self._source if isinstance(model, Path) else model
+            super().__init__(model, [*map(_column, REWARDS), *own], args, *datasets, processing_class, *more, **options)
+        finally:
+            args.reward_weights = own_weights
+        if not any(parameter.requires_grad for parameter in self.model.parameters()):
+            raise UserError(
+                "Every weight is frozen, so training would change nothing. Load an adapter with is_trainable=True."
+            )
+        if args.use_vllm and adapts_tied_embeddings(self.model):
+            raise UserError(
+                "This model's embeddings are also its output layer, so vLLM would be sent their LoRA in both. "
+                "Take them out of target_modules, or turn use_vllm off."
+            )
+        if getattr(self.model, "is_quantized", False) and not args.deepspeed:
+            # TRL puts such an adapter in bf16, which rounds most small updates away.
+            for parameter in filter(lambda each: each.requires_grad, self.model.parameters()):
+                parameter.data = parameter.data.float()
+        keep_4_bit_layout(self.model)
+        self._reward_watch = RewardWatch(self.reward_funcs)
+        self.reward_funcs = self._reward_watch.rewards
+        self._last_save, self._levels = SaveTracker(), LevelCounter()
+        self._marker, self._alarms = resuming.Marker(self._source), Alarms()
+        for callback in (self._marker, self._last_save, self._levels, self._alarms, MetricsFile()):
+            self.add_callback(callback)
+        self._on_cpu = on_cpu.suits(self.model, args) and not self.tools
+        if self._on_cpu and self.rollout_func is None:
+            self.rollout_func = on_cpu.roll_out
+
+    def train(self, resume_from_checkpoint: str | bool | None = None, *more: Any, **options: Any) -> Any:
+        """With `True`, resumes from the last sound checkpoint. Raises if it stops because nothing is learned."""
+        if resume_from_checkpoint is True:
+            resume_from_checkpoint = str(resuming.last_sound_checkpoint(self.args, self._source, or_none=False))
+        elif resume_from_checkpoint:
+            resuming.check_named_checkpoint(self.args, Path(resume_from_checkpoint), self._source)
+        output = super().train(resume_from_checkpoint or None, *more, **options)
+        if self._alarms.stopped_because:
+            raise StoppedError(
+                f"{self._alarms.stopped_because}\nTraining stopped on this alarm, and is saved in "
+                f"{self._checkpoint_folder()}. To go on regardless, set train.alarms=warn."
+            )
+        return output
+
+    def _send_telemetry(self) -> None:
+        """TRL would report each run to the Hub."""
+
+    def _calculate_rewards(self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any) -> Tensor:
+        group_size = self.num_generations if self.model.training else self.num_generations_eval
+        first = self.accelerator.process_index * len(inputs)
+        self._mine = slice(first, first + len(inputs))
+        questions = list(map(question_in, inputs))
+        texts = [self._chat.decode(ids) for ids in completion_ids_list]
+        answers = list(zip(questions, texts, strict=True))
+        judged, self_judgments = self.step_judge(answers, group_size, partial(self._self_judgments, answers))
+        intrinsic, correct = judged.intrinsic[self._mine], judged.correct[self._mine]
+        mine = list(map(Rollout, texts, intrinsic, correct, self_judgments))
+        rollouts = gather_object(mine)
+        if any(math.isnan(rollout.self_judgment or 0) for rollout in rollouts):
+            raise RLMFError(
+                f"At step {self.state.global_step + 1}, the model's probabilities for its self-judgment are not "
+                "finite. Training stopped, and its earlier checkpoints are kept. Lower the learning rate."
+            )
+        if self.args.shuffle_self_judgments:
+            rollouts = with_shuffled_judgments(rollouts, group_size, [self.args.seed, self.state.global_step])
+        scores = score_step(rollouts, group_size, self.args)
+        costs = {f"judge/{name}": value for name, value in judged.cost.items()}
+        for name, value in (step_metrics(rollouts, scores, self.args.threshold) | costs).items():
+            self._log_metric(name, value)
+
+        rows = [
+            {**row, "sentences": rollout.sentences, "self_judgment": rollout.self_judgment}
+            | {f"{name}_reward": float(getattr(scores, name)[index]) for name in REWARDS}
+            for index, (row, rollout) in enumerate(zip(inputs, mine, strict=True), start=first)
+        ]
+        rewards_af: Tensor = super()._calculate_rewards(rows, prompts, completions, completion_ids_list)
+        self._reward_watch.check(rewards_af, self.reward_func_names, [rollout.text for rollout in rollouts])
+        own_a = (rewards_af.cpu() * self.reward_weights)[:, len(REWARDS) :].nansum(1)
+        own_qg = own_a.double().numpy().reshape(-1, group_size)
+        self._advantages = scores.advantages + (own_qg - own_qg.mean(1, keepdims=True)).ravel()
+        if not torch.tensor(self._advantages).float().isfinite().all():
+            largest = self.reward_func_names[int((rewards_af.cpu() * self.reward_weights).abs().nansum(0).argmax())]
+            raise RewardNotFiniteError(
+                f"An advantage is not finite. Scale down {largest}, the largest weighted reward."
+            )
+        if self.model.training:
+            self._levels.add(g for each in judged.intrinsic for g in each)
+        self._faithfulness_term = scores.faithfulness_term
+        self._confidences = [confidence_tokens(self._chat, ids) for ids in completion_ids_list], intrinsic
+        return rewards_af
+
+    def _self_judgments(self, answers: list[tuple[Question, str]]) -> list[float | None]:
+        if self.args.advantage == "grpo":
+            return [None] * len(answers)
+        temperature = self.args.temperature if self.args.self_judgment == "sample" else None
+        size = self.args.per_device_train_batch_size
+        was_training = self.model.training
+        self.model.eval()
+        try:
+            with self.accelerator.autocast():
+                return [
+                    value
+                    for start in range(0, len(answers), size)
+                    for value in judge_itself(
+                        self.model, self._chat, self._numbers, answers[start : start + size], temperature
+                    )
+                ]
+        finally:
+            self.model.train(was_training)
+
+    def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
+        try:
+            with without_sampling_defaults(self.model):
+                batch: dict[str, Any] = super()._generate_and_score_completions(inputs)
+        except (StoppedError, RewardNotFiniteError) as error:
+            saved = self._save_for_later(keep_all=isinstance(error, RewardNotFiniteError))
+            raise type(error)(f"{error}\n{saved}".strip()) from None
+        logged = self._logs["advantages"]
+        for _ in range(min(len(logged), len(self._advantages))):
+            logged.pop()
+        logged.extend(self._advantages.tolist())
+
+        def mine(values: np.ndarray) -> Tensor:
+            return torch.tensor(values[self._mine], dtype=torch.float32, device=self.accelerator.device)
+
+        located = confidences.locate(*self._confidences, width=batch["completion_ids"].size(1))
+        mask_bt, batch["intrinsic"] = (each.to(self.accelerator.device) for each in located)
+        batch["advantages"] = mine(self._advantages)
+        if self.args.credit == "confidence":
+            batch["advantages"] = batch["advantages"][:, None] - mine(self._faithfulness_term)[:, None] * (1 - mask_bt)
+        return batch
+
+    def _checkpoint_folder(self) -> Path:
+        return Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
+
+    def _save_for_later(self, *, keep_all: bool) -> str:
+        """Save the weights as they were after the last whole step, and say how to go on from there."""
+        if not (self.is_in_train and self.state.global_step):
+            return ""
+        if self._last_save.step != self.state.global_step:
+            self._last_save.rewind_random_numbers()
+            limit = self.args.save_total_limit
+            self.args.save_total_limit = None if keep_all else limit
+            self._save_checkpoint(self.model_wrapped, trial=None)
+            self.args.save_total_limit = limit
+            (self._marker if keep_all else self.callback_handler).on_save(self.args, self.state, self.control)
+        self.accelerator.wait_for_everyone()
+        return (
+            f"Training stopped, and is saved in {self._checkpoint_folder()}. To resume, run the same command "
+            "again, or call trainer.train(resume_from_checkpoint=True)."
+        )
+
+    def _get_per_token_logps_and_entropies(
+        self, model: Any, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, *more: Any, **options: Any
+    ) -> Any:
+        if not self._on_cpu or more:
+            return super()._get_per_token_logps_and_entropies(
+                model, input_ids, attention_mask, logits_to_keep, *more, **options
+            )
+        size = options.get("batch_size") or len(input_ids)
+        with self.accelerator.autocast():
+            scored = [
+                on_cpu.log_probabilities(model, token_bt, mask_bt, logits_to_keep, self.temperature)
+                for token_bt, mask_bt in zip(input_ids.split(size), attention_mask.split(size), strict=True)
+            ]
+        return *map(torch.cat, zip(*scored, strict=True)), None
+
+    def compute_loss(
+        self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Tensor:
+        if inputs["advantages"].dim() == 2:
+            # TRL trims each micro-batch to its longest completion, but only in the tensors that it knows.
+            inputs = inputs | {"advantages": inputs["advantages"][:, : inputs["completion_ids"].size(1)]}
+        loss = self.check_finite("the loss", super().compute_loss(model, inputs, return_outputs, num_items_in_batch))
+        if self.args.confidence_loss:
+            with self.accelerator.autocast():
+                gap = confidences.squared_gap(
+                    model, self._numbers, inputs, self._levels.counts if self.args.confidence_balance else None
+                )
+            self.check_finite("the confidence loss", gap)
+            mode = "train" if self.model.training else "eval"
+            self._metrics[mode]["rlmf/confidence_loss"].append(gap.item())
+            accumulated = self.current_gradient_accumulation_steps if self.model.training else 1
+            loss = loss + self.args.confidence_loss * gap / accumulated
+        return loss
+
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        """Also saves the prompt and sampling settings that the model was trained under."""
+        forms = self.args.reward_form, self.args.z_form
+        named = self.args.to_dict()
+        # The arguments are pickled beside the weights, and a lambda cannot be.
+        self.args.reward_form, self.args.z_form = named["reward_form"], named["z_form"]
+        try:
+            super().save_model(output_dir, _internal_call)
+        finally:
+            self.args.reward_form, self.args.z_form = forms
+        if self.args.should_save:
+            folder = Path(str(output_dir or self.args.output_dir))
+            self._trained_profile(folder).save(folder)
+
+    def _trained_profile(self, folder: Path) -> Profile:
+        on_a_local_base = (folder / "adapter_config.json").exists() and Path(self._source, "config.json").exists()
+        base = base_as_seen_from(folder, Path(self._source)) if on_a_local_base else None
+        return self._profile.model_copy(update={"sampling": self.args.sampling, "base": base})
+
+
+def _column(name: str) -> Callable[..., Any]:
+    def reward(**columns: Any) -> Any:
+        return columns[f"{name}_reward"]
+
+    reward.__name__ = name
+    return reward

@@ -1,0 +1,74 @@
+"""The first half of pre-SFT: the model's own plain answers, each sentence with its g."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from rlmf.core.records import Answer, Question
+from rlmf.core.tags import tag
+from rlmf.evaluation.answering import answer_questions
+from rlmf.judge.client import Judge
+from rlmf.models.model import Model
+from rlmf.support.errors import UserError
+from rlmf.training.settings import Drafts
+
+# The lost drafts are the long ones, so a model that is taught the rest learns to be terse where it should not.
+_MOST_LOST = 0.1
+
+Marking = Callable[[str, float], str]
+"""A sentence and its g to the text that the model should learn."""
+
+
+def draw_drafts(
+    policy: Model, judge: Judge, questions: Sequence[Question], settings: Drafts, seed: int
+) -> Iterator[Answer]:
+    directed = list(map(settings.directed, questions))
+    answers = answer_questions(
+        policy,
+        judge,
+        list(map(settings.primed, directed)),
+        system="base",
+        samples=settings.samples,
+        seed=seed,
+        form="plain",
+        answers_each=settings.answers_each,
+        more_room=False,
+    )
+    total, lost, cut = len(questions) * settings.answers_each, 0, 0
+    for index, answer in enumerate(answers):
+        question = directed[index // settings.answers_each]
+        # The examples served only to draw the answer. The trained model is asked without them.
+        answer.messages = question.messages
+        most = settings.length_for(question)
+        if most and len(answer.sentences or []) > most:
+            answer.sentences, answer.truncated = (answer.sentences or [])[:most], False
+        if marked_target(answer, with_tags(1)) is None:
+            lost, cut = lost + 1, cut + bool(answer.truncated)
+        if lost > _MOST_LOST * total:
+            raise UserError(
+                f"{lost} of the first {index + 1} drafts give pre-SFT no target, which is over a tenth of all {total}. "
+                f"{cut} were cut off at {policy.profile.sampling.max_tokens} tokens before a sentence ended, and "
+                f"{lost - cut} were empty or had no other answer to compare with. "
+                "Raise sft.drafts.max_tokens, or ask for short answers in sft.drafts.instruction."
+            )
+        yield answer
+
+
+def with_tags(decimals: int) -> Marking:
+    return lambda sentence, g: tag(sentence, f"{g:.{decimals}f}")
+
+
+def marked_target(draft: Answer, mark: Marking) -> tuple[str, list[float]] | None:
+    """The draft with each sentence marked, and its g values. None if no whole sentence is left."""
+    sentences = list(draft.sentences or [])
+    if draft.truncated:
+        sentences = sentences[:-1]
+    text, position = draft.text or "", 0
+    pieces, intrinsic = [], []
+    for sentence in sentences:
+        if sentence.intrinsic is None:
+            return None
+        start = max(text.find(sentence.text, position), position)
+        between = text[position:start]
+        pieces += [between if between.isspace() else " ", mark(sentence.text, sentence.intrinsic)]
+        intrinsic.append(sentence.intrinsic)
+        position = start + len(sentence.text)
+    return ("".join(pieces).strip(), intrinsic) if intrinsic else None
