@@ -12,6 +12,7 @@ ANSWER_FORMAT = 1
 Message = dict[str, str]
 _SENTENCE_KEYS = ("text", "expressed", "intrinsic")
 Readouts = dict[str, list[float | None]]
+LogProbability = Annotated[float, Field(le=0, allow_inf_nan=False)]
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,10 @@ class Answer(Question):
     """The read-out that `text` and `sentences` hold."""
     readouts: Readouts | None = None
     """Each sentence's c under every read-out."""
+    word_logprobs: list[list[LogProbability] | None] | None = None
+    """For each sentence, the log-probabilities of its own word tokens, or None where they are unknown."""
+    p_correct: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The calibrated chance that it is right. None where there were too few labels to fit it."""
     samples: list[str] | None = None
     correct: bool | None = None
     graded_as: bool | None = None

@@ -8,7 +8,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from rlmf.core.prompt import build_messages
 from rlmf.core.records import Message, Question
 from rlmf.models.engine import Completion, Draw, Engine, EngineSettings
 from rlmf.models.engines.hosted import HostedEngine
@@ -106,7 +105,7 @@ class Model:
     def _draws(self, questions: Sequence[Question], count: int, seed: int, read_numbers: int) -> list[_Wanted]:
         read_numbers, wanted = 0 if self._endpoint else read_numbers, []
         for question in questions:
-            messages = build_messages(question, self.profile.instruction)
+            messages = self.profile.messages(question)
             luck = key_for(seed, question.question, question.context, question.choices, _history(question))
             ids = dict.fromkeys([question.id, *self._reuse.row_ids.get(question.question, ())])
             former = [f"{seed}\n{each}\n{question.question}" for each in ids]

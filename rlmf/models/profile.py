@@ -6,14 +6,15 @@ from typing import Literal
 
 from pydantic import Field
 
-from rlmf.core.prompt import FORMAT_INSTRUCTION
+from rlmf.core.prompt import FORMAT_INSTRUCTION, build_messages
+from rlmf.core.records import Message, Question
 from rlmf.support.files import read_versioned, write_json
 from rlmf.support.settings import Settings
 
 PROFILE_FILE = "rlmf.json"
 PROFILE_FORMAT = 1
 
-Readout = Literal["sampled", "expected"]
+Readout = Literal["sampled", "expected", "tokens", "fitted", "best"]
 
 
 class Sampling(Settings):
@@ -39,6 +40,10 @@ class Profile(Settings):
     """For an adapter: its base model's folder."""
     step: int | None = None
     """The step of RL that the weights are from."""
+
+    def messages(self, question: Question) -> list[Message]:
+        """What the model sees when it is asked this, in every stage and in serving."""
+        return build_messages(question, self.instruction)
 
     def save(self, folder: Path) -> None:
         write_json(folder / PROFILE_FILE, self.model_dump())
