@@ -11,7 +11,7 @@ PAGE, SUMMARY, SPREADSHEET, PLOTS = "report.html", "summary.json", "summary.csv"
 ERROR_RATE = "error-rate.json"
 
 _BEGINNINGS = {
-    PAGE: rb"<!doctype html>.*Content-Security-Model.*<title>Confidence report: ",
+    PAGE: rb"<!doctype html>.*Content-Security-Policy.*<title>Confidence report: ",
     SUMMARY: rb'\{\s*"format": \d+,\s*"headline": ',
     SPREADSHEET: rb"system,dataset,split,judge,judges,expressed_by,[\w,]*,handover_coverage,reasons\r*\n",
     ERROR_RATE: rb'\{\s*"format": \d+,\s*"error_rate": ',
