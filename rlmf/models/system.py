@@ -1,0 +1,41 @@
+"""system.json: all that it takes to ask a system again as it was measured."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from rlmf.models.profile import Profile
+from rlmf.runs import RunFolder
+from rlmf.support.files import read_versioned, write_json
+from rlmf.transport.endpoint import Endpoint
+
+SYSTEM_FORMAT = 1
+
+EngineName = Literal["transformers", "vllm", "hosted"]
+
+
+class MeasuredSystem(BaseModel):
+    format: int = SYSTEM_FORMAT
+    model: str
+    """A Hub id, a hosted model's name, an absolute path, or with `is_in_run` a path from the run's folder."""
+    is_in_run: bool = False
+    endpoint: Endpoint | None = None
+    """It names the variable that holds a key, and never the key."""
+    engine: EngineName
+    profile: Profile
+    examples: list[tuple[str, str]] = []
+    """Questions with their answers, shown as turns before each question."""
+    writes_tags: bool
+
+    def model_name(self, run: RunFolder) -> str:
+        """What to give `Model`, wherever the run has been moved."""
+        return str(run.path / self.model) if self.is_in_run else self.model
+
+    def save(self, path: Path) -> None:
+        write_json(path, self.model_dump(mode="json"))
+
+
+def read_system(path: Path) -> MeasuredSystem | None:
+    """None where there is no such file, as in a run of the first release."""
+    return read_versioned(path, MeasuredSystem, SYSTEM_FORMAT) if path.is_file() else None
