@@ -1,5 +1,8 @@
 """The one way from a question to the messages that a model sees."""
 
+import re
+from collections.abc import Iterable
+from itertools import takewhile
 from string import ascii_uppercase
 
 from rlmf.core.records import Message, Question
@@ -10,18 +13,54 @@ FORMAT_INSTRUCTION = (
     "Write nothing outside these tags."
 )
 
+_PLACE = re.compile(r"\{(\w+)\}")
 
-def build_messages(question: Question, instruction: str) -> list[Message]:
-    """The user's system prompt, our instruction, the history, the passages and the question, in that order."""
-    earlier = question.messages or []
-    system = [message["content"] for message in earlier if message["role"] == "system"]
-    history = [message for message in earlier if message["role"] != "system"]
+
+def build_messages(
+    question: Question, instruction: str, system_prompt: str | None = None, passage_template: str | None = None
+) -> list[Message]:
+    """The system prompt, the question's own, our instruction, the history, the passages and the question, in order."""
+    system = _system_texts(question)
+    if system_prompt:
+        system = [text for text in system if not _holds(system_prompt, text)]
+        if not any(_holds(text, system_prompt) for text in system):
+            system.insert(0, system_prompt)
     preamble = "\n\n".join(filter(None, [*system, instruction]))
     return [
         *([{"role": "system", "content": preamble}] if preamble else []),
-        *history,
-        {"role": "user", "content": "\n\n".join([*(question.context or []), with_choices(question)])},
+        *(message for message in question.messages or [] if message["role"] != "system"),
+        {"role": "user", "content": _last_turn(question, passage_template or "{passages}")},
     ]
+
+
+def after_examples(question: Question, examples: Iterable[tuple[str, str]]) -> Question:
+    """The question, with pairs of a request and its reply as earlier turns."""
+    turns = [
+        {"role": role, "content": text}
+        for example in examples
+        for role, text in zip(("user", "assistant"), example, strict=True)
+    ]
+    return question.model_copy(update={"messages": [*turns, *(question.messages or [])]})
+
+
+def shared_system_prompt(questions: Iterable[Question]) -> str | None:
+    """The system messages that every question begins with."""
+    by_place = zip(*map(_system_texts, questions), strict=False)
+    shared = takewhile(lambda texts: len(set(texts)) == 1, by_place)
+    return "\n\n".join(texts[0] for texts in shared if texts[0].strip()) or None
+
+
+def check_passage_template(template: str) -> str:
+    places = _PLACE.findall(template)
+    if "passages" not in places:
+        raise ValueError(
+            "it must hold {passages}, where the passages go, as in 'Context: {passages} Question: {question}'."
+        )
+    if "question" not in places and (unknown := [name for name in places if name != "passages"]):
+        raise ValueError(
+            f"it holds {{{unknown[0]}}}, which would be sent as it stands. Write {{question}} where the question goes."
+        )
+    return template
 
 
 def with_choices(question: Question) -> str:
@@ -38,3 +77,22 @@ def without_system_role(messages: list[Message]) -> list[Message]:
     if not turns or turns[0]["role"] != "user":
         return [{"role": "user", "content": "\n\n".join(system)}, *turns]
     return [{**turns[0], "content": "\n\n".join([*system, turns[0]["content"]])}, *turns[1:]]
+
+
+def _system_texts(question: Question) -> list[str]:
+    return [message["content"] for message in question.messages or [] if message["role"] == "system"]
+
+
+def _holds(text: str, part: str) -> bool:
+    """As whole paragraphs, since "Speak French." is no part of "Never Speak French."."""
+    return f"\n\n{part.strip()}\n\n" in f"\n\n{text.strip()}\n\n"
+
+
+def _last_turn(question: Question, template: str) -> str:
+    if not question.context:
+        return with_choices(question)
+    if "{question}" not in template:
+        template += "\n\n{question}"
+    # In one pass, so that braces in a passage or a question stay text.
+    values = {"passages": "\n\n".join(question.context), "question": with_choices(question)}
+    return _PLACE.sub(lambda place: values.get(place[1], place[0]), template)

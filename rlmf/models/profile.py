@@ -1,20 +1,28 @@
 """What is saved with a model so that it is used as it was measured: its prompt, sampling and read-out."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from rlmf.core.prompt import FORMAT_INSTRUCTION, build_messages
+from rlmf.core.prompt import (
+    FORMAT_INSTRUCTION,
+    after_examples,
+    build_messages,
+    check_passage_template,
+    shared_system_prompt,
+)
 from rlmf.core.records import Message, Question
 from rlmf.support.files import read_versioned, write_json
 from rlmf.support.settings import Settings
 
 PROFILE_FILE = "rlmf.json"
-PROFILE_FORMAT = 1
+PROFILE_FORMAT = 2
 
 Readout = Literal["sampled", "expected", "tokens", "fitted", "best"]
+PassageTemplate = Annotated[str, AfterValidator(check_passage_template)]
 
 
 class Sampling(Settings):
@@ -31,9 +39,22 @@ class Sampling(Settings):
         return self.top_k == 1
 
 
+class Example(Settings):
+    question: str
+    answer: str
+
+
 class Profile(Settings):
+    """Version 1 has no `system_prompt`, `passage_template` or `examples`, and means what their defaults do."""
+
     format: int = PROFILE_FORMAT
     instruction: str = FORMAT_INSTRUCTION
+    system_prompt: str | None = None
+    """The user's. It comes first, and only once if a question brings it too."""
+    passage_template: PassageTemplate | None = None
+    """The last turn of a question that has passages, with `{passages}` and perhaps `{question}`."""
+    examples: tuple[Example, ...] = ()
+    """Turns shown before each question, to set the style of the answers."""
     sampling: Sampling = Sampling()
     readout: Readout = "sampled"
     base: str | None = None
@@ -43,10 +64,24 @@ class Profile(Settings):
 
     def messages(self, question: Question) -> list[Message]:
         """What the model sees when it is asked this, in every stage and in serving."""
-        return build_messages(question, self.instruction)
+        primed = after_examples(question, [(each.question, each.answer) for each in self.examples])
+        return build_messages(primed, self.instruction, self.system_prompt, self.passage_template)
+
+    def plain(self, instruction: str = "", examples: Iterable[Example] = ()) -> Self:
+        """For answers without tags. Nothing is added to a user's system prompt, so that it is measured as it ships."""
+        if self.system_prompt:
+            instruction, examples = "", ()
+        return self.model_copy(update={"instruction": instruction, "examples": tuple(examples)})
+
+    def keeping_system_prompt_of(self, questions: Iterable[Question]) -> Self:
+        """With the system prompt that all of them bring. They are asked as before, and now others are asked so too."""
+        if (shared := shared_system_prompt(questions)) is None:
+            return self
+        bare = Question(messages=[{"role": "system", "content": shared}])
+        return self.model_copy(update={"system_prompt": build_messages(bare, "", self.system_prompt)[0]["content"]})
 
     def save(self, folder: Path) -> None:
-        write_json(folder / PROFILE_FILE, self.model_dump())
+        write_json(folder / PROFILE_FILE, self.model_dump(mode="json") | {"format": PROFILE_FORMAT})
 
 
 def base_as_seen_from(adapter: Path, base: Path) -> str:

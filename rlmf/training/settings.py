@@ -3,32 +3,32 @@
 import random
 from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field, PositiveInt, model_validator
+from pydantic import AliasChoices, ConfigDict, Field, PositiveInt, model_validator
 
+from rlmf.core.prompt import after_examples
 from rlmf.core.records import Question
 from rlmf.evaluation.baselines import HEDGE_PROMPTS
-from rlmf.models.asking import after_examples
-from rlmf.models.profile import Profile, Sampling
+from rlmf.models.lora import Lora
+from rlmf.models.profile import Example, Profile, Sampling
 from rlmf.support.settings import Settings
 
 GROUP_SIZE = 32
 
 
-class Lora(Settings):
-    r: int = Field(64, ge=1)
-    alpha: int = Field(64, ge=1)
+class TrainLora(Lora):
+    r: PositiveInt = 64
+    alpha: PositiveInt = 64
     dropout: float = Field(0.05, ge=0, lt=1)
-    target_modules: str | list[str] = "all-linear"
 
 
-class SftLora(Lora):
-    r: int = Field(32, ge=1)
+class SftLora(TrainLora):
+    r: PositiveInt = 32
 
 
 class Weights(Settings):
     """With `lora` null, all weights are trained."""
 
-    lora: Lora | None = Lora()
+    lora: TrainLora | None = TrainLora()
     quantize: Literal["4bit"] | None = None
 
     @model_validator(mode="after")
@@ -64,11 +64,6 @@ class SelectSettings(Settings):
     instruction: str = HEDGE_PROMPTS["genuine"]
 
 
-class Example(Settings):
-    question: str
-    answer: str
-
-
 class Drafts(Settings):
     """How the plain answers that pre-SFT learns from are drawn."""
 
@@ -95,6 +90,12 @@ class Drafts(Settings):
         changed = self.model_dump(include={"temperature", "max_tokens"}, exclude_none=True)
         return Profile(instruction=self.instruction, sampling=sampling.model_copy(update=changed))
 
+    def applied_to(self, profile: Profile) -> Profile:
+        """The run's profile, as drafts are drawn under it."""
+        changed = self.model_dump(include={"temperature", "max_tokens"}, exclude_none=True)
+        own = {"instruction": self.instruction, "examples": self.examples, "readout": "sampled"}
+        return profile.model_copy(update=own | {"sampling": profile.sampling.model_copy(update=changed)})
+
     def length_for(self, question: Question) -> int | None:
         return random.Random(question.question).choice(self.lengths or [None])
 
@@ -110,12 +111,14 @@ class Drafts(Settings):
 
 
 class SftSettings(Weights):
+    model_config = ConfigDict(extra="allow")
+
     from_run: str | None = None
     """Another run's folder, whose pre-SFT is copied in place of training one."""
     drafts: Drafts = Drafts()
     lora: SftLora | None = SftLora()
     deepspeed: str | None = None
-    epochs: float = Field(5, gt=0)
+    num_train_epochs: float = Field(5, gt=0, validation_alias=AliasChoices("num_train_epochs", "epochs"))
     batch_size: int = Field(8, ge=1)
     """In questions over all processes, each with its `answers_each` targets."""
     learning_rate: float = Field(3e-5, gt=0)

@@ -3,29 +3,20 @@
 from typing import Any
 
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig, TrainingArguments
 
 from rlmf.models import hardware
 from rlmf.models.loading import base_of
+from rlmf.models.lora import Lora
 from rlmf.support.errors import UserError, first_line
-from rlmf.training.settings import Lora, Weights
+from rlmf.training.settings import Weights
 
 _ZERO = {
     "zero2": {"stage": 2},
     "zero3": {"stage": 3, "stage3_gather_16bit_weights_on_model_save": True},
 }
 _FROM_THE_TRAINER = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
-
-
-def lora_config(lora: Lora) -> LoraConfig:
-    return LoraConfig(
-        task_type="CAUSAL_LM",
-        r=lora.r,
-        lora_alpha=lora.alpha,
-        lora_dropout=lora.dropout,
-        target_modules=lora.target_modules,
-    )
 
 
 def loading_arguments(weights: Weights, *, with_deepspeed: bool) -> dict[str, Any]:
@@ -82,7 +73,7 @@ def shape_of(model: str) -> Any:
 def check_lora(model: str, lora: Lora, section: str) -> None:
     try:
         with torch.device("meta"):
-            get_peft_model(shape_of(model), lora_config(lora))
+            get_peft_model(shape_of(model), lora.for_peft())
     except UserError:
         raise
     except ValueError as error:

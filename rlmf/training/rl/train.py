@@ -95,7 +95,7 @@ def train(
                 reward_functions(settings),
                 config,
                 as_dataset(questions),
-                peft_config=weights.lora_config(settings.lora) if settings.lora else None,
+                peft_config=settings.lora.for_peft() if settings.lora else None,
                 quantization_config=quantization,
                 callbacks=[StepLines()],
             )

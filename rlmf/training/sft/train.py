@@ -58,7 +58,7 @@ def fine_tune(
     chat, final = load_chat(base), final_checkpoint(folder / "checkpoints", base)
     arguments = TrainingArguments(
         output_dir=str(folder / "checkpoints"),
-        num_train_epochs=settings.epochs,
+        num_train_epochs=settings.num_train_epochs,
         per_device_train_batch_size=math.ceil(settings.batch_size / int(os.environ.get("WORLD_SIZE", 1))),
         learning_rate=settings.learning_rate,
         weight_decay=settings.weight_decay,
@@ -106,7 +106,7 @@ def _trainer(base: str, chat: Chat, targets: list[Target], settings: SftSettings
     if settings.lora:
         # ZeRO-3 cannot gather an fp32 adapter beside a bf16 base.
         in_fp32 = not is_deepspeed_zero3_enabled()
-        model = get_peft_model(model, weights.lora_config(settings.lora), autocast_adapter_dtype=in_fp32)
+        model = get_peft_model(model, settings.lora.for_peft(), autocast_adapter_dtype=in_fp32)
     return _SftTrainer(
         settings, NumberReader(chat), model=model, args=args, train_dataset=by_question, data_collator=_collate
     )
