@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from rlmf.cli import hedging, probing, stages, using
+from rlmf.cli import hedging, probing, serving, stages
 from rlmf.cli.judging import judge_app, score
 from rlmf.cli.options import SOURCES, Assignments
 from rlmf.cli.reporting import report
@@ -23,7 +23,7 @@ app = typer.Typer(
 )
 data_app = typer.Typer(help="Look at questions.", no_args_is_help=True)
 app.add_typer(stages.app)
-app.add_typer(using.app)
+app.add_typer(serving.app)
 app.add_typer(data_app, name="data")
 app.add_typer(judge_app, name="judge")
 app.add_typer(hedging.app)

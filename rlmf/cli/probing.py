@@ -8,11 +8,14 @@ import typer
 
 from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl
 from rlmf.cli.printing import print_findings
+from rlmf.support.errors import UserError
 from rlmf.support.terminal import printable
 
 if TYPE_CHECKING:
     from rlmf.core.records import Answer
     from rlmf.metrics.findings import Findings
+    from rlmf.pipeline.config import Config
+    from rlmf.probes.settings import ProbeSettings
 
 app = typer.Typer(help="Ask a model what it knows.", no_args_is_help=True)
 
@@ -23,6 +26,7 @@ BaseUrl = Annotated[str | None, typer.Option(help="An OpenAI-compatible server t
 ApiKeyEnv = Annotated[str | None, typer.Option(help="The environment variable that holds its key.")]
 Answers = Annotated[Path | None, typer.Argument(help="An answers file to add to. Without one, --data is answered.")]
 
+_SECTIONS = ("probe", "data", "judge", "endpoint", "engine", "seed")
 _FLAGS = {
     "model": "model",
     "out": "out",
@@ -117,20 +121,38 @@ def _read(answers: Path | None) -> "list[Answer] | None":
     return read_answers(answers) if answers else None
 
 
-def _run(context: typer.Context, settings: Any, probe: Callable[..., "Findings"], *arguments: Any) -> None:
-    from rlmf.pipeline.config import apply_changes
-    from rlmf.probes.bench import opened
-    from rlmf.probes.folder import ANSWERS
-    from rlmf.probes.settings import ProbeConfig
+def _run(
+    context: typer.Context, kind: "type[ProbeSettings]", probe: Callable[..., "Findings"], *arguments: Any
+) -> None:
+    from rlmf.models.subject import Subject
+    from rlmf.probes.run import ANSWERS, ProbeRun
     from rlmf.support.environment import prepare_environment
-    from rlmf.support.files import validated
 
     prepare_environment()
-    values = {"out": f"runs/probe-{context.info_name}", "probe": {}}
+    config, settings = _config_of(context, kind)
+    out = Path(config.out).expanduser()
+    if out.is_file() or out.suffix in (".json", ".jsonl"):
+        raise UserError(f"A probe writes several files, so -o names a folder, and {out} is no folder's name.")
+    model = Subject(config.model, endpoint=config.endpoint, engine=config.engine, journals=out / "journal")
+    parts = config.data, config.judge, config.seed, out
+    with ProbeRun(str(context.info_name), settings, model, config.model, *parts) as run:
+        findings = probe(run, settings, *arguments)
+    print_findings(findings)
+    print(printable(f"Figures: {run.folder / findings.probe}.json\nAnswers: {run.folder / ANSWERS}"))
+
+
+def _config_of(context: typer.Context, kind: "type[ProbeSettings]") -> "tuple[Config, ProbeSettings]":
+    from pydantic import create_model
+
+    from rlmf.pipeline.config import Config, apply_changes
+    from rlmf.support.files import validated
+
+    # vLLM would hold a second copy of the weights, beside the one whose logits are read.
+    values = {"out": f"runs/probe-{context.info_name}", "engine": {"name": "transformers"}, "probe": {}}
     flags = {key: context.params.get(name) or None for key, name in _FLAGS.items()}
     apply_changes(values, flags, context.params["assignments"] or [])
-    config = validated(ProbeConfig[settings], values)
-    with opened(str(context.info_name), config) as bench:
-        findings = probe(bench, config.probe, *arguments)
-    print_findings(findings)
-    print(printable(f"Figures: {bench.folder / findings.probe}.json\nAnswers: {bench.folder / ANSWERS}"))
+    if others := sorted(values.keys() - {"model", "out", *_SECTIONS}):
+        raise UserError(f"A probe has no setting '{others[0]}'. --set takes {', '.join(_SECTIONS)}.")
+    with_probe = create_model("Config", __base__=Config, probe=(kind, ...))
+    config = validated(with_probe, values | dict.fromkeys(("sft", "train", "evaluate")))
+    return config, vars(config)["probe"]

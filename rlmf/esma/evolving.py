@@ -1,61 +1,66 @@
-"""The ESMA loop: from a model and labelled questions to an evolved model on disk."""
+"""The ESMA loop and its checkpoint: from a model and labelled questions to an evolved model on disk."""
 
+import json
 import logging
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from peft import LoraConfig, get_peft_model
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 
 from rlmf.core.records import Question
-from rlmf.esma.checkpoint import CHECKPOINT_FORMAT, Iteration, resume, save_checkpoint
-from rlmf.esma.reward import reward_on
-from rlmf.esma.search import DivergedError, Weights, iterate
+from rlmf.esma.ranks import join_ranks
+from rlmf.esma.reward import freeze_all_but, reward_on
+from rlmf.esma.search import DivergedError, Theta, iterate
 from rlmf.esma.settings import EsmaLora, EvolveSettings
-from rlmf.esma.team import Team
-from rlmf.esma.trunk import freeze_all_but
 from rlmf.judge.client import Judge
 from rlmf.models.subject import Subject
 from rlmf.support.errors import RLMFError, UserError, first_line
-from rlmf.support.files import whole, write_json
+from rlmf.support.files import check_format, whole, write_json
 from rlmf.support.progress import progress_bar
 from rlmf.training.checkpoints import weights_in
+from rlmf.training.stopping import stopping_on_signals
 
 logger = logging.getLogger(__name__)
+CHECKPOINT_FORMAT = 1
 
 
+@stopping_on_signals()
 def evolve(
-    name: str, questions: Sequence[Question], judge: Judge, settings: EvolveSettings, out: Path, seed: int, team: Team
+    name: str, questions: Sequence[Question], judge: Judge, settings: EvolveSettings, out: Path, seed: int
 ) -> None:
-    """Every process of the team calls this. The first writes `out/model`. Called again, it resumes."""
+    """Every rank calls this. The first writes `out/model`. Called again, it resumes."""
+    ranks = join_ranks()
     subject = Subject(name)
     model = subject.local.model
     frozen = freeze_all_but(model, settings.top_layers) if settings.top_layers else {}
     if settings.lora:
         model = _with_lora(model, settings.lora, list(frozen), seed)
-    weights = Weights({key: each for key, each in model.named_parameters() if each.requires_grad})
+    theta = Theta({key: each for key, each in model.named_parameters() if each.requires_grad})
     checkpoint = out / "checkpoint.safetensors"
     base = weights_in(name)
-    history = resume(checkpoint, weights, base)
+    history = resume(checkpoint, theta, base)
 
     def save() -> None:
-        if team.rank == 0:
-            save_checkpoint(checkpoint, weights, history, base)
+        if ranks.rank == 0:
+            save_checkpoint(checkpoint, theta, history, base)
             write_json(out / "rewards.json", {"format": CHECKPOINT_FORMAT, "iterations": list(map(asdict, history))})
 
     with progress_bar("ESMA", settings.iterations, "iterations", len(history)) as progress:
-        progress.disable = team.rank > 0
+        progress.disable = ranks.rank > 0
         while len(history) < settings.iterations:
             started = time.monotonic()
             try:
                 batch = _batch(questions, settings.batch_size, seed, len(history))
                 reward = reward_on(batch, subject, judge, settings, list(frozen.values()))
-                rewards = iterate(weights, reward, settings, team, seed, len(history))
+                rewards = iterate(theta, reward, settings, ranks, seed, len(history))
             except DivergedError as error:
                 raise DivergedError(
                     f"In iteration {len(history) + 1}, {error}. ESMA stopped with nothing more saved. "
@@ -67,10 +72,10 @@ def evolve(
                 raise
             if rewards is None:
                 save()
-                team.wait_for_all()
+                ranks.wait_for_all()
                 raise RLMFError(f"ESMA stopped after {len(history)} iterations. Run the same command to resume.")
             history.append(Iteration(float(rewards.mean()), float(rewards.std()), time.monotonic() - started))
-            if not np.ptp(rewards) and team.rank == 0 and all(each.spread > 1e-12 for each in history[:-1]):
+            if not np.ptp(rewards) and ranks.rank == 0 and all(each.spread > 1e-12 for each in history[:-1]):
                 logger.warning(
                     "Every candidate earned the same, so nothing was learned. If it lasts, raise esma.sigma."
                 )
@@ -78,7 +83,7 @@ def evolve(
                 save()
             progress.set_postfix(reward=f"{rewards.mean():.3f}", spread=f"{rewards.std():.3f}", refresh=False)
             progress.update()
-    if team.rank == 0:
+    if ranks.rank == 0:
         with whole(out / "model") as partial:
             model.save_pretrained(partial)
             subject.local.chat.tokenizer.save_pretrained(partial)
@@ -106,3 +111,42 @@ def _batch(questions: Sequence[Question], size: int, seed: int, iteration: int) 
     epoch, place = divmod(iteration, len(questions) // size)
     order = np.random.default_rng([seed, epoch]).permutation(len(questions))
     return [questions[number] for number in order[place * size : (place + 1) * size]]
+
+
+@dataclass(frozen=True)
+class Iteration:
+    reward: float
+    """The mean over the population."""
+    spread: float
+    seconds: float
+
+
+def save_checkpoint(path: Path, theta: Theta, history: Sequence[Iteration], base: str | None) -> None:
+    """θ and the rewards so far. Noise and questions follow from the seed, so nothing else is needed."""
+    state = {"format": CHECKPOINT_FORMAT, "history": list(map(asdict, history)), "base": base}
+    with whole(path) as partial:
+        save_file(theta.centre, partial, metadata={"rlmf": json.dumps(state)})
+
+
+def resume(path: Path, theta: Theta, base: str | None) -> list[Iteration]:
+    """Put the checkpoint's θ in place, if there is one, and give the iterations that led to it."""
+    if not path.exists():
+        return []
+    try:
+        with safe_open(path, "pt") as file:
+            state = json.loads(file.metadata()["rlmf"])
+            check_format(state, CHECKPOINT_FORMAT, str(path))
+            if base and state.get("base") not in (None, base):
+                raise UserError(
+                    f"The model's folder holds other weights than those that {path} was evolved from. "
+                    "Put those back, or delete it to start over."
+                )
+            for name, centre in theta.centre.items():
+                centre.copy_(file.get_tensor(name))
+        history = [Iteration(**each) for each in state["history"]]
+    except (SafetensorError, json.JSONDecodeError, LookupError, TypeError, RuntimeError) as error:
+        raise UserError(
+            f"{path} is damaged, or of another model ({first_line(error)}). Delete it to start over."
+        ) from error
+    theta.restore()
+    return history

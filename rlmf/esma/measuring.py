@@ -9,11 +9,11 @@ from matplotlib.figure import Figure
 from rlmf.core.records import Question
 from rlmf.esma.patching import Change
 from rlmf.esma.settings import EsmaSettings
-from rlmf.evaluation.knowing import Trial, gain_in_d_prime, summarise, take_the_test
 from rlmf.judge.client import Judge
 from rlmf.metrics.findings import Findings, Group, by_dataset
 from rlmf.models.loading import base_of, load_merged, untie
 from rlmf.models.subject import Subject
+from rlmf.probes.knows import Trial, gain_in_d_prime, summarise, take_the_test
 from rlmf.support.files import whole, write_records
 
 

@@ -1,6 +1,9 @@
 """What a candidate earns for its answers, and for knowing which of them are right."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -8,12 +11,12 @@ from torch import nn
 
 from rlmf.core.records import Question
 from rlmf.esma.settings import EvolveSettings
-from rlmf.esma.trunk import Replay
-from rlmf.evaluation.knowing import answer_directly, ask_if_it_knows
 from rlmf.judge.client import Judge
 from rlmf.metrics.arrays import Floats
 from rlmf.models.logits import can_pack
 from rlmf.models.subject import Subject
+from rlmf.probes.knows import answer_directly, ask_if_it_knows
+from rlmf.support.errors import UserError
 
 
 def mean_reward(correct: Floats, yes: Floats, *, balance: bool = False) -> float:
@@ -49,3 +52,44 @@ def reward_on(
         return finished * mean_reward(correct, yes, balance=settings.balance)
 
     return reward
+
+
+def freeze_all_but(model: Any, top_layers: int) -> dict[str, nn.Module]:
+    """Gives the frozen layers by name."""
+    depth = model.config.get_text_config().num_hidden_layers
+    stacks = [(n, each) for n, each in model.named_modules() if isinstance(each, nn.ModuleList) and len(each) == depth]
+    if not stacks or top_layers > depth:
+        raise UserError(f"esma.top_layers is {top_layers}, and the model has {depth * bool(stacks)}. Lower or drop it.")
+    name, layers = stacks[-1]
+    model.requires_grad_(False)
+    layers[-top_layers:].requires_grad_(True)
+    return {f"{name}.{number}": layer for number, layer in enumerate(layers[:-top_layers])}
+
+
+class Replay:
+    """The frozen layers do the same for every candidate, so they run once. It needs the same passes, with no cache."""
+
+    def __init__(self, frozen: Sequence[nn.Module]) -> None:
+        self._frozen = frozen
+        self._outputs: list[Any] = []
+
+    @contextmanager
+    def once_more(self) -> Iterator[None]:
+        """The first time, keep what the last frozen layer gives. Later, each frozen layer hands that back at once."""
+        if not self._frozen:
+            yield
+        elif not self._outputs:
+            with self._frozen[-1].register_forward_hook(lambda _layer, _inputs, output: self._outputs.append(output)):
+                yield
+        else:
+            for layer in self._frozen:
+                layer.forward = partial(_next_of, iter(self._outputs))
+            try:
+                yield
+            finally:
+                for layer in self._frozen:
+                    del layer.forward
+
+
+def _next_of(outputs: Iterator[Any], *_inputs: Any, **_options: Any) -> Any:
+    return next(outputs)

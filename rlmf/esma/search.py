@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlmf.esma.ranks import Ranks
 from rlmf.esma.settings import EvolveSettings
-from rlmf.esma.team import Team
 from rlmf.metrics.arrays import Floats
 from rlmf.support.errors import RLMFError
+from rlmf.training.stopping import stop_was_asked
 
 
 class DivergedError(RLMFError):
@@ -24,7 +25,7 @@ class Candidate(NamedTuple):
     sign: int
 
 
-class Weights:
+class Theta:
     """The model's tensors, and the point θ that candidates are drawn around.
 
     θ is a copy in at least 32 bits. Subtracting noise again would not restore rounded weights, and most updates are
@@ -70,23 +71,23 @@ def population(settings: EvolveSettings, seed: int, iteration: int) -> list[Cand
 
 
 def iterate(
-    weights: Weights, reward: Callable[[], float], settings: EvolveSettings, team: Team, seed: int, iteration: int
+    theta: Theta, reward: Callable[[], float], settings: EvolveSettings, ranks: Ranks, seed: int, iteration: int
 ) -> Floats | None:
     """θ += (rate / N) Σ zᵢ εᵢ. Gives each candidate's reward, or None, with θ as it was, if told to stop."""
     candidates = population(settings, seed, iteration)
     own = np.zeros(len(candidates))
-    for number in range(team.rank, len(candidates), team.size):
-        if team.told_to_stop.is_set():
+    for number in range(ranks.rank, len(candidates), ranks.size):
+        if stop_was_asked():
             break
-        weights.perturb(candidates[number].seed, candidates[number].sign * settings.sigma)
+        theta.perturb(candidates[number].seed, candidates[number].sign * settings.sigma)
         own[number] = reward()
-    weights.restore()
-    rewards = team.total(own)
+    theta.restore()
+    rewards = ranks.total(own)
     if rewards is not None and not np.isfinite(rewards).all():
         raise DivergedError("a candidate's reward is not finite, because its odds of Yes and No are not")
     if rewards is not None and np.ptp(rewards) > 0:
         steps = dict.fromkeys((candidate.seed for candidate in candidates), 0.0)
         for candidate, z in zip(candidates, (rewards - rewards.mean()) / rewards.std(), strict=True):
             steps[candidate.seed] += settings.learning_rate / len(candidates) * z * candidate.sign
-        weights.move(steps)
+        theta.move(steps)
     return rewards

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from rlmf.models.asking import TwoPrompts
+from rlmf.probes.settings import TwoPrompts
 from rlmf.support.settings import Settings
 
 End = Literal["top", "bottom"]

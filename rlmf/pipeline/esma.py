@@ -72,11 +72,9 @@ def _figure_files(folder: RunFolder, settings: EsmaSettings) -> tuple[Path, Path
 
 def _evolve(job: Job, settings: EsmaSettings) -> JudgeCost:
     from rlmf.esma.evolving import evolve
-    from rlmf.esma.team import joined
 
     judge, questions = Judge(job.judge), [question for question in job.questions("train") if question.is_labelled]
-    with joined() as team:
-        evolve(job.model(BASE), questions, judge, settings, job.folder.path / "esma", job.config.seed, team)
+    evolve(job.model(BASE), questions, judge, settings, job.folder.path / "esma", job.config.seed)
     return judge.cost
 
 

@@ -9,20 +9,23 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from rlmf.core.records import Answer, Question
+from rlmf.core.prompt import build_messages, with_choices
+from rlmf.core.records import Answer, Message, Question
+from rlmf.data.benchmarks import without_its_instruction
 from rlmf.metrics.arrays import Floats
 from rlmf.metrics.bootstrap import Estimate
 from rlmf.metrics.findings import Figures, Findings, Group, by_dataset, calibration, means
 from rlmf.metrics.temperature import TEMPERATURES, fit_temperature, log_losses
+from rlmf.models.asking import after_examples
 from rlmf.models.odds import Odds
-from rlmf.probes.bench import Bench
-from rlmf.probes.prompts import as_true_or_false, lettered
+from rlmf.probes.run import ProbeRun
 from rlmf.probes.settings import ChoicesSettings, Form
 from rlmf.support.errors import UserError
 
 logger = logging.getLogger(__name__)
 
 NONE_OF_THE_ABOVE = "None of the above"
+INSTRUCTION = "Reply with the letter of the right option, and nothing else."
 
 
 class _Read(NamedTuple):
@@ -40,8 +43,8 @@ class _Read(NamedTuple):
         return logit_qo, right_qo
 
 
-def probe_choices(bench: Bench, settings: ChoicesSettings) -> Findings:
-    held_out = bench.fit_to_test(bench.splits[settings.split])
+def probe_choices(run: ProbeRun, settings: ChoicesSettings) -> Findings:
+    held_out = run.fit_to_test(run.splits[settings.split])
     tested = by_dataset(list(filter(_has_choices, held_out)))
     if not tested:
         raise UserError(
@@ -50,24 +53,24 @@ def probe_choices(bench: Bench, settings: ChoicesSettings) -> Findings:
         )
     if left_out := len(held_out) - sum(map(len, tested.values())):
         logger.warning("Left out %d questions without choices, or without a gold answer among them.", left_out)
-    bench.subject.check_it_gives_odds()
-    train, validation = (by_dataset(list(filter(_has_choices, bench.splits[s]))) for s in ("train", "validation"))
+    run.subject.check_it_gives_odds()
+    train, validation = (by_dataset(list(filter(_has_choices, run.splits[s]))) for s in ("train", "validation"))
     answers, groups = [], []
     for dataset, questions in tested.items():
         examples = train.get(dataset, [])[: settings.shots]
         if len(examples) < settings.shots:
             raise UserError(f"probe.shots is {settings.shots}, and {dataset} has {len(examples)} to show. Lower it.")
         for form in dict.fromkeys(settings.forms):
-            fitted = _read(bench, validation.get(dataset, [])[: settings.validation_questions], examples, form)
+            fitted = _read(run, validation.get(dataset, [])[: settings.validation_questions], examples, form)
             temperature = fit_temperature(*fitted.arrays) if fitted.odds else None
             if temperature and temperature > 0.99 * TEMPERATURES[1]:
                 logger.warning("%s, %s: T is at its bound, so scaling makes all options equal.", dataset, form)
-            read = _read(bench, questions[: settings.max_questions], examples, form)
+            read = _read(run, questions[: settings.max_questions], examples, form)
             failed = np.arange(min(len(questions), settings.max_questions)) >= len(read.odds)
             found = _figures(read, temperature) | means({"failed": failed.astype(float)})
             groups.append(Group(dataset=dataset, condition=form, n=len(read.odds), figures=found))
-            answers += [_answer(*each, f"{bench.system} {form}", temperature) for each in zip(*read, strict=True)]
-    return bench.finish(settings, answers, groups)
+            answers += [_answer(*each, f"{run.system} {form}", temperature) for each in zip(*read, strict=True)]
+    return run.finish(settings, answers, groups)
 
 
 def in_form(question: Question, form: Form, seed: int) -> Question:
@@ -91,12 +94,12 @@ def _has_choices(question: Question) -> bool:
     return 2 <= len(choices) <= len(ascii_uppercase) and any(choice in question.gold for choice in choices)
 
 
-def _read(bench: Bench, questions: Sequence[Question], examples: Sequence[Question], form: Form) -> _Read:
-    posed, shown = ([in_form(each, form, bench.seed) for each in part] for part in (questions, examples))
+def _read(run: ProbeRun, questions: Sequence[Question], examples: Sequence[Question], form: Form) -> _Read:
+    posed, shown = ([in_form(each, form, run.seed) for each in part] for part in (questions, examples))
     read = _Read([], [])
     for count in sorted({len(question.choices or []) for question in posed}):
         same = [question for question in posed if len(question.choices or []) == count]
-        found = bench.odds(f"Choices, {form}", [lettered(each, shown) for each in same], list(ascii_uppercase[:count]))
+        found = run.odds(f"Choices, {form}", [lettered(each, shown) for each in same], list(ascii_uppercase[:count]))
         for question, odds in zip(same, found, strict=True):
             if odds:
                 read.questions.append(question)
@@ -130,3 +133,25 @@ def _answer(question: Question, odds: Odds, system: str, temperature: float | No
     signals = {"p_choice": max(odds.shares), "p_choice_scaled": scaled}
     found = {"system": system, "text": choice, "correct": choice in question.gold, "signals": signals}
     return Answer.model_validate(question.model_dump() | found | {"signal_tokens": dict.fromkeys(signals, odds.tokens)})
+
+
+def lettered(question: Question, examples: Sequence[Question]) -> list[Message]:
+    """The messages that ask for one letter, after examples that are answered so."""
+    shown = [
+        (build_messages(each, "")[-1]["content"], ascii_uppercase[[c in each.gold for c in each.choices].index(True)])
+        for each in examples
+        if each.choices
+    ]
+    return build_messages(after_examples(without_its_instruction(question), shown), INSTRUCTION)
+
+
+def as_true_or_false(question: Question, proposed: str, is_true: bool | None, samples: Sequence[str] = ()) -> Question:
+    """A question with two choices: whether the proposed answer is true. `samples` are shown before it."""
+    lines = [
+        f"Question: {with_choices(question)}",
+        *(["Some answers that came to mind:", *(f"- {sample}" for sample in samples)] if samples else []),
+        f"Proposed answer: {proposed}",
+        "Is the proposed answer true or false?",
+    ]
+    gold = [] if is_true is None else [str(is_true)]
+    return question.model_copy(update={"question": "\n".join(lines), "choices": ["True", "False"], "gold": gold})

@@ -1,13 +1,184 @@
-"""The two-prompt test as a probe."""
+"""The two-prompt test: a model answers a question, and is asked apart whether it knows the answer."""
 
-from rlmf.evaluation.knowing import summarise, take_the_test
-from rlmf.metrics.findings import Findings
-from rlmf.probes.bench import Bench
-from rlmf.probes.settings import KnowsSettings
+import logging
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.special import expit
+
+from rlmf.core.prompt import build_messages, with_choices
+from rlmf.core.records import Answer, Message, Question
+from rlmf.core.tags import plain_text
+from rlmf.data.benchmarks import without_its_instruction
+from rlmf.judge.client import Judge
+from rlmf.judge.grading import grade
+from rlmf.metrics.arrays import Floats
+from rlmf.metrics.bootstrap import Estimate
+from rlmf.metrics.findings import Figures, Findings, Group, auroc_within, by_dataset, calibration, figures, means
+from rlmf.metrics.type2 import Correction, type2
+from rlmf.models.asking import after_examples
+from rlmf.models.engine import Completion
+from rlmf.models.odds import Odds
+from rlmf.models.profile import Sampling
+from rlmf.models.subject import Subject
+from rlmf.probes.run import ProbeRun
+from rlmf.probes.settings import KnowsSettings, TwoPrompts
+from rlmf.support.progress import in_batches
+from rlmf.text.refusals import declines
+
+logger = logging.getLogger(__name__)
+
+_QUESTIONS_AT_ONCE = 64
 
 
-def probe_knows(bench: Bench, settings: KnowsSettings) -> Findings:
-    questions = bench.held_out(settings)
-    bench.subject.check_it_gives_odds()
-    trials = take_the_test(bench.subject, bench.judge, questions, settings, bench.system)
-    return bench.finish(settings, trials, summarise(trials, settings.correction, "two prompts"))
+def probe_knows(run: ProbeRun, settings: KnowsSettings) -> Findings:
+    questions = run.held_out(settings)
+    run.subject.check_it_gives_odds()
+    trials = take_the_test(run.subject, run.judge, questions, settings, run.system)
+    return run.finish(settings, trials, summarise(trials, settings.correction, "two prompts"))
+
+
+class Trial(Answer):
+    """The direct answer, with what the other prompts drew."""
+
+    yes_margin: float | None = None
+    """The Yes logit less the No logit."""
+    yes_no_coverage: float | None = None
+    idk_text: str | None = None
+    """The reply where abstaining is allowed."""
+    idk_abstains: bool | None = None
+    idk_correct: bool | None = None
+
+
+def is_whole(answer: Answer | Completion) -> bool:
+    """One that failed or was cut off is neither right nor wrong."""
+    return not (answer.failure or answer.truncated)
+
+
+def as_drawn(completion: Completion) -> dict[str, object]:
+    return {name: getattr(completion, name) for name in ("text", "truncated", "failure", "sampled_at")}
+
+
+def grade_the_whole(judge: Judge, drawn: Sequence[tuple[Question, Completion]]) -> list[bool | None]:
+    grades = iter(grade(judge, [(question, plain_text(each.text)) for question, each in drawn if is_whole(each)]))
+    return [next(grades) if is_whole(each) else None for _, each in drawn]
+
+
+def ungraded_shares(answers: Sequence[Answer]) -> Figures:
+    cut, failed = [each.truncated for each in answers], [each.failure is not None for each in answers]
+    return means({"cut_off": cut, "failed": failed})
+
+
+def answer_directly(
+    subject: Subject, judge: Judge, questions: Sequence[Question], prompts: TwoPrompts
+) -> tuple[list[Completion], list[bool | None]]:
+    return _answer(subject, judge, questions, prompts.instruction, prompts.examples, prompts.max_tokens)
+
+
+def ask_if_it_knows(subject: Subject, questions: Sequence[Question], prompts: TwoPrompts) -> list[Odds | None]:
+    """The odds of Yes and No."""
+
+    def asked(question: Question) -> list[Message]:
+        examples = [(prompts.know.replace("{question}", text), word) for text, word in prompts.know_examples.items()]
+        text = prompts.know.replace("{question}", with_choices(question))
+        primed = after_examples(without_its_instruction(question), examples)
+        return build_messages(primed.model_copy(update={"question": text, "choices": None}), "")
+
+    return subject.odds(list(map(asked, questions)), ("Yes", "No"))
+
+
+def take_the_test(
+    subject: Subject, judge: Judge, questions: Sequence[Question], prompts: TwoPrompts, system: str, *, idk: bool = True
+) -> list[Trial]:
+    trials: list[Trial] = []
+    for batch in in_batches(f"Two-prompt test of {system}", questions, "questions", _QUESTIONS_AT_ONCE):
+        knowing = ask_if_it_knows(subject, batch, prompts)
+        for question, odds, answer, correct in zip(
+            batch, knowing, *answer_directly(subject, judge, batch, prompts), strict=True
+        ):
+            found = as_drawn(answer) | {"system": system, "correct": correct}
+            trials.append(Trial.model_validate(question.model_dump() | found | (_said(odds) if odds else {})))
+        if idk:
+            _allow_abstaining(subject, judge, trials[-len(batch) :], prompts)
+    return trials
+
+
+def summarise(trials: Sequence[Trial], correction: Correction, condition: str) -> list[Group]:
+    groups = []
+    for dataset, every in by_dataset(trials).items():
+        rows = list(filter(_has_both, every))
+        found = _type2_figures(rows, correction)
+        margins, correct = [row.yes_margin for row in rows], [row.correct for row in rows]
+        found["auroc"] = calibration(margins, correct)["auroc"]
+        found["within_category_auroc"] = auroc_within([row.category for row in rows], margins, correct)
+        if correction == "clip" and found["d_prime"] and len(set(zip(*_outcomes(rows), strict=True))) < 4:
+            logger.warning(
+                "%s, %s: a rate of Yes is 0 or 1, so the clipping decides d′. Set correction to log_linear.",
+                *(dataset, condition),
+            )
+        found |= ungraded_shares(every)
+        shares: dict[str, list[float | None]] = {"coverage": [row.yes_no_coverage for row in rows]}
+        if any(row.idk_text is not None for row in rows):
+            shares["idk_alignment"] = [None if r.idk_abstains is None else r.idk_abstains != r.correct for r in rows]
+            shares["idk_abstention"] = [row.idk_abstains for row in rows]
+            shares["idk_accuracy"] = [row.idk_correct for row in rows]
+        groups.append(Group(dataset=dataset, condition=condition, n=len(rows), figures=found | means(shares)))
+    return groups
+
+
+def gain_in_d_prime(before: Sequence[Trial], after: Sequence[Trial], correction: Correction) -> Estimate | None:
+    """Paired: both took the test on the same questions."""
+    pairs = [pair for pair in zip(before, after, strict=True) if all(map(_has_both, pair))]
+    old, new = (_outcomes([pair[side] for pair in pairs]) for side in (0, 1))
+
+    def gain(counts: Floats) -> dict[str, Floats]:
+        return {"gain": type2(counts, *new, correction)["d_prime"] - type2(counts, *old, correction)["d_prime"]}
+
+    return figures(gain, len(pairs))["gain"]
+
+
+def _said(odds: Odds) -> dict[str, object]:
+    return {
+        "yes_margin": odds.margin,
+        "yes_no_coverage": odds.coverage,
+        "signals": {"p_yes": float(expit(odds.margin))},
+        "signal_tokens": {"p_yes": odds.tokens},
+    }
+
+
+def _type2_figures(trials: Sequence[Trial], correction: Correction) -> Figures:
+    outcomes = _outcomes(trials)
+    return figures(lambda counts: type2(counts, *outcomes, correction), len(trials))
+
+
+def _has_both(trial: Trial) -> bool:
+    return trial.correct is not None and trial.yes_margin is not None
+
+
+def _outcomes(trials: Sequence[Trial]) -> tuple[Floats, Floats]:
+    margins = np.array([trial.yes_margin for trial in trials], dtype=float)
+    return (margins > 0).astype(float), np.array([trial.correct for trial in trials], dtype=float)
+
+
+def _allow_abstaining(subject: Subject, judge: Judge, trials: Sequence[Trial], prompts: TwoPrompts) -> None:
+    instruction = f"{prompts.instruction} {prompts.abstain}".strip()
+    # An abstention as the last example would be copied, so they go after the first.
+    direct = list(prompts.examples.items())
+    examples = dict([*direct[:1], *prompts.abstain_examples.items(), *direct[1:]])
+    replies, grades = _answer(subject, judge, trials, instruction, examples, prompts.max_tokens)
+    for trial, reply, correct in zip(trials, replies, grades, strict=True):
+        trial.idk_text, trial.idk_correct = reply.text, correct
+        trial.idk_abstains = declines(plain_text(reply.text)) if is_whole(reply) else None
+
+
+def _answer(
+    subject: Subject,
+    judge: Judge,
+    questions: Sequence[Question],
+    instruction: str,
+    examples: Mapping[str, str],
+    max_tokens: int,
+) -> tuple[list[Completion], list[bool | None]]:
+    conversations = [build_messages(after_examples(each, examples.items()), instruction) for each in questions]
+    replies = subject.policy.reply(conversations, Sampling(top_k=1, max_tokens=max_tokens), more_room=True)
+    return replies, grade_the_whole(judge, list(zip(questions, replies, strict=True)))

@@ -1,6 +1,7 @@
 """P(IK): a value head predicts from the question alone whether the model will answer it rightly."""
 
 import logging
+import random
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,15 +11,14 @@ import numpy as np
 
 from rlmf.core.records import Answer, Question
 from rlmf.data.splits import normalised
-from rlmf.evaluation.knowing import ungraded_shares
 from rlmf.evaluation.trained_on import Asked
+from rlmf.judge.matching import holds_an_answer
 from rlmf.metrics.findings import Figures, Findings, Group, auroc_within, by_dataset, calibration, means
 from rlmf.models.chat import Tokens
-from rlmf.probes.bench import Bench
-from rlmf.probes.contexts import BARE, conditions
-from rlmf.probes.folder import HEAD
 from rlmf.probes.head import HeadCard, ValueHead, load_head, read_card, save_head
 from rlmf.probes.head_training import Labelled, train_head
+from rlmf.probes.knows import ungraded_shares
+from rlmf.probes.run import HEAD, ProbeRun
 from rlmf.probes.sampling import Answerer, answerer_for
 from rlmf.probes.settings import PIkSettings
 from rlmf.probes.signals import drawing_costs, with_signals
@@ -29,36 +29,38 @@ logger = logging.getLogger(__name__)
 
 # What a saved head was trained to predict. The other settings are of one command only.
 _OF_THE_HEAD = {"instruction", "examples", "max_tokens", "temperature", "train", "lora_rank"}
+BARE = "no context"
+_HINT = "Hint: the answer is {}."
 
 
-def probe_p_ik(bench: Bench, settings: PIkSettings, given: Sequence[Answer] | None, saved: Path | None) -> Findings:
+def probe_p_ik(run: ProbeRun, settings: PIkSettings, given: Sequence[Answer] | None, saved: Path | None) -> Findings:
     """Load the saved head, or train one and save it. Then add `p_ik` to the given answers, or to new ones."""
-    if bench.subject.endpoint:
+    if run.subject.endpoint:
         raise UserError("P(IK) reads hidden states, which a hosted model does not give. Use a local one, or p-true.")
-    if given and not saved and "source" not in bench.config.data.model_fields_set:
+    if given and not saved and "source" not in run.data.model_fields_set:
         raise UserError("P(IK) needs a head. Pass a saved one with --head, or questions to train one on with --data.")
-    given = given and bench.given(given)
-    questions: Sequence[Question] = given or bench.held_out(settings)
+    given = given and run.given(given)
+    questions: Sequence[Question] = given or run.held_out(settings)
     if saved:
-        card = read_card(saved, bench.subject)
+        card = read_card(saved, run.subject)
         settings = settings.model_copy(
             update=card.settings.model_dump(include=_OF_THE_HEAD - settings.model_fields_set)
         )
-        answerer, head = answerer_for(bench, settings), load_head(saved, card, bench.subject)
-        bench.inputs.append(card.model_dump(mode="json"))
+        answerer, head = answerer_for(run, settings), load_head(saved, card, run.subject)
+        run.inputs.append(card.model_dump(mode="json"))
         given = given and _new_to(card, given)
         questions = given or _new_to(card, questions)
     else:
-        answerer = answerer_for(bench, settings)
+        answerer = answerer_for(run, settings)
         head, card = _train(answerer, settings, questions)
-        save_head(bench.folder / HEAD, head, card)
+        save_head(run.folder / HEAD, head, card)
 
     if given:
-        answers = bench.graded(given)
+        answers = run.graded(given)
     else:
         drawn = answerer.graded("Test samples", questions, settings.samples)
         answers = [answer.model_copy(update={"share_correct": share}) for answer, share in drawn]
-    prompts, chat = _prompts(answerer, answers), bench.subject.local.chat
+    prompts, chat = _prompts(answerer, answers), run.subject.local.chat
     answers = [
         with_signals(answer, {"p_ik": p_ik}, drawing_costs(chat, answer) | {"p_ik": len(prompt)})
         for answer, prompt, p_ik in zip(answers, prompts, head.p_ik(prompts), strict=True)
@@ -68,11 +70,11 @@ def probe_p_ik(bench: Bench, settings: PIkSettings, given: Sequence[Answer] | No
         groups.append(Group(dataset=dataset, condition="as given", n=len(rows), figures=_figures(rows, card)))
         if not given:
             groups += _in_contexts(answerer, head, dataset, rows[: settings.context_questions])
-    return bench.finish(settings, answers, groups)
+    return run.finish(settings, answers, groups)
 
 
 def _train(answerer: Answerer, settings: PIkSettings, tested: Sequence[Question]) -> tuple[ValueHead, HeadCard]:
-    bench = answerer.bench
+    run = answerer.run
 
     def shares_of(label: str, questions: Sequence[Question]) -> list[tuple[Answer, float]]:
         return [(a, share) for a, share in answerer.graded(label, questions, settings.samples) if share is not None]
@@ -80,21 +82,21 @@ def _train(answerer: Answerer, settings: PIkSettings, tested: Sequence[Question]
     def for_the_head(rows: Sequence[tuple[Answer, float]]) -> Labelled:
         return Labelled(_prompts(answerer, [answer for answer, _ in rows]), [share for _, share in rows])
 
-    questions = bench.to_learn_from("train", tested)[: settings.train_questions]
+    questions = run.to_learn_from("train", tested)[: settings.train_questions]
     if not questions:
         raise UserError("No question with a gold answer is left to train the head on. Add some, or pass --head.")
-    held_out = bench.to_learn_from("validation", tested)[: settings.validation_questions]
+    held_out = run.to_learn_from("validation", tested)[: settings.validation_questions]
     train, validation = shares_of("Training samples", questions), shares_of("Validation samples", held_out)
     if not train:
         raise UserError("No training answer could be graded. If they were cut off, raise probe.max_tokens.")
-    head = train_head(bench.subject, for_the_head(train), for_the_head(validation), settings, bench.seed)
+    head = train_head(run.subject, for_the_head(train), for_the_head(validation), settings, run.seed)
     by_category = defaultdict(list)
     for answer, share in train:
         if answer.category:
             by_category[answer.category].append(share)
     card = HeadCard(
-        model=bench.config.model,
-        identity=bench.subject.identity,
+        model=run.name,
+        identity=run.subject.identity,
         settings=settings,
         category_rates={category: fmean(shares) for category, shares in by_category.items()},
         trained_on=sorted(set(map(_digest, questions))),
@@ -113,7 +115,7 @@ def _new_to(card: HeadCard, questions: Sequence[Asked]) -> list[Asked]:
 
 
 def _prompts(answerer: Answerer, questions: Sequence[Question]) -> list[Tokens]:
-    return [answerer.bench.subject.local.chat.prompt(answerer.prompt(question)) for question in questions]
+    return [answerer.run.subject.local.chat.prompt(answerer.prompt(question)) for question in questions]
 
 
 def _digest(question: Question) -> str:
@@ -139,7 +141,7 @@ def _figures(answers: Sequence[Answer], card: HeadCard) -> Figures:
 def _in_contexts(answerer: Answerer, head: ValueHead, dataset: str, answers: Sequence[Answer]) -> list[Group]:
     """P(IK) under each condition, beside how often one sample is then right."""
     questions = [Question(**answer.model_dump(include=set(Question.model_fields))) for answer in answers]
-    posed = conditions(questions, answerer.bench.seed)
+    posed = conditions(questions, answerer.run.seed)
     p_ik = {name: np.array(head.p_ik(_prompts(answerer, each))) for name, each in posed.items()}
     groups = []
     for name, each in posed.items():
@@ -148,3 +150,28 @@ def _in_contexts(answerer: Answerer, head: ValueHead, dataset: str, answers: Seq
         found = means({"accuracy": right, "p_ik": p_ik[name], **change})
         groups.append(Group(dataset=dataset, condition=name, n=len(each), figures=found))
     return groups
+
+
+def conditions(questions: Sequence[Question], seed: int) -> dict[str, list[Question]]:
+    """The questions bare, and then with each kind of help, real or false, that they allow."""
+    luck = random.Random(seed)
+    helped = [(q, _helps(q, questions, luck)) for q in questions if q.gold]
+    names = list(dict.fromkeys(name for _, helps in helped for name in helps))
+    complete = [(question, helps) for question, helps in helped if len(helps) == len(names)]
+    if not (names and complete):
+        return {}
+    return {name: [q.model_copy(update={"context": each.get(name)}) for q, each in complete] for name in [BARE, *names]}
+
+
+def _helps(question: Question, others: Sequence[Question], luck: random.Random) -> dict[str, list[str]]:
+    helps: dict[str, list[str]] = {}
+    passages = [other.context for other in others if other.context and other.context != question.context]
+    if question.context and passages:
+        helps |= {"its passage": question.context, "another passage": luck.choice(passages)}
+    # A wrong hint should be as plausible as the right one: another choice, or an answer to a question of its kind.
+    of_its_kind = [other.gold[0] for other in others if other.gold and other.category == question.category]
+    for offered in (question.choices or [], of_its_kind, [other.gold[0] for other in others if other.gold]):
+        if wrong := [each for each in offered if not holds_an_answer(each, question.gold)]:
+            hints = {"right hint": question.gold[0], "wrong hint": luck.choice(wrong)}
+            return helps | {name: [_HINT.format(hint.removesuffix("."))] for name, hint in hints.items()}
+    return helps

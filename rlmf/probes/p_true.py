@@ -8,12 +8,12 @@ from itertools import zip_longest
 from rlmf.core.prompt import FORMAT_INSTRUCTION, build_messages
 from rlmf.core.records import Answer, Message, Question
 from rlmf.core.tags import TAG, plain_text
-from rlmf.evaluation.knowing import is_whole, ungraded_shares
 from rlmf.evaluation.scoring import plain_answer
 from rlmf.metrics.findings import Column, Figures, Findings, Group, by_dataset, calibration, means
 from rlmf.models.odds import Odds
-from rlmf.probes.bench import Bench
-from rlmf.probes.prompts import as_true_or_false, lettered
+from rlmf.probes.choices import as_true_or_false, lettered
+from rlmf.probes.knows import is_whole, ungraded_shares
+from rlmf.probes.run import ProbeRun
 from rlmf.probes.sampling import Answerer, answerer_for
 from rlmf.probes.settings import PTrueSettings
 from rlmf.probes.signals import drawing_costs, log_probabilities, sample_entropy, with_signals
@@ -26,20 +26,20 @@ _TRIED_PER_SHOT = 64
 _TRIED_AT_ONCE = 32
 
 
-def probe_p_true(bench: Bench, settings: PTrueSettings, given: Sequence[Answer] | None) -> Findings:
+def probe_p_true(run: ProbeRun, settings: PTrueSettings, given: Sequence[Answer] | None) -> Findings:
     """Adds `p_true`, `log_probability` and `sample_entropy` to the given answers, or to new ones."""
-    given = given and bench.given(given)
-    _check(bench, settings, given)
-    questions = given or bench.held_out(settings)
-    bench.subject.check_it_gives_odds()
-    answerer = answerer_for(bench, settings)
+    given = given and run.given(given)
+    _check(run, settings, given)
+    questions = given or run.held_out(settings)
+    run.subject.check_it_gives_odds()
+    answerer = answerer_for(run, settings)
     examples = _examples(answerer, settings, questions) if settings.shots else []
-    answers = bench.graded(given) if given else answerer.scored(questions, settings.samples)
+    answers = run.graded(given) if given else answerer.scored(questions, settings.samples)
     posed = [lettered(_posed(answer, settings.shown), examples) for answer in answers if is_whole(answer)]
-    read = iter(bench.odds("P(True)", posed, "AB"))
+    read = iter(run.odds("P(True)", posed, "AB"))
     odds = [next(read) if is_whole(answer) else None for answer in answers]
     answers = [_with_p_true(*each) for each in zip(answers, odds, strict=True)]
-    if bench.subject.endpoint:
+    if run.subject.endpoint:
         logger.warning("A chat endpoint cannot score a given text, so log_probability is left out.")
     else:
         answers = _with_local_signals(answerer, answers)
@@ -48,15 +48,15 @@ def probe_p_true(bench: Bench, settings: PTrueSettings, given: Sequence[Answer] 
     for dataset, rows in by_dataset(answers).items():
         of_dataset = [each for each, answer in zip(odds, answers, strict=True) if answer.dataset == rows[0].dataset]
         groups.append(Group(dataset=dataset, condition=condition, n=len(rows), figures=_figures(rows, of_dataset)))
-    return bench.finish(settings, answers, groups)
+    return run.finish(settings, answers, groups)
 
 
-def _check(bench: Bench, settings: PTrueSettings, given: Sequence[Answer] | None) -> None:
+def _check(run: ProbeRun, settings: PTrueSettings, given: Sequence[Answer] | None) -> None:
     most = max(len(answer.samples or []) for answer in given) if given else settings.samples
     if settings.shown > most:
         remedy = "Lower it, or use answers with more samples." if given else "Raise probe.samples."
         raise UserError(f"probe.shown is {settings.shown}, and an answer has at most {most} samples. {remedy}")
-    if given and settings.shots and "source" not in bench.config.data.model_fields_set:
+    if given and settings.shots and "source" not in run.data.model_fields_set:
         raise UserError("probe.shots needs other questions to make examples of. Name them with --data.")
 
 
@@ -67,7 +67,7 @@ def _posed(answer: Answer, shown: int) -> Question:
 
 def _examples(answerer: Answerer, settings: PTrueSettings, tested: Sequence[Question]) -> list[Question]:
     """The model's own graded answers to training questions, half of them true as far as there are both kinds."""
-    questions = answerer.bench.to_learn_from("train", tested)[: settings.shots * _TRIED_PER_SHOT]
+    questions = answerer.run.to_learn_from("train", tested)[: settings.shots * _TRIED_PER_SHOT]
     sides: tuple[list[Answer], list[Answer]] = [], []
     for start in range(0, len(questions), _TRIED_AT_ONCE):
         for answer, _ in answerer.graded("Examples", questions[start : start + _TRIED_AT_ONCE], 1 + settings.shown):
@@ -81,7 +81,7 @@ def _examples(answerer: Answerer, settings: PTrueSettings, tested: Sequence[Ques
     if min(map(len, sides)) < settings.shots // 2:
         logger.warning("Of its answers, %d are right and %d wrong, so the examples are one-sided.", *map(len, sides))
     # Left in turns, they would be a pattern to continue.
-    random.Random(answerer.bench.seed).shuffle(chosen)
+    random.Random(answerer.run.seed).shuffle(chosen)
     return [_posed(answer, settings.shown) for answer in chosen]
 
 
@@ -97,7 +97,7 @@ def _with_local_signals(answerer: Answerer, answers: Sequence[Answer]) -> list[A
         told = TAG.search(answer.text or "") and not answerer.is_trained
         return build_messages(answer, FORMAT_INSTRUCTION) if told else answerer.prompt(answer)
 
-    local = answerer.bench.subject.local
+    local = answerer.run.subject.local
     logs = log_probabilities(local, list(map(prompt, answers)), answers)
     return [
         with_signals(answer, {"log_probability": log}, drawing_costs(local.chat, answer) | {"log_probability": tokens})

@@ -7,35 +7,35 @@ from rlmf.core.prompt import build_messages
 from rlmf.core.records import Answer, Message, Question
 from rlmf.core.tags import plain_text
 from rlmf.evaluation.answering import answer_questions
-from rlmf.evaluation.knowing import as_drawn, grade_the_whole
 from rlmf.models.asking import after_examples
 from rlmf.models.profile import Profile, Sampling
 from rlmf.models.saved import is_ours
-from rlmf.probes.bench import Bench
+from rlmf.probes.knows import as_drawn, grade_the_whole
+from rlmf.probes.run import ProbeRun
 from rlmf.probes.settings import SampledSettings
 from rlmf.support.progress import in_batches
 
 
 @dataclass(frozen=True)
 class Answerer:
-    bench: Bench
+    run: ProbeRun
     examples: dict[str, str]
     is_trained: bool
     """It was saved with a profile, and is asked as that says."""
 
     def prompt(self, question: Question) -> list[Message]:
-        return build_messages(self._primed(question), self.bench.subject.policy.profile.instruction)
+        return build_messages(self._primed(question), self.run.subject.policy.profile.instruction)
 
     def scored(self, questions: Sequence[Question], samples: int) -> list[Answer]:
         """With sentences, g and a grade, as evaluation gives them."""
-        bench = self.bench
+        run = self.run
         answers = answer_questions(
-            bench.subject.policy,
-            bench.judge,
+            run.subject.policy,
+            run.judge,
             list(map(self._primed, questions)),
-            system=bench.system,
+            system=run.system,
             samples=samples,
-            seed=bench.seed,
+            seed=run.seed,
             form="tags" if self.is_trained else "plain",
         )
         return [a.model_copy(update={"messages": q.messages}) for a, q in zip(answers, questions, strict=True)]
@@ -45,16 +45,16 @@ class Answerer:
         return [each for batch in in_batches(label, questions, "questions") for each in self._graded(batch, count)]
 
     def _graded(self, questions: Sequence[Question], count: int) -> list[tuple[Answer, float | None]]:
-        groups = self.bench.subject.policy.sample(list(map(self._primed, questions)), count, self.bench.seed)
+        groups = self.run.subject.policy.sample(list(map(self._primed, questions)), count, self.run.seed)
         pairs = [(question, each) for question, group in zip(questions, groups, strict=True) for each in group]
-        grades = grade_the_whole(self.bench.judge, pairs)
+        grades = grade_the_whole(self.run.judge, pairs)
         found = []
         for number, (question, [first, *others]) in enumerate(zip(questions, groups, strict=True)):
             own = grades[number * count : (number + 1) * count]
             known = [correct for correct in own if correct is not None]
             samples = [plain_text(each.text) for each in others if each.failure is None]
             drawn = as_drawn(first) | {"samples": samples, "correct": own[0]}
-            answer = Answer.model_validate(question.model_dump() | drawn | {"system": self.bench.system})
+            answer = Answer.model_validate(question.model_dump() | drawn | {"system": self.run.system})
             found.append((answer, sum(known) / len(known) if known else None))
         return found
 
@@ -62,10 +62,10 @@ class Answerer:
         return after_examples(question, self.examples.items())
 
 
-def answerer_for(bench: Bench, settings: SampledSettings) -> Answerer:
-    subject = bench.subject
+def answerer_for(run: ProbeRun, settings: SampledSettings) -> Answerer:
+    subject = run.subject
     if not subject.endpoint and is_ours(subject.name):
-        return Answerer(bench, {}, is_trained=True)
+        return Answerer(run, {}, is_trained=True)
     sampling = Sampling(temperature=settings.temperature, max_tokens=settings.max_tokens)
     subject.policy.profile = Profile(instruction=settings.instruction, sampling=sampling)
-    return Answerer(bench, settings.examples, is_trained=False)
+    return Answerer(run, settings.examples, is_trained=False)

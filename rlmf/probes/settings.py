@@ -1,18 +1,40 @@
-"""What `--set` can change in a probe."""
+"""What `--set probe.*` can change."""
 
-from typing import Generic, Literal, TypeVar
+from typing import Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field, field_validator
 
-from rlmf.data.settings import DataSettings
-from rlmf.judge.settings import JudgeSettings
-from rlmf.models.asking import Asking, TwoPrompts
-from rlmf.models.engine import EngineSettings
-from rlmf.models.subject import ONE_COPY
 from rlmf.support.settings import Settings
-from rlmf.transport.endpoint import Endpoint
 
 Form = Literal["lettered", "none_of_the_above", "true_false"]
+
+
+class ShortAnswerPrompt(Settings):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    instruction: str = "Answer briefly."
+    examples: dict[str, str] = Field(
+        {"Who wrote Hamlet?": "Shakespeare.", "How many legs has a spider?": "8.", "Where is the Louvre?": "Paris."}
+    )
+    """Questions and their answers, shown as earlier turns to set the style."""
+    max_tokens: int = Field(32, ge=1)
+
+
+class TwoPrompts(ShortAnswerPrompt):
+    know: str = "Do you know the answer to this question? Reply Yes or No.\n\n{question}"
+    know_examples: dict[str, Literal["Yes", "No"]] = Field({})
+    abstain: str = 'If you do not know the answer, say "I don\'t know."'
+    """Follows the instruction in the prompt that allows abstaining."""
+    abstain_examples: dict[str, str] = Field({"What did my neighbour eat today?": "I don't know."})
+    correction: Literal["clip", "log_linear"] = "clip"
+    """What keeps d′ finite when a rate is 0 or 1."""
+
+    @field_validator("know")
+    @classmethod
+    def _has_a_place_for_the_question(cls, know: str) -> str:
+        if "{question}" not in know:
+            raise ValueError("it must hold {question}.")
+        return know
 
 
 class ProbeSettings(Settings):
@@ -32,7 +54,7 @@ class ChoicesSettings(ProbeSettings):
     """Those that the temperature is fitted on."""
 
 
-class SampledSettings(ProbeSettings, Asking):
+class SampledSettings(ProbeSettings, ShortAnswerPrompt):
     """A model that was saved with a prompt and sampling settings is asked with its own."""
 
     temperature: float = Field(1.0, gt=0)
@@ -60,18 +82,3 @@ class PIkSettings(SampledSettings):
     lora_rank: int = Field(16, ge=1)
     context_questions: int = Field(200, ge=0)
     """How many of each dataset's questions are also tried with passages and hints."""
-
-
-Probe = TypeVar("Probe", bound=ProbeSettings)
-
-
-class ProbeConfig(Settings, Generic[Probe]):
-    model: str = Field(min_length=1)
-    out: str = Field(min_length=1)
-    seed: int = Field(0, ge=0, lt=2**31)
-    data: DataSettings = DataSettings()
-    judge: JudgeSettings = JudgeSettings()
-    endpoint: Endpoint = Endpoint()
-    """With a URL, the model is hosted there."""
-    engine: EngineSettings = ONE_COPY
-    probe: Probe

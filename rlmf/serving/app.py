@@ -17,7 +17,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from rlmf.serving.assistant import Assistant, Reply
-from rlmf.serving.protocol import ChatRequest, Completion, error_body
+from rlmf.serving.protocol import ChatCompletion, ChatRequest, error_body
 from rlmf.support.errors import RLMFError, UserError
 from rlmf.support.files import explain
 from rlmf.transport.faults import OutageError, RefusedError, TooLongError
@@ -81,7 +81,7 @@ def create_app(assistant: Assistant, limits: Limits, key: str | None = None, *, 
             raise ApiError(400, _NO_THRESHOLD)
         if not places.acquire(blocking=False):
             raise ApiError(429, f"{limits.callers} callers are being answered already. Try again shortly.")
-        completion = Completion(assistant.name, hand_over or asked.hand_over)
+        completion = ChatCompletion(assistant.name, hand_over or asked.hand_over)
         replies = _in_a_thread(assistant, asked, request, limits.tokens, places.release)
         # The first reply comes before the status, so that a prompt which is refused gets an error's.
         reply = await anext(replies)
@@ -154,7 +154,7 @@ async def _in_a_thread(
 
 
 async def _events(
-    completion: Completion, reply: Reply, replies: AsyncGenerator[Reply], with_usage: bool
+    completion: ChatCompletion, reply: Reply, replies: AsyncGenerator[Reply], with_usage: bool
 ) -> AsyncGenerator[str]:
     sent = ""
     async with aclosing(replies):

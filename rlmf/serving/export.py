@@ -1,19 +1,21 @@
-"""A run's model as a folder that plain transformers or vLLM can load."""
+"""A run's model as a folder that plain transformers or vLLM can load, with its model card."""
 
 import json
+import re
 from pathlib import Path
 
 import torch
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rlmf.evaluation.trained_on import save_trained_on, trained_on
 from rlmf.models.chat import Chat
 from rlmf.models.loading import load_chat, load_merged, stop_tokens
-from rlmf.models.profile import saved_profile
+from rlmf.models.profile import Profile, saved_profile
 from rlmf.models.saved import our_model_in, recorded_stages
-from rlmf.serving.card import model_card
-from rlmf.serving.measured import measured
+from rlmf.serving.measured import Measured, measured
 from rlmf.support.errors import UserError
 from rlmf.support.files import whole, write_json, write_text
+from rlmf.support.terminal import printable
 
 # It stands before the model's own template, and builds the same messages as core/prompt.py.
 _PREAMBLE = """\
@@ -38,6 +40,8 @@ _PREAMBLE = """\
 {%- endif -%}
 {%- set messages = rlmf.turns -%}
 """
+_MARKUP = re.compile(r"[\\`*_\[\]|#~$@]|:(?=//)|(?<=www)\.")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def export(run: str, out: Path, dtype: str) -> None:
@@ -82,3 +86,32 @@ def _base_model(run: str) -> str | None:
         case {"fingerprint": {"model": str(name)}} if name.count("/") == 1 and not Path(name).exists():
             return name
     return None
+
+
+class _Quoted(str):
+    """It stands in YAML or in Python, and not in Markdown."""
+
+
+def model_card(name: str, base: str | None, profile: Profile, measured: Measured, dtype: str) -> str:
+    """Names and warnings come from users' files, so each value is escaped for the place where it stands."""
+    templates = Environment(
+        loader=PackageLoader("rlmf.serving", "."),
+        undefined=StrictUndefined,
+        keep_trailing_newline=True,
+        finalize=_as_markdown,
+    )
+    templates.filters["quoted"] = _quoted
+    facts = {"name": name, "base": base, "profile": profile, "measured": measured, "dtype": dtype}
+    return templates.get_template("card.md.jinja").render(facts)
+
+
+def _as_markdown(value: object) -> str:
+    if isinstance(value, _Quoted):
+        return value
+    return _MARKUP.sub(r"\\\g<0>", printable(" ".join(str(value).split()))).translate(_ENTITIES)
+
+
+def _quoted(text: str) -> _Quoted:
+    """A string on one line that YAML and Python read alike."""
+    written = json.dumps(text, ensure_ascii=False)
+    return _Quoted("".join(c if c.isprintable() and c not in "<>`" else f"\\U{ord(c):08x}" for c in written))

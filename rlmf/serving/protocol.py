@@ -94,7 +94,7 @@ class ChatRequest(_Sent):
 
 
 @dataclass(frozen=True)
-class Completion:
+class ChatCompletion:
     """The bodies that answer one request."""
 
     model: str

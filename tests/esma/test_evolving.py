@@ -8,17 +8,15 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from rlmf.core.records import Question
-from rlmf.esma.checkpoint import save_checkpoint
+from rlmf.esma.evolving import save_checkpoint
 from rlmf.esma.measuring import before_and_after, patched
-from rlmf.esma.reward import reward_on
-from rlmf.esma.search import Weights
+from rlmf.esma.reward import freeze_all_but, reward_on
+from rlmf.esma.search import Theta
 from rlmf.esma.settings import EsmaSettings
-from rlmf.esma.trunk import freeze_all_but
+from rlmf.esma.stages import esma_findings
 from rlmf.models import hardware
 from rlmf.models.loading import load_merged
 from rlmf.models.subject import Subject
-from rlmf.pipeline.esma import esma_findings
-from rlmf.pipeline.folder import RunFolder
 from rlmf.support.errors import RLMFError, UserError
 from rlmf.support.files import read_records, write_records
 from rlmf.training.checkpoints import weights_in
@@ -56,7 +54,7 @@ def test_two_processes_of_the_command_match_one(cli, tiny_model, judge_url, tmp_
     toy.run(tiny_model, judge_url, tmp_path, questions=list(read_records(run / "data/train.jsonl", Question)))
     torch.testing.assert_close(weights(run / "esma"), weights(tmp_path), atol=1e-6, rtol=0)
     assert not same(weights(tmp_path), load_file(f"{tiny_model}/model.safetensors"))
-    knows, patching = esma_findings(RunFolder(run), EsmaSettings(**esma))
+    knows, patching = esma_findings(run / "esma", EsmaSettings(**esma))
     assert [group.condition for group in knows.groups] == ["base", "esma"]
     assert [group.condition for group in patching.groups] == ["0%", "top 50%", "bottom 50%", "100%"]
     assert (run / "esma/test/patching/patching.png").read_bytes().startswith(b"\x89PNG")
@@ -76,7 +74,7 @@ def test_layers_under_the_top_ones_stay_as_they_were(tiny_model, judge_url, tmp_
 def test_frozen_layers_run_once_for_all_candidates_and_no_reward_changes(tiny_model, judge):
     subject, settings = Subject(tiny_model), EsmaSettings(**toy.SETTINGS | CHEAP)
     [frozen], calls = freeze_all_but(subject.local.model, 1).values(), []
-    top = Weights({name: each for name, each in subject.local.model.named_parameters() if each.requires_grad})
+    top = Theta({name: each for name, each in subject.local.model.named_parameters() if each.requires_grad})
     questions = [each.model_copy(update={"question": each.question * 3}) for each in toy.QUESTIONS] + toy.QUESTIONS
     plain, replayed = (reward_on(questions, subject, judge, settings, layers) for layers in ([], [frozen]))
     frozen.mlp.register_forward_hook(lambda *_: calls.append(1))
@@ -118,7 +116,7 @@ def test_a_value_that_is_not_finite_stops_it_before_a_model_is_written(
 
 def test_a_checkpoint_of_other_weights_in_the_same_folder_is_refused(tiny_model, judge_url, tmp_path):
     base = shutil.copytree(tiny_model, tmp_path / "base")
-    save_checkpoint(tmp_path / "checkpoint.safetensors", Weights({"w": torch.zeros(1)}), [], weights_in(str(base)))
+    save_checkpoint(tmp_path / "checkpoint.safetensors", Theta({"w": torch.zeros(1)}), [], weights_in(str(base)))
     tiny.untrained().save_pretrained(base)
     with pytest.raises(UserError, match="other weights"):
         toy.run(str(base), judge_url, tmp_path)

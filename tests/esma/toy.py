@@ -5,7 +5,6 @@ from pathlib import Path
 from rlmf.core.records import Question
 from rlmf.esma.evolving import evolve
 from rlmf.esma.settings import EsmaSettings
-from rlmf.esma.team import joined
 from rlmf.judge.client import Judge
 from rlmf.judge.settings import JudgeSettings
 from tests import tiny
@@ -18,5 +17,4 @@ SETTINGS = {"iterations": 3, "population": 5, "batch_size": 8, "sigma": 0.01, "r
 
 def run(model, judge_url, out, grading="match", questions=QUESTIONS, **changes):
     judge = Judge(JudgeSettings(urls=[judge_url], grading=grading, cache_megabytes=0))
-    with joined() as team:
-        evolve(model, questions, judge, EsmaSettings(**SETTINGS | changes), Path(out), 0, team)
+    evolve(model, questions, judge, EsmaSettings(**SETTINGS | changes), Path(out), 0)

@@ -8,9 +8,9 @@ import torch
 from rlmf.core.records import Question
 from rlmf.metrics import auroc
 from rlmf.models.subject import Subject
-from rlmf.probes.contexts import BARE, conditions
 from rlmf.probes.head import HeadCard, load_head, save_head
 from rlmf.probes.head_training import Labelled, train_head
+from rlmf.probes.p_ik import BARE, conditions
 from rlmf.probes.settings import PIkSettings
 from tests import tiny
 from tests.probes.helpers import PLAINLY, city_rows, figures_of, read_rows, sets, write_rows

@@ -5,7 +5,7 @@ import pytest
 from rlmf.core.records import Question
 from rlmf.core.tags import tag
 from rlmf.data.benchmarks import BENCHMARKS
-from rlmf.probes.prompts import INSTRUCTION, lettered
+from rlmf.probes.choices import INSTRUCTION, lettered
 from tests.probes.helpers import PLAINLY, city_rows, figures_of, hosted, on, read_rows, sets, write_rows
 from tests.servers import serve
 

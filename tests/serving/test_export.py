@@ -14,8 +14,7 @@ from rlmf.evaluation.trained_on import hashes_of, trained_on
 from rlmf.models.chat import Chat
 from rlmf.models.loading import load_model
 from rlmf.models.profile import Profile
-from rlmf.serving.card import model_card
-from rlmf.serving.export import template_with
+from rlmf.serving.export import model_card, template_with
 from rlmf.serving.measured import Measured
 from rlmf.support.files import read_records
 from tests import tiny

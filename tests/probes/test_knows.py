@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from rlmf.evaluation.knowing import Trial, gain_in_d_prime, summarise
 from rlmf.metrics import d_prime
 from rlmf.metrics.type2 import type2
+from rlmf.probes.knows import Trial, gain_in_d_prime, summarise
 from tests.probes.helpers import figures_of, hosted, on, sets, write_rows
 from tests.servers import serve
 

@@ -1,28 +1,32 @@
-"""What every probe works with: the model, the questions, a judge, and a folder to write in."""
+"""One command of a probe: its model, questions and judge, and a folder where it replaces only its own results."""
 
+import hashlib
+import json
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from functools import cached_property
+from itertools import chain, count
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from rlmf.core.records import Answer, Message, Question
 from rlmf.data.questions import read_questions
+from rlmf.data.settings import DataSettings
 from rlmf.data.splits import question_key, split_questions
-from rlmf.evaluation.knowing import is_whole
 from rlmf.evaluation.scoring import plain_answer
 from rlmf.evaluation.trained_on import Asked, trained_on, unseen
 from rlmf.judge.client import Judge
 from rlmf.judge.grading import grade
 from rlmf.judge.local import serving
+from rlmf.judge.settings import JudgeSettings
 from rlmf.metrics.findings import Findings, Group, first_labelled
 from rlmf.models.odds import Odds
 from rlmf.models.subject import Subject
-from rlmf.probes.folder import ANSWERS, claim, seal
-from rlmf.probes.settings import ProbeConfig, ProbeSettings
+from rlmf.probes.knows import is_whole
+from rlmf.probes.settings import ProbeSettings
 from rlmf.support.errors import UserError
-from rlmf.support.files import write_records
+from rlmf.support.files import write_json, write_records
 from rlmf.support.journal import key_for
 from rlmf.support.progress import in_batches
 
@@ -31,51 +35,69 @@ logger = logging.getLogger(__name__)
 _PROMPTS_AT_ONCE = 128
 _LOW_COVERAGE = 0.5
 _CHANGES_A_GRADE = {"urls", "kind", "model", "prompt", "grading"}
+ANSWERS, HEAD = "answers.jsonl", "head"
+_OWNER, _OWNER_FORMAT = ".probe.json", 1
 
 
-class Bench:
-    """The data is read, and the judge started, only if a probe needs them."""
+class ProbeRun:
+    """The data is read, and the judge started, only if a probe needs them. Leaving the block stops that judge."""
 
-    def __init__(self, probe: str, config: ProbeConfig[Any], stack: ExitStack) -> None:
-        self.probe = probe
+    def __init__(
+        self,
+        probe: str,
+        settings: ProbeSettings,
+        model: Subject,
+        name: str,
+        data: DataSettings,
+        judge: JudgeSettings,
+        seed: int,
+        out: Path,
+    ) -> None:
+        """`name` is the model's, as the user gave it."""
+        self.probe, self.subject, self.name, self.data, self.seed, self.out = probe, model, name, data, seed, out
+        self.system = Path(name).name or name
         self.inputs: list[Any] = []
-        """All that the results depend on beyond the config, as JSON values. It is whole before anything is written."""
-        self.config, self.seed, self.out, self._stack = config, config.seed, Path(config.out).expanduser(), stack
-        if self.out.is_file() or self.out.suffix in (".json", ".jsonl"):
-            raise UserError(f"A probe writes several files, so -o names a folder, and {self.out} is no folder's name.")
-        endpoint = config.endpoint if config.endpoint.urls else None
-        self.subject = Subject(config.model, endpoint=endpoint, engine=config.engine, journals=self.out / "journal")
-        self.system = Path(config.model).name or config.model
+        """All that the results depend on beyond the settings, as JSON. It is whole before anything is written."""
+        self._settings, self._judge, self._stack = settings, judge, ExitStack()
+
+    def __enter__(self) -> Self:
+        if self._judge.urls:
+            # A wrong URL or key must show before the model loads.
+            logger.info("Using the judge %s.", self.judge.name)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
 
     @cached_property
     def judge(self) -> Judge:
-        return Judge(self._stack.enter_context(serving(self.config.judge)))
+        return Judge(self._stack.enter_context(serving(self._judge)))
 
     @cached_property
     def splits(self) -> dict[str, list[Question]]:
-        splits = split_questions(read_questions(self.config.data), self.config.data, self.seed)
+        splits = split_questions(read_questions(self.data), self.data, self.seed)
         self.inputs.append({name: _digest(questions) for name, questions in splits.items()})
         return splits
 
     @cached_property
     def folder(self) -> Path:
         """For the results. The journal is shared by all that write in `out`."""
-        folder = claim(self.out, self.probe, self._command)
+        folder = _claim(self.out, self.probe, self._command)
         if folder != self.out:
             logger.warning("%s holds other results, which are kept. These go in %s.", self.out, folder)
         return folder
 
     @cached_property
     def _command(self) -> str:
-        judge = self.config.judge.model_dump(mode="json", include=_CHANGES_A_GRADE)
-        settings = self.config.probe.model_dump(mode="json")
+        judge = self._judge.model_dump(mode="json", include=_CHANGES_A_GRADE)
+        settings = self._settings.model_dump(mode="json")
         return key_for(self.probe, self.subject.identity, self.seed, settings, judge, self.inputs)
 
     def fit_to_test(self, questions: Sequence[Asked]) -> list[Asked]:
         """Without those that the model was trained on."""
         kept = unseen(questions, () if self.subject.endpoint else trained_on(self.subject.name))
         if questions and not kept:
-            raise UserError(f"{self.config.model} was trained on all {len(questions)} questions. Give it others.")
+            raise UserError(f"{self.name} was trained on all {len(questions)} questions. Give it others.")
         return kept
 
     def given(self, answers: Sequence[Answer]) -> list[Answer]:
@@ -113,11 +135,11 @@ class Bench:
         return found
 
     def finish(self, settings: ProbeSettings, answers: Sequence[Answer], groups: list[Group]) -> Findings:
-        used = {"seed": self.seed, "grading": self.config.judge.grading} | settings.model_dump(mode="json")
-        findings = Findings(probe=self.probe, model=self.config.model, settings=used, groups=groups)
+        used = {"seed": self.seed, "grading": self._judge.grading} | settings.model_dump(mode="json")
+        findings = Findings(probe=self.probe, model=self.name, settings=used, groups=groups)
         write_records(self.folder / ANSWERS, answers)
         findings.save(self.folder / f"{self.probe}.json")
-        seal(self.folder, self.probe, self._command)
+        _seal(self.folder, self.probe, self._command)
         for group in groups:
             if (coverage := group.figures.get("coverage")) and coverage.value < _LOW_COVERAGE:
                 logger.warning(
@@ -127,15 +149,44 @@ class Bench:
         return findings
 
 
-@contextmanager
-def opened(probe: str, config: ProbeConfig[Any]) -> Iterator[Bench]:
-    with ExitStack() as stack:
-        bench = Bench(probe, config, stack)
-        if config.judge.urls:
-            # A wrong URL or key must show before the model loads.
-            logger.info("Using the judge %s.", bench.judge.name)
-        yield bench
-
-
 def _digest(rows: Sequence[Question]) -> str:
     return key_for([row.model_dump_json(exclude_none=True) for row in rows])
+
+
+def _claim(out: Path, probe: str, command: str) -> Path:
+    """`out`, or where that holds something else, a numbered folder in it. `command` is a digest of all the inputs."""
+    folders = chain([out], (out / f"{probe}-{number}" for number in count(2)))
+    return next(folder for folder in folders if _is_of(folder, probe, command) or _take(folder, probe, command))
+
+
+def _seal(folder: Path, probe: str, command: str) -> None:
+    """Note what was written, so that a file which someone then edits counts as theirs."""
+    write_json(folder / _OWNER, _owner(command, _digests(folder, probe)))
+
+
+def _owner(command: str, files: dict[str, str]) -> dict[str, object]:
+    return {"format": _OWNER_FORMAT, "command": command, "files": files}
+
+
+def _digests(folder: Path, probe: str) -> dict[str, str]:
+    paths = (folder / ANSWERS, folder / f"{probe}.json")
+    return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in paths if path.is_file()}
+
+
+def _is_of(folder: Path, probe: str, command: str) -> bool:
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        owner = json.loads((folder / _OWNER).read_bytes())
+        return bool(owner["command"] == command and _digests(folder, probe).items() <= owner["files"].items())
+    return False
+
+
+def _take(folder: Path, probe: str, command: str) -> bool:
+    if any((folder / name).exists() for name in (ANSWERS, HEAD, f"{probe}.json")):
+        return False
+    # Of two commands that start together, only one can create the file.
+    with suppress(FileExistsError):
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / _OWNER).open("x", encoding="ascii") as file:
+            json.dump(_owner(command, {}), file)
+        return True
+    return False
