@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import get_peft_model
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
@@ -19,14 +19,15 @@ from rlmf.core.records import Question
 from rlmf.esma.ranks import join_ranks
 from rlmf.esma.reward import freeze_all_but, reward_on
 from rlmf.esma.search import DivergedError, Theta, iterate
-from rlmf.esma.settings import EsmaLora, EvolveSettings
+from rlmf.esma.settings import EvolveSettings
 from rlmf.judge.client import Judge
+from rlmf.models.lora import Lora
 from rlmf.models.subject import Subject
 from rlmf.support.errors import RLMFError, UserError, first_line
 from rlmf.support.files import check_format, whole, write_json
 from rlmf.support.progress import progress_bar
 from rlmf.training.checkpoints import weights_in
-from rlmf.training.stopping import stopping_on_signals
+from rlmf.training.stopping import StoppedError, stopping_on_signals
 
 logger = logging.getLogger(__name__)
 CHECKPOINT_FORMAT = 1
@@ -73,7 +74,7 @@ def evolve(
             if rewards is None:
                 save()
                 ranks.wait_for_all()
-                raise RLMFError(f"ESMA stopped after {len(history)} iterations. Run the same command to resume.")
+                raise StoppedError(f"ESMA stopped after {len(history)} iterations. Run the same command to resume.")
             history.append(Iteration(float(rewards.mean()), float(rewards.std()), time.monotonic() - started))
             if not np.ptp(rewards) and ranks.rank == 0 and all(each.spread > 1e-12 for each in history[:-1]):
                 logger.warning(
@@ -90,14 +91,14 @@ def evolve(
         checkpoint.unlink()
 
 
-def _with_lora(model: Any, lora: EsmaLora, frozen: Sequence[str], seed: int) -> Any:
+def _with_lora(model: Any, lora: Lora, frozen: Sequence[str], seed: int) -> Any:
     """The layers are changed in place, so whoever holds `model` runs the adapter too."""
     # Every process must start from the same random half of the adapter.
     torch.manual_seed(seed)
     if Path(model.name_or_path).is_dir():
         # The adapter notes this name, and must find its base from any working folder.
         model.name_or_path = str(Path(model.name_or_path).resolve())
-    config = LoraConfig(r=lora.r, lora_alpha=lora.alpha, target_modules=lora.target_modules, task_type="CAUSAL_LM")
+    config = lora.for_peft()
     config.exclude_modules = rf"({'|'.join(map(re.escape, frozen))})\..*" if frozen else None
     try:
         return get_peft_model(model, config).eval()

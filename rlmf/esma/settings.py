@@ -4,16 +4,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from rlmf.models.lora import Lora
 from rlmf.probes.settings import TwoPrompts
 from rlmf.support.settings import Settings
 
 End = Literal["top", "bottom"]
-
-
-class EsmaLora(Settings):
-    r: int = Field(16, ge=1)
-    alpha: int = Field(16, ge=1)
-    target_modules: str | list[str] = "all-linear"
 
 
 class EvolveSettings(Settings):
@@ -23,7 +18,7 @@ class EvolveSettings(Settings):
     learning_rate: float = Field(5e-4, gt=0)
     batch_size: int = Field(256, ge=1)
     """The questions that every candidate of an iteration is asked."""
-    lora: EsmaLora | None = None
+    lora: Lora | None = None
     """None evolves all weights."""
     top_layers: int | None = Field(None, ge=1)
     """Evolve only so many layers, from the last down."""

@@ -9,14 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from rlmf.core.prompt import build_messages, with_choices
+from rlmf.core.prompt import after_examples, build_messages, with_choices
 from rlmf.core.records import Answer, Message, Question
 from rlmf.data.benchmarks import without_its_instruction
 from rlmf.metrics.arrays import Floats
 from rlmf.metrics.bootstrap import Estimate
 from rlmf.metrics.findings import Figures, Findings, Group, by_dataset, calibration, means
 from rlmf.metrics.temperature import TEMPERATURES, fit_temperature, log_losses
-from rlmf.models.asking import after_examples
 from rlmf.models.odds import Odds
 from rlmf.probes.run import ProbeRun
 from rlmf.probes.settings import ChoicesSettings, Form

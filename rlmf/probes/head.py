@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, get_peft_model
+from peft import get_peft_model
 from pydantic import BaseModel
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
@@ -15,6 +15,7 @@ from rlmf.models import hardware
 from rlmf.models.chat import Tokens
 from rlmf.models.loading import load_merged
 from rlmf.models.local_odds import batches, last_hidden_states
+from rlmf.models.lora import Lora
 from rlmf.models.subject import Subject
 from rlmf.probes.settings import PIkSettings
 from rlmf.support.errors import UserError, first_line
@@ -114,5 +115,5 @@ def _backbone(subject: Subject, settings: PIkSettings) -> Any:
     model = load_merged(subject.name, dtype).to(hardware.device()).eval()
     if settings.train == "all":
         return model.requires_grad_(True)
-    lora = LoraConfig(r=settings.lora_rank, lora_alpha=settings.lora_rank, target_modules="all-linear")
+    lora = Lora(r=settings.lora_rank, alpha=settings.lora_rank).for_peft(None)
     return get_peft_model(model, lora).eval()

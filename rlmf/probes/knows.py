@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.special import expit
 
-from rlmf.core.prompt import build_messages, with_choices
+from rlmf.core.prompt import after_examples, build_messages, with_choices
 from rlmf.core.records import Answer, Message, Question
 from rlmf.core.tags import plain_text
 from rlmf.data.benchmarks import without_its_instruction
@@ -16,7 +16,6 @@ from rlmf.metrics.arrays import Floats
 from rlmf.metrics.bootstrap import Estimate
 from rlmf.metrics.findings import Figures, Findings, Group, auroc_within, by_dataset, calibration, figures, means
 from rlmf.metrics.type2 import Correction, type2
-from rlmf.models.asking import after_examples
 from rlmf.models.engine import Completion
 from rlmf.models.odds import Odds
 from rlmf.models.profile import Sampling

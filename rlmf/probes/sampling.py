@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rlmf.core.prompt import build_messages
+from rlmf.core.prompt import after_examples, build_messages
 from rlmf.core.records import Answer, Message, Question
 from rlmf.core.tags import plain_text
 from rlmf.evaluation.answering import answer_questions
-from rlmf.models.asking import after_examples
 from rlmf.models.profile import Profile, Sampling
 from rlmf.models.saved import is_ours
 from rlmf.probes.knows import as_drawn, grade_the_whole

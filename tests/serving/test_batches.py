@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from types import SimpleNamespace
 
-import httpx
+import httpx2
 import pytest
 import torch
 
@@ -74,9 +74,9 @@ def test_the_model_does_no_more_for_callers_who_have_left_and_their_places_are_f
                 callers.enter_context(caller(port, PATH, body(question, max_tokens=2000, stream=stream)))
                 until(lambda: held.passes)
             until(lambda: held.arrived() == 4)
-        assert httpx.post(f"http://127.0.0.1:{port}{PATH}", content=body("Q?")).status_code == 429
+        assert httpx2.post(f"http://127.0.0.1:{port}{PATH}", content=body("Q?")).status_code == 429
         held.release()
-        until(lambda: httpx.post(f"http://127.0.0.1:{port}{PATH}", content=body("Q?")).status_code == 200)
+        until(lambda: httpx2.post(f"http://127.0.0.1:{port}{PATH}", content=body("Q?")).status_code == 200)
     # The pass that had begun, and five for the caller who stayed.
     assert len(held.passes) == 6
 

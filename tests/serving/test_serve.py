@@ -5,7 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-import httpx
+import httpx2
 import openai
 import pytest
 
@@ -172,7 +172,7 @@ def test_an_answer_below_the_threshold_is_held_back_whole(in_front_of, text):
 )
 def test_an_error_has_openais_shape(in_front_of, body, key, status):
     with in_front_of(lambda _: Reply({}, 503), bytes=1000) as (client, behind):
-        reply = httpx.post(f"{client.base_url}chat/completions", json=body, headers={"Authorization": f"Bearer {key}"})
+        reply = httpx2.post(f"{client.base_url}chat/completions", json=body, headers={"Authorization": f"Bearer {key}"})
     assert (reply.status_code, reply.json()["error"].keys()) == (status, {"message", "type", "param", "code"})
     assert behind.url not in reply.text
 
@@ -317,7 +317,7 @@ def test_a_caller_who_leaves_frees_its_place_while_the_server_behind_is_silent(i
     with in_front_of(write, key=None, callers=1) as (client, _):
         with caller(client.base_url.port, "/v1/chat/completions", json.dumps(slow)):
             entered.wait(30)
-        until(lambda: httpx.post(f"{client.base_url}chat/completions", json=quick).status_code == 200)
+        until(lambda: httpx2.post(f"{client.base_url}chat/completions", json=quick).status_code == 200)
         released.set()
 
 
@@ -337,7 +337,7 @@ def test_a_broken_request_leaves_no_traceback(in_front_of):
         with caller(client.base_url.port, "/v1/chat/completions", "{", length=500):
             pass
         for body in (*bodies, "[" * 50_000, '{"messages": [' + '{"content": [' * 5000):
-            assert httpx.post(f"{client.base_url}chat/completions", content=body).status_code == 400
+            assert httpx2.post(f"{client.base_url}chat/completions", content=body).status_code == 400
 
 
 def test_beyond_loopback_it_needs_a_key_or_the_waiver(cli, tmp_path, monkeypatch):
