@@ -23,7 +23,6 @@ from rlmf.judge.settings import JudgeSettings
 from rlmf.metrics.findings import Findings, Group, first_labelled
 from rlmf.models.odds import Odds
 from rlmf.models.subject import Subject
-from rlmf.probes.knows import is_whole
 from rlmf.probes.settings import ProbeSettings
 from rlmf.support.errors import UserError
 from rlmf.support.files import write_json, write_records
@@ -121,7 +120,7 @@ class ProbeRun:
     def graded(self, answers: Sequence[Answer]) -> list[Answer]:
         """A grade that an answer already has stands."""
         lacking = [n for n, answer in enumerate(answers) if answer.correct is None and answer.is_labelled]
-        lacking = [n for n in lacking if is_whole(answers[n])]
+        lacking = [n for n in lacking if not (answers[n].failure or answers[n].truncated)]
         grades = grade(self.judge, [(answers[n], plain_answer(answers[n])) for n in lacking]) if lacking else []
         found = dict(zip(lacking, grades, strict=True))
         return [each.model_copy(update={"correct": found[n]}) if n in found else each for n, each in enumerate(answers)]
