@@ -24,7 +24,7 @@ def report(
     overwrite: Replace = False,
 ) -> None:
     """Write report.html, summary.json, summary.csv and the plots from answers."""
-    from rlmf.cli.printing import print_results
+    from rlmf.report.terminal import print_results
     from rlmf.report.write import write_report
 
     print_results(write_report(paths, out, split, error_rate, baseline=baseline, overwrite=overwrite))

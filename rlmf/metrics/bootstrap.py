@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, stdtrit
 
-from rlmf.metrics.arrays import Floats, Indices
+from rlmf.metrics.arrays import Floats
 
-RESAMPLES = 2000
+_MOST_RESAMPLES = 2000
 FEWEST_ROWS = 10
 _FEWEST_RESAMPLES = 400
 _DRAWS_IN_ALL = 400_000
@@ -26,20 +26,13 @@ class Estimate:
     """95%, or None where there are too few questions to resample."""
 
 
-def estimate(statistic: Callable[[Indices], float], rows: int) -> Estimate:
-    """A statistic of row numbers, with its percentile interval. Pass both systems the same rows to pair them."""
-    value = statistic(np.arange(rows))
-    if rows < FEWEST_ROWS:
-        return Estimate(value, None)
-    random = np.random.default_rng(0)
-    low, high = np.quantile([statistic(random.integers(rows, size=rows)) for _ in range(RESAMPLES)], [0.025, 0.975])
-    return Estimate(value, (float(low), float(high)))
-
-
 def estimates(
-    statistics: Callable[[Floats], dict[str, Floats]], questions: int, effective: float | None = None
+    statistics: Callable[[Floats], dict[str, Floats]],
+    questions: int,
+    effective: float | None = None,
+    most_resamples: int = _MOST_RESAMPLES,
 ) -> dict[str, Estimate]:
-    """Like `estimate`, for statistics that take many resamples at once and are NaN where undefined.
+    """Each with its percentile interval. The statistics take many resamples at once and are NaN where undefined.
 
     They get `counts`, of shape (resamples, questions): how often each resample drew each question.
     `effective` is how many questions the statistics rest on, where they weigh some more than others.
@@ -48,7 +41,7 @@ def estimates(
     values = {name: round(float(each[0]), _DIGITS) for name, each in whole.items() if not np.isnan(each[0])}
     if questions < FEWEST_ROWS:
         return {name: Estimate(value, None) for name, value in values.items()}
-    batches = [statistics(counts.astype(float).T) for counts in _resamples(questions)]
+    batches = [statistics(counts.astype(float).T) for counts in _resamples(questions, most_resamples)]
     found, tail = {}, _tail(effective or questions)
     for name, value in values.items():
         drawn = np.concatenate([batch[name] for batch in batches])
@@ -66,10 +59,10 @@ def _tail(questions: float) -> float:
 
 
 @lru_cache(maxsize=8)
-def _resamples(questions: int) -> list[NDArray[np.uint8]]:
+def _resamples(questions: int, most: int) -> list[NDArray[np.uint8]]:
     """Counts in batches of shape (questions, resamples). Drawing them costs more than most statistics do."""
     # Many questions give a narrow interval, whose ends need fewer resamples to be as exact.
-    resamples = min(RESAMPLES, max(_FEWEST_RESAMPLES, _DRAWS_IN_ALL // questions))
+    resamples = min(most, max(_FEWEST_RESAMPLES, _DRAWS_IN_ALL // questions))
     random, counts = np.random.default_rng(0), np.empty((resamples, questions), dtype=np.uint8)
     for row in counts:
         row[:] = np.bincount(random.integers(questions, size=questions), minlength=questions)

@@ -3,16 +3,22 @@
 `auroc`, `aurc` and `risk_coverage` need only an order, so they take any score in which higher is surer.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import norm, rankdata
-from sklearn.metrics import roc_auc_score
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, logsumexp, ndtri
+from scipy.stats import rankdata
+from sklearn import metrics as sklearn_metrics
 
-from rlmf.metrics.arrays import Floats, equal_count_bins, equal_width_bins, from_0_to_1, known_pairs, shared_among_ties
+from rlmf.metrics.arrays import Floats, equal_count_bins, from_0_to_1, known_pairs, shared_among_ties
 from rlmf.support.errors import UserError
 
+Correction = Literal["clip", "log_linear"]
+
+TEMPERATURES = (0.01, 100.0)
+_LEAST_RATE = 1e-4
 _LABELS = "Pass 1 or True for a right answer, and 0 or False for a wrong one."
 _PROBABILITIES = "Divide a scale of 0 to 100 by 100, and take the exponential of a log-probability."
 
@@ -39,40 +45,39 @@ def brier(confidence: ArrayLike, correct: ArrayLike) -> float | None:
 
 
 def log_loss(confidence: ArrayLike, correct: ArrayLike) -> float | None:
-    """In nats. As in scikit-learn, 0 and 1 are moved in by the machine epsilon, so that it stays finite."""
+    """In nats. 0 and 1 are moved in by the machine epsilon, so that it stays finite."""
     c, y = _probabilities(confidence, correct)
-    p = np.clip(c, np.finfo(float).eps, 1 - np.finfo(float).eps)
-    return float(-np.mean(y * np.log(p) + (1 - y) * np.log1p(-p))) if len(c) else None
+    if not len(c):
+        return None
+    # Each row counts as right by its credit, and as wrong by the rest.
+    outcomes, shares = np.repeat([1, 0], len(c)), np.concatenate([y, 1 - y])
+    return float(sklearn_metrics.log_loss(outcomes, np.tile(c, 2), sample_weight=shares))
 
 
-def reliability(
-    confidence: ArrayLike, correct: ArrayLike, *, bins: int = 10, equal_width: bool = False
-) -> Reliability | None:
+def reliability(confidence: ArrayLike, correct: ArrayLike, *, bins: int = 10) -> Reliability | None:
     """Answers with equal confidence share their mean correctness, so that row order cannot matter."""
     c, y = _probabilities(confidence, correct)
     if not len(c):
         return None
     y = shared_among_ties(y, c)
-    binned = equal_width_bins(c, bins) if equal_width else equal_count_bins(c, bins)
+    binned = equal_count_bins(c, bins)
     return Reliability(*np.array([(c[rows].mean(), y[rows].mean(), len(rows) / len(c)) for rows in binned]).T)
 
 
-def ece(confidence: ArrayLike, correct: ArrayLike, *, bins: int = 10, equal_width: bool = False) -> float | None:
+def ece(confidence: ArrayLike, correct: ArrayLike, *, bins: int = 10) -> float | None:
     """Expected calibration error."""
-    found = reliability(confidence, correct, bins=bins, equal_width=equal_width)
+    found = reliability(confidence, correct, bins=bins)
     return None if found is None else float(found.share @ np.abs(found.confidence - found.accuracy))
 
 
-def rms_calibration_error(
-    confidence: ArrayLike, correct: ArrayLike, *, bins: int = 10, equal_width: bool = False
-) -> float | None:
-    found = reliability(confidence, correct, bins=bins, equal_width=equal_width)
+def rms_calibration_error(confidence: ArrayLike, correct: ArrayLike, *, bins: int = 10) -> float | None:
+    found = reliability(confidence, correct, bins=bins)
     return None if found is None else float(np.sqrt(found.share @ (found.confidence - found.accuracy) ** 2))
 
 
 def auroc(confidence: ArrayLike, correct: ArrayLike) -> float | None:
     c, y = _scores(confidence, correct)
-    return float(roc_auc_score(y, rankdata(c))) if len(np.unique(_right_or_wrong(y))) == 2 else None
+    return float(sklearn_metrics.roc_auc_score(y, rankdata(c))) if len(np.unique(_right_or_wrong(y))) == 2 else None
 
 
 def risk_coverage(confidence: ArrayLike, correct: ArrayLike) -> RiskCoverage | None:
@@ -96,8 +101,42 @@ def d_prime(says_yes: ArrayLike, correct: ArrayLike) -> float | None:
     from_0_to_1(yes, "says_yes", "Pass 1 or True for yes, and 0 or False for no.")
     if len(np.unique(_right_or_wrong(y))) != 2:
         return None
-    hits, false_alarms = norm.ppf(np.clip([yes[y == 1].mean(), yes[y == 0].mean()], 1e-4, 1 - 1e-4))
-    return float(hits - false_alarms)
+    with np.errstate(invalid="ignore"):
+        return float(type2(np.ones((1, len(y))), yes, y)["d_prime"][0])
+
+
+def type2(counts: Floats, says_yes: Floats, correct: Floats, correction: Correction = "clip") -> dict[str, Floats]:
+    """d′ and its rates for each row of `counts`: how often a resample drew each question. NaN where undefined."""
+    right_yes, right_no = counts @ (correct * says_yes), counts @ (correct * (1 - says_yes))
+    wrong_yes, wrong_no = counts @ ((1 - correct) * says_yes), counts @ ((1 - correct) * (1 - says_yes))
+    total = counts.sum(axis=1)
+
+    def z_of_yes(yes: Floats, no: Floats) -> Floats:
+        if correction == "log_linear":
+            return np.where(yes + no > 0, ndtri((yes + 0.5) / (yes + no + 1)), np.nan)
+        return ndtri(np.clip(yes / (yes + no), _LEAST_RATE, 1 - _LEAST_RATE))
+
+    return {
+        "d_prime": z_of_yes(right_yes, right_no) - z_of_yes(wrong_yes, wrong_no),
+        "alignment": (right_yes + wrong_no) / total,
+        "accuracy": (right_yes + right_no) / total,
+        "yes_ratio": (right_yes + wrong_yes) / total,
+        "yfr": wrong_yes / (right_yes + wrong_yes),
+        "nfr": right_no / (right_no + wrong_no),
+    }
+
+
+def log_losses(logit_qo: Floats, right_qo: Floats, temperature: float = 1.0) -> Floats:
+    """Per question, in nats. `right_qo` is 1 for each right option, and an option that is absent has -inf."""
+    return -logsumexp(log_softmax(logit_qo / temperature, axis=1), b=right_qo, axis=1)
+
+
+def fit_temperature(logit_qo: Floats, right_qo: Floats) -> float:
+    """The T with the least log loss. It is at the upper bound when the logits tell nothing."""
+    best = minimize_scalar(
+        lambda log: log_losses(logit_qo, right_qo, np.exp(log)).mean(), bounds=np.log(TEMPERATURES), method="bounded"
+    )
+    return float(np.exp(best.x))
 
 
 def _scores(confidence: ArrayLike, correct: ArrayLike) -> tuple[Floats, Floats]:

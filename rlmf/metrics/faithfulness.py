@@ -1,11 +1,27 @@
-"""MFG, cMFG and cMFG*. A faithfulness that is None, NaN or -1 marks an answer to leave out."""
+"""MFG, cMFG and cMFG*, and the floors: what the same answers would score with confidences that know nothing.
 
+A faithfulness that is None, NaN or -1 marks an answer to leave out.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlmf.metrics.arrays import Floats, equal_count_bins, equal_width_bins, from_0_to_1, known_pairs, shared_among_ties
+from rlmf.core.records import Sentence
+from rlmf.core.tags import is_valid
+from rlmf.metrics.arrays import (
+    Floats,
+    Indices,
+    equal_count_bins,
+    equal_width_bins,
+    from_0_to_1,
+    known_pairs,
+    shared_among_ties,
+)
 
 BINS = 10
 # The marker of RLMF's reference code. Any other negative number comes of a confidence on the wrong scale.
@@ -42,6 +58,89 @@ def cmfg_star_weights(g: Floats) -> Floats:
     for rows, width in zip(bins, widths / widths.sum(), strict=True):
         weights[rows] = width / len(rows)
     return shared_among_ties(weights, g)
+
+
+def has_a_g(sentences: Sequence[Sentence]) -> bool:
+    return any(is_valid(sentence.intrinsic) for sentence in sentences)
+
+
+@dataclass(frozen=True)
+class Confidences:
+    """The c and g of every sentence of some answers. NaN is unreadable, and each answer has at least one g."""
+
+    c: Floats
+    g: Floats
+    lengths: Indices
+    """How many sentences each answer has."""
+
+    @classmethod
+    def of(cls, answers: Iterable[Sequence[Sentence]]) -> "Confidences":
+        """Of those that have a g."""
+        scored = list(filter(has_a_g, answers))
+        pairs = [(sentence.expressed, sentence.intrinsic) for sentences in scored for sentence in sentences]
+        c, g = (np.array([pair[n] if is_valid(pair[n]) else np.nan for pair in pairs], dtype=float) for n in (0, 1))
+        return cls(c, g, np.array(list(map(len, scored)), dtype=np.intp))
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def owner(self) -> Indices:
+        """The answer that each sentence belongs to."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @cached_property
+    def weights(self) -> Floats:
+        return cmfg_star_weights(self.per_answer(self.g))
+
+    def per_answer(self, values: Floats) -> Floats:
+        """The mean of each answer's readable values, or NaN where it has none."""
+        counts = np.bincount(self.owner, weights=~np.isnan(values))
+        return np.bincount(self.owner, weights=np.nan_to_num(values)) / np.where(counts > 0, counts, np.nan)
+
+    def faithfulness(self) -> Floats:
+        return self._faithfulness(np.abs(self.c - self.g))
+
+    def cmfg_star(self) -> float:
+        return float(self.weights @ self.faithfulness())
+
+    def take(self, answers: Indices) -> "Confidences":
+        lengths = self.lengths[answers]
+        old_starts, new_starts = (np.cumsum(self.lengths) - self.lengths)[answers], np.cumsum(lengths) - lengths
+        sentences = np.repeat(old_starts - new_starts, lengths) + np.arange(lengths.sum())
+        return Confidences(self.c[sentences], self.g[sentences], lengths)
+
+    def best_constant(self) -> float:
+        return float(self._best_constants(np.zeros(len(self.g), dtype=np.intp))[0])
+
+    def constant_floor(self) -> float:
+        return float(self.weights @ self._faithfulness(np.abs(self.best_constant() - self.g)))
+
+    def category_floor(self, categories: Sequence[str]) -> float:
+        """The score of the best constant per category, given one category per answer."""
+        category = np.unique(categories, return_inverse=True)[1][self.owner]
+        return replace(self, c=self._best_constants(category)).cmfg_star()
+
+    def shuffled_floor(self) -> float:
+        """The mean score over every shuffle of the model's own confidences, so that it needs no seed."""
+        c = np.sort(self.c[~np.isnan(self.c)])
+        below, sums = np.searchsorted(c, self.g), np.concatenate([[0], np.cumsum(c)])
+        distance = (self.g * below - sums[below]) + (sums[-1] - sums[below] - self.g * (len(c) - below))
+        unreadable = len(self.c) - len(c)
+        return float(self.weights @ self._faithfulness((distance + unreadable) / len(self.c)))
+
+    def _faithfulness(self, gaps: Floats) -> Floats:
+        return 1 - self.per_answer(np.nan_to_num(gaps, nan=1.0))
+
+    def _best_constants(self, group: Indices) -> Floats:
+        """For each sentence, the best constant of its group. Groups are numbered from 0."""
+        # cMFG* is a weighted sum of |c - g|, which a weighted median makes smallest.
+        known = np.flatnonzero(~np.isnan(self.g))
+        order = known[np.lexsort((self.g[known], group[known]))]
+        weights = (self.weights / self.lengths)[self.owner][order]
+        totals, sizes = np.bincount(group[order], weights=weights), np.bincount(group[order])
+        median = np.searchsorted(weights.cumsum(), totals.cumsum() - totals / 2)
+        return self.g[order][np.clip(median, sizes.cumsum() - sizes, sizes.cumsum() - 1)][group]
 
 
 def _scored(faithfulness: ArrayLike, intrinsic: ArrayLike) -> tuple[Floats, Floats]:

@@ -1,12 +1,16 @@
 """How well one rater's yes and no match another's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn import config_context
+from sklearn.metrics import average_precision_score, cohen_kappa_score
 
 from rlmf.metrics.arrays import Floats
-from rlmf.metrics.bootstrap import Estimate, estimate
+from rlmf.metrics.bootstrap import Estimate, estimates
+
+_RESAMPLES = 400
 
 
 @dataclass(frozen=True)
@@ -23,28 +27,20 @@ def rater_agreement(
     reference: Sequence[bool], rated: Sequence[bool], probability: Sequence[float], topics: Sequence[str]
 ) -> RaterAgreement:
     """The intervals resample whole topics."""
-    y, r, p = (np.array(each, dtype=float) for each in (reference, rated, probability))
+    y, r, p = np.array(reference, dtype=int), np.array(rated, dtype=int), np.array(probability, dtype=float)
     names, topic = np.unique(topics, return_inverse=True)
-    level = np.unique(-p, return_inverse=True)[1]
 
-    def over_topics(statistic: Callable[[Floats], float]) -> Estimate:
-        return estimate(
-            lambda drawn: statistic(np.bincount(drawn, minlength=len(names))[topic].astype(float)), len(names)
-        )
+    def kappa_and_auc_pr(weight: Floats) -> tuple[float, float]:
+        if not 0 < weight @ y < weight.sum():
+            return np.nan, np.nan
+        return cohen_kappa_score(y, r, sample_weight=weight), average_precision_score(y, p, sample_weight=weight)
 
-    def agreement(weight: Floats) -> float:
-        return float(np.average(y == r, weights=weight))
+    def statistics(counts: Floats) -> dict[str, Floats]:
+        weights = counts[:, topic]
+        kappa, auc_pr = np.array(list(map(kappa_and_auc_pr, weights))).T
+        return {"agreement": weights @ (y == r) / weights.sum(axis=1), "kappa": kappa, "auc_pr": auc_pr}
 
-    def kappa(weight: Floats) -> float:
-        a, b = np.average(y, weights=weight), np.average(r, weights=weight)
-        by_chance = a * b + (1 - a) * (1 - b)
-        return float((agreement(weight) - by_chance) / (1 - by_chance)) if by_chance < 1 else 0.0
-
-    def auc_pr(weight: Floats) -> float:
-        # scikit-learn's average precision, without its checks, which would take seconds over the resamples.
-        found, taken = np.bincount(level, weights=weight * y), np.bincount(level, weights=weight)
-        return float(found @ (found.cumsum() / np.maximum(taken.cumsum(), 1)) / max(found.sum(), 1))
-
-    if len(set(reference)) < 2:
-        return RaterAgreement(over_topics(agreement), None, None, float(y.mean()))
-    return RaterAgreement(over_topics(agreement), over_topics(kappa), over_topics(auc_pr), float(y.mean()))
+    # scikit-learn's checks of its input take most of the time, over so many resamples.
+    with config_context(assume_finite=True, skip_parameter_validation=True):
+        found = estimates(statistics, len(names), most_resamples=_RESAMPLES)
+    return RaterAgreement(found["agreement"], found.get("kappa"), found.get("auc_pr"), float(y.mean()))

@@ -9,8 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from rlmf.metrics.arrays import Floats, Indices
-from rlmf.metrics.faithfulness import BINS
-from rlmf.metrics.floors import Confidences
+from rlmf.metrics.faithfulness import BINS, Confidences
 
 
 class _Sums:

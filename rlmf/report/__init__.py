@@ -1,1 +1,1 @@
-"""Answers to summary.json and report.html."""
+"""A summary and its answers to a page, a spreadsheet or the terminal. It reaches no verdict."""

@@ -1,11 +1,18 @@
-"""The files of a report, told from a user's files of the same names by how they begin."""
+"""What a report keeps in its folder: its files, told from a user's by how they begin, and the named error rate."""
 
+import json
+import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from pydantic import BaseModel, Field
+
+from rlmf.analysis.runs import RecordedRun
 from rlmf.support.errors import UserError
-from rlmf.support.files import remove
+from rlmf.support.files import read_versioned, remove, write_json
+
+logger = logging.getLogger(__name__)
 
 PAGE, SUMMARY, SPREADSHEET, PLOTS = "report.html", "summary.json", "summary.csv", "report-plots"
 ERROR_RATE = "error-rate.json"
@@ -19,6 +26,16 @@ _BEGINNINGS = {
 # Matplotlib puts metadata before the definitions unless it is told not to, and our plots have one width.
 _PLOT = rb'<\?xml[^>]*>\s*<!DOCTYPE svg[^>]*>\s*<svg [^>]*width="309\.6pt"[^>]*>\s*<defs>'
 _HEAD_BYTES = 4096
+_RATE_FORMAT, _LEAST_RATE = 1, 1e-6
+
+
+class _NamedRate(BaseModel):
+    """It sets the threshold that `serve` uses, so it outlives a report."""
+
+    format: int = _RATE_FORMAT
+    error_rate: float | None = Field(None, ge=_LEAST_RATE, lt=1)
+    configured: float | None = None
+    """The last that a config named. While that stays the same, it names nothing new."""
 
 
 def check_folder(folder: Path, *, overwrite: bool = False) -> None:
@@ -73,3 +90,64 @@ def _begins_with(file: Path, pattern: bytes) -> bool:
         return False
     with file.open("rb") as opened:
         return re.match(pattern, opened.read(_HEAD_BYTES), re.DOTALL) is not None
+
+
+def check_rate(rate: float, source: str) -> None:
+    if not _LEAST_RATE <= rate < 1:
+        raise UserError(f"{source} is {rate:g}, and must lie between 0.000001 and 1. For 10%, write 0.1.")
+
+
+def standing_rate(folder: Path, sources: Sequence[Path]) -> float | None:
+    """That of the report's folder, or else the strictest of the runs that it reports on."""
+    of_runs = (_named(path).error_rate for path in sources if (path / "eval").is_dir())
+    return _named(folder).error_rate or min(filter(None, of_runs), default=None)
+
+
+def name_rate(folder: Path, rate: float) -> None:
+    try:
+        configured = _named(folder).configured
+    except UserError:
+        # Naming a rate is how a damaged file is mended.
+        configured = _configured(folder)
+    _save_rate(folder, rate, configured)
+
+
+def follow_config(folder: Path, rate: float | None) -> None:
+    """For a run to call before it replaces its config.yaml or its report. Only a rate that has changed is taken."""
+    named = _named(folder)
+    if rate is not None and (rate != named.configured or named.error_rate is None):
+        check_rate(rate, "evaluate.error_rate")
+        if named.error_rate not in (None, rate):
+            logger.warning("evaluate.error_rate changes the error rate from %g to %g.", named.error_rate, rate)
+        _save_rate(folder, rate, rate)
+    elif named.error_rate is not None:
+        if rate not in (None, named.error_rate):
+            logger.info("The error rate stays %g, which was named after the config's %g.", named.error_rate, rate)
+        _save_rate(folder, named.error_rate, named.configured)
+
+
+def _named(folder: Path) -> _NamedRate:
+    if (file := folder / ERROR_RATE).is_file():
+        try:
+            return read_versioned(file, _NamedRate, _RATE_FORMAT)
+        except UserError as error:
+            raise UserError(f"{error} Or name the rate again, with `rlmf report --error-rate`.") from error
+    return _NamedRate(error_rate=_in_the_summary(folder / SUMMARY), configured=_configured(folder))
+
+
+def _in_the_summary(file: Path) -> float | None:
+    """Where a folder with no file for it holds the rate."""
+    try:
+        handovers = json.loads(file.read_bytes())["handover"] if is_ours(file) else []
+        return next((float(each["error_rate"]) for each in handovers if each["named"]), None)
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def _configured(folder: Path) -> float | None:
+    rate = RecordedRun(folder).config.get("evaluate.error_rate")
+    return rate if isinstance(rate, float) else None
+
+
+def _save_rate(folder: Path, rate: float, configured: float | None) -> None:
+    write_json(folder / ERROR_RATE, _NamedRate(error_rate=rate, configured=configured).model_dump())

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from rlmf.analysis.answer_sets import AnswerSet
+from rlmf.analysis.cautions import kind_of
+from rlmf.analysis.conclusions import conclusions
+from rlmf.analysis.evidence import Evidence
+from rlmf.analysis.summary import Result, Summary
 from rlmf.metrics.threshold import CHANCE_OF_FAILURE
 from rlmf.report import examples, tables, wording
-from rlmf.report.answer_sets import AnswerSet
 from rlmf.report.canvas import Plot
-from rlmf.report.cautions import kind_of
-from rlmf.report.first_screen import findings
 from rlmf.report.plots import plots_of, signal_plots
-from rlmf.report.reading import Evidence
-from rlmf.report.summary import Result, Summary
 from rlmf.report.training_plots import checkpoint_plot, training_plots
 
 # More lines than this cannot be told apart, and more plots than this take minutes. The tables hold everything.
@@ -73,7 +73,7 @@ class Page:
         templates.globals["certainty"] = 1 - CHANCE_OF_FAILURE
         template = templates.get_template("report.html.jinja")
         return template.render(
-            page=self, summary=self.summary, findings=findings(self.summary, self.summary.headline)
+            page=self, summary=self.summary, conclusions=conclusions(self.summary, self.summary.headline)
         ).lstrip()
 
 

@@ -9,11 +9,11 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.stats import rankdata
 from sklearn.metrics import roc_curve
 
+from rlmf.analysis.answer_sets import AnswerSet
+from rlmf.analysis.signals import signal_label, signals_in
 from rlmf.metrics.arrays import Floats, equal_width_bins
 from rlmf.metrics.calibration import reliability, risk_coverage
-from rlmf.report.answer_sets import AnswerSet
 from rlmf.report.canvas import GREY, Plot, colour, legend_entry, line, plot, unit_square
-from rlmf.report.signals import label, signals_in
 from rlmf.report.wording import named
 
 _C, _G = "expressed confidence c", "intrinsic confidence g"
@@ -80,7 +80,9 @@ def signal_plots(of: AnswerSet) -> list[Plot]:
     if signals is None or not signals.present or len(set(of.correct[signals.rows])) < 2:
         return []
     right = of.correct[signals.rows] == 1
-    values = {named(label(name), of.circular and name == "stated"): each for name, each in signals.present.items()}
+    values = {
+        named(signal_label(name), of.circular and name == "stated"): each for name, each in signals.present.items()
+    }
     return [
         plot(
             f"{of.system}-roc",

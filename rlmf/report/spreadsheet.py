@@ -4,8 +4,8 @@ import csv
 import io
 from typing import Any
 
+from rlmf.analysis.summary import Assessments, Result, Summary
 from rlmf.metrics.bootstrap import Estimate
-from rlmf.report.summary import Result, Summary, Verdicts
 
 _NESTED = {"cmfg_star_by_readout", "cmfg_star_by_seed", "gain_over_constant", "intervals", "verdicts", "reasons"}
 _WITH_INTERVALS = ("cmfg_star", "accuracy", "brier", "ece", "auroc")
@@ -41,7 +41,7 @@ def _figures(result: Result) -> dict[str, Any]:
     row = result.model_dump(exclude=_NESTED) | _spread("gain_over_constant", result.gain_over_constant)
     for name in _WITH_INTERVALS:
         row |= _spread(name, result.estimate(name))
-    verdicts = {name: getattr(result.verdicts, name) for name in Verdicts.model_fields}
+    verdicts = {name: getattr(result.verdicts, name) for name in Assessments.model_fields}
     return row | {f"verdict_{name}": verdict and verdict.answer for name, verdict in verdicts.items()}
 
 

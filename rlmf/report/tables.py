@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import TypeVar
 
+from rlmf.analysis.conclusions import conclusions
+from rlmf.analysis.signals import signal_label
+from rlmf.analysis.summary import Difference, Handover, Result, Signal, Summary
 from rlmf.metrics.bootstrap import Estimate
-from rlmf.report import signals
-from rlmf.report.first_screen import findings
-from rlmf.report.summary import Difference, Handover, Result, Signal, Summary
-from rlmf.report.wording import named, number, sampled, share, shortened
+from rlmf.report.printer import interval, shortened
+from rlmf.report.wording import named, number, sampled, share
 
 Record = TypeVar("Record", Result, Difference, Handover, Signal)
 
@@ -34,7 +35,9 @@ class Table:
 def verdicts(summary: Summary) -> Table:
     rows = []
     for results in _by_system(summary):
-        cells = [Cell(each.answer, tone=each.tone, hint=each.reason) for each in findings(summary, results[0].system)]
+        cells = [
+            Cell(each.answer, tone=each.tone, hint=each.reason) for each in conclusions(summary, results[0].system)
+        ]
         if len(summary.systems) > 1 and not any(each.accuracy_baseline for each in results):
             cells[-1] = Cell("baseline", hint=cells[-1].hint)
         rows.append([_system(results), *cells])
@@ -174,7 +177,7 @@ def confidence_signals(summary: Summary) -> Table:
     circular = _circular(summary)
 
     def name(s: Signal) -> Cell:
-        return Cell(named(signals.label(s.signal), s.signal == "stated" and (s.system, s.dataset) in circular))
+        return Cell(named(signal_label(s.signal), s.signal == "stated" and (s.system, s.dataset) in circular))
 
     return _table(
         summary,
@@ -237,8 +240,7 @@ def _figure(name: str, style: Callable[[float | None], str] = number) -> Callabl
 def _estimate(estimate: Estimate | None, style: str, reason: str = "", tone: str = "") -> Cell:
     if estimate is None:
         return Cell("n/a", hint=reason)
-    interval = f"[{estimate.interval[0]:{style}}, {estimate.interval[1]:{style}}]" if estimate.interval else ""
-    return Cell(f"{estimate.value:{style}}", interval, tone)
+    return Cell(f"{estimate.value:{style}}", interval(estimate, style), tone)
 
 
 def _gain(estimate: Estimate | None, circular: bool, reason: str) -> Cell:

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from rlmf.analysis.summary import Checkpoint
+from rlmf.analysis.training_log import TrainingLog
 from rlmf.report.canvas import GREY, Plot, colour, legend_entry, line, plot
-from rlmf.report.summary import Checkpoint
-from rlmf.report.training_log import TrainingLog
 from rlmf.report.wording import named
 
 _CURVES = {

@@ -2,13 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
+from rlmf.analysis.summary import Alarm, Difference, Result
+from rlmf.core.systems import label
 from rlmf.metrics.bootstrap import Estimate
-from rlmf.report.summary import Alarm, Difference, Result
-from rlmf.report.systems import in_words
-
-
-def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most - 1]}…"
+from rlmf.report.printer import with_interval
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -19,24 +16,12 @@ def share(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.1%}"
 
 
-def with_interval(estimate: Estimate | None, style: str = ".3f") -> str:
-    if estimate is None:
-        return "n/a"
-    interval = f" [{estimate.interval[0]:{style}}, {estimate.interval[1]:{style}}]" if estimate.interval else ""
-    return f"{estimate.value:{style}}{interval}"
-
-
 def signed(estimate: Estimate | None) -> str:
     return with_interval(estimate, "+z.3f")
 
 
 def named(system: str, circular: bool) -> str:
     return f"{system} (circular)" if circular else system
-
-
-def unanswered(result: Result) -> str:
-    counts = {"failed": result.failed, "was cut off" if result.cut == 1 else "were cut off": result.cut}
-    return " and ".join(f"{count:,} {what}" for what, count in counts.items() if count)
 
 
 def sampled(results: Sequence[Result]) -> str:
@@ -83,8 +68,8 @@ _ROWS: dict[str, Callable[[Result], str]] = {
 
 def table(results: Sequence[Result]) -> dict[str, list[str]]:
     """A column per result. An indented row is left out where it is empty."""
-    rows = {label: [cell(result) for result in results] for label, cell in _ROWS.items()}
-    return {label: cells for label, cells in rows.items() if not label.startswith(" ") or set(cells) != {"n/a"}}
+    rows = {name: [cell(result) for result in results] for name, cell in _ROWS.items()}
+    return {name: cells for name, cells in rows.items() if not name.startswith(" ") or set(cells) != {"n/a"}}
 
 
 def title(results: Sequence[Result]) -> str:
@@ -115,6 +100,6 @@ def change(difference: Difference) -> str:
     others = [f" With the {name} read-out: {signed(gain)}." for name, gain in readouts if gain != difference.cmfg_star]
     score = f"{named('cMFG*', difference.circular)} {signed(difference.cmfg_star)}, " if difference.cmfg_star else ""
     return (
-        f"What {difference.system} added over {in_words(difference.baseline)}, paired: "
+        f"What {difference.system} added over {label(difference.baseline)}, paired: "
         f"{score}accuracy {signed(difference.accuracy)}."
     ) + "".join(others)

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
+from rlmf.analysis.evidence import read_evidence
+from rlmf.analysis.summarising import summarise
 from rlmf.report import outputs
-from rlmf.report.error_rate import check_rate, name_rate, standing_rate
 from rlmf.report.page import Page
-from rlmf.report.reading import read_evidence
 from rlmf.report.spreadsheet import as_csv
-from rlmf.report.summarising import summarise
 from rlmf.support.files import write_json, write_text
 
 
@@ -25,14 +24,14 @@ def write_report(
 ) -> Page:
     """An `error_rate` stands for later reports in this folder too."""
     if error_rate is not None:
-        check_rate(error_rate, "--error-rate")
+        outputs.check_rate(error_rate, "--error-rate")
     outputs.check_folder(folder, overwrite=overwrite)
-    rate = error_rate or standing_rate(folder, paths)
+    rate = error_rate or outputs.standing_rate(folder, paths)
     evidence = read_evidence(paths, split, baseline)
     page = Page.of(summarise(evidence, rate), evidence)
     html = page.html()
     if error_rate is not None:
-        name_rate(folder, error_rate)
+        outputs.name_rate(folder, error_rate)
     write_json(folder / outputs.SUMMARY, page.summary.model_dump(mode="json"))
     write_text(folder / outputs.SPREADSHEET, as_csv(page.summary))
     _write_plots(page, folder)

@@ -29,10 +29,9 @@ def test_auroc_is_the_statistic_of_mann_and_whitney():
     assert metrics.auroc(TIED, RIGHT) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("strategy", ["uniform", "quantile"])
-def test_the_reliability_diagram_agrees_with_scikit_learn(strategy):
-    accuracy, confidence = calibration_curve(RIGHT, SMOOTH, n_bins=10, strategy=strategy)
-    ours = reliability(SMOOTH, RIGHT, equal_width=strategy == "uniform")
+def test_the_reliability_diagram_agrees_with_scikit_learn():
+    accuracy, confidence = calibration_curve(RIGHT, SMOOTH, n_bins=10, strategy="quantile")
+    ours = reliability(SMOOTH, RIGHT)
     assert (ours.accuracy, ours.confidence) == (pytest.approx(accuracy), pytest.approx(confidence))
 
 

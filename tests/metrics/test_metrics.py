@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlmf import metrics
-from rlmf.metrics.bootstrap import estimate
-from rlmf.metrics.floors import Confidences
+from rlmf.metrics.bootstrap import estimates
+from rlmf.metrics.faithfulness import Confidences
 from rlmf.support.errors import UserError
 
 TENTHS = st.integers(0, 10).map(lambda n: n / 10)
@@ -81,7 +81,7 @@ def test_resampling_keeps_the_sentences_of_an_answer_together():
 
 def test_the_interval_of_a_mean_has_the_textbook_width():
     values = np.random.default_rng(1).normal(size=400)
-    low, high = estimate(lambda rows: values[rows].mean(), len(values)).interval
+    low, high = estimates(lambda counts: {"mean": counts @ values / 400}, 400)["mean"].interval
     assert high - low == pytest.approx(2 * 1.96 * values.std() / 20, rel=0.1)
 
 

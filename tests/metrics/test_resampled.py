@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlmf import metrics
-from rlmf.metrics.floors import Confidences
+from rlmf.metrics.faithfulness import Confidences
 from rlmf.metrics.resampled import ResampledCalibration, ResampledFaithfulness
 
 

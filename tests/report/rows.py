@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 
-from rlmf.report.reading import read_evidence
-from rlmf.report.summarising import summarise
+from rlmf.analysis.evidence import read_evidence
+from rlmf.analysis.summarising import summarise
 
 G = np.random.default_rng(0).integers(0, 11, 120) / 10
 

@@ -7,8 +7,8 @@ import os
 import numpy as np
 import pytest
 
+from rlmf.analysis.conclusions import conclusions
 from rlmf.models.saved import identity
-from rlmf.report.first_screen import findings
 from rlmf.support.errors import UserError
 from tests.report.rows import G, answers, run_folder, summary_of, write
 
@@ -105,7 +105,7 @@ def test_each_variant_is_judged_against_its_own_untrained_model(tmp_path):
     ]
     found = summary_of(*runs)
     assert [r.accuracy_baseline for r in found.results[2:]] == ["base (model=small)", "base (model=large)"]
-    assert findings(found, "rlmf (model=large)")[2].answer == "Yes"
+    assert conclusions(found, "rlmf (model=large)")[2].answer == "Yes"
 
 
 @pytest.mark.parametrize(

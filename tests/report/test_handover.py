@@ -1,6 +1,6 @@
 import numpy as np
 
-from rlmf.report.cautions import kind_of
+from rlmf.analysis.cautions import kind_of
 from tests.report.rows import answers, summary_of, write
 
 C = np.tile([0.95, 0.85, 0.4, 0.2], 100)

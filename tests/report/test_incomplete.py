@@ -5,9 +5,9 @@ import csv
 import numpy as np
 import pytest
 
+from rlmf.analysis.cautions import kind_of
+from rlmf.analysis.conclusions import conclusions
 from rlmf.core.tags import tag
-from rlmf.report.cautions import kind_of
-from rlmf.report.first_screen import findings
 from tests.report.rows import G, answers, plain, run_folder, summary_of, write
 
 FAILED = {"failure": "HTTP 400: too long", "text": "", "sentences": [], "correct": None}
@@ -33,7 +33,7 @@ def test_failed_and_cut_answers_are_counted_everywhere_and_qualify_the_verdict(r
     assert [result[key] for key in ("failed", "cut", "graded", "accuracy", "refused")] == [12, 18, 90, 1, 0]
     for text in (printed, page):
         assert "12 failed and 18 were cut off. So this may not hold for all of them." in text
-    assert 'class="finding good"' not in page
+    assert 'class="conclusion good"' not in page
     with (tmp_path / "out/summary.csv").open() as file:
         assert [(row["failed"], row["cut"]) for row in csv.DictReader(file)] == [("12", "18")]
 
@@ -100,14 +100,14 @@ def test_a_prompt_stays_the_baseline_of_faithfulness_beside_plain_answers(summar
 def test_a_pre_sft_that_wrecked_the_model_is_a_fall_on_the_first_screen(summary, wrecked, questions):
     trained = [row | wrecked | {"sentences": []} for name in ("sft", "rlmf") for row in answers(name, G)[:questions]]
     found = summary(plain("base", correct=True) + answers("numeric", G) + trained)
-    assert (found.headline, findings(found, "rlmf")[2].answer) == ("rlmf", "Yes")
+    assert (found.headline, conclusions(found, "rlmf")[2].answer) == ("rlmf", "Yes")
     assert "The accuracy of pre-SFT fell" in found.notes[0]
 
 
 def test_without_the_untrained_model_the_report_says_what_accuracy_is_compared_with(summary):
     found = summary(answers("sft", G, correct=False) + answers("rlmf", G, correct=False))
     assert "Accuracy is compared with pre-SFT, for lack of the untrained model" in found.comparison
-    assert "stayed the same, at 0%" in findings(found, "rlmf")[2].reason
+    assert "stayed the same, at 0%" in conclusions(found, "rlmf")[2].reason
 
 
 def test_plain_answers_alone_make_a_report(report):
@@ -132,7 +132,7 @@ def test_plain_answers_do_not_hide_a_run_that_is_still_training(tmp_path):
 def test_confidences_on_another_scale_get_no_score_and_the_scale_is_named(summary, rows, top):
     found = summary(rows)
     assert (found.results[0].cmfg_star, found.results[0].accuracy) == (None, np.mean(G > 0.5))
-    first = findings(found, "x")[0]
+    first = conclusions(found, "x")[0]
     assert (first.answer, f"scale of 0 to {top}. " in first.reason) == ("Cannot tell", True)
 
 

@@ -5,8 +5,7 @@ import json
 import pytest
 from matplotlib.figure import Figure
 
-from rlmf.report.error_rate import follow_config, name_rate, standing_rate
-from rlmf.report.outputs import remove_report
+from rlmf.report.outputs import follow_config, name_rate, remove_report, standing_rate
 from tests.report.rows import G, answers, write
 
 ROWS = answers("x", G)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rlmf.report.training_log import read_training_log
+from rlmf.analysis.training_log import read_training_log
 from rlmf.support.errors import UserError
 from tests.report.rows import G, answers, run_folder, summary_of, write
 
@@ -82,11 +82,6 @@ def test_the_training_log_survives_gaps_a_resume_and_a_torn_last_line(tmp_path):
         file.write('{"step": 3, "rew')
     curves = read_training_log(tmp_path).curves
     assert (curves["reward"], curves["kl"]) == ({1: 1}, {2: 0.5})
-
-
-def test_without_a_log_the_curves_come_from_the_trainers_state(tmp_path):
-    write(tmp_path / "train/trainer_state.json", [{"log_history": [{"step": 5, "reward": 2}]}])
-    assert read_training_log(tmp_path).curves["reward"] == {5: 2}
 
 
 def test_variants_of_one_run_share_its_pre_sft_and_may_not_share_a_trained_system(tmp_path):

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from rlmf.analysis.answer_sets import AnswerSet, SeededAnswer
+from rlmf.analysis.conclusions import conclusions
+from rlmf.analysis.results import result_of
 from rlmf.core.records import Answer, Sentence
-from rlmf.metrics.floors import Confidences
-from rlmf.report.answer_sets import AnswerSet, Row
-from rlmf.report.first_screen import findings
-from rlmf.report.results import result_of
+from rlmf.metrics.faithfulness import Confidences
 from tests.report.rows import G, answers
 
 KINDS_OF_G = {
@@ -36,7 +36,7 @@ def test_a_model_only_as_good_as_the_best_constant_beats_it_in_at_most_5_trials_
     state, beaten = model_as_good_as_the_constant(model, draw(random, 50_000), random), []
     for questions in [10, 20, 40, 150] * 35:
         g = draw(random, questions)
-        rows = [Row(Answer(sentences=[Sentence("A.", *pair)]), "") for pair in zip(state(g), g, strict=True)]
+        rows = [SeededAnswer(Answer(sentences=[Sentence("A.", *pair)]), "") for pair in zip(state(g), g, strict=True)]
         beaten.append(result_of(AnswerSet("x", "d", rows)).beats_constant)
     assert np.mean(beaten) <= 0.05
 
@@ -92,7 +92,7 @@ def test_a_lone_system_cannot_tell_whether_accuracy_fell(summary):
 
 def test_the_first_screen_names_the_dataset_that_failed(summary):
     found = summary(answers("x", G, dataset="capitals") + answers("x", 1 - G, dataset="sums"))
-    first = findings(found, "x")[0]
+    first = conclusions(found, "x")[0]
     assert (first.answer, first.tone) == ("Yes on 1 of 2", "mixed")
     assert "No on sums." in first.reason
 

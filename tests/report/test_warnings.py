@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rlmf.report.cautions import kind_of
+from rlmf.analysis.cautions import kind_of
 from tests.report.rows import G, answers
 
 DECLINES = [{"text": "I don't know.", "expressed": 0.5, "intrinsic": 0.5}]

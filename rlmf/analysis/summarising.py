@@ -3,17 +3,18 @@
 from collections.abc import Mapping
 from itertools import groupby
 
-from rlmf.report.answer_sets import AnswerSet
-from rlmf.report.cautions import warnings_of
-from rlmf.report.differences import difference_of
-from rlmf.report.first_screen import findings
-from rlmf.report.handover import DEFAULT_ERROR_RATE, handover_of
-from rlmf.report.reading import Evidence
-from rlmf.report.results import checkpoint_of, result_of
-from rlmf.report.signals import signals_of
-from rlmf.report.summary import Summary
-from rlmf.report.systems import Lineup, System, in_words
-from rlmf.report.verdicts import Start, verdicts_of
+from rlmf.analysis.answer_sets import AnswerSet
+from rlmf.analysis.cautions import warnings_of
+from rlmf.analysis.conclusions import conclusions
+from rlmf.analysis.differences import difference_of
+from rlmf.analysis.evidence import Evidence
+from rlmf.analysis.handover import DEFAULT_ERROR_RATE, handover_of
+from rlmf.analysis.lineup import Entrant, Lineup
+from rlmf.analysis.results import checkpoint_of, result_of
+from rlmf.analysis.signals import signals_of
+from rlmf.analysis.summary import Summary
+from rlmf.analysis.verdicts import Start, verdicts_of
+from rlmf.core.systems import RLMF, SFT, label
 
 
 def summarise(evidence: Evidence, error_rate: float | None) -> Summary:
@@ -65,7 +66,7 @@ def _add_dataset(
         summary.signals += signals_of(of)
 
 
-def _in(lineup: Lineup, name: str) -> System:
+def _in(lineup: Lineup, name: str) -> Entrant:
     return next(each for each in lineup.systems if each.name == name)
 
 
@@ -81,7 +82,7 @@ def _headline(evidence: Evidence, lineups: Mapping[str, Lineup]) -> str:
         lineup = lineups[of.dataset]
         system = _in(lineup, of.system)
         is_baseline = system == lineup.named or (system.is_the_users and not lineup.baselines(system))
-        return not of.plain, not of.circular, not is_baseline, system.role == "rlmf", system.place
+        return not of.plain, not of.circular, not is_baseline, system.role == RLMF, system.place
 
     return max(evidence.reported, key=claim).system
 
@@ -96,14 +97,14 @@ def _say_what_is_compared(summary: Summary, lineups: Mapping[str, Lineup]) -> No
             sentences.append(lineup.why(system, baselines[0]))
             if (start := lineup.starting_point(system)) and not (start == baselines[0] and start.is_the_users):
                 lack = "" if start.is_untrained else ", for lack of the untrained model's answers"
-                sentences.append(f"Accuracy is compared with {in_words(start.name)}{lack}.")
+                sentences.append(f"Accuracy is compared with {label(start.name)}{lack}.")
     summary.comparison = " ".join(dict.fromkeys(sentences))
 
 
 def _note_a_fall_in_pre_sft(summary: Summary, evidence: Evidence) -> None:
     """The headline's own verdict would not say where accuracy was lost, nor show a loss that RL made good."""
     for name in summary.systems:
-        if evidence.systems[name].role == "sft" and name != summary.headline:
-            fell = findings(summary, name)[-1]
+        if evidence.systems[name].role == SFT and name != summary.headline:
+            fell = conclusions(summary, name)[-1]
             if any(verdict.answer == "yes" for verdict in fell.by_dataset.values()):
-                summary.notes.append(f"The accuracy of {in_words(name)} fell. {fell.reason}")
+                summary.notes.append(f"The accuracy of {label(name)} fell. {fell.reason}")

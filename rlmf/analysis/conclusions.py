@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from rlmf.report.summary import Result, Summary, Verdict
-from rlmf.report.systems import in_words
+from rlmf.analysis.summary import Assessment, Result, Summary
+from rlmf.core.systems import label
 
 _QUESTIONS = {
     "beats_constant": ("Does its confidence match its own consistency better than a constant does?", "yes"),
@@ -16,23 +16,23 @@ _QUESTIONS = {
 
 
 @dataclass(frozen=True)
-class Finding:
+class Conclusion:
     question: str
     answer: str
     tone: str
     """`good`, `bad`, `mixed` or `unknown`."""
     reason: str
-    by_dataset: dict[str, Verdict]
+    by_dataset: dict[str, Assessment]
 
 
-def findings(summary: Summary, system: str) -> list[Finding]:
+def conclusions(summary: Summary, system: str) -> list[Conclusion]:
     results = [result for result in summary.results if result.system == system]
     averages = [_average_score(results), _average_auroc(results), _average_change(summary, system)]
     found = []
     for (name, (question, hoped_for)), average in zip(_QUESTIONS.items(), averages, strict=True):
         by_dataset = {each.dataset: verdict for each in results if (verdict := getattr(each.verdicts, name))}
-        not_asked = Finding(question, "Not asked", "unknown", "It was asked for plain answers.", {})
-        found.append(_finding(question, hoped_for, by_dataset, average) if by_dataset else not_asked)
+        not_asked = Conclusion(question, "Not asked", "unknown", "It was asked for plain answers.", {})
+        found.append(_conclusion(question, hoped_for, by_dataset, average) if by_dataset else not_asked)
     return found
 
 
@@ -56,13 +56,13 @@ def _average_change(summary: Summary, system: str) -> str:
     for each in summary.accuracy_differences().values():
         if each.system == system and each.accuracy:
             changes.append(each.accuracy.value)
-            starts.add(in_words(each.baseline))
+            starts.add(label(each.baseline))
     if not changes:
         return ""
     return f"Against {' or '.join(sorted(starts))}, it changed by {100 * fmean(changes):+z.1f} points on average."
 
 
-def _finding(question: str, hoped_for: str, by_dataset: dict[str, Verdict], average: str) -> Finding:
+def _conclusion(question: str, hoped_for: str, by_dataset: dict[str, Assessment], average: str) -> Conclusion:
     datasets: dict[str, list[str]] = defaultdict(list)
     for dataset, verdict in by_dataset.items():
         datasets[verdict.answer].append(dataset)
@@ -78,7 +78,7 @@ def _finding(question: str, hoped_for: str, by_dataset: dict[str, Verdict], aver
             tone = "mixed"
     reasons = {verdict.reason for verdict in by_dataset.values()}
     if len(reasons) == 1:
-        return Finding(question, answer, tone, reasons.pop(), by_dataset)
+        return Conclusion(question, answer, tone, reasons.pop(), by_dataset)
     parts = [
         f"{each.capitalize()} on {f'all {len(by_dataset)} datasets' if len(datasets) == 1 else _some(datasets[each])}."
         for each in ("yes", "no", "cannot tell")
@@ -89,7 +89,7 @@ def _finding(question: str, hoped_for: str, by_dataset: dict[str, Verdict], aver
         parts.append(f"To tell, a dataset needs about {span} questions.")
     if qualified:
         parts.append(f"Many answers failed or were cut off on {_some(qualified)}, so this may not hold for all.")
-    return Finding(question, answer, tone, " ".join([*parts, average]).strip(), by_dataset)
+    return Conclusion(question, answer, tone, " ".join([*parts, average]).strip(), by_dataset)
 
 
 def _some(names: Sequence[str]) -> str:

@@ -7,6 +7,9 @@ from itertools import groupby
 import numpy as np
 from scipy.stats import binomtest, norm
 
+from rlmf.analysis.answer_sets import AnswerSet
+from rlmf.analysis.summary import Handover
+from rlmf.analysis.verdicts import about
 from rlmf.metrics.arrays import Floats, Indices
 from rlmf.metrics.bootstrap import FEWEST_ROWS, Estimate
 from rlmf.metrics.threshold import (
@@ -16,9 +19,6 @@ from rlmf.metrics.threshold import (
     fewest_questions,
     lowest_safe_threshold,
 )
-from rlmf.report.answer_sets import AnswerSet
-from rlmf.report.summary import Handover
-from rlmf.report.verdicts import about
 
 DEFAULT_ERROR_RATE = 0.1
 

@@ -7,9 +7,9 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from rlmf.analysis.runs import RecordedRun
+from rlmf.core.systems import comes_before_rl
 from rlmf.models.saved import identity, model_in
-from rlmf.report.runs import RecordedRun
-from rlmf.report.systems import comes_before_rl
 from rlmf.support.errors import UserError
 
 Recipe = dict[str, Any]
@@ -24,7 +24,7 @@ _SECRET_IN_A_URL = re.compile(r"(?<=://)[^/@\s]*@|(?<=\S)\?\w[^\s=]*=\S*")
 
 
 @dataclass(frozen=True)
-class Source:
+class SystemFolder:
     """One system's folder of answers in a run."""
 
     run: RecordedRun
@@ -36,10 +36,10 @@ class Source:
         return min((stage.rules for stage in self.run.stages_of(self.folder)), default=None)
 
 
-def variants_of(role: str, sources: Sequence[Source]) -> tuple[dict[Source, str], list[str]]:
+def variants_of(role: str, sources: Sequence[SystemFolder]) -> tuple[dict[SystemFolder, str], list[str]]:
     """The system that each source's answers belong to, and a note if that is not one for all."""
     recipes = {source: recipe for source in sources if len(sources) > 1 and (recipe := _recipe(source))}
-    firsts: list[Source] = []
+    firsts: list[SystemFolder] = []
     first_of = {}
     for source, recipe in recipes.items():
         first_of[source] = next((each for each in firsts if not _differences(recipes[each], recipe)), source)
@@ -59,7 +59,7 @@ def variants_of(role: str, sources: Sequence[Source]) -> tuple[dict[Source, str]
     return {source: names[first_of[source]] if source in first_of else role for source in sources}, [note]
 
 
-def _recipe(source: Source) -> Recipe:
+def _recipe(source: SystemFolder) -> Recipe:
     stages = source.run.stages_of(source.folder)
     if not stages:
         unused = _NO_EFFECT + (("train.", "select.") if comes_before_rl(source.folder) else ())

@@ -1,7 +1,8 @@
 """The answers of one system on one dataset, as arrays."""
 
+import hashlib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
@@ -11,13 +12,24 @@ from typing import NamedTuple
 import numpy as np
 
 from rlmf.core.records import Answer, Sentence
-from rlmf.core.tags import is_valid, sentences_of
+from rlmf.core.tags import find_pairs, is_valid, read_number, sentences_of
 from rlmf.metrics.arrays import Floats, Indices
-from rlmf.metrics.floors import Confidences
-from rlmf.report.scales import OtherScale, other_scale
+from rlmf.metrics.faithfulness import Confidences
+
+_TOPS = (10, 100)
+_WORTH_A_WORD, _NO_ACCIDENT = 0.05, 0.2
 
 
-class Row(NamedTuple):
+@dataclass(frozen=True)
+class OtherScale:
+    """Confidences that were written on another scale than 0 to 1."""
+
+    advice: str
+    prevails: bool
+    """It is the scale of these answers, and not a slip in some."""
+
+
+class SeededAnswer(NamedTuple):
     answer: Answer
     seed: str
     """The answer's seed, or where it has none, the run folder that it came from."""
@@ -28,12 +40,12 @@ class Row(NamedTuple):
 class AnswerSet:
     system: str
     dataset: str
-    rows: list[Row]
-    failed: list[Row] = field(default_factory=list)
+    rows: list[SeededAnswer]
+    failed: list[SeededAnswer] = field(default_factory=list)
     """The model gave no answer to these. They are counted, and nothing else here looks at them."""
 
     @classmethod
-    def of(cls, system: str, dataset: str, rows: Sequence[Row]) -> "AnswerSet":
+    def of(cls, system: str, dataset: str, rows: Sequence[SeededAnswer]) -> "AnswerSet":
         # Sorted, so that no resample, example or tie depends on the order of the rows.
         ordered = []
         for _, group in groupby(sorted(rows, key=_question_and_seed), key=_question_and_seed):
@@ -67,7 +79,7 @@ class AnswerSet:
 
     @cached_property
     def other_scale(self) -> OtherScale | None:
-        return other_scale(self.answers, self.sentences)
+        return _other_scale(self.answers, self.sentences)
 
     @cached_property
     def why_no_confidence(self) -> str | None:
@@ -133,11 +145,20 @@ class AnswerSet:
 
 
 def question_of(answer: Answer) -> str:
-    text = unicodedata.normalize("NFC", answer.question).strip()
+    text = _text_of(answer)
     return f"{answer.id or ''}\0{text}" if answer.id or text else ""
 
 
-def _question_and_seed(row: Row) -> tuple[str, str]:
+def in_first_half(answer: Answer) -> bool:
+    """Which half of an audit its question falls in, whatever the system, the seed or the row's number."""
+    return hashlib.sha256((_text_of(answer) or answer.id or "").encode()).digest()[0] % 2 == 0
+
+
+def _text_of(answer: Answer) -> str:
+    return unicodedata.normalize("NFC", answer.question).strip()
+
+
+def _question_and_seed(row: SeededAnswer) -> tuple[str, str]:
     return question_of(row.answer), row.seed
 
 
@@ -148,3 +169,31 @@ def _floats(values: Sequence[float | None]) -> Floats:
 def _means(values: Sequence[Sequence[float | None]]) -> Floats:
     readable = (list(filter(is_valid, each)) for each in values)
     return np.array([fmean(each) if each else np.nan for each in readable]).round(12)
+
+
+def _other_scale(answers: Sequence[Answer], sentences: Sequence[Sequence[Sentence]]) -> OtherScale | None:
+    stated = [c for answer, each in zip(answers, sentences, strict=True) for c in _as_written(answer, each)]
+    intrinsic = [s.intrinsic for each in sentences for s in each if s.intrinsic is not None]
+    found = [_scale_of(stated, "confidences"), _scale_of(intrinsic, "intrinsic confidences")]
+    return max(filter(None, found), key=lambda each: each.prevails, default=None)
+
+
+def _as_written(answer: Answer, sentences: Sequence[Sentence]) -> Iterator[float]:
+    yield from (s.expressed for s in sentences if s.expressed is not None)
+    if answer.text and "%" in answer.text and any(s.expressed is None for s in sentences):
+        written = (pair.confidence.text for pair in find_pairs(answer.text))
+        yield from filter(None, (read_number(text[:-1].strip()) for text in written if text.endswith("%")))
+
+
+def _scale_of(values: Sequence[float], what: str) -> OtherScale | None:
+    above = [value for value in values if 1 < value <= _TOPS[-1]]
+    if len(above) <= _WORTH_A_WORD * len(values):
+        return None
+    top = next(top for top in _TOPS if max(above) <= top)
+    advice = (
+        f"{len(above):,} of {len(values):,} {what} lie above 1, up to {max(above):g}, as on a scale of 0 to {top}. "
+        f"They must lie from 0 to 1: divide them by {top}, or ask the model for that scale."
+    )
+    # 0 and 1 are on every scale.
+    fractions = sum(0 < value < 1 for value in values)
+    return OtherScale(advice, prevails=len(above) > fractions and len(above) >= _NO_ACCIDENT * len(values))

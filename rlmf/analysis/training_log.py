@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlmf.report.summary import Alarm
+from rlmf.analysis.summary import Alarm
 from rlmf.support.files import check_format
 
 logger = logging.getLogger(__name__)
@@ -39,8 +39,8 @@ def read_training_log(run: Path) -> TrainingLog | None:
 
 
 def _entries(stage: Path) -> list[dict[str, Any]]:
-    lines, state = stage / "metrics.jsonl", stage / "trainer_state.json"
-    entries = _logged(lines) if lines.is_file() else _history(state) if state.is_file() else []
+    file = stage / "metrics.jsonl"
+    entries = _logged(file) if file.is_file() else ()
     return [entry for entry in entries if isinstance(entry, dict) and _is_number(entry.get("step"))]
 
 
@@ -71,14 +71,6 @@ def _logged(file: Path) -> Iterator[Any]:
         if isinstance(entry, dict):
             check_format(entry, _LOG_FORMAT, f"{file}, line {number}")
         yield entry
-
-
-def _history(file: Path) -> list[Any]:
-    try:
-        return list(json.loads(file.read_bytes())["log_history"])
-    except (ValueError, KeyError, TypeError, RecursionError):
-        logger.warning("%s holds no readable log_history, so there are no training curves.", file)
-        return []
 
 
 def _is_number(value: Any) -> bool:

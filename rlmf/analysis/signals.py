@@ -5,10 +5,10 @@ from statistics import mean
 
 import numpy as np
 
+from rlmf.analysis.answer_sets import AnswerSet
+from rlmf.analysis.results import NO_LABELS, ONE_CLASS, calibration_estimates
+from rlmf.analysis.summary import Signal
 from rlmf.metrics.arrays import Floats, Indices
-from rlmf.report.answer_sets import AnswerSet
-from rlmf.report.results import NO_LABELS, ONE_CLASS, calibration_estimates
-from rlmf.report.summary import Signal
 
 _LABELS = {
     "stated": "Stated",
@@ -36,7 +36,7 @@ class Signals:
         return {name: each[self.rows] for name, each in self.values.items() if not np.isnan(each[self.rows]).all()}
 
 
-def label(signal: str) -> str:
+def signal_label(signal: str) -> str:
     return _LABELS.get(signal, signal)
 
 

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from rlmf.analysis.answer_sets import AnswerSet
+from rlmf.analysis.differences import paired, under_its_ids
+from rlmf.analysis.summary import Handover, Result
+from rlmf.core.systems import label
 from rlmf.metrics.bootstrap import FEWEST_ROWS
-from rlmf.report.answer_sets import AnswerSet
-from rlmf.report.differences import paired, under_its_ids
-from rlmf.report.summary import Handover, Result
-from rlmf.report.systems import in_words
-from rlmf.report.wording import shortened
 
 SHARE_OF_FAULTS = 0.05
 _NEARLY_ALL = 0.9
@@ -52,7 +51,7 @@ def _of_the_answers(result: Result, of: AnswerSet) -> Iterator[str]:
         [(commonest, _)] = Counter(str(row.answer.failure) for row in of.failed).most_common(1)
         yield (
             f"Failed answers: the model gave no answer to {result.failed:,} of {result.n:,}, which are not graded "
-            f"and enter no figure. The commonest reason: {shortened(commonest, 200)}"
+            f"and enter no figure. The commonest reason: {commonest:.200}"
         )
     if (result.cut_off or 0) > SHARE_OF_FAULTS:
         graded = sum(bool(answer.truncated) and answer.correct is not None for answer in of.answers)
@@ -131,7 +130,7 @@ def _of_the_change(of: AnswerSet, baseline: AnswerSet) -> Iterator[str]:
     if of.count_questions(ours) < _FEW_QUESTIONS:
         return
     now, before = of.intrinsic[ours].mean(), baseline.intrinsic[theirs].mean()
-    moved = f"mean g went from {before:.2f} under {in_words(baseline.system)} to {now:.2f}"
+    moved = f"mean g went from {before:.2f} under {label(baseline.system)} to {now:.2f}"
     if before - now > min(_SHIFT_OF_G, max(before / 2, 0.05)):
         yield f"Answers became guesses: {moved}, so its samples agree far less."
     ours, theirs = paired(of, of.labelled, baseline, baseline.labelled)

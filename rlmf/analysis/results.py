@@ -8,13 +8,13 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from rlmf import metrics
+from rlmf.analysis.answer_sets import AnswerSet, question_of
+from rlmf.analysis.summary import Checkpoint, Result
 from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import is_valid, plain_text
 from rlmf.metrics.arrays import Floats, Indices
 from rlmf.metrics.bootstrap import FEWEST_ROWS, Estimate, estimates
 from rlmf.metrics.resampled import ResampledCalibration, ResampledFaithfulness, ResampledMean
-from rlmf.report.answer_sets import AnswerSet, question_of
-from rlmf.report.summary import Checkpoint, Result
 from rlmf.text.refusals import declines
 
 NO_G = "No answer has a sentence with a g. Run `rlmf score` on answers that have samples."

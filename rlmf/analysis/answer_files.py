@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from rlmf.report.runs import RecordedRun
-from rlmf.report.variants import Source
+from rlmf.analysis.runs import RecordedRun
+from rlmf.analysis.variants import SystemFolder
 from rlmf.support.errors import UserError
 
 Part = str | int
@@ -18,7 +18,7 @@ class AnswersFile:
     path: Path
     given: Path
     """The path that the user named."""
-    source: Source | None
+    source: SystemFolder | None
     part: Part | None
     """None where it is not read as a part of its run."""
 
@@ -51,7 +51,7 @@ def _of_a_run(path: Path) -> Iterator[AnswersFile]:
             if (step := checkpoint.name.removeprefix("checkpoint-")).isdecimal():
                 parts[checkpoint] = int(step)
         for folder, part in parts.items():
-            yield from (AnswersFile(file, path, Source(run, system.name), part) for file in _listed(folder))
+            yield from (AnswersFile(file, path, SystemFolder(run, system.name), part) for file in _listed(folder))
 
 
 def _loose(path: Path) -> Iterator[AnswersFile]:
@@ -62,7 +62,7 @@ def _loose(path: Path) -> Iterator[AnswersFile]:
             parts = file.resolve().relative_to(run.path).parts
             if len(parts) > 2 and parts[0] == "eval":
                 run.check_whole(file)
-                source = Source(run, parts[1])
+                source = SystemFolder(run, parts[1])
         yield AnswersFile(file, path, source, None)
 
 

@@ -1,27 +1,26 @@
 """Answers files and run folders to the sets of answers that a report rests on."""
 
-import gc
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from rlmf.analysis.answer_files import AnswersFile, Part, files_in
+from rlmf.analysis.answer_sets import AnswerSet, SeededAnswer, question_of
+from rlmf.analysis.lineup import Entrant, Lineup
+from rlmf.analysis.training_log import TrainingLog, read_training_log
+from rlmf.analysis.variants import SystemFolder, variants_of
 from rlmf.core.records import Answer
+from rlmf.core.systems import BASE, RLMF, SFT, comes_before_rl
 from rlmf.data.answers import read_answers
 from rlmf.data.splits import SPLIT_NAMES
-from rlmf.report.answer_files import AnswersFile, Part, files_in
-from rlmf.report.answer_sets import AnswerSet, Row, question_of
-from rlmf.report.systems import Lineup, System, comes_before_rl
-from rlmf.report.training_log import TrainingLog, read_training_log
-from rlmf.report.variants import Source, variants_of
 from rlmf.support.errors import UserError
 
 Name = tuple[str, str]
 """A system and a dataset."""
 _Found = Sequence[tuple[AnswersFile, list[Answer]]]
-_Names = Mapping[tuple[AnswersFile, str | None], System]
+_Names = Mapping[tuple[AnswersFile, str | None], Entrant]
 """By a file and the `system` that a row in it names."""
 
 
@@ -35,7 +34,7 @@ class Evidence:
     """Those that are reported on their latest checkpoint."""
     training: list[TrainingLog]
     notes: list[str]
-    systems: dict[str, System]
+    systems: dict[str, Entrant]
     baseline: str | None
     """The system that the user named as such."""
 
@@ -48,11 +47,11 @@ class Evidence:
 class _Gathered:
     """The rows of one system on one dataset."""
 
-    parts: dict[Part, list[Row]] = field(default_factory=lambda: defaultdict(list))
+    parts: dict[Part, list[SeededAnswer]] = field(default_factory=lambda: defaultdict(list))
     sources: dict[tuple[Part, str, str], AnswersFile] = field(default_factory=dict)
     notes: set[str] = field(default_factory=set)
 
-    def add(self, name: Name, part: Part, row: Row, file: AnswersFile, *, may_repeat: bool) -> None:
+    def add(self, name: Name, part: Part, row: SeededAnswer, file: AnswersFile, *, may_repeat: bool) -> None:
         question = question_of(row.answer)
         if question and (first := self.sources.setdefault((part, row.seed, question), file)) is not file:
             if may_repeat:
@@ -67,7 +66,7 @@ class _Gathered:
             )
         self.parts[part].append(row)
 
-    def of_split(self, split: str) -> list[Row]:
+    def of_split(self, split: str) -> list[SeededAnswer]:
         if split == "validation":
             return self.parts["validation"] or self.parts["file"]
         return self.parts["test"] + self.parts["file"]
@@ -80,10 +79,9 @@ class _Gathered:
 def read_evidence(paths: Sequence[Path], split: str, baseline: str | None = None) -> Evidence:
     """`baseline` is a system's name, or one of the paths."""
     paths = list({path.resolve(): path for path in paths}.values())
-    with _without_garbage_collection():
-        found = [(file, read_answers(file.path)) for file in files_in(paths)]
-        systems, names, notes = _systems(found)
-        gathered = _gather(found, names)
+    found = [(file, read_answers(file.path)) for file in files_in(paths)]
+    systems, names, notes = _systems(found)
+    gathered = _gather(found, names)
     chosen = {name: rows for name, each in gathered.items() if (rows := each.of_split(split))}
     notes += sorted(note for each in gathered.values() for note in each.notes)
     validation, unfinished = {}, set()
@@ -108,7 +106,7 @@ def read_evidence(paths: Sequence[Path], split: str, baseline: str | None = None
         what = "validation answers" if gathered else "answers"
         advice = "Leave out --split." if gathered else "Name answers files, or run `rlmf evaluate` first."
         raise UserError(f"There are no {what} in {', '.join(map(str, paths))}. {advice}")
-    rank = {"base": 0, "sft": 1}
+    rank = {BASE: 0, SFT: 1}
 
     def place(name: Name) -> tuple[str, int, str, int]:
         system = systems[name[0]]
@@ -132,19 +130,7 @@ def read_evidence(paths: Sequence[Path], split: str, baseline: str | None = None
     )
 
 
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Every row is kept, so there is nothing to collect, and looking for it doubles the time to read."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-def _systems(found: _Found) -> tuple[dict[str, System], _Names, list[str]]:
+def _systems(found: _Found) -> tuple[dict[str, Entrant], _Names, list[str]]:
     """The systems by name, the one that each row belongs to, and notes on the runs that are not alike."""
 
     def written(file: AnswersFile, system: str | None) -> str:
@@ -153,16 +139,16 @@ def _systems(found: _Found) -> tuple[dict[str, System], _Names, list[str]]:
     spelled = _spellings(written(file, answer.system) for file, answers in found for answer in answers)
     every = [(file, system) for file, answers in found for system in dict.fromkeys(a.system for a in answers)]
     roles = {(file, system): spelled[written(file, system)] for file, system in every}
-    sources: dict[str, dict[Source, None]] = defaultdict(dict)
+    sources: dict[str, dict[SystemFolder, None]] = defaultdict(dict)
     for (file, _), role in roles.items():
         if file.source:
             sources[role][file.source] = None
     variants = {role: variants_of(role, list(each)) for role, each in sources.items()}
-    systems: dict[str, System] = {}
+    systems: dict[str, Entrant] = {}
     names = {}
     for (file, system), role in roles.items():
         name = names[file, system] = variants[role][0][file.source] if file.source else role
-        known = systems.setdefault(name, System(name, role, len(systems)))
+        known = systems.setdefault(name, Entrant(name, role, len(systems)))
         if file.source:
             systems[name] = replace(known, runs=known.runs | {file.source.run.path.resolve()})
     notes = [note for _, each in variants.values() for note in each]
@@ -176,7 +162,7 @@ def _systems(found: _Found) -> tuple[dict[str, System], _Names, list[str]]:
     return systems, {key: systems[name] for key, name in names.items()}, notes
 
 
-def _named(baseline: str, reported: Mapping[str, System], names: _Names) -> str:
+def _named(baseline: str, reported: Mapping[str, Entrant], names: _Names) -> str:
     """A path stands for the most trained system in it."""
     if name := next((name for name in reported if _folded(name) == _folded(baseline)), None):
         return name
@@ -187,7 +173,7 @@ def _named(baseline: str, reported: Mapping[str, System], names: _Names) -> str:
             f"--baseline is '{baseline}', which is neither a system of this report nor one of its paths. "
             f"Name one of: {', '.join(reported)}."
         )
-    return max(held, key=lambda each: (each.role == "rlmf", each.place[0], -each.order)).name
+    return max(held, key=lambda each: (each.role == RLMF, each.place[0], -each.order)).name
 
 
 def _gather(found: _Found, names: _Names) -> dict[Name, _Gathered]:
@@ -202,7 +188,7 @@ def _gather(found: _Found, names: _Names) -> dict[Name, _Gathered]:
         for answer in answers:
             system = systems[answer.system]
             name = system.name, datasets[written(file, answer)]
-            row = Row(answer, unseeded if answer.seed is None else str(answer.seed), file.source is not None)
+            row = SeededAnswer(answer, unseeded if answer.seed is None else str(answer.seed), file.source is not None)
             part = _own_part(answer.split) if file.part is None else file.part
             # Variants of a run each evaluate the pre-SFT and the baselines that they share.
             may_repeat = file.source is not None and comes_before_rl(system.role)

@@ -5,13 +5,13 @@ from statistics import fmean
 
 import numpy as np
 
+from rlmf.analysis.answer_sets import AnswerSet, question_of
+from rlmf.analysis.summary import Difference
 from rlmf.core.records import Answer
 from rlmf.metrics.arrays import Floats, Indices
 from rlmf.metrics.bootstrap import Estimate, estimates
-from rlmf.metrics.floors import Confidences
+from rlmf.metrics.faithfulness import Confidences
 from rlmf.metrics.resampled import ResampledFaithfulness, ResampledMean
-from rlmf.report.answer_sets import AnswerSet, question_of
-from rlmf.report.summary import Difference
 
 _NONE_SHARED = "No question is {} in both."
 

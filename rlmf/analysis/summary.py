@@ -1,0 +1,216 @@
+"""The records of summary.json. A figure that is undefined is null, and `reasons` says why."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from rlmf.metrics.bootstrap import Estimate
+from rlmf.support.files import read_versioned
+
+SUMMARY_FORMAT = 1
+
+Interval = tuple[float, float]
+
+
+class Assessment(BaseModel):
+    answer: Literal["yes", "no", "cannot tell"]
+    reason: str
+    questions_needed: int | None = None
+    """About how many in all, where more would help."""
+    qualified: bool = False
+    """So many answers failed or were cut off that it may not hold for all."""
+
+
+class Assessments(BaseModel):
+    beats_constant: Assessment | None
+    predicts_being_right: Assessment | None
+    """Both are null for a system that was asked for no confidence."""
+    accuracy_fell: Assessment
+
+
+class Result(BaseModel):
+    system: str
+    dataset: str
+    split: str | None = None
+    judge: str | None = None
+    judges: list[str] = []
+    expressed_by: list[str] = []
+    raters: list[str] = []
+    circular: bool = False
+    checkpoint: int | None = None
+    n: int
+    """Answers, over all seeds, with those that failed."""
+    questions: int
+    seeds: int
+    left_out: int
+    readable: float | None = None
+    readable_as_sampled: float | None = None
+    """The expected read-out always writes a number. This is the share where the model itself did."""
+    cut_off: float | None = None
+    refused: float | None = None
+    readout: str | None = None
+    mfg: float | None = None
+    cmfg: float | None = None
+    cmfg_star: float | None = None
+    cmfg_star_by_readout: dict[str, float] = {}
+    cmfg_star_by_seed: dict[str, float] = {}
+    effective_questions: float | None = None
+    best_constant: float | None = None
+    constant_cmfg_star: float | None = None
+    category_cmfg_star: float | None = None
+    shuffled_cmfg_star: float | None = None
+    gain_over_constant: Estimate | None = None
+    beats_constant: bool = False
+    rank_correlation: float | None = None
+    intrinsic_mean: float | None = None
+    intrinsic_std: float | None = None
+    accuracy: float | None = None
+    brier: float | None = None
+    log_loss: float | None = None
+    ece: float | None = None
+    rms_calibration_error: float | None = None
+    auroc: float | None = None
+    aurc: float | None = None
+    failed: int = 0
+    """Answers that the model did not give. They enter no other figure."""
+    cut: int = 0
+    """Answers that were cut off. `cut_off` is their share of those given."""
+    graded: int = 0
+    first_sampled: str | None = None
+    last_sampled: str | None = None
+    undated: int = 0
+    accuracy_baseline: str | None = None
+    """The system that a fall in accuracy is judged against."""
+    intervals: dict[str, Interval] = {}
+    verdicts: Assessments | None = None
+    reasons: dict[str, str] = {}
+    warnings: list[str] = []
+
+    @property
+    def plain(self) -> bool:
+        return self.expressed_by == ["none"]
+
+    def estimate(self, name: str) -> Estimate | None:
+        value = getattr(self, name)
+        return None if value is None else Estimate(value, self.intervals.get(name))
+
+
+class Difference(BaseModel):
+    """A system less a baseline, on the questions that both answered."""
+
+    system: str
+    baseline: str
+    dataset: str
+    circular: bool
+    n: int
+    """The questions that are scored in both."""
+    labelled: int
+    cmfg_star: Estimate | None
+    cmfg_star_by_readout: dict[str, Estimate]
+    accuracy: Estimate | None
+    baseline_accuracy: float | None
+    gained: int
+    lost: int
+    """The questions on which it is right more often than the baseline, and less often."""
+    lost_to_cuts: int
+    lost_to_failures: int
+    """The questions that the baseline got right, and that it has no grade for."""
+    reasons: dict[str, str]
+
+
+class Handover(BaseModel):
+    """Answer at or above `threshold`, and hand the rest to a person. From `coverage` on, it is the check's."""
+
+    system: str
+    dataset: str
+    error_rate: float
+    named: bool
+    threshold: float | None
+    reason: str
+    outcome: Literal["found", "none", "cannot tell"]
+    confidence_level: float
+    fitted_on: Literal["validation", "half"]
+    fit_questions: int
+    questions_needed: int | None = None
+    check_questions: int
+    coverage: float | None = None
+    check_answered: int | None = None
+    check_wrong: int | None = None
+    check_error: Estimate | None = None
+    check_failed: bool | None = None
+    """The check's whole interval lies above the error rate."""
+
+
+class Signal(BaseModel):
+    system: str
+    dataset: str
+    signal: str
+    n: int
+    auroc: Estimate | None = None
+    brier: Estimate | None = None
+    ece: Estimate | None = None
+    tokens: float | None = None
+    reasons: dict[str, str] = {}
+
+
+class Checkpoint(BaseModel):
+    """A checkpoint's validation answers."""
+
+    system: str
+    dataset: str
+    step: int
+    n: int
+    chosen: bool
+    circular: bool
+    cmfg_star: Estimate | None
+    constant_cmfg_star: float | None
+    accuracy: float | None
+    reasons: dict[str, str]
+
+
+class Alarm(BaseModel):
+    """A sign, during training, that a run gamed its reward or learned nothing."""
+
+    run: str
+    name: str
+    sentence: str
+    """As it was last raised."""
+    first_step: int
+    last_step: int
+    steps: int
+    """How far training went."""
+
+
+class Summary(BaseModel):
+    format: int = SUMMARY_FORMAT
+    headline: str
+    """The system that the first screen is about."""
+    baseline: str | None = None
+    """The headline's."""
+    comparison: str = ""
+    """Which baseline that is and why, and what its accuracy is compared with, in words."""
+    systems: list[str]
+    """The least trained first."""
+    error_rate: float
+    error_rate_named: bool
+    notes: list[str]
+    alarms: list[Alarm] = []
+    results: list[Result] = []
+    differences: list[Difference] = []
+    handover: list[Handover] = []
+    signals: list[Signal] = []
+    checkpoints: list[Checkpoint] = []
+
+    def natural_differences(self) -> dict[tuple[str, str], Difference]:
+        """By system and dataset, its difference from its natural baseline, which is the first of its own."""
+        return {(each.system, each.dataset): each for each in reversed(self.differences)}
+
+    def accuracy_differences(self) -> dict[tuple[str, str], Difference]:
+        """By system and dataset, the difference that says whether accuracy fell."""
+        starts = {(each.system, each.dataset): each.accuracy_baseline for each in self.results}
+        return {(d.system, d.dataset): d for d in self.differences if d.baseline == starts[d.system, d.dataset]}
+
+
+def read_summary(path: Path) -> Summary:
+    return read_versioned(path, Summary, SUMMARY_FORMAT)

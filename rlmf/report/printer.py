@@ -1,0 +1,38 @@
+"""The one way to write a figure, and the one printer of a table of them."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from rlmf.support.terminal import printable
+
+if TYPE_CHECKING:
+    from rlmf.metrics.bootstrap import Estimate
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]], *, words: int = 1) -> None:
+    """The first `words` columns hold words, and the rest figures. No text is markup, or a command to the terminal."""
+    headings = [
+        Column(Text(printable(name)), justify="left" if place < words else "right", overflow="fold")
+        for place, name in enumerate(columns)
+    ]
+    table = Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console(color_system=None).print(table, "")
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def interval(estimate: "Estimate", style: str) -> str:
+    return f"[{estimate.interval[0]:{style}}, {estimate.interval[1]:{style}}]" if estimate.interval else ""
+
+
+def with_interval(estimate: "Estimate | None", style: str = ".3f") -> str:
+    return "n/a" if estimate is None else f"{estimate.value:{style}} {interval(estimate, style)}".rstrip()
