@@ -1,12 +1,12 @@
 """The answers files that some paths hold, in the order that decides the baseline."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from rlmf.analysis.runs import RecordedRun
 from rlmf.analysis.variants import SystemFolder
+from rlmf.runs import RunFolder, StageRecord
 from rlmf.support.errors import UserError
 
 Part = str | int
@@ -41,29 +41,60 @@ def files_in(paths: Sequence[Path]) -> list[AnswersFile]:
 
 
 def _of_a_run(path: Path) -> Iterator[AnswersFile]:
-    run = RecordedRun(path)
-    run.check_whole(path)
-    evaluated = {name: number for number, name in enumerate(run.evaluated())}
+    run = RunFolder(path)
+    stages = _stages(run)
+    _check_whole(run, stages, path)
+    outputs = (PurePosixPath(output).parts for stage in stages.values() for output in stage.outputs)
+    names = dict.fromkeys(parts[1] for parts in outputs if len(parts) > 2 and parts[0] == "eval")
+    evaluated = {name: number for number, name in enumerate(names)}
     systems = _oldest_first(list(path.glob("eval/[!.]*/")))
     for system in sorted(systems, key=lambda each: evaluated.get(each.name, len(evaluated))):
         parts: dict[Path, Part] = {system: "test", system / "validation": "validation"}
         for checkpoint in sorted(system.glob("checkpoint-*/")):
             if (step := checkpoint.name.removeprefix("checkpoint-")).isdecimal():
                 parts[checkpoint] = int(step)
+        source = SystemFolder(run, system.name, stages)
         for folder, part in parts.items():
-            yield from (AnswersFile(file, path, SystemFolder(run, system.name), part) for file in _listed(folder))
+            yield from (AnswersFile(file, path, source, part) for file in _listed(folder))
 
 
 def _loose(path: Path) -> Iterator[AnswersFile]:
-    around = cache(RecordedRun.around)
+    around, stages = cache(RunFolder.around), cache(_stages)
     for file in _oldest_first(_listed(path)) if path.is_dir() else [path]:
         source = None
         if run := around(file.resolve().parent):
             parts = file.resolve().relative_to(run.path).parts
             if len(parts) > 2 and parts[0] == "eval":
-                run.check_whole(file)
-                source = SystemFolder(run, parts[1])
+                _check_whole(run, stages(run), file)
+                source = SystemFolder(run, parts[1], stages(run))
         yield AnswersFile(file, path, source, None)
+
+
+def _stages(run: RunFolder) -> dict[str, StageRecord]:
+    """No score rests on them, so damage does not stop the report."""
+    return run.recorded_stages(if_damaged="the report cannot check that the answers files are whole")
+
+
+def _check_whole(run: RunFolder, stages: Mapping[str, StageRecord], within: Path) -> None:
+    """Refuse answers, at or below `within`, that have fewer lines than the run wrote."""
+    for stage in stages.values():
+        for output, written in stage.lines.items():
+            file = run.path / output
+            is_read = output.startswith("eval/") and file.resolve().is_relative_to(within.resolve())
+            # A stage that has not got so far has lost nothing, nor has a system whose whole folder was removed.
+            is_due = file.exists() or (stage.state == "finished" and file.parent.is_dir())
+            if is_read and is_due and (found := _whole_lines(file)) < written:
+                raise UserError(
+                    f"{file} holds {found:,} of the {written:,} answers that it should. Restore it, or repeat "
+                    f"the command that made it, such as `rlmf run {run.path}`, which keeps the samples it has."
+                )
+
+
+def _whole_lines(file: Path) -> int:
+    if not file.is_file():
+        return 0
+    with file.open("rb") as lines:
+        return sum(line.rstrip().endswith(b"}") for line in lines)
 
 
 def _oldest_first(paths: list[Path]) -> list[Path]:

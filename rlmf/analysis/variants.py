@@ -1,15 +1,15 @@
 """Which runs may be pooled: those that differ only in their seed. The others become systems of their own."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import combinations
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from rlmf.analysis.runs import RecordedRun
 from rlmf.core.systems import comes_before_rl
 from rlmf.models.saved import identity, model_in
+from rlmf.runs import RunFolder, StageRecord
 from rlmf.support.errors import UserError
 
 Recipe = dict[str, Any]
@@ -27,13 +27,26 @@ _SECRET_IN_A_URL = re.compile(r"(?<=://)[^/@\s]*@|(?<=\S)\?\w[^\s=]*=\S*")
 class SystemFolder:
     """One system's folder of answers in a run."""
 
-    run: RecordedRun
+    run: RunFolder
     folder: str
+    recorded: Mapping[str, StageRecord] = field(compare=False)
+    """All the stages of the run."""
+
+    @property
+    def stages(self) -> list[StageRecord]:
+        """Those that wrote its test answers, or else any of its answers."""
+        depths = [
+            (stage, len(parts))
+            for stage in self.recorded.values()
+            for output in stage.outputs
+            if (parts := PurePosixPath(output).parts)[:2] == ("eval", self.folder)
+        ]
+        return next((found for depth in (3, 4, 2) if (found := [s for s, each in depths if each == depth])), [])
 
     @property
     def rules(self) -> int | None:
         """The version of the rules by which its answers were judged and graded."""
-        return min((stage.rules for stage in self.run.stages_of(self.folder)), default=None)
+        return min((stage.rules for stage in self.stages), default=None)
 
 
 def variants_of(role: str, sources: Sequence[SystemFolder]) -> tuple[dict[SystemFolder, str], list[str]]:
@@ -60,10 +73,10 @@ def variants_of(role: str, sources: Sequence[SystemFolder]) -> tuple[dict[System
 
 
 def _recipe(source: SystemFolder) -> Recipe:
-    stages = source.run.stages_of(source.folder)
+    stages = source.stages
     if not stages:
         unused = _NO_EFFECT + (("train.", "select.") if comes_before_rl(source.folder) else ())
-        return {key: value for key, value in source.run.config.items() if not key.startswith(unused)}
+        return {key: value for key, value in source.run.settings().items() if not key.startswith(unused)}
     merged: Recipe = {"grading rules": source.rules}
     for key in dict.fromkeys(key for stage in stages for key in stage.fingerprint):
         values = sorted({repr(stage.fingerprint.get(key)): stage.fingerprint.get(key) for stage in stages}.items())
@@ -71,24 +84,24 @@ def _recipe(source: SystemFolder) -> Recipe:
     return _traced(source.run, merged, _MOST_SOURCES)
 
 
-def _traced(run: RecordedRun, fingerprint: Recipe, depth: int) -> Recipe:
+def _traced(run: RunFolder, fingerprint: Recipe, depth: int) -> Recipe:
     """A model that another run trained is described by how it was trained, and not by where it lies."""
     recipe = dict(fingerprint)
     if "data" in recipe:
-        recipe |= {key: value for key, value in run.config.items() if key.startswith("data.")}
+        recipe |= {key: value for key, value in run.settings().items() if key.startswith("data.")}
         recipe.setdefault("data.seed", recipe.get("seed"))
     if depth and isinstance(lent := recipe.get("sft.from_run"), str):
-        lenders = map(RecordedRun, (Path(lent).expanduser(), run.path.parent / Path(lent).name))
-        if lender := next((each for each in lenders if "sft" in each.stages), None):
+        lenders = map(RunFolder, (Path(lent).expanduser(), run.path.parent / Path(lent).name))
+        if lender := next((each for each in lenders if "sft" in each.recorded_stages()), None):
             del recipe["sft.from_run"]
-            return _traced(lender, lender.stages["sft"].fingerprint, depth - 1) | recipe
+            return _traced(lender, lender.recorded_stages()["sft"].fingerprint, depth - 1) | recipe
     trains = any(key.startswith(("sft.", "train.")) for key in recipe)
-    if depth and not trains and (model := _weights_still_at(recipe)) and (maker := RecordedRun.around(model.parent)):
+    if depth and not trains and (model := _weights_still_at(recipe)) and (maker := RunFolder.around(model.parent)):
         stage, *within = model.relative_to(maker.path).parts
-        if stage in maker.stages:
+        if made := maker.recorded_stages().get(stage):
             del recipe["model"], recipe["weights"]
             saved_as = {} if within == ["model"] else {"saved as": "/".join(within)}
-            return _traced(maker, maker.stages[stage].fingerprint, depth - 1) | recipe | saved_as
+            return _traced(maker, made.fingerprint, depth - 1) | recipe | saved_as
     return recipe
 
 

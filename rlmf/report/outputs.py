@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from rlmf.analysis.runs import RecordedRun
+from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_versioned, remove, write_json
 
@@ -145,7 +145,7 @@ def _in_the_summary(file: Path) -> float | None:
 
 
 def _configured(folder: Path) -> float | None:
-    rate = RecordedRun(folder).config.get("evaluate.error_rate")
+    rate = RunFolder(folder).settings().get("evaluate.error_rate")
     return rate if isinstance(rate, float) else None
 
 
