@@ -180,7 +180,6 @@ class _FixedHedger(Hedger):
 
 def hedge(
     text: str,
-    *,
     hedge_map: HedgeMap | str | Path | None = None,
     seed: int = 0,
     hedge_below: float = HEDGE_BELOW,

@@ -206,7 +206,7 @@ def test_a_map_of_another_language_hedges_in_that_language():
     ]
     spanish = HedgeMap(title="es", language="es", hedges=hedges)
     text = " ".join([tag("La capital es Lima.", "0.7"), tag("Es grande.", "0.2")])
-    assert hedge(text, hedge_map=spanish) == "Creo que la capital es Lima. Es grande (quizá)."
+    assert hedge(text, spanish) == hedge(text, hedge_map=spanish) == "Creo que la capital es Lima. Es grande (quizá)."
 
 
 BITS = ["<sentence>", "</sentence>", "<confidence>", "</confidence>", "0.3", "Lima", " is ", "The ", ".", "\n", "```"]
