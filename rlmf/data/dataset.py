@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from datasets import Dataset
-from pydantic import ValidationError
 
 from rlmf.core.records import Question
 from rlmf.data.questions import read_questions
 from rlmf.data.settings import DataSettings
 from rlmf.data.splits import SPLITS, split_questions
 from rlmf.support.errors import UserError, suggest
-from rlmf.support.files import explain
+from rlmf.support.files import validated
 
 Source = str | os.PathLike[str]
 
@@ -24,10 +23,7 @@ def load_questions(
     if split is not None and split not in SPLITS:
         raise UserError(f"Unknown split '{split}'. {suggest(split, SPLITS)}")
     sources = [source] if isinstance(source, str | os.PathLike) else source
-    try:
-        settings = DataSettings(source=[os.fspath(each) for each in sources], **options)
-    except ValidationError as error:
-        raise UserError(explain(error)) from error
+    settings = validated(DataSettings, options | {"source": [os.fspath(each) for each in sources]})
     questions = read_questions(settings)
     return as_dataset(questions if split is None else split_questions(questions, settings, seed)[split])
 

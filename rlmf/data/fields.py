@@ -1,16 +1,37 @@
-"""The cells of a user's row to the fields of a question."""
+"""The cells of a user's row to a question."""
 
 from collections.abc import Mapping
 from string import ascii_uppercase
 from typing import Any
 
+from pydantic import ValidationError
+
+from rlmf.core.records import Question
 from rlmf.data.cells import as_list, as_text, decoded
 from rlmf.data.chats import chat
 from rlmf.data.names import as_gold
+from rlmf.support.files import explain
 
 _TEXT_KEYS = ("text", "content", "page_content", "passage", "pageContent", "paragraph_text", "chunk", "snippet", "body")
 _LIST_KEYS = (*_TEXT_KEYS, "passage_text", "contexts", "sentences")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": None}
+
+
+def read_question(row: Mapping[str, Any]) -> Question:
+    """A row whose keys are a question's own, or TRL's `prompt`. Raises ValueError for a value of the wrong shape."""
+    cells = {name: row[name] for name in ("context", "choices", "grading", "answerable") if row.get(name) is not None}
+    cells |= {"question": row.get("prompt") or row.get("question"), "answer": row.get("gold")}
+    return as_question({"messages": row.get("messages")} | fields_of(cells, None))
+
+
+def as_question(fields: Mapping[str, Any]) -> Question:
+    try:
+        question = Question.model_validate(fields)
+    except ValidationError as error:
+        raise ValueError(explain(error).removesuffix(".")) from error
+    # Half of a surrogate pair is valid in JSON, and would fail only when the run folder is written.
+    question.model_dump_json()
+    return question
 
 
 def fields_of(cells: Mapping[str, Any], separator: str | None) -> dict[str, Any]:

@@ -7,20 +7,17 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any
 
-from pydantic import ValidationError
-
 from rlmf.core.records import Question
 from rlmf.data.benchmarks import BENCHMARKS, Cells, Fields
 from rlmf.data.cells import as_text
 from rlmf.data.choices import resolve_choices
 from rlmf.data.columns import ROWS_LOOKED_AT, Columns
-from rlmf.data.fields import fields_of
+from rlmf.data.fields import as_question, fields_of
 from rlmf.data.formats.delimited import PLAIN_TEXT
 from rlmf.data.formats.rows import Reading, Row
 from rlmf.data.settings import DataSettings
 from rlmf.data.sources import names_of, parts_of, rows_of
 from rlmf.support.errors import UserError
-from rlmf.support.files import explain
 
 logger = logging.getLogger(__name__)
 
@@ -128,13 +125,9 @@ def _as_benchmark(name: str, cells: Cells) -> Fields:
 def _questions(rows: Iterator[Row], convert: Callable[[Cells], Fields], reading: Reading) -> Iterator[Question]:
     for place, cells in rows:
         try:
-            question = Question.model_validate(convert(cells))
-            # Half of a surrogate pair is valid in JSON, and would fail only when the run folder is written.
-            question.model_dump_json()
+            question = as_question(convert(cells))
         except UserError:
             raise
-        except ValidationError as error:
-            raise reading.error(explain(error), place) from error
         except ValueError as error:
             raise reading.error(f"{error}.", place) from error
         # A code fence or a rule is left over from pasting, and a dash stands for an empty cell.
