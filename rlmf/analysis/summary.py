@@ -119,14 +119,31 @@ class Difference(BaseModel):
     reasons: dict[str, str]
 
 
+class TradeOff(BaseModel):
+    """What one threshold does on the questions of the check."""
+
+    threshold: float
+    handed_over: float
+    answered: int
+    """The labelled questions at or above it."""
+    errors_left: Estimate | None
+    """The share of those that is wrong."""
+
+
 class Handover(BaseModel):
     """Answer at or above `threshold`, and hand the rest to a person. From `coverage` on, it is the check's."""
 
     system: str
     dataset: str
+    on: Literal["confidence", "p_correct"] = "confidence"
+    """What the threshold is compared with. An answer that lacks it is handed over."""
     error_rate: float
     named: bool
     threshold: float | None
+    provisional: bool = False
+    """The labels are too few for the guarantee."""
+    provisional_threshold: float | None = None
+    """Where it is provisional: the lowest that kept to the rate on the labels there are."""
     reason: str
     outcome: Literal["found", "none", "cannot tell"]
     confidence_level: float
@@ -140,6 +157,7 @@ class Handover(BaseModel):
     check_error: Estimate | None = None
     check_failed: bool | None = None
     """The check's whole interval lies above the error rate."""
+    trade_off: list[TradeOff] = []
 
 
 class Signal(BaseModel):
@@ -182,10 +200,30 @@ class Alarm(BaseModel):
     """How far training went."""
 
 
+class Ship(BaseModel):
+    """The one verdict: which system and read-out to use, and whether the test questions bear that out."""
+
+    system: str | None
+    """The best there is, whatever the verdict. Null where none has a confidence that could be scored."""
+    readout: str | None
+    """Null where its answers name none."""
+    verdict: Literal["ship", "do not ship", "too few questions"]
+    reasons: list[str]
+    sentence: str = ""
+    """The verdict and why, with the accuracy, for someone who will read nothing else."""
+    accuracy: float | None = None
+    gain_over_constant: Estimate | None = None
+    """On the questions that certify it."""
+    chosen_on: Literal["validation", "half"] | None = None
+    """Null where there was nothing to choose between."""
+
+
 class Summary(BaseModel):
     format: int = SUMMARY_FORMAT
     headline: str
     """The system that the first screen is about."""
+    ship: Ship | None = None
+    """A summary of the first release has none."""
     baseline: str | None = None
     """The headline's."""
     comparison: str = ""
