@@ -13,6 +13,7 @@ import numpy as np
 
 from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import find_pairs, is_valid, read_number, sentences_of
+from rlmf.data.splits import question_key
 from rlmf.metrics.arrays import Floats, Indices
 from rlmf.metrics.faithfulness import Confidences
 
@@ -151,7 +152,7 @@ def question_of(answer: Answer) -> str:
 
 def in_first_half(answer: Answer) -> bool:
     """Which half of an audit its question falls in, whatever the system, the seed or the row's number."""
-    return hashlib.sha256((_text_of(answer) or answer.id or "").encode()).digest()[0] % 2 == 0
+    return hashlib.sha256((question_key(answer) or answer.id or "").encode()).digest()[0] % 2 == 0
 
 
 def _text_of(answer: Answer) -> str:
