@@ -17,7 +17,7 @@ from rlmf.judge.local import DEFAULT_JUDGE, serving
 from rlmf.judge.prompts import CONSISTENCY
 from rlmf.judge.settings import JudgeSettings
 from rlmf.metrics.raters import RaterAgreement
-from rlmf.report.wording import with_interval
+from rlmf.report.printer import with_interval
 from rlmf.support.environment import prepare_environment
 
 GRADING_FILES = ("evouna_NQ.json", "evouna_TQ.json", "NQ301_human.tsv")

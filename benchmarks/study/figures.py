@@ -9,16 +9,17 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.study import plan
+from rlmf.analysis.answer_sets import AnswerSet, SeededAnswer
+from rlmf.analysis.differences import difference_of
+from rlmf.analysis.evidence import read_evidence
+from rlmf.analysis.results import result_of
+from rlmf.analysis.summary import Difference, Result
+from rlmf.analysis.training_log import read_training_log
 from rlmf.core.records import Question
 from rlmf.pipeline.folder import RunFolder
-from rlmf.report.answer_sets import AnswerSet, Row
 from rlmf.report.canvas import GREY, line
-from rlmf.report.differences import difference_of
-from rlmf.report.reading import read_evidence
-from rlmf.report.results import result_of
-from rlmf.report.summary import Difference, Result
-from rlmf.report.training_log import read_training_log
-from rlmf.report.wording import named, number, signed, with_interval
+from rlmf.report.printer import with_interval
+from rlmf.report.wording import named, number, signed
 from rlmf.support.files import read_records
 from rlmf.training.selection import Score
 
@@ -52,7 +53,7 @@ def show(out: Path) -> None:
 def _answers(folder: Path) -> list[AnswerSet]:
     runs = [run for run in sorted(folder.glob("*/")) if any(run.glob("eval/*/*.jsonl"))]
     # The plan says which runs are seeds of one system. The report could tell only while their weights are at hand.
-    rows: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    rows: dict[tuple[str, str], list[SeededAnswer]] = defaultdict(list)
     for run in runs:
         for each in read_evidence([run], "test").reported:
             # A run that has facts of its own gives this name to the study's.

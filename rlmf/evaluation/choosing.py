@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import TypeVar
 
 from rlmf.core.records import Answer
-from rlmf.metrics.floors import Confidences
+from rlmf.metrics.faithfulness import Confidences
 
 Candidate = TypeVar("Candidate")
 

@@ -36,8 +36,7 @@ from rlmf.pipeline.reuse import note_redraw, reuse_for
 from rlmf.pipeline.stages import stages_of
 from rlmf.pipeline.team import OwnTeam, Team
 from rlmf.pipeline.window import within_the_window
-from rlmf.report.error_rate import follow_config
-from rlmf.report.outputs import check_folder, remove_report
+from rlmf.report.outputs import check_folder, follow_config, remove_report
 from rlmf.support.environment import prepare_environment
 from rlmf.support.errors import UserError
 from rlmf.support.files import write_text, writing

@@ -14,8 +14,8 @@ from rlmf.core.records import Answer, Message, Question
 from rlmf.data.benchmarks import without_its_instruction
 from rlmf.metrics.arrays import Floats
 from rlmf.metrics.bootstrap import Estimate
+from rlmf.metrics.calibration import TEMPERATURES, fit_temperature, log_losses
 from rlmf.metrics.findings import Figures, Findings, Group, by_dataset, calibration, means
-from rlmf.metrics.temperature import TEMPERATURES, fit_temperature, log_losses
 from rlmf.models.odds import Odds
 from rlmf.probes.run import ProbeRun
 from rlmf.probes.settings import ChoicesSettings, Form

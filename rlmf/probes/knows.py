@@ -14,8 +14,8 @@ from rlmf.judge.client import Judge
 from rlmf.judge.grading import grade
 from rlmf.metrics.arrays import Floats
 from rlmf.metrics.bootstrap import Estimate
+from rlmf.metrics.calibration import Correction, type2
 from rlmf.metrics.findings import Figures, Findings, Group, auroc_within, by_dataset, calibration, figures, means
-from rlmf.metrics.type2 import Correction, type2
 from rlmf.models.engine import Completion
 from rlmf.models.odds import Odds
 from rlmf.models.profile import Sampling

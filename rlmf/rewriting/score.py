@@ -15,7 +15,7 @@ from rlmf.hedges.reading import find_cues
 from rlmf.judge.client import Judge
 from rlmf.judge.local import serving
 from rlmf.judge.settings import JudgeSettings
-from rlmf.metrics.floors import Confidences, has_a_g
+from rlmf.metrics.faithfulness import Confidences, has_a_g
 from rlmf.models.model import Model
 from rlmf.rewriting.record import rewriting_of
 from rlmf.rewriting.rewrite import as_system

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from rlmf.analysis.summary import SUMMARY_FORMAT
 from rlmf.models.saved import is_a_run, most_trained_in
-from rlmf.report.summary import SUMMARY_FORMAT
 from rlmf.support.files import read_versioned
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import softmax
 
 from rlmf.core.records import Question
-from rlmf.metrics.temperature import fit_temperature
+from rlmf.metrics.calibration import fit_temperature
 from rlmf.probes.choices import NONE_OF_THE_ABOVE, in_form
 from tests.probes.helpers import figures_of, hosted, on, read_rows, sets, write_rows
 from tests.servers import serve

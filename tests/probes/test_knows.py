@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import norm
 
 from rlmf.metrics import d_prime
-from rlmf.metrics.type2 import type2
+from rlmf.metrics.calibration import type2
 from rlmf.probes.knows import Trial, gain_in_d_prime, summarise
 from tests.probes.helpers import figures_of, hosted, on, sets, write_rows
 from tests.servers import serve
