@@ -23,6 +23,8 @@ logger = logging.getLogger(__name__)
 RUN_FORMAT = 1
 RULES = 2
 """The version of the rules by which answers are drawn, judged and graded."""
+RENAMED_KEYS = {"sft.epochs": "sft.num_train_epochs"}
+"""Settings of the first release, and what they are called now. Fingerprints keep the first name."""
 _LIBRARIES = ("rlmf", "torch", "transformers", "trl", "peft")
 
 
@@ -38,6 +40,16 @@ class StageRecord(BaseModel):
     seconds: float | None = None
     judge_cost: dict[str, int | float] | None = None
     """The judge's own counts, as it names them."""
+
+    @property
+    def holds_weights(self) -> bool:
+        """Those that it trained, which are dear to make again."""
+        return bool(self.outputs) and self.outputs[0].endswith("/model")
+
+    @property
+    def is_evaluation(self) -> bool:
+        """It writes answers, or what is fitted to them."""
+        return bool(self.outputs) and self.outputs[0].startswith("eval/")
 
 
 class Redraw(BaseModel):
@@ -88,6 +100,11 @@ class RunFolder:
         """Whatever has become of its run.json."""
         return self.config.is_file() and any((self.path / name).is_dir() for name in (".samples", ".locks"))
 
+    @property
+    def is_a_run(self) -> bool:
+        """One whose config.yaml can be run again."""
+        return self.has_been_run or (self.config.is_file() and self.record_file.is_file())
+
     def split(self, name: str) -> Path:
         return self.path / "data" / f"{name}.jsonl"
 
@@ -106,6 +123,10 @@ class RunFolder:
     def journal(self, name: str) -> Path:
         """No stage owns one, so what it holds serves again when settings change."""
         return self.path / ".samples" / f"{name}.jsonl"
+
+    def order(self, stage: str) -> Path:
+        """What a stage's own processes are to do. It is there only while they run."""
+        return self.path / f".{_file_name(stage)}.order.json"
 
     def model(self, stage: str) -> Path:
         """What a training stage made: its best checkpoint if one was chosen, and otherwise its last."""
@@ -130,10 +151,10 @@ class RunFolder:
     def settings(self) -> dict[str, Any]:
         """config.yaml by key path, unchecked and without what is null. Empty where there is none to read."""
         try:
-            stored = YAML(typ="safe").load(self.config.read_bytes())
+            stored = YAML(typ="safe", pure=True).load(self.config.read_bytes())
         except (OSError, YAMLError, ValueError, RecursionError):
             return {}
-        return by_key_path(stored) if isinstance(stored, dict) else {}
+        return by_key_path(stored | {"format": None}) if isinstance(stored, dict) else {}
 
     def recorded_stages(self, if_damaged: str | None = None) -> dict[str, StageRecord]:
         """For a reader that can do without them: empty if run.json is gone or damaged. `if_damaged` ends a warning."""
@@ -209,15 +230,20 @@ class RunFolder:
             raise UserError(
                 f"Cannot write in {self.path}: {error.strerror}. Name another folder with --out."
             ) from error
-        return locks / quote(name.replace(":", "-"), safe=" ")[:200]
+        return locks / _file_name(name)
+
+
+def _file_name(stage: str) -> str:
+    return quote(stage.replace(":", "-"), safe=" ")[:200]
 
 
 def by_key_path(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings as `section.key`, without those that are null."""
+    """Nested settings as `section.key`, without those that are null, under the names that fingerprints use."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, dict):
             flat |= by_key_path(value, f"{prefix}{key}.")
         elif value is not None:
             flat[f"{prefix}{key}"] = value
-    return flat
+    first_names = {new: old for old, new in RENAMED_KEYS.items()}
+    return {first_names.get(key, key): value for key, value in flat.items()}

@@ -16,10 +16,10 @@ from rlmf.analysis.results import result_of
 from rlmf.analysis.summary import Difference, Result
 from rlmf.analysis.training_log import read_training_log
 from rlmf.core.records import Question
-from rlmf.pipeline.folder import RunFolder
 from rlmf.report.canvas import GREY, line
 from rlmf.report.printer import with_interval
 from rlmf.report.wording import named, number, signed
+from rlmf.runs import RunFolder
 from rlmf.support.files import read_records
 from rlmf.training.selection import Score
 

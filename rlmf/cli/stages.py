@@ -1,15 +1,18 @@
 """The commands that take a config."""
 
 import logging
-from collections.abc import Callable
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rlmf.cli.options import SOURCES, Assignments, JudgeModel, JudgeUrl
-from rlmf.cli.printing import print_findings
-from rlmf.cli.reporting import report
 from rlmf.support.terminal import printable
+
+if TYPE_CHECKING:
+    from rlmf.metrics.findings import Findings
+    from rlmf.report.page import Page
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +26,19 @@ _COMMANDS = {
     "evaluate": "Evaluate a run's models, or any --model on any --data, and write the report.",
     "esma": "Train by evolution strategies to say whether it knows an answer.",
 }
+
+
+def _print(results: Sequence["Findings | Page"], folder: Path) -> None:
+    from rlmf.cli.printing import print_findings
+    from rlmf.metrics.findings import Findings
+    from rlmf.report.terminal import print_results
+
+    for result in results:
+        if isinstance(result, Findings):
+            print_findings(result)
+        else:
+            print(printable(f"Report: {folder / 'report.html'}"))
+            print_results(result)
 
 
 def _command(command: str) -> Callable[..., None]:
@@ -62,15 +78,14 @@ def _command(command: str) -> Callable[..., None]:
             typer.Option("--keep-samples", help="With --overwrite, do not ask it anew.", hidden=no_evaluation),
         ] = False,
     ) -> None:
-        from rlmf.pipeline.esma import esma_findings
-        from rlmf.pipeline.run import execute, prepare
-        from rlmf.pipeline.target import config_for
-        from rlmf.pipeline.team import launched_team
+        from rlmf.pipeline.command_line import config_for
+        from rlmf.pipeline.ranks import launched_ranks
+        from rlmf.pipeline.runner import execute, prepare
         from rlmf.pipeline.watching import evaluate_checkpoints, is_training
 
-        team = launched_team()
-        if team and team.rank:
-            return team.follow()
+        ranks = launched_ranks()
+        if ranks and ranks.rank:
+            return ranks.follow()
         flags = {
             "model": model,
             "data.source": data or None,
@@ -91,18 +106,15 @@ def _command(command: str) -> Callable[..., None]:
             else:
                 logger.info("Training has saved no checkpoint yet. Pass --watch to wait for them.")
         else:
-            run = prepare(settings, command, overwrite=overwrite, keep_samples=keep_samples, dry_run=dry_run, team=team)
+            run = prepare(
+                settings, command, overwrite=overwrite, keep_samples=keep_samples, dry_run=dry_run, ranks=ranks
+            )
             if dry_run:
                 lines = [f"Stages to run: {', '.join(stage.name for stage in run.pending) or 'none'}", *run.forecast]
-                print(printable(run.config.as_yaml() + "\n".join(f"# {line}" for line in lines)))
+                print(printable(run.plan.config.as_yaml() + "\n".join(f"# {line}" for line in lines)))
             else:
-                execute(run)
-                if settings.esma and command in ("run", "esma"):
-                    for findings in esma_findings(run.folder, settings.esma):
-                        print_findings(findings)
-                if settings.evaluate and run.has_answers:
-                    report([run.folder.path], run.folder.path, settings.evaluate.split)
-        return team.dismiss() if team else None
+                _print(execute(run), settings.folder.path)
+        return ranks.dismiss() if ranks else None
 
     return run_stages
 

@@ -24,8 +24,6 @@ class MeasuredSystem(BaseModel):
     """It names the variable that holds a key, and never the key."""
     engine: EngineName
     profile: Profile
-    examples: list[tuple[str, str]] = []
-    """Questions with their answers, shown as turns before each question."""
     writes_tags: bool
 
     def model_name(self, run: RunFolder) -> str:

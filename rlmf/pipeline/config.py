@@ -6,19 +6,28 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
 
-import yaml
 from pydantic import Field, model_validator
 
 from rlmf.core.prompt import FORMAT_INSTRUCTION
+from rlmf.core.systems import SYSTEMS, Cost
 from rlmf.data.settings import DataSettings
 from rlmf.esma.settings import EsmaSettings
 from rlmf.evaluation.settings import EvaluateSettings
 from rlmf.judge.settings import JudgeSettings
 from rlmf.models.engine import EngineSettings
 from rlmf.models.profile import Profile, Readout, Sampling
-from rlmf.pipeline.config_files import SHORT_FOR, find, parse_yaml, read_config
-from rlmf.pipeline.keys import drop_inherited_keys, value_at
+from rlmf.pipeline.config_files import (
+    SHORT_FOR,
+    config_text,
+    drop_inherited_keys,
+    find,
+    parse_yaml,
+    read_config,
+    rename_keys,
+    value_at,
+)
 from rlmf.rewriting.settings import RewriteSettings
+from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
 from rlmf.support.files import validated
 from rlmf.support.settings import Settings
@@ -81,7 +90,12 @@ class Config(Settings):
 
     @property
     def trains(self) -> bool:
-        return bool(self.sft or self.train or self.esma or "fut" in self.baselines)
+        has_a_trained_baseline = any(SYSTEMS[name].cost > Cost.UNTRAINED for name in self.baselines)
+        return bool(self.sft or self.train or self.esma or has_a_trained_baseline)
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder.at(self.out)
 
     @property
     def profile(self) -> Profile:
@@ -108,7 +122,7 @@ class Config(Settings):
         values = self.model_dump(mode="json")
         for key in self.auto:
             _assign(values, key, "auto")
-        return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+        return config_text(values)
 
 
 def load_config(name: str, flags: Mapping[str, Any] = {}, assignments: Sequence[str] = ()) -> Config:
@@ -139,6 +153,7 @@ def apply_changes(values: dict[str, Any], flags: Mapping[str, Any], assignments:
     before, named = deepcopy(values), dict[str, Any]()
     for key, value in changes:
         _assign(values, key, deepcopy(value))
+        rename_keys(values)
         _assign(named, key, deepcopy(value))
     drop_inherited_keys(before, named, values)
 

@@ -1,32 +1,43 @@
-"""Finding and reading config files, each of which may extend others."""
+"""Finding, reading and writing config files, each of which may extend others."""
 
+import io
+import logging
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-import yaml
+import httpx2
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.resolver import VersionedResolver
 
 from rlmf.data.formats.text import read_text
-from rlmf.pipeline.keys import drop_inherited_keys
+from rlmf.runs import RENAMED_KEYS, RunFolder
 from rlmf.support.errors import UserError, suggest
+from rlmf.support.files import check_format
+
+logger = logging.getLogger(__name__)
 
 # A wheel carries the configs inside the package, and a checkout has them beside it.
 _PACKAGE = Path(__file__).parent.parent
 _BUNDLED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 SHORT_FOR = {"data": "source", "judge": "urls", "endpoint": "urls", "rater": "urls"}
 """A section that may be written as one bare value, and the key that the value stands for."""
+_ENDPOINTS = ("judge", "endpoint", "evaluate.rater", "rewrite.endpoint")
+CONFIG_FORMAT = 2
+"""A file with no `format` is 1. Version 2 is YAML 1.2, and has the keys of `RENAMED_KEYS` under their new names."""
 
 
-class _Loader(yaml.SafeLoader):
-    """YAML 1.1 reads 1e-4 as text, and `no` as false. Nobody who writes a config means either."""
+class _FirstFormatResolver(VersionedResolver):
+    """A run's config.yaml of version 1 was written as YAML 1.1, which leaves a text such as 09 or -.5 without quotes."""
 
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [each for each in resolvers if not (each[0].endswith(":bool") and first in "yYnNoO")]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
+    _NUMBER = re.compile(r"-?(0|[1-9]\d*|\d+\.\d*([eE][-+]?\d+)?|\d+[eE][-+]?\d+|\.inf|\.nan)")
 
-
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"^-?\d+\.?\d*[eE][-+]?\d+$"), list("-0123456789"))
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)
+        is_text = str(tag).endswith((":int", ":float")) and not self._NUMBER.fullmatch(value)
+        return self.DEFAULT_SCALAR_TAG if is_text else tag
 
 
 def bundled_configs() -> dict[str, Path]:
@@ -45,9 +56,7 @@ def read_config(path: Path, extended_by: tuple[Path, ...] = ()) -> dict[str, Any
     """Its values on top of those of the configs that it `extends`, which are looked for beside it first."""
     if path.resolve() in extended_by:
         raise UserError(f"{path} extends itself, by way of {extended_by[-1]}. Remove one 'extends'.")
-    values = parse_yaml(read_text(path), str(path))
-    if not isinstance(values, dict):
-        raise UserError(f"{path} is not a config. It needs keys such as 'model:' and 'data:'.")
+    values = _migrated(path)
     parents, inherited = values.pop("extends", None) or [], dict[str, Any]()
     for parent in parents if isinstance(parents, list) else [parents]:
         found = find(str(parent), path.parent, other_than=path.resolve())
@@ -57,11 +66,44 @@ def read_config(path: Path, extended_by: tuple[Path, ...] = ()) -> dict[str, Any
     return _laid_over(inherited, values)
 
 
-def parse_yaml(text: str, where: str) -> Any:
+def parse_yaml(text: str, where: str, resolver: type[VersionedResolver] = VersionedResolver) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Resolver = resolver
     try:
-        return yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        return yaml.load(text)
+    except (YAMLError, ValueError, RecursionError) as error:
         raise UserError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def config_text(values: dict[str, Any]) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style, yaml.width = False, 2**31
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.dump({"format": CONFIG_FORMAT} | values, text)
+    return text.getvalue()
+
+
+def rename_keys(values: dict[str, Any]) -> None:
+    """Give each key of the first release the name that it has now."""
+    for old, new in RENAMED_KEYS.items():
+        section, _, key = old.rpartition(".")
+        if key in (held := _section(values, section)):
+            held[new.rpartition(".")[2]] = held.pop(key)
+
+
+def _migrated(path: Path) -> dict[str, Any]:
+    text, run = read_text(path), RunFolder(path.parent)
+    values = parse_yaml(text, str(path))
+    if not isinstance(values, dict):
+        raise UserError(f"{path} is not a config. It needs keys such as 'model:' and 'data:'.")
+    check_format(values, CONFIG_FORMAT, str(path))
+    if values.pop("format", None) is None and path == run.config and run.is_a_run:
+        values = parse_yaml(text, str(path), _FirstFormatResolver)
+    for old, new in RENAMED_KEYS.items():
+        if None not in (value_at(values, old), value_at(values, new)):
+            raise UserError(f"{path} sets both {old} and {new}, which are one setting. Remove {old}.")
+    rename_keys(values)
+    return dict(values)
 
 
 def _laid_over(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
@@ -78,3 +120,45 @@ def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
             both = [{SHORT_FOR[key]: each} if isinstance(each, str | list) else each for each in both]
         merged[key] = _merged(*both) if all(isinstance(each, dict) for each in both) else value
     return merged
+
+
+def drop_inherited_keys(under: dict[str, Any], over: dict[str, Any], merged: dict[str, Any]) -> None:
+    """An API key stays with the server that it was named for.
+
+    Where `over` points an endpoint of `under` elsewhere, and names no key, `merged` is left with none.
+    """
+    for name in _ENDPOINTS:
+        old, named, new = (_section(values, name) for values in (under, over, merged))
+        was, now = _origins(old), _origins(new)
+        if was and not (now and now <= was) and "api_key_env" not in named and new.pop("api_key_env", None):
+            _say_so(name, ", ".join(sorted(was)))
+
+
+def value_at(values: Any, path: str) -> Any:
+    for key in path.split("."):
+        values = values.get(key) if isinstance(values, dict) else None
+    return values
+
+
+def _section(values: dict[str, Any], path: str) -> dict[str, Any]:
+    return section if isinstance(section := value_at(values, path), dict) else {}
+
+
+def _origins(endpoint: dict[str, Any]) -> set[str]:
+    urls = endpoint.get("urls") or []
+    return {_origin(str(url).strip()) for url in (urls if isinstance(urls, list | tuple) else str(urls).split(","))}
+
+
+def _origin(url: str) -> str:
+    """As the client that sends the key reads it."""
+    try:
+        parts = httpx2.URL(url)
+    except httpx2.InvalidURL:
+        return "an invalid URL"
+    return f"{parts.scheme}://{parts.netloc.decode()}"
+
+
+@cache
+def _say_so(name: str, origins: str) -> None:
+    """Once, though a command may read its config several times."""
+    logger.warning("The key of %s is not sent to another server. If that needs one, set %s.api_key_env.", origins, name)

@@ -13,9 +13,9 @@ from rlmf.core.records import Answer, Question, Sentence
 from rlmf.core.tags import plain_text
 from rlmf.models.model import Model
 from rlmf.pipeline.config import DRAFT_LIMIT, SAMPLING_LIMIT, Config, load_config
-from rlmf.pipeline.folder import RunFolder, RunRecord
-from rlmf.pipeline.isolation import in_own_processes
-from rlmf.pipeline.window import within_the_window
+from rlmf.pipeline.processes import in_own_processes
+from rlmf.pipeline.questions import that_fit
+from rlmf.runs import RunFolder, RunRecord
 from rlmf.text.sentences import split_sentences
 
 logger = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def with_limits(config: Config, questions: Sequence[Question], record: RunRecord
         return config
     # The same pilot for every seed, so that runs which differ in nothing else can be pooled.
     drawn = random.Random(0).sample(questions, min(_QUESTIONS, len(questions)))
-    if not (fitting := within_the_window(config, drawn, quietly=True)):
+    if not (fitting := that_fit(config, drawn, quietly=True)):
         return config
     logger.info("Drawing a few answers, to size the token limits.")
     sized = config.with_limits(in_own_processes("pilot", partial(_measure, config, fitting)))
@@ -53,12 +53,12 @@ def with_earlier_limits(config: Config, record: RunRecord) -> Config | None:
 
 def _sized_earlier(config: Config, record: RunRecord) -> Config | None:
     """The config whose limits this run's results, or the pre-SFT that it borrows, already rest on."""
-    own = RunFolder.of(config).config
+    own = config.folder.config
     if record.stages.keys() & {"select", "drafts", "sft", "train"} and own.is_file():
         stored = load_config(str(own))
         if _what_is_asked(stored) == _what_is_asked(config):
             return stored
-    theirs = config.sft and config.sft.from_run and RunFolder(Path(config.sft.from_run).expanduser()).config
+    theirs = config.sft and config.sft.from_run and RunFolder.at(config.sft.from_run).config
     return load_config(str(theirs)) if theirs and theirs.is_file() else None
 
 
@@ -73,12 +73,12 @@ def _measure(config: Config, questions: Sequence[Question]) -> dict[str, int]:
 
     profile, sft = config.profile, config.sft
     if sft:
-        profile = sft.drafts.profile(config.sampling)
-        questions = [sft.drafts.primed(sft.drafts.directed(question)) for question in questions]
+        profile = sft.drafts.applied_to(config.profile)
+        questions = list(map(sft.drafts.directed, questions))
     sampling = profile.sampling.model_copy(update={"max_tokens": _FIRST_LIMIT})
-    policy = Model(config.model, profile.model_copy(update={"sampling": sampling}), engine=config.engine)
-    texts = [each.text for group in policy.sample(questions, _SAMPLES, seed=0) for each in group]
-    chat = load_chat(policy.name)
+    model = Model(config.model, profile.model_copy(update={"sampling": sampling}), engine=config.engine)
+    texts = [each.text for group in model.sample(questions, _SAMPLES, seed=0) for each in group]
+    chat = load_chat(model.name)
 
     def room_for(texts: Sequence[str], share: float) -> int:
         # One token ends the answer, or shows that a sentence has ended.
@@ -87,7 +87,7 @@ def _measure(config: Config, questions: Sequence[Question]) -> dict[str, int]:
 
     if not sft:
         return {SAMPLING_LIMIT: max(config.sampling.max_tokens, room_for(texts, _WITH_A_SENTENCE))}
-    limit = sft.drafts.profile(config.sampling).sampling.max_tokens
+    limit = sft.drafts.applied_to(config.profile).sampling.max_tokens
     if DRAFT_LIMIT in config.auto:
         firsts = [sentence for text in texts for sentence in split_sentences(plain_text(text))[:1]]
         limit = max(limit, room_for(texts, _WHOLE), room_for(firsts, _WITH_A_SENTENCE))

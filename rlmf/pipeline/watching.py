@@ -8,12 +8,12 @@ from pathlib import Path
 from rlmf.judge.client import Judge
 from rlmf.judge.local import serving
 from rlmf.pipeline.config import Config
-from rlmf.pipeline.exams import Sweep, for_choosing
-from rlmf.pipeline.folder import RunFolder
-from rlmf.pipeline.isolation import in_own_processes
-from rlmf.pipeline.job import Job
 from rlmf.pipeline.pilot import with_earlier_limits
-from rlmf.pipeline.training import trained_system
+from rlmf.pipeline.processes import in_own_processes
+from rlmf.pipeline.questions import for_choosing
+from rlmf.pipeline.stage import Run
+from rlmf.pipeline.stages.checkpoints import evaluate_checkpoint
+from rlmf.pipeline.stages.train import trained_system
 from rlmf.support.environment import prepare_environment
 from rlmf.support.errors import RLMFError, UserError
 from rlmf.training.checkpoints import is_whole, whole_checkpoints
@@ -24,7 +24,7 @@ _SECONDS_BETWEEN_LOOKS = 2
 
 
 def is_training(config: Config) -> bool:
-    entry = RunFolder.of(config).record().stages.get("train")
+    entry = config.folder.record().stages.get("train")
     return entry is not None and entry.state == "started"
 
 
@@ -33,7 +33,7 @@ def evaluate_checkpoints(config: Config, *, until_the_end: bool) -> int:
     if not (config.train and config.evaluate):
         raise UserError("Evaluating checkpoints needs a config with a train and an evaluate section.")
     prepare_environment()
-    folder, done, is_running = RunFolder.of(config), list[Path](), False
+    folder, done, is_running = config.folder, list[Path](), False
     has_said_so = False
     with serving(config.judge) as running:
         logger.info("Using the judge %s.", Judge(running).name)
@@ -43,9 +43,9 @@ def evaluate_checkpoints(config: Config, *, until_the_end: bool) -> int:
             entry = folder.record().stages.get("train")
             for checkpoint in [each for each in whole_checkpoints(folder.path / "train") if each not in done]:
                 # The run may have sized its limits since the watch began.
-                job = Job(with_earlier_limits(config, folder.record()) or config, folder, judge)
+                run = Run(with_earlier_limits(config, folder.record()) or config, judge)
                 try:
-                    in_own_processes(checkpoint.name, partial(_evaluate, job, checkpoint))
+                    in_own_processes(checkpoint.name, partial(_evaluate, run, checkpoint))
                     done.append(checkpoint)
                 except RLMFError:
                     if is_whole(checkpoint):
@@ -61,8 +61,8 @@ def evaluate_checkpoints(config: Config, *, until_the_end: bool) -> int:
             time.sleep(_SECONDS_BETWEEN_LOOKS)
 
 
-def _evaluate(job: Job, checkpoint: Path) -> None:
-    assert job.config.train is not None
-    assert job.config.evaluate is not None
-    questions = for_choosing(job.questions("validation"), job.config.evaluate.max_questions)
-    Sweep(trained_system(job.config.train), "train", questions).evaluate(job, Judge(job.judge), checkpoint)
+def _evaluate(run: Run, checkpoint: Path) -> None:
+    assert run.config.train is not None
+    assert run.config.evaluate is not None
+    questions = for_choosing(run.questions("validation"), run.config.evaluate.max_questions)
+    evaluate_checkpoint(run, Judge(run.judge), trained_system(run.config.train), checkpoint, questions)

@@ -5,12 +5,11 @@ import pytest
 
 from benchmarks.study import plan
 from rlmf.core.records import Question
+from rlmf.pipeline.command_line import config_for
 from rlmf.pipeline.config import load_config
 from rlmf.pipeline.config_files import bundled_configs
-from rlmf.pipeline.folder import RunFolder
-from rlmf.pipeline.stages import stages_of
-from rlmf.pipeline.target import config_for
-from rlmf.pipeline.window import within_the_window
+from rlmf.pipeline.questions import that_fit
+from rlmf.pipeline.stages import plan_for
 from rlmf.support.errors import UserError
 from rlmf.training.rl.train import rehearse
 from tests.servers import serve
@@ -61,7 +60,7 @@ def fingerprint_of(stage, *assignments):
     splits = {
         split: [Question(question=f"{split} {n}?") for n in range(4)] for split in ("train", "validation", "test")
     }
-    return {each.name: each.fingerprint for each in stages_of(config, RunFolder.of(config), splits, "judge")}[stage]
+    return plan_for(config, splits, "judge").stages[stage].fingerprint
 
 
 def test_fut_is_outdated_by_an_edit_of_its_hedge_map(tmp_path):
@@ -129,6 +128,7 @@ def test_the_papers_rater_follows_a_chat_judge_and_gives_way_to_the_map_under_nl
 
 def test_a_prompt_past_the_engines_limit_is_left_out(config):
     questions = [Question(question="city"), Question(question="city " * 60)]
-    assert [
-        len(within_the_window(load_config(str(config), {"engine.max_model_len": n}), questions)) for n in (None, 200)
-    ] == [2, 1]
+    assert [len(that_fit(load_config(str(config), {"engine.max_model_len": n}), questions)) for n in (None, 200)] == [
+        2,
+        1,
+    ]

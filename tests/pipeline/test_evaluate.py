@@ -10,7 +10,7 @@ from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import tag
 from rlmf.evaluation.baselines import HEDGE_PROMPTS
 from rlmf.evaluation.choosing import best_of
-from rlmf.pipeline.folder import RunFolder
+from rlmf.runs import RunFolder
 from tests import tiny
 from tests.runs import results, rows, settings, written_at
 from tests.servers import hosting, like_openai, serve

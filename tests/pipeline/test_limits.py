@@ -4,10 +4,10 @@ import yaml
 from rlmf.core.records import Answer, Question
 from rlmf.pipeline import config as configs
 from rlmf.pipeline.config import load_config
-from rlmf.pipeline.folder import RunFolder, RunRecord, StageRecord
-from rlmf.pipeline.freshness import is_finished
 from rlmf.pipeline.pilot import with_earlier_limits
-from rlmf.pipeline.stages import stages_of
+from rlmf.pipeline.resuming import is_finished
+from rlmf.pipeline.stages import plan_for
+from rlmf.runs import RunFolder, RunRecord, StageRecord
 from rlmf.training.sft.drafts import marked_target, with_tags
 from tests.runs import answers_in_tags, rows, settings
 
@@ -61,7 +61,7 @@ def test_a_run_on_the_facts_stays_finished_whether_its_rows_or_its_config_ask_fo
 
     def train_stage(splits, *assignments):
         config = load_config("demo", {"out": str(tmp_path)}, assignments)
-        return next(each for each in stages_of(config, RunFolder(tmp_path), splits, "judge") if each.name == "train")
+        return plan_for(config, splits, "judge").stages["train"]
 
     (tmp_path / "train/model").mkdir(parents=True)
     record = RunRecord(

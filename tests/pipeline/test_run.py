@@ -1,8 +1,5 @@
 import json
-import os
 import shutil
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -10,12 +7,10 @@ import yaml
 from openpyxl import Workbook
 from safetensors.torch import load_file
 
-from rlmf.judge.local import DEFAULT_JUDGE
 from rlmf.pipeline.config import load_config
-from rlmf.pipeline.folder import RunFolder
+from rlmf.runs import RunFolder
 from tests import tiny
 from tests.runs import rows, written_at
-from tests.servers import HANG_UP, serve
 
 
 def test_a_run_leaves_the_documented_folder(finished):
@@ -33,15 +28,6 @@ def test_a_model_on_disk_needs_no_hub_and_no_telemetry_is_sent(finished):
     assert json.loads((finished.parent / "hub.json").read_text()) == []
 
 
-def test_with_no_network_one_request_is_made_and_a_cached_model_loads(real_judge_url):
-    # The fixture has put this model in the cache.
-    code = f"import rlmf.models.loading as m; m.base_of({DEFAULT_JUDGE!r}); m.generation_config({DEFAULT_JUDGE!r})"
-    environment = {key: value for key, value in os.environ.items() if key != "HF_HUB_OFFLINE"}
-    with serve(lambda _: HANG_UP) as hub:
-        done = subprocess.run([sys.executable, "-c", code], env=environment | {"HF_ENDPOINT": hub.url}, timeout=120)
-    assert (done.returncode, len(hub.requests)) == (0, 1)
-
-
 def test_each_step_is_logged_to_the_terminal_and_to_a_file(finished):
     logged = rows(finished / "train/metrics.jsonl")
     assert [row["step"] for row in logged] == [1, 2, 3, 4]
@@ -52,14 +38,6 @@ def test_each_step_is_logged_to_the_terminal_and_to_a_file(finished):
     ]
     assert {*rewards, *own, "judge/seconds"} <= {key for row in logged for key in row}
     assert f"Step 4: reward {logged[3]['reward']:.2f}, strict" in (finished.parent / "stderr.txt").read_text()
-
-
-def test_a_run_whose_record_names_one_earlier_stage_is_still_finished(cli, config, run):
-    record = json.loads((run / "run.json").read_text())
-    for stage in record["stages"].values():
-        stage["after"] = next(iter(stage["after"]), None)
-    (run / "run.json").write_text(json.dumps(record))
-    assert "# Stages to run: none" in cli("run", run, "--dry-run").stdout
 
 
 def test_a_second_run_repeats_no_stage(cli, config, run):

@@ -1,34 +1,39 @@
-"""Whether a stage's result still stands, and what must go when it does not."""
+"""What a run folder holds that still stands, and what must go when it does not."""
 
 import json
+from collections import defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from rlmf.core.records import Answer, Question
-from rlmf.pipeline.folder import RULES, RunFolder, RunRecord, StageRecord
-from rlmf.pipeline.planner import Stage
+from rlmf.data.splits import SPLITS
+from rlmf.models.samples import Reuse, now
+from rlmf.pipeline.config import TRAINING_SECTIONS, Config, load_config
+from rlmf.pipeline.stage import Stage
+from rlmf.pipeline.stages import plan_for
+from rlmf.runs import RULES, Redraw, RunFolder, RunRecord, StageRecord
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_records, remove
-
-HOLD_WEIGHTS = ("sft", "train", "grpo", "fut", "esma")
 
 
 def is_finished(stage: Stage, record: RunRecord) -> bool:
     entry = record.stages.get(stage.name)
     if not (entry and entry.state == "finished" and not _changes(stage, entry) and stage.outputs[0].exists()):
         return False
-    return all(_whole_lines(path) >= len(questions) for path, questions in stage.questions.items())
+    return all(_whole_lines(path) >= len(questions) for path, questions in stage.answer_files().items())
 
 
 def under_older_rules(stages: Sequence[Stage], record: RunRecord) -> set[str]:
     """The stages whose answers were judged and graded otherwise than they would be now."""
-    return {s.name for s in stages if s.questions and s.name in record.stages and record.stages[s.name].rules < RULES}
+    older = {name for name, entry in record.stages.items() if entry.rules < RULES}
+    return {stage.name for stage in stages if stage.answer_files()} & older
 
 
 def pending_among(stages: Sequence[Stage], record: RunRecord, again: Collection[str] = ()) -> list[Stage]:
     """`again` names stages to redo even if nothing has changed."""
     pending: list[Stage] = []
-    for stage in stages:
+    for stage in (each for each in stages if each.is_recorded):
         if stage.name in again or not is_finished(stage, record) or _redone(pending).intersection(stage.after):
             pending.append(stage)
     return pending
@@ -39,7 +44,7 @@ def refuse_changes(pending: Sequence[Stage], record: RunRecord, folder: RunFolde
         entry = record.stages.get(stage.name)
         # A stage that failed before it saved anything has nothing to lose.
         has_results = entry and any(_holds_a_result(folder.path / output) for output in entry.outputs)
-        if entry and has_results and (keys := _changes(stage, entry)) and not _only_adds_rows(stage, entry):
+        if entry and has_results and (keys := _changes(stage, entry)) and not _loses_nothing(stage, entry):
             changed = "".join(
                 f"  {key}: was {entry.fingerprint.get(key)!r:.80}, now {stage.fingerprint.get(key)!r:.80}\n"
                 for key in keys
@@ -52,7 +57,7 @@ def refuse_changes(pending: Sequence[Stage], record: RunRecord, folder: RunFolde
                 * ("endpoint.urls" in stage.fingerprint)
             )
     for name, entry in record.stages.items():
-        if name in HOLD_WEIGHTS and (missing := _redone(pending).intersection(entry.after)):
+        if entry.holds_weights and (missing := _redone(pending).intersection(entry.after)):
             raise UserError(
                 f"The {name} stage in {folder.path} rests on the {min(missing)} stage, whose result is missing. "
                 "Restore that, or pass --overwrite to redo both."
@@ -64,13 +69,8 @@ def outdated_by(pending: Sequence[Stage], record: RunRecord) -> set[str]:
     outdated = set()
     for stage in pending:
         entry = record.stages.get(stage.name)
-        if entry and _changes(stage, entry) and not _only_adds_rows(stage, entry):
-            # A checkpoint that was chosen, and is no longer asked for, must not stand in for the last one.
-            outdated |= {stage.name, *(n for n in entry.after if n.startswith("checkpoints") and n not in stage.after)}
-        if stage.name.startswith("checkpoints:"):
-            # Nor must answers of the last one stand beside those of the one that is chosen now.
-            trained = stage.name.removeprefix("checkpoints:")
-            outdated |= {n for n, each in record.stages.items() if n.startswith("evaluate") and trained in each.after}
+        has_changed = bool(entry and _changes(stage, entry) and not _only_adds_rows(stage, entry))
+        outdated |= stage.outdates(record, has_changed=has_changed) | ({stage.name} if has_changed else set())
     while resting := {
         name
         for name, entry in record.stages.items()
@@ -82,7 +82,7 @@ def outdated_by(pending: Sequence[Stage], record: RunRecord) -> set[str]:
 
 def discard(outdated: Collection[str], pending: Sequence[Stage], record: RunRecord, folder: RunFolder) -> None:
     # The first system to be evaluated is the others' baseline, so one that is redone keeps its place.
-    redone = {stage.name: stage for stage in pending if stage.questions and stage.name in record.stages}
+    redone = {stage.name: stage for stage in pending if stage.answer_files() and stage.name in record.stages}
     for name in outdated:
         for output in record.stages[name].outputs:
             if folder.path.resolve() in (folder.path / output).resolve().parents:
@@ -92,16 +92,70 @@ def discard(outdated: Collection[str], pending: Sequence[Stage], record: RunReco
     record.stages |= {name: stage.record(folder, "started") for name, stage in redone.items()}
 
 
+def rebuilt_record(folder: RunFolder, judge: str) -> RunRecord:
+    """In place of a run.json that is damaged or gone: the stages that train, as the stored settings describe them.
+
+    Answers are made again from the samples.
+    """
+    record = RunRecord(is_lost=True)
+    if not (any(folder.path.glob("*/model")) or any((folder.path / name).exists() for name in TRAINING_SECTIONS)):
+        return record
+    if not (folder.config.is_file() and all(folder.split(name).is_file() for name in SPLITS)):
+        raise UserError(
+            f"{folder.record_file} is damaged or gone, and cannot be made again without config.yaml and data/. "
+            "Restore one of them, or use another --out."
+        )
+    stored = load_config(str(folder.config), {"out": str(folder.path)})
+    splits = {name: list(read_records(folder.split(name), Question)) for name in SPLITS}
+    for stage in plan_for(stored, splits, judge).stages.values():
+        if any(path.exists() for path in stage.outputs):
+            entry = stage.record(folder, "finished" if stage.outputs[0].exists() else "started")
+            record.stages |= {} if entry.is_evaluation else {stage.name: entry}
+    return record
+
+
+def reuse_for(config: Config, record: RunRecord, *, redraws: bool) -> Reuse:
+    """Which samples may serve again. With `redraws`, none that a hosted model gave before now.
+
+    A redraw that was interrupted goes on.
+    """
+    if not config.endpoint:
+        return Reuse(None, _row_ids(config.folder))
+    last = record.redraws.get(config.model)
+    since = now() if redraws and (last is None or last.is_finished) else last.since if last else None
+    return Reuse(since, _row_ids(config.folder))
+
+
+def note_redraw(record: RunRecord, config: Config, reuse: Reuse, *, is_finished: bool) -> None:
+    last = record.redraws.get(config.model)
+    if reuse.since and (is_finished or last is None or last.since != reuse.since):
+        record.redraws[config.model] = Redraw(since=reuse.since, is_finished=is_finished)
+
+
+def _row_ids(folder: RunFolder) -> dict[str, set[str | None]]:
+    ids: dict[str, set[str | None]] = defaultdict(set)
+    for path in (*folder.path.glob("eval/**/*.jsonl"), folder.split("test"), folder.split("validation")):
+        with suppress(UserError, FileNotFoundError):
+            for question in read_records(path, Question):
+                ids[question.question].add(question.id)
+    return dict(ids)
+
+
 def _redone(pending: Sequence[Stage]) -> set[str]:
-    """The stages whose result may come out otherwise this time. The data cannot, since its content is fingerprinted."""
-    return {stage.name for stage in pending} - {"data"}
+    """The stages whose result may come out otherwise this time."""
+    return {stage.name for stage in pending if stage.uses_the_model}
 
 
 def _changes(stage: Stage, entry: StageRecord) -> list[str]:
-    was, now = entry.fingerprint, stage.fingerprint
+    was, wanted = entry.fingerprint, stage.fingerprint
     # A record need not say which weights it began with.
     passed_over = {*stage.moot, *({"weights"} - was.keys())}
-    return [key for key in was | now if was.get(key) != now.get(key) and key not in passed_over]
+    return [key for key in was | wanted if was.get(key) != wanted.get(key) and key not in passed_over]
+
+
+def _loses_nothing(stage: Stage, entry: StageRecord) -> bool:
+    """Then it is redone without --overwrite, which would also ask a hosted model anew."""
+    return _changes(stage, entry) == ["readout"] or _only_adds_rows(stage, entry)
 
 
 def _only_adds_rows(stage: Stage, entry: StageRecord) -> bool:
@@ -111,7 +165,7 @@ def _only_adds_rows(stage: Stage, entry: StageRecord) -> bool:
     try:
         return all(
             set(map(_content, read_records(path, Answer))) <= set(map(_content, questions))
-            for path, questions in stage.questions.items()
+            for path, questions in stage.answer_files().items()
             if path.exists()
         )
     except UserError:

@@ -7,8 +7,8 @@ from typing import Any
 from rlmf.models.profile import saved_profile
 from rlmf.models.saved import is_ours, model_in
 from rlmf.pipeline.config import TRAINING_SECTIONS, Config, load_config
-from rlmf.pipeline.folder import RunFolder
-from rlmf.pipeline.training import trained_system
+from rlmf.pipeline.stages.train import trained_system
+from rlmf.runs import RunFolder
 
 
 def config_for(
@@ -32,7 +32,7 @@ def config_for(
         return _as_it_is(name or "demo", given, assignments)
     if command != "evaluate" or watching:
         return config
-    folder = RunFolder.of(config)
+    folder = config.folder
     record = folder.record()
     has_trained = record.is_lost and any((folder.path / section).is_dir() for section in TRAINING_SECTIONS)
     if not (has_trained or record.stages.keys() & {"drafts", *TRAINING_SECTIONS}):
@@ -43,6 +43,21 @@ def config_for(
         others = {"out": config.out, "data.source": stored.data.source, "evaluate.data": given["data.source"]}
         return load_config(name or "demo", given | others, assignments)
     return config
+
+
+def to_store(config: Config, command: str) -> Config:
+    """For config.yaml. A command that runs one stage leaves the record of the others as it was."""
+    path = config.folder.config
+    if not path.exists() or (command == "run" and config.trains):
+        return config
+    stored, begun = load_config(str(path)), config.folder.record().stages
+    if not config.trains and begun.keys() & {"drafts", "sft", "train", "esma"}:
+        # Another model is evaluated beside the run's own.
+        return stored
+    kept = [name for name in TRAINING_SECTIONS if name != command and name in begun]
+    if config.trains and config.evaluate and config.evaluate.data:
+        kept.append("evaluate")
+    return config.model_copy(update={name: getattr(stored, name) for name in kept})
 
 
 def _as_it_is(name: str, given: dict[str, Any], assignments: Sequence[str]) -> Config:
@@ -69,10 +84,7 @@ def _system_name(config: Config) -> str:
 
 
 def _is_a_run(name: str | None) -> bool:
-    if name is None:
-        return False
-    folder = RunFolder(Path(name).expanduser())
-    return folder.has_been_run or (folder.config.is_file() and (folder.path / "run.json").is_file())
+    return name is not None and RunFolder.at(name).is_a_run
 
 
 def _resolved(sources: Sequence[str]) -> list[Path]:

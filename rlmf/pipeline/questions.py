@@ -1,0 +1,165 @@
+"""Which questions each stage takes."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from rlmf.core.records import Message, Question
+from rlmf.data.questions import read_sources
+from rlmf.data.sources import is_a_file
+from rlmf.data.splits import split_questions
+from rlmf.evaluation.settings import EvaluateSettings
+from rlmf.evaluation.trained_on import hashes_of, trained_on, unseen
+from rlmf.metrics.findings import by_dataset
+from rlmf.models.saved import model_in
+from rlmf.pipeline.config import Config
+from rlmf.pipeline.stage import Splits
+from rlmf.runs import RunFolder
+from rlmf.support.errors import UserError
+from rlmf.training.settings import SftSettings, TrainSettings
+
+logger = logging.getLogger(__name__)
+
+ByDataset = Mapping[str, Sequence[Question]]
+
+
+def that_fit(config: Config, questions: Sequence[Question], *, quietly: bool = False) -> list[Question]:
+    """Those whose prompt leaves room for an answer in the stages that train. This also checks the model."""
+    if config.endpoint:
+        return list(questions)
+
+    from rlmf.models.loading import context_window, load_chat
+    from rlmf.models.numbers import NumberReader
+    from rlmf.training.rl import self_judgment
+
+    in_training = config.train and config.train.trainer_arguments.get("vllm_max_model_length")
+    limits = context_window(model_in(config.model)), config.engine.max_model_len, in_training
+    window = min((each for each in limits if isinstance(each, int)), default=None)
+    chat = load_chat(model_in(config.model))
+    NumberReader(chat)
+    if window is None:
+        return list(questions)
+    prompts: list[Callable[[Question], list[Message]]] = [
+        config.profile.messages,
+        partial(self_judgment.messages_for, answer=""),
+    ]
+    if config.sft:
+        prompts.append(config.sft.drafts.applied_to(config.profile).messages)
+    for_drafts = config.sft and config.sft.drafts.max_tokens
+    for_rollouts = config.train and config.train.trainer_arguments.get("max_completion_length")
+    room = window - max(
+        each for each in (config.sampling.max_tokens, for_drafts, for_rollouts) if isinstance(each, int)
+    )
+
+    def length(question: Question) -> int:
+        return max(len(chat.prompt(build(question))) for build in prompts)
+
+    spare = room - length(Question())
+
+    def fits(question: Question) -> bool:
+        # No token is shorter than a byte, so most prompts need no tokenizing. A chat's turns must suit the template.
+        texts = [question.question, *(question.context or []), *(question.choices or [])]
+        short = sum(len(text.encode()) + 8 for text in texts) <= spare
+        return (short and not question.messages) or length(question) <= room
+
+    kept: list[Question] = []
+    too_long: list[Question] = []
+    for question in questions:
+        (kept if fits(question) else too_long).append(question)
+    if too_long and not quietly:
+        count = (
+            f"{len(too_long)} of {len(questions)} prompts leave no room for an answer in the model's window of "
+            f"{window} tokens. The first has the id {too_long[0].id} in {too_long[0].dataset}."
+        )
+        if not kept:
+            raise UserError(
+                f"{count}\nShorten them, lower sampling.max_tokens, or raise engine.max_model_len if the model allows."
+            )
+        logger.warning("%s They are left out.", count)
+    return kept
+
+
+def draft_questions(config: Config, train: Sequence[Question]) -> list[Question]:
+    drafts = (config.sft or SftSettings()).drafts
+    return list(filter(drafts.only.holds, train))[: drafts.max_questions]
+
+
+def candidates(config: Config, train: Sequence[Question]) -> list[Question]:
+    """The questions that RL takes, or that selection chooses among.
+
+    Without selection, and as far as the split allows, they are ones whose g pre-SFT has not been shown. Selection
+    starts from the first question, so that its choice does not depend on pre-SFT's settings.
+    """
+    settings = config.train or TrainSettings()
+    pool = list(filter(settings.only.holds, train))
+    seen = sum(map(settings.only.holds, draft_questions(config, train))) if config.sft and not config.select else 0
+    count = config.select.candidates if config.select else settings.max_questions
+    return pool[: seen + count][-count:]
+
+
+def rl_question_count(config: Config, train: Sequence[Question]) -> int:
+    wanted = (config.select and config.select.max_questions) or (config.train or TrainSettings()).max_questions
+    return min(wanted, len(candidates(config, train)))
+
+
+def seen_before(config: Config) -> set[str]:
+    """The hashes of the questions that the config's model has been trained on already."""
+    return set() if config.endpoint else trained_on(model_in(config.model))
+
+
+def seen_after(config: Config, train: Sequence[Question]) -> set[str]:
+    """Those, and all that the run may train on."""
+    seen = seen_before(config) | hashes_of(train if config.trains else [])
+    if config.sft and config.sft.from_run:
+        seen |= trained_on(str(RunFolder.at(config.sft.from_run).model("sft")))
+    return seen
+
+
+def for_choosing(validation: Sequence[Question], most: int) -> ByDataset:
+    """Half of validation chooses a checkpoint, which leaves the other half fit to set a threshold on."""
+    return {name: questions[0::2][:most] for name, questions in by_dataset(validation).items()}
+
+
+def to_evaluate_on(config: Config, settings: EvaluateSettings, splits: Splits) -> tuple[ByDataset, ByDataset]:
+    """The questions of `evaluate.split`, and validation questions that choose no checkpoint."""
+    return (_given if settings.data else _own)(config, settings, splits)
+
+
+def _own(config: Config, settings: EvaluateSettings, splits: Splits) -> tuple[ByDataset, ByDataset]:
+    most, free = settings.max_questions, slice(1, None, 2) if settings.checkpoints else slice(None)
+    seen = seen_before(config)
+    validation = by_dataset(splits["validation"])
+    validation = {name: unseen(questions[free], seen)[:most] for name, questions in validation.items()}
+    validation = {name: questions for name, questions in validation.items() if questions}
+    test = {name: questions[:most] for name, questions in by_dataset(unseen(splits["test"], seen)).items()}
+    return _some(test if settings.split == "test" else validation, settings), validation
+
+
+def _given(config: Config, settings: EvaluateSettings, splits: Splits) -> tuple[ByDataset, ByDataset]:
+    data = config.data.model_copy(update={"source": settings.data})
+    own = {str(question.dataset).casefold() for questions in splits.values() for question in questions}
+    held_out: list[Question] = []
+    validation: list[Question] = []
+    seen = seen_after(config, splits.get("train", []))
+    for reading, read in read_sources(data):
+        questions = that_fit(config, read)
+        for question in questions:
+            # The run's own answers must not be overwritten.
+            question.dataset = (
+                f"{question.dataset}-given" if str(question.dataset).casefold() in own else question.dataset
+            )
+        if is_a_file(reading.source):
+            held_out += unseen(questions, seen)[: None if settings.whole_files else settings.max_questions]
+        else:
+            parts = split_questions(questions, data, config.seed)
+            held_out += unseen(parts[settings.split], seen)[: settings.max_questions]
+            validation += unseen(parts["validation"], seen)[: settings.max_questions]
+    for question in held_out:
+        question.split = settings.split
+    return _some(by_dataset(held_out), settings), by_dataset(validation)
+
+
+def _some(questions: ByDataset, settings: EvaluateSettings) -> ByDataset:
+    if not questions:
+        raise UserError(f"The data leaves no question for {settings.split}. Add some that the model has not seen.")
+    return questions

@@ -1,0 +1,161 @@
+"""Starting a stage in other processes: one, several ranks of our own, or those of a launcher such as torchrun.
+
+Each is sent the run's path and the stage's name, and finds the rest in a file there.
+"""
+
+import json
+import os
+import socket
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from itertools import count
+from typing import Any, Protocol
+
+from pydantic import BaseModel
+
+from rlmf.judge.settings import JudgeSettings
+from rlmf.judge.verdicts import JudgeCost
+from rlmf.models.samples import Reuse
+from rlmf.pipeline.config import Config
+from rlmf.pipeline.processes import in_own_processes
+from rlmf.pipeline.stage import Run, Stage
+from rlmf.pipeline.stages import STAGES
+from rlmf.runs import RunFolder
+from rlmf.support.environment import prepare_environment
+from rlmf.support.files import remove, write_text, writing
+
+_OF_THE_LAUNCHER = (
+    "RANK",
+    "LOCAL_RANK",
+    "WORLD_SIZE",
+    "LOCAL_WORLD_SIZE",
+    "GROUP_",
+    "ROLE_",
+    "MASTER_",
+    "TORCHELASTIC_",
+)
+# The others wait while the first draws samples, which may take many hours.
+_PATIENCE = timedelta(days=14)
+
+
+class _Order(BaseModel):
+    """config.yaml would not do: a command's settings may differ from it, and another command may replace it."""
+
+    kind: str
+    stage: dict[str, Any]
+    config: Config
+    judge: JudgeSettings
+    since: str | None
+    row_ids: dict[str, list[str | None]]
+
+
+class Ranks(Protocol):
+    @property
+    def size(self) -> int: ...
+
+    def start(self, path: str, stage: str, *, needs_a_group: bool) -> JudgeCost | None:
+        """Run it in every process, and give the first one's result. DeepSpeed needs a group even of one."""
+
+
+def run_stage(stage: Stage, run: Run, ranks: Ranks) -> JudgeCost | None:
+    """In its place. The caller holds its lock, which keeps other commands from its order."""
+    if stage.place == "here":
+        with writing(run.folder.path):
+            return stage.run(run)
+    with _ordered(stage, run):
+        if stage.place == "alone":
+            return _start(str(run.folder.path), stage.name)
+        is_sharded = any(getattr(section, "deepspeed", None) for section in (run.config.sft, run.config.train))
+        return ranks.start(str(run.folder.path), stage.name, needs_a_group=is_sharded)
+
+
+@contextmanager
+def _ordered(stage: Stage, run: Run) -> Iterator[None]:
+    reuse, file = run.reuse or Reuse(), run.folder.order(stage.name)
+    order = _Order(
+        kind=type(stage).__name__,
+        stage=stage.model_dump(mode="json"),
+        config=run.config,
+        judge=run.judge,
+        since=reuse.since,
+        row_ids={question: list(ids) for question, ids in reuse.row_ids.items()},
+    )
+    write_text(file, order.model_dump_json())
+    try:
+        yield
+    finally:
+        remove(file)
+
+
+def _start(path: str, stage: str, environments: Sequence[Mapping[str, str]] = ({},)) -> JudgeCost | None:
+    return in_own_processes(stage, partial(_carry_out, path, stage), environments)
+
+
+def _carry_out(path: str, name: str) -> JudgeCost | None:
+    folder = RunFolder.at(path)
+    order = _Order.model_validate_json(folder.order(name).read_bytes())
+    stage = {kind.__name__: kind for kind in STAGES}[order.kind].model_validate(order.stage)
+    judge = order.judge.model_copy(update={"has_answered": True})
+    with writing(folder.path):
+        return stage.run(Run(order.config, judge, reuse=Reuse(order.since, order.row_ids)))
+
+
+@dataclass(frozen=True)
+class OwnRanks:
+    size: int
+
+    def start(self, path: str, stage: str, *, needs_a_group: bool) -> JudgeCost | None:
+        if self.size == 1 and not needs_a_group:
+            return _start(path, stage)
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port = listener.getsockname()[1]
+        shared = {
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": port,
+            "WORLD_SIZE": self.size,
+            "LOCAL_WORLD_SIZE": self.size,
+        }
+        ranks = [shared | {"RANK": rank, "LOCAL_RANK": rank} for rank in range(self.size)]
+        return _start(path, stage, [{key: str(value) for key, value in each.items()} for each in ranks])
+
+
+class LaunchedRanks:
+    """The first process runs the command, and hands each stage that trains to the others through torchrun's store."""
+
+    def __init__(self) -> None:
+        import torch.distributed
+
+        distributed: Any = torch.distributed
+
+        store, self.rank, self.size = next(distributed.rendezvous("env://", timeout=_PATIENCE))
+        self._store = distributed.PrefixStore(f"rlmf/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+        # Only training may see these. To any other process that we start, they would be an order to join.
+        self._environment = {key: os.environ.pop(key) for key in list(os.environ) if key.startswith(_OF_THE_LAUNCHER)}
+        self._turns = count()
+
+    def start(self, path: str, stage: str, *, needs_a_group: bool) -> JudgeCost | None:
+        turn = next(self._turns)
+        with socket.create_server(("", 0)) as listener:
+            port = listener.getsockname()[1]
+        self._store.set(str(turn), json.dumps((path, stage, port)))
+        return self._take_part(path, stage, port)
+
+    def dismiss(self) -> None:
+        self._store.set(str(next(self._turns)), json.dumps(None))
+
+    def follow(self) -> None:
+        prepare_environment()
+        while turn := json.loads(self._store.get(str(next(self._turns)))):
+            self._take_part(*turn)
+
+    def _take_part(self, path: str, stage: str, port: int) -> JudgeCost | None:
+        # Each stage has a store of its own, since a group would take another's old addresses for its own.
+        own_store = {"MASTER_PORT": str(port), "TORCHELASTIC_USE_AGENT_STORE": "False"}
+        return _start(path, stage, [self._environment | own_store])
+
+
+def launched_ranks() -> LaunchedRanks | None:
+    return LaunchedRanks() if {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys() else None

@@ -1,0 +1,196 @@
+"""Running a command's stages in order, and resuming. It knows no stage by name."""
+
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
+
+from rlmf.data.questions import read_questions
+from rlmf.data.splits import split_questions
+from rlmf.evaluation.trained_on import save_trained_on
+from rlmf.judge.client import Judge
+from rlmf.judge.local import DEFAULT_JUDGE, serving
+from rlmf.models.samples import Reuse
+from rlmf.pipeline import checks, resuming
+from rlmf.pipeline.command_line import to_store
+from rlmf.pipeline.config import Config
+from rlmf.pipeline.pilot import with_limits
+from rlmf.pipeline.questions import seen_after, that_fit
+from rlmf.pipeline.ranks import OwnRanks, Ranks, run_stage
+from rlmf.pipeline.stage import Plan, Run, Splits, Stage
+from rlmf.pipeline.stages import STAGES, plan_for
+from rlmf.runs import RunRecord
+from rlmf.support.environment import prepare_environment
+from rlmf.support.errors import UserError
+from rlmf.support.files import write_text
+from rlmf.transport.budget import Budget
+
+if TYPE_CHECKING:
+    from rlmf.metrics.findings import Findings
+    from rlmf.report.page import Page
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A plan that has passed every check, and what one command has left to do of it."""
+
+    command: str
+    plan: Plan
+    ranks: Ranks
+    stages: list[Stage]
+    pending: list[Stage]
+    forecast: list[str]
+    """What the pending stages will cost, in words."""
+    reuse: Reuse
+
+
+def prepare(
+    config: Config,
+    command: str = "run",
+    *,
+    overwrite: bool = False,
+    keep_samples: bool = False,
+    dry_run: bool = False,
+    ranks: Ranks | None = None,
+) -> Schedule:
+    """Check everything and write nothing. A command other than `run` takes only its own stages."""
+    prepare_environment()
+    if command != "run" and getattr(config, command) is None:
+        raise UserError(f"The config has no {command} section, so there is nothing to do. Add `{command}: {{}}` to it.")
+    plan, ranks = _plan(config, dry_run=dry_run), ranks or OwnRanks(config.processes)
+    own = [stage for stage in plan.stages.values() if command == "run" or stage.command in (command, None)]
+    stages, pending = _to_do(plan, own, overwrite=overwrite)
+    if not overwrite:
+        resuming.refuse_changes(pending, plan.record, plan.folder)
+    reuse = resuming.reuse_for(plan.config, plan.record, redraws=overwrite and not keep_samples) if pending else Reuse()
+    if pending:
+        checks.check_models(plan.config)
+    forecast = _check(plan, [*pending, *(stage for stage in stages if not stage.is_recorded)], ranks)
+    if pending and config.endpoint:
+        forecast.append(_check_requests(Run(plan.config, config.judge, reuse=reuse), pending))
+    needed = {name for stage in stages for name in stage.after} - {stage.name for stage in stages}
+    for earlier in plan.stages.values():
+        if earlier.name in needed and not resuming.is_finished(earlier, plan.record):
+            raise UserError(
+                f"{plan.folder.path} holds no finished {earlier.name} stage with these settings. "
+                f"Run `rlmf {earlier.command}` first, or `rlmf run`."
+            )
+    return Schedule(command, plan, ranks, stages, pending, forecast, reuse)
+
+
+def execute(schedule: Schedule) -> list["Findings | Page"]:
+    """Gives what the stages have to show."""
+    config, folder, stages = schedule.plan.config, schedule.plan.folder, schedule.stages
+    for line in schedule.forecast:
+        logger.info("%s", line)
+    with ExitStack() as stack:
+        for stage in schedule.pending:
+            stack.enter_context(folder.locked(stage.name))
+        judge = config.judge
+        if any(stage.pairs is not None for stage in schedule.pending):
+            logger.info("Starting the judge." if not judge.urls else f"Using the judge at {', '.join(judge.urls)}.")
+            judge = stack.enter_context(serving(judge)).model_copy(update={"has_answered": True})
+        with folder.updating(if_lost=schedule.plan.record) as record:
+            _make_way(schedule, record)
+            record.seed = config.seed
+            resuming.note_redraw(record, config, schedule.reuse, is_finished=False)
+        write_text(folder.config, to_store(config, schedule.command).as_yaml())
+
+        run = Run(config, judge, Budget(config.max_requests) if config.endpoint else None, schedule.reuse)
+        for number, stage in enumerate(stages, start=1):
+            is_done = resuming.is_finished(stage, folder.record())
+            logger.info("[%d/%d] %s%s", number, len(stages), stage.name, ": already done" * is_done)
+            if not is_done:
+                (_run_and_record if stage.is_recorded else run_stage)(stage, run, schedule.ranks)
+        with folder.updating() as record:
+            resuming.note_redraw(record, config, schedule.reuse, is_finished=True)
+    return [result for stage in stages for result in stage.results(run)]
+
+
+def _plan(config: Config, *, dry_run: bool) -> Plan:
+    folder, record = config.folder, config.folder.record()
+    needs_own_data = config.trains or config.select or not (config.evaluate and config.evaluate.data)
+    questions = read_questions(config.data) if needs_own_data else []
+    judge = Judge(config.judge).name if config.judge.urls else config.judge.model or DEFAULT_JUDGE
+    if record.is_lost:
+        logger.warning("%s is damaged or gone. It is made again from what the folder holds.", folder.record_file)
+        record = resuming.rebuilt_record(folder, judge)
+    splits: Splits = {}
+    if needs_own_data:
+        config = with_limits(config, questions, record, dry_run=dry_run)
+        splits = split_questions(that_fit(config, questions), config.data, config.seed)
+        checks.check_data(config, splits)
+    return plan_for(config, splits, judge, record)
+
+
+def _to_do(plan: Plan, stages: list[Stage], *, overwrite: bool) -> tuple[list[Stage], list[Stage]]:
+    """The command's stages, and the pending ones among them."""
+    record, is_hosted = plan.record, bool(plan.config.endpoint)
+    older = resuming.under_older_rules(stages, record)
+    # Even with its samples kept, a hosted model is asked again where it failed.
+    hosted = {stage.name for stage in stages if is_hosted and stage.asks_a_hosted_model}
+    again = older | hosted if overwrite else set()
+    if older - {stage.name for stage in resuming.pending_among(stages, record, again)}:
+        options = "--overwrite --keep-samples" if is_hosted else "--overwrite"
+        logger.warning("The answers were judged and graded by an earlier release. Pass %s to do that again.", options)
+        stages = [stage for stage in stages if stage.name in record.stages or not stage.is_dispensable]
+    return stages, resuming.pending_among(stages, record, again)
+
+
+def _check(plan: Plan, stages: Sequence[Stage], ranks: Ranks) -> list[str]:
+    """Gives what they will cost, in words."""
+    if any(stage.place == "ranks" for stage in stages):
+        checks.check_weights(plan.config)
+        if isinstance(ranks, OwnRanks):
+            checks.check_gpus(ranks.size)
+    forecasts = {stage.name: stage.check(plan, ranks.size) for stage in stages}
+    lines = list(dict.fromkeys(each.note for each in forecasts.values() if each.note))
+    if pairs := ", ".join(f"{name} {each.pairs}" for name, each in forecasts.items() if each.pairs):
+        lines.append(f"Judge pairs, before repeats and the cache, if each answer is one sentence: {pairs}.")
+    return lines
+
+
+def _check_requests(run: Run, pending: Sequence[Stage]) -> str:
+    wanted, cap = [keys for stage in pending if (keys := stage.requests(run))], run.config.max_requests
+    count = len(set().union(*wanted))
+    said = f"{run.config.model} will get {count:,} requests, and a trial or two before each system's."
+    if cap and count + len(wanted) > cap:
+        raise UserError(
+            f"{said} The cap is {cap:,}. Raise it with --max-requests, or ask less with "
+            "--set evaluate.max_questions=N or --set evaluate.samples=K."
+        )
+    return said
+
+
+def _make_way(schedule: Schedule, record: RunRecord) -> None:
+    """Remove what is outdated, unless another command is using it."""
+    folder, held = schedule.plan.folder, {stage.name for stage in schedule.pending}
+    outdated = resuming.outdated_by(schedule.pending, record)
+    with ExitStack() as stack:
+        if all(record.stages[name].is_evaluation for name in outdated):
+            for name in outdated - held:
+                stack.enter_context(folder.locked(name))
+        else:
+            # Any stage may be reading a model, also one that run.json does not list yet.
+            stack.enter_context(folder.locked_but_for(held))
+        for kind in STAGES:
+            kind.make_way(schedule.plan, outdated)
+        resuming.discard(outdated, schedule.pending, record, folder)
+
+
+def _run_and_record(stage: Stage, run: Run, ranks: Ranks) -> None:
+    entry = stage.record(run.folder, "started")
+    with run.folder.updating() as record:
+        record.stages[stage.name] = entry
+    started = time.monotonic()
+    if cost := run_stage(stage, run, ranks):
+        logger.info("%s", cost)
+    if entry.holds_weights:
+        save_trained_on(seen_after(run.config, run.questions("train")), stage.outputs[0])
+    done = {"state": "finished", "seconds": round(time.monotonic() - started, 1), "judge_cost": cost and asdict(cost)}
+    with run.folder.updating() as record:
+        record.stages[stage.name] = entry.model_copy(update=done)

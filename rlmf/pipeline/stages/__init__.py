@@ -1,0 +1,41 @@
+"""The kinds of stage, one file each, in the order in which they run."""
+
+from rlmf.pipeline.config import Config
+from rlmf.pipeline.stage import Plan, Splits, Stage
+from rlmf.pipeline.stages.anchors import AnchorsStage
+from rlmf.pipeline.stages.checkpoints import CheckpointsStage
+from rlmf.pipeline.stages.data import DataStage
+from rlmf.pipeline.stages.drafts import DraftsStage
+from rlmf.pipeline.stages.esma import EsmaStage
+from rlmf.pipeline.stages.evaluate import EvaluateStage
+from rlmf.pipeline.stages.fut import FutStage
+from rlmf.pipeline.stages.grpo import GrpoStage
+from rlmf.pipeline.stages.report import ReportStage
+from rlmf.pipeline.stages.rewrite import RewriteStage
+from rlmf.pipeline.stages.select import SelectStage
+from rlmf.pipeline.stages.sft import SftStage
+from rlmf.pipeline.stages.train import RlStage
+from rlmf.runs import RunRecord
+
+STAGES: tuple[type[Stage], ...] = (
+    DataStage,
+    SelectStage,
+    DraftsStage,
+    SftStage,
+    FutStage,
+    AnchorsStage,
+    RlStage,
+    GrpoStage,
+    EsmaStage,
+    CheckpointsStage,
+    EvaluateStage,
+    RewriteStage,
+    ReportStage,
+)
+
+
+def plan_for(config: Config, splits: Splits, judge: str, record: RunRecord | None = None) -> Plan:
+    plan = Plan(config, splits, judge, record or RunRecord())
+    for kind in STAGES:
+        kind.plan(plan)
+    return plan

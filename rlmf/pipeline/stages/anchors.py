@@ -1,0 +1,26 @@
+"""With `train.anchor`: as many samples as a group would give each completion, from the model that RL starts with."""
+
+from rlmf.pipeline.stage import ASKING, Plan, Run, Stage
+from rlmf.pipeline.stages.train import needed_by_rl, rl_questions, start_of_rl
+from rlmf.support.files import write_records
+from rlmf.support.progress import in_batches
+from rlmf.training.settings import GROUP_SIZE
+
+
+class AnchorsStage(Stage):
+    @classmethod
+    def plan(cls, plan: Plan) -> None:
+        if plan.config.train and plan.config.train.trainer_arguments.get("anchor"):
+            after = needed_by_rl(plan.config)
+            stage = cls(name="anchors", command="train", outputs=[plan.folder.anchors], after=after)
+            plan.add(stage, ["train.only.", "train.max_questions", "train.num_generations", *ASKING])
+
+    def run(self, run: Run) -> None:
+        assert run.config.train is not None
+        samples = run.config.train.trainer_arguments.get("num_generations", GROUP_SIZE) - 1
+        model, anchored = run.model(start_of_rl(run.config)), []
+        for batch in in_batches("Anchor samples", rl_questions(run), "questions"):
+            groups = model.sample(batch, samples, run.config.seed, more_room=False)
+            for question, group in zip(batch, groups, strict=True):
+                anchored.append(question.model_copy(update={"anchor": [each.text for each in group]}))
+        write_records(run.folder.anchors, anchored)

@@ -1,0 +1,232 @@
+"""One system's scored answers to the questions of one split."""
+
+import logging
+import random
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from rlmf.core.prompt import FORMAT_INSTRUCTION
+from rlmf.core.records import Answer, Question
+from rlmf.core.systems import BASE
+from rlmf.evaluation.answering import Form, Wording, answer_questions
+from rlmf.evaluation.baselines import HEDGE_PROMPTS, IN_WORDS
+from rlmf.evaluation.choosing import best_of
+from rlmf.evaluation.settings import EvaluateSettings
+from rlmf.hedges.map import load_map
+from rlmf.judge.client import Judge
+from rlmf.judge.verdicts import JudgeCost
+from rlmf.models.model import Model
+from rlmf.models.profile import Profile, saved_profile
+from rlmf.models.saved import identity, is_ours, model_in
+from rlmf.pipeline.config import Config
+from rlmf.pipeline.questions import ByDataset, to_evaluate_on
+from rlmf.pipeline.stage import ASKING, JUDGING, Plan, Run, Stage, TrainingStage, digest
+from rlmf.runs import RunRecord
+from rlmf.support.errors import UserError
+from rlmf.support.files import write_records
+from rlmf.transport.client import Client
+from rlmf.transport.listing import served_model
+
+logger = logging.getLogger(__name__)
+
+ANSWERING = ("evaluate.max_questions", "evaluate.samples", "endpoint.urls", *JUDGING, *ASKING, "readout")
+_DRAFTING = tuple(f"sft.drafts.{key}" for key in ("instruction", "examples", "temperature", "max_tokens"))
+# The best prompt comes after the others, whose samples it can use.
+_PROMPTS = IN_WORDS | {"best_prompt": HEDGE_PROMPTS["blank"], "numeric": FORMAT_INSTRUCTION}
+
+
+class EvaluatedSystem(BaseModel):
+    name: str
+    made_by: str = BASE
+    """The stage that made its model, or `BASE` for the config's."""
+    form: Literal["tags", "words", "plain"] = "tags"
+    """Where its confidence stands. A `plain` system is asked as for the drafts, which pre-SFT should preserve."""
+    instruction: str | None = None
+    """A baseline's, in place of the model's own."""
+    chooses_its_prompt: bool = False
+
+    def profile(self, run: Run) -> Profile:
+        config = run.config
+        if self.instruction is not None:
+            return config.profile.model_copy(update={"instruction": self.instruction, "readout": "sampled"})
+        if self.form == "plain" and config.sft:
+            return config.sft.drafts.applied_to(config.profile)
+        return config.profile if self.made_by == BASE else saved_profile(run.weights(self.made_by))
+
+
+class EvaluateStage(Stage):
+    system: EvaluatedSystem
+    split: str
+    questions: ByDataset
+    choosing_on: ByDataset = {}
+    """For a system that chooses its prompt. A dataset with none has each half choose for the other."""
+    asks_a_hosted_model = True
+
+    @classmethod
+    def plan(cls, plan: Plan) -> None:
+        config, settings = plan.config, plan.config.evaluate
+        if settings is None:
+            return
+        held_out, validation = to_evaluate_on(config, settings, plan.splits)
+        given: dict[str, Any] = {"evaluate.data": digest(held_out.values())} if settings.data else {}
+        if settings.data and not (config.trains or config.endpoint):
+            given["weights"] = identity(model_in(config.model))
+        if settings.split != "test":
+            validation = {}
+
+        def add(system: EvaluatedSystem, split: str, questions: ByDataset) -> None:
+            answers = sum(map(len, questions.values())) * (1 + len(HEDGE_PROMPTS) * system.chooses_its_prompt)
+            stage = cls(
+                name=":".join(["evaluate", system.name, split, *(questions if settings.data else [])]),
+                command="evaluate",
+                outputs=[plan.folder.answers(system.name, split, dataset) for dataset in questions],
+                after=_needed_by(system, plan),
+                place="here" if config.endpoint else "alone",
+                pairs=answers * settings.samples,
+                is_dispensable=system.form == "plain",
+                system=system,
+                split=split,
+                questions=questions,
+                choosing_on=validation if system.chooses_its_prompt else {},
+            )
+            keys, also = list(ANSWERING), given | {"evaluate.split": split}
+            if settings.checkpoints and split == "validation":
+                # Choosing a checkpoint takes half of the validation questions away.
+                also["evaluate.checkpoints"] = True
+            if system.form == "words":
+                keys.append("evaluate.hedge_map")
+                also |= plan.rater | {"the hedge map": load_map(settings.hedge_map).name}
+            plan.add(stage, [*keys, *(_DRAFTING if system.form == "plain" else [])], also)
+
+        systems = [*_baselines(config), *_own_systems(plan, settings)]
+        for system in systems:
+            add(system, settings.split, held_out)
+        if settings.error_rate and validation:
+            add(systems[-1], "validation", validation)
+
+    @classmethod
+    def make_way(cls, plan: Plan, outdated: Collection[str]) -> None:
+        """No weight depends on the read-out, so a model that is already saved takes the config's."""
+        for training in (each for each in plan.of(TrainingStage) if not each.hedges_in_words):
+            for model in filter(Path.is_dir, {training.outputs[0], plan.folder.model(training.name)}):
+                if (profile := saved_profile(model)).readout != plan.config.readout:
+                    profile.model_copy(update={"readout": plan.config.readout}).save(model)
+
+    def answer_files(self) -> Mapping[Path, Sequence[Question]]:
+        return dict(zip(self.outputs, self.questions.values(), strict=True))
+
+    def outdates(self, record: RunRecord, *, has_changed: bool) -> set[str]:
+        """A checkpoint that was chosen, and is no longer asked for, must not stand in for the last one."""
+        chooser = f"checkpoints:{self.system.made_by}"
+        return {chooser} & set(record.stages[self.name].after) - set(self.after) if has_changed else set()
+
+    def requests(self, run: Run) -> set[str]:
+        model = run.model(self.system.made_by, self.system.profile(run))
+
+        def missing(datasets: ByDataset) -> set[str]:
+            questions = [question for each in datasets.values() for question in each]
+            return model.missing(questions, 1 + _settings(run).samples, run.config.seed)
+
+        if not self.system.chooses_its_prompt:
+            return missing(self.questions)
+        choosing = {name: self.choosing_on.get(name) or questions for name, questions in self.questions.items()}
+        to_choose, to_answer = set[str](), []
+        for instruction in HEDGE_PROMPTS.values():
+            model.profile = model.profile.model_copy(update={"instruction": instruction})
+            to_choose |= missing(choosing)
+            to_answer.append(missing(self.questions))
+        # Which prompt will answer is not known yet, so the dearest stands in.
+        return to_choose | max(to_answer, key=len)
+
+    def run(self, run: Run) -> JudgeCost:
+        system, judge = self.system, Judge(run.judge)
+        model = run.model(system.made_by, system.profile(run))
+        form: Form = wording(run) if system.form == "words" else system.form
+        # It was trained on the map's phrases, so the report must mark a score that the map gives it.
+        marks = {"hedge_map": form.hedge_map.name} if isinstance(form, Wording) and system.made_by != BASE else {}
+        # The first file shows that the stage finished, so it is written last.
+        for dataset, questions in reversed(list(self.questions.items())):
+            answers: Iterable[Answer]
+            if system.chooses_its_prompt:
+                answers = self._under_the_best_prompt(run, model, judge, dataset, form)
+            else:
+                answers = answers_of(run, model, judge, system.name, questions, form)
+            path = run.folder.answers(system.name, self.split, dataset)
+            write_records(path, (answer.model_copy(update=marks) for answer in answers))
+        return judge.cost
+
+    def _under_the_best_prompt(self, run: Run, model: Model, judge: Judge, dataset: str, form: Form) -> list[Answer]:
+        def under(prompt: str, questions: Sequence[Question]) -> list[Answer]:
+            model.profile = model.profile.model_copy(update={"instruction": HEDGE_PROMPTS[prompt]})
+            answers = answers_of(run, model, judge, self.system.name, questions, form)
+            return [answer.model_copy(update={"prompt_name": prompt}) for answer in answers]
+
+        questions, validation = self.questions[dataset], self.choosing_on.get(dataset)
+        # A file's rows may alternate between kinds.
+        mixed = random.Random(run.config.seed).sample(questions, len(questions))
+        halves: tuple[Sequence[Question], Sequence[Question]] = mixed[0::2], mixed[1::2]
+        answers = []
+        for choosing, answering in [(validation, questions)] if validation else [halves, halves[::-1]]:
+            best = best_of({prompt: under(prompt, choosing) for prompt in HEDGE_PROMPTS})
+            logger.info("The best prompt for %d questions of %s is %s.", len(answering), dataset, best)
+            answers += under(best, answering)
+        return answers
+
+
+def answers_of(
+    run: Run, model: Model, judge: Judge, system: str, questions: Sequence[Question], form: Form = "tags"
+) -> Iterator[Answer]:
+    samples = _settings(run).samples
+    return answer_questions(model, judge, questions, system=system, samples=samples, seed=run.config.seed, form=form)
+
+
+def wording(run: Run) -> Wording:
+    rater = None
+    if endpoint := run.config.rater:
+        name = served_model(Client(endpoint), "evaluate.rater.model")
+        rater = Model(name, endpoint=endpoint, journal=run.folder.journal("rater"))
+    return Wording(load_map(_settings(run).hedge_map), rater)
+
+
+def _settings(run: Run) -> EvaluateSettings:
+    assert run.config.evaluate is not None
+    return run.config.evaluate
+
+
+def _baselines(config: Config) -> list[EvaluatedSystem]:
+    """Those that are prompts for the untrained model."""
+    names = [name for name in _PROMPTS if name in config.baselines]
+    if names and not (config.trains or config.endpoint) and is_ours(model_in(config.model)):
+        raise UserError(
+            f"The baselines are prompts for an untrained model, and {config.model} is trained. "
+            "Run `rlmf evaluate RUN --data FILE`, which has both, or evaluate each model into the same --out."
+        )
+    return [
+        EvaluatedSystem(
+            name=name,
+            form="tags" if _PROMPTS[name] == FORMAT_INSTRUCTION else "words",
+            instruction=_PROMPTS[name],
+            chooses_its_prompt=name == "best_prompt",
+        )
+        for name in names
+    ]
+
+
+def _own_systems(plan: Plan, settings: EvaluateSettings) -> list[EvaluatedSystem]:
+    """The config's model and all that the run makes of it. The main one comes last."""
+    # The run's own RL is planned before the baselines that vary it.
+    stages = sorted(plan.of(TrainingStage), key=lambda each: (each.has_checkpoints, each.command != "evaluate"))
+    in_words = [EvaluatedSystem(name=s.system, made_by=s.name, form="words") for s in stages if s.hedges_in_words]
+    in_tags = [EvaluatedSystem(name=s.system, made_by=s.name) for s in stages if not s.hedges_in_words]
+    if plan.config.sft:
+        return [EvaluatedSystem(name=BASE, form="plain"), *in_words, *in_tags]
+    untrained = EvaluatedSystem(name=settings.system or BASE)
+    return [*in_words, *([untrained] if untrained.name not in {s.system for s in stages} else []), *in_tags]
+
+
+def _needed_by(system: EvaluatedSystem, plan: Plan) -> list[str]:
+    candidates = (f"checkpoints:{system.made_by}", system.made_by, "data")
+    return [name for name in candidates if name in plan.stages][:1]

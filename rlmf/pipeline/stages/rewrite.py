@@ -1,0 +1,45 @@
+"""The main system's confidences, put into words, as the system `rewritten`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rlmf.core.records import Answer, Question
+from rlmf.core.systems import REWRITTEN
+from rlmf.hedges.map import load_map
+from rlmf.pipeline.stage import Plan, Run, Stage
+from rlmf.pipeline.stages.evaluate import EvaluateStage, wording
+from rlmf.rewriting.rewrite import as_system, rewrite
+from rlmf.support.files import read_records, write_records
+
+
+class RewriteStage(Stage):
+    source: EvaluateStage
+
+    @classmethod
+    def plan(cls, plan: Plan) -> None:
+        settings = plan.config.rewrite
+        if not (settings and plan.config.evaluate):
+            return
+        source = [each for each in plan.of(EvaluateStage) if each.split == plan.config.evaluate.split][-1]
+        stage = cls(
+            name=source.name.replace(f"evaluate:{source.system.name}", "rewrite", 1),
+            command="run",
+            outputs=[plan.folder.answers(REWRITTEN, source.split, dataset) for dataset in source.questions],
+            after=[source.name],
+            place="alone" if settings.model and not settings.endpoint else "here",
+            source=source,
+        )
+        keys = [f"rewrite.{key}" for key in type(settings).model_fields if key != "endpoint"]
+        plan.add(stage, keys, {"the hedge map": load_map(settings.hedge_map).name} | plan.rater)
+
+    def answer_files(self) -> Mapping[Path, Sequence[Question]]:
+        return dict(zip(self.outputs, self.source.questions.values(), strict=True))
+
+    def run(self, run: Run) -> None:
+        settings, journal = run.config.rewrite, run.folder.journal("rewriter")
+        assert settings is not None
+        hedge_map, rater = load_map(settings.hedge_map), wording(run).rater
+        # The first file shows that the stage finished, so it is written last.
+        for source, target in reversed(list(zip(self.source.outputs, self.outputs, strict=True))):
+            hedged = rewrite(list(read_records(source, Answer)), settings, run.config.seed, journal)
+            write_records(target, as_system(hedged, hedge_map, rater))

@@ -1,0 +1,45 @@
+"""Data selection: the questions that RL trains on."""
+
+from rlmf.core.systems import BASE
+from rlmf.judge.client import Judge
+from rlmf.judge.verdicts import JudgeCost
+from rlmf.pipeline.questions import candidates, rl_question_count
+from rlmf.pipeline.stage import Plan, Run, Stage
+from rlmf.pipeline.stages.sft import borrow
+from rlmf.runs import RunFolder
+from rlmf.support.files import write_records
+
+
+class SelectStage(Stage):
+    @classmethod
+    def plan(cls, plan: Plan) -> None:
+        if settings := plan.config.select:
+            pool, selected = candidates(plan.config, plan.splits["train"]), plan.folder.selected
+            pairs = len(pool) * (settings.samples - 1) if settings.strategy == "active" else None
+            stage = cls(name="select", command="select", outputs=[selected, selected.parent], pairs=pairs)
+            plan.add(stage, ["select.", "sampling.", "train.only.", "train.max_questions"])
+
+    def run(self, run: Run) -> JudgeCost | None:
+        from rlmf.evaluation.answering import Wording
+        from rlmf.hedges.map import load_map
+        from rlmf.training import selection
+
+        config, settings, judge = run.config, run.config.select, None
+        assert settings is not None
+        if config.sft and config.sft.from_run:
+            borrow(RunFolder.at(config.sft.from_run).journal(BASE), run.folder.journal(BASE))
+        split = run.questions("train")
+        pool, count = candidates(config, split), rl_question_count(config, split)
+        values: list[float | None] = [None] * len(pool)
+        if settings.strategy != "random":
+            model = run.model(BASE, config.profile.model_copy(update={"instruction": settings.instruction}))
+            if settings.strategy == "active":
+                judge, wording = Judge(run.judge.model_copy(update={"grading": "match"})), Wording(load_map())
+                scores = list(selection.measured_faithfulness(model, judge, pool, settings, wording, config.seed))
+            else:
+                scores = list(selection.self_ratings(model, pool, settings, config.seed))
+            write_records(run.folder.selected.with_name("scores.jsonl"), scores)
+            selection.warn_if_random(scores, count)
+            values = [each.score for each in scores]
+        write_records(run.folder.selected, selection.choose(pool, values, settings.strategy, count, config.seed))
+        return judge.cost if judge else None

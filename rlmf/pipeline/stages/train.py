@@ -1,0 +1,139 @@
+"""RL: RLMF, or whatever the `train` section makes of it."""
+
+import logging
+import math
+import os
+from typing import Any
+
+from rlmf.core.records import Question
+from rlmf.core.systems import BASE, RLMF, SFT
+from rlmf.judge.verdicts import JudgeCost
+from rlmf.pipeline.checks import need
+from rlmf.pipeline.config import Config
+from rlmf.pipeline.questions import candidates, rl_question_count
+from rlmf.pipeline.stage import ASKING, JUDGING, Forecast, Plan, Run, Splits, TrainingStage
+from rlmf.support.errors import UserError
+from rlmf.support.files import read_records
+from rlmf.training.settings import TrainSettings
+from rlmf.transport.client import Client
+from rlmf.transport.endpoint import Endpoint
+from rlmf.transport.faults import RefusedError
+
+logger = logging.getLogger(__name__)
+
+
+class RlStage(TrainingStage):
+    changes: dict[str, Any]
+    """What a baseline sets otherwise than the `train` section does."""
+    has_checkpoints = True
+
+    @classmethod
+    def plan(cls, plan: Plan) -> None:
+        if plan.config.train:
+            cls.add_to(plan, name="train", command="train", system=trained_system(plan.config.train), changes={})
+
+    @classmethod
+    def add_to(cls, plan: Plan, *, name: str, command: str, system: str, changes: dict[str, Any]) -> None:
+        folder = plan.folder.path / name
+        stage = cls(
+            name=name,
+            command=command,
+            # A checkpoint's answers may be made while it trains, and so belong to no other stage.
+            outputs=[folder / "model", folder, plan.folder.evaluation(system)],
+            after=["anchors"] if "anchors" in plan.stages else needed_by_rl(plan.config),
+            pairs=0,
+            system=system,
+            changes=changes,
+        )
+        plan.add(stage, ["train.", *JUDGING, *ASKING], {f"train.{key}": value for key, value in changes.items()})
+
+    def check(self, plan: Plan, processes: int) -> Forecast:
+        assert plan.config.train is not None
+        if "select" in plan.record.stages and not plan.config.select and not self.changes:
+            logger.warning(
+                "%s holds a selection, which is not used: the config has no select section.", plan.folder.path
+            )
+        arithmetic, pairs = _rehearse(plan.config, plan.config.train, plan.splits, processes)
+        return Forecast(f"{pairs:,}", arithmetic)
+
+    def run(self, run: Run) -> JudgeCost | None:
+        from rlmf.training.rl.train import train
+
+        config = run.config
+        assert config.train is not None
+        settings, start = config.train.model_copy(update=self.changes), run.weights(start_of_rl(config))
+        is_anchored = settings.trainer_arguments.get("anchor")
+        questions = list(read_records(run.folder.anchors, Question)) if is_anchored else rl_questions(run)
+        return train(start, questions, settings, config.profile, run.judge, run.folder.path / self.name, config.seed)
+
+
+def trained_system(settings: TrainSettings) -> str:
+    if settings.trainer_arguments.get("advantage") == "grpo":
+        return "grpo"
+    return "shuffled" if settings.trainer_arguments.get("shuffle_self_judgments") else RLMF
+
+
+def start_of_rl(config: Config) -> str:
+    return SFT if config.sft else BASE
+
+
+def needed_by_rl(config: Config) -> list[str]:
+    return [SFT if config.sft else "data", *(["select"] if config.select else [])]
+
+
+def rl_questions(run: Run) -> list[Question]:
+    if run.config.select:
+        return list(read_records(run.folder.selected, Question))
+    return candidates(run.config, run.questions("train"))
+
+
+def _rehearse(config: Config, settings: TrainSettings, splits: Splits, processes: int) -> tuple[str, int]:
+    """Check RL's settings. Gives its arithmetic in words, and its judge pairs if each answer has one sentence."""
+    from rlmf.training.rl.train import rehearse
+
+    arguments, environment = settings.trainer_arguments, dict(os.environ)
+    need("train.use_vllm", arguments.get("use_vllm"), "vllm")
+    need("train.report_to", "wandb" in str(arguments.get("report_to")), "wandb")
+    need("train.optim", any(word in str(arguments.get("optim")) for word in ("8bit", "bnb", "paged")), "bitsandbytes")
+    try:
+        trainer = rehearse(settings, config.profile, config.seed, processes)
+    finally:
+        # Transformers leaves its choice of device in the environment, where the stages would find it.
+        os.environ.clear()
+        os.environ.update(environment)
+    groups, available = (
+        trainer.generation_batch_size // trainer.num_generations,
+        rl_question_count(config, splits["train"]),
+    )
+    if available < groups:
+        raise UserError(
+            f"A training step takes {groups} questions, and there are {available} to train on. "
+            "Add questions, or lower train.per_device_train_batch_size or train.gradient_accumulation_steps."
+        )
+    if trainer.use_vllm and trainer.vllm_mode == "colocate" and processes % trainer.vllm_tensor_parallel_size:
+        raise UserError(f"train.vllm_tensor_parallel_size must divide the {processes} processes. Set it to 1.")
+    if trainer.use_vllm and trainer.vllm_mode == "server":
+        _check_rollout_server(trainer)
+    steps_each = trainer.steps_per_generation * trainer.num_iterations / trainer.gradient_accumulation_steps
+    rounds = (
+        trainer.max_steps / steps_each if trainer.max_steps > 0 else trainer.num_train_epochs * (available // groups)
+    )
+    samples = min(trainer.num_generations - 1, trainer.max_samples or trainer.num_generations)
+    arithmetic = (
+        f"RL: {math.ceil(rounds * steps_each)} steps on {available} questions. {processes} × "
+        f"{trainer.per_device_train_batch_size // processes} × {trainer.steps_per_generation} completions at a time "
+        f"make {groups} groups of {trainer.num_generations}."
+    )
+    return arithmetic, math.ceil(rounds) * trainer.generation_batch_size * samples
+
+
+def _check_rollout_server(trainer: Any) -> None:
+    # TRL's default host is 0.0.0.0, by which it means this machine.
+    host = trainer.vllm_server_host.replace("0.0.0.0", "127.0.0.1")
+    url = trainer.vllm_server_base_url or f"http://{host}:{trainer.vllm_server_port}"
+    try:
+        [info] = Client(Endpoint(urls=(url,))).greet("/server_info?config_format=json", lambda _: None)
+    except RefusedError:
+        info = None
+    if not (isinstance(info, dict) and (info.get("vllm_config") or {}).get("weight_transfer_config")):
+        raise UserError(f"The server at {url} cannot take the trainer's weights. Start it with launch/rollouts.sh.")
