@@ -7,7 +7,6 @@ import subprocess
 import sys
 
 import pytest
-import yaml
 
 from rlmf.core.records import Question
 from rlmf.models.engine import EngineSettings
@@ -32,7 +31,7 @@ def config(tmp_path_factory, tiny_model, judge_url):
         "train": steps | {"learning_rate": 1e-3, "lora": {"r": 4}, "confidence_loss": 1, "confidence_balance": True},
         "evaluate": {"samples": 4, "max_questions": 6},
     }
-    (folder / "tiny.yaml").write_text(yaml.safe_dump(values))
+    (folder / "tiny.yaml").write_text(json.dumps(values))
     return folder / "tiny.yaml"
 
 

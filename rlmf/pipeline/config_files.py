@@ -30,7 +30,7 @@ CONFIG_FORMAT = 2
 
 
 class _FirstFormatResolver(VersionedResolver):
-    """A run's config.yaml of version 1 was written as YAML 1.1, which leaves a text such as 09 or -.5 without quotes."""
+    """A config.yaml of version 1 was written as YAML 1.1, which leaves a text such as 09 or -.5 without quotes."""
 
     _NUMBER = re.compile(r"-?(0|[1-9]\d*|\d+\.\d*([eE][-+]?\d+)?|\d+[eE][-+]?\d+|\.inf|\.nan)")
 

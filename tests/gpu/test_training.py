@@ -5,7 +5,6 @@ import sys
 
 import pytest
 import torch
-import yaml
 from safetensors.torch import load_file
 
 from rlmf.support.files import write_records
@@ -70,7 +69,7 @@ def test_esma_moves_the_weights(cli, tiny_model, judge_url, tmp_path):
     write_records(tmp_path / "cities.jsonl", toy.QUESTIONS)
     config = {"model": tiny_model, "data": str(tmp_path / "cities.jsonl"), "judge": judge_url}
     stages = {"sft": None, "train": None, "evaluate": None, "esma": toy.SETTINGS | {"patch": {"percents": [50]}}}
-    (tmp_path / "esma.yaml").write_text(yaml.safe_dump(config | stages))
+    (tmp_path / "esma.yaml").write_text(json.dumps(config | stages))
     done = cli("esma", tmp_path / "esma.yaml", "-o", tmp_path / "run")
     assert done.returncode == 0, done.stderr
     before, after = (load_file(f"{each}/model.safetensors") for each in (tiny_model, tmp_path / "run/esma/model"))

@@ -1,9 +1,9 @@
 import pytest
-import yaml
 
 from rlmf.core.records import Answer, Question
 from rlmf.pipeline import config as configs
 from rlmf.pipeline.config import load_config
+from rlmf.pipeline.config_files import parse_yaml
 from rlmf.pipeline.pilot import with_earlier_limits
 from rlmf.pipeline.resuming import is_finished
 from rlmf.pipeline.stages import plan_for
@@ -31,7 +31,7 @@ def test_a_pilot_sizes_the_limits_to_the_answers_and_a_rerun_keeps_them(cli, con
 def test_a_limit_that_is_given_stands_and_a_dry_run_draws_nothing(cli, config, tmp_path):
     assert load_config("demo", {}, ["sampling.max_tokens=50"]).auto == ("sft.drafts.max_tokens",)
     done = cli("run", config, "-o", tmp_path / "run", "--dry-run", *AUTO)
-    assert yaml.safe_load(done.stdout)["sampling"]["max_tokens"] == "auto"
+    assert parse_yaml(done.stdout, "")["sampling"]["max_tokens"] == "auto"
 
 
 def test_without_pre_sft_another_instruction_needs_another_pilot(tmp_path):

@@ -3,11 +3,11 @@ import shutil
 
 import pytest
 import torch
-import yaml
 from openpyxl import Workbook
 from safetensors.torch import load_file
 
 from rlmf.pipeline.config import load_config
+from rlmf.pipeline.config_files import parse_yaml
 from rlmf.runs import RunFolder
 from tests import tiny
 from tests.runs import rows, written_at
@@ -226,7 +226,7 @@ def test_a_mistake_gets_one_message_before_any_work(cli, config, tiny_model, tmp
 
 def test_a_dry_run_prints_the_settings_and_writes_nothing(cli, config, tmp_path):
     done = cli("run", config, "-o", tmp_path / "run", "--dry-run", "--set", "train.beta=1e-2")
-    assert yaml.safe_load(done.stdout)["train"]["beta"] == 0.01
+    assert parse_yaml(done.stdout, "")["train"]["beta"] == 0.01
     assert "1 × 2 × 4 completions at a time make 2 groups of 4" in done.stdout
     assert f"drafts {10 * 4}, train {4 * 8 * 3}, evaluate:base:test {6 * 4}" in done.stdout
     assert not (tmp_path / "run").exists()

@@ -9,7 +9,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import yaml
 from safetensors.torch import load_file
 
 from tests import tiny
@@ -51,7 +50,7 @@ def build_the_model():
 
 
 def run(name, config):
-    Path(f"{name}.yaml").write_text(yaml.safe_dump(config))
+    Path(f"{name}.yaml").write_text(json.dumps(config))
     subprocess.run([sys.executable, "-m", "rlmf", "run", f"{name}.yaml", "-o", name], check=True)
     shutil.rmtree(HERE / name, ignore_errors=True)
     shutil.copytree(name, HERE / name, ignore=LEFT_OUT)

@@ -61,7 +61,7 @@ class EvaluateStage(Stage):
     system: EvaluatedSystem
     split: str
     questions: ByDataset
-    choosing_on: ByDataset = {}
+    choosing_on: ByDataset
     """For a system that chooses its prompt. A dataset with none has each half choose for the other."""
     asks_a_hosted_model = True
 
