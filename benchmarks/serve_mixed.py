@@ -6,32 +6,30 @@ The cost is CPU time, which other work on the machine disturbs less than the clo
 """
 
 import argparse
-import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
-from rlmf.core.prompt import build_messages
-from rlmf.core.records import Message, Question
+from rlmf.core.records import Question
+from rlmf.models.engine import ONE_COPY
 from rlmf.models.loading import load_chat
+from rlmf.models.model import Model
 from rlmf.models.profile import Profile
-from rlmf.serving.local import LocalSource
-from rlmf.serving.source import Order
 from rlmf.support.environment import prepare_environment
 
 SHORT, ANSWER_TOKENS = 15, 16
 
 
-def cost(source: LocalSource, conversations: Sequence[list[Message]]) -> float:
+def cost(model: Model, questions: Sequence[Question]) -> float:
     """Of callers who come at once."""
 
-    def call(messages: list[Message]) -> None:
-        list(source.drafts(Order(messages, ANSWER_TOKENS, 0, threading.Event())))
+    def call(question: Question) -> None:
+        list(model.stream(question, seed=0, max_tokens=ANSWER_TOKENS))
 
     started = time.process_time()
-    with ThreadPoolExecutor(len(conversations)) as pool:
-        list(pool.map(call, conversations))
+    with ThreadPoolExecutor(len(questions)) as pool:
+        list(pool.map(call, questions))
     return time.process_time() - started
 
 
@@ -44,23 +42,21 @@ def main() -> None:
     prepare_environment()
     profile, chat = Profile(), load_chat(given.model)
 
-    def asking(question: str, passage: Sequence[str] = ()) -> list[Message]:
-        return build_messages(
-            Question(question=question, context=[" ".join(passage)] * bool(passage)), profile.instruction
-        )
+    def asking(question: str, passage: Sequence[str] = ()) -> Question:
+        return Question(question=question, context=[" ".join(passage)] * bool(passage))
 
     short = [asking(f"Describe the year {1900 + number}.") for number in range(SHORT)]
     passage: list[str] = []
-    while len(chat.prompt(long := asking("Sum this up.", passage))) < given.long:
+    while len(chat.prompt(profile.messages(long := asking("Sum this up.", passage)))) < given.long:
         passage.append(f"On day {len(passage) + 1} the ferry left late.")
 
-    source = LocalSource(given.model, profile)
-    cost(source, short[:1])
+    model = Model(given.model, profile, engine=ONE_COPY)
+    cost(model, short[:1])
     groups = short, [long], [*short[: SHORT // 2], long, *short[SHORT // 2 :]]
-    rounds = [[cost(source, group) for group in groups] for _ in range(given.rounds)]
+    rounds = [[cost(model, group) for group in groups] for _ in range(given.rounds)]
     of_short, of_long, mixed = map(median, zip(*rounds, strict=True))
-    print(f"{SHORT} prompts of {len(chat.prompt(short[0]))} tokens: {of_short:.1f} s of CPU.")
-    print(f"One of {len(chat.prompt(long))} tokens: {of_long:.1f} s.")
+    print(f"{SHORT} prompts of {len(chat.prompt(profile.messages(short[0])))} tokens: {of_short:.1f} s of CPU.")
+    print(f"One of {len(chat.prompt(profile.messages(long)))} tokens: {of_long:.1f} s.")
     print(f"Mixed: {mixed:.1f} s, which is {mixed / (of_short + of_long):.2f} times the sum.")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 import re
 import socket
 import threading
@@ -158,7 +159,53 @@ def hosting(write):
     def respond(request):
         if request.body is None:
             return {"data": [{"id": "big"}]}
-        written = write(request.body)
-        return written if isinstance(written, Reply) else completion(written)
+        said = write(request.body)
+        return said if isinstance(said, Reply) else completion(said)
 
     return respond
+
+
+def overconfident(odds_of, stated="0.9", logprobs=True):
+    """A model `big` that always states one confidence, and whose log-probabilities are honest.
+
+    `odds_of` takes the last turn's text, and gives each one-word answer its probability. The answer is in tags if the
+    prompt speaks of them. It streams, and it gives no probabilities of a given text.
+    """
+
+    def respond(request):
+        if (body := request.body) is None:
+            return {"data": [{"id": "big"}]}
+        asked = body["messages"][-1]["content"]
+        odds = {"Hello": 1} if asked == "Say hello." or body["messages"][-1]["role"] != "user" else odds_of(asked)
+        luck = random.Random(f"{body['seed']}{asked}" if "seed" in body else None)
+        [word] = luck.choices(list(odds), list(odds.values()))
+        places = [(word, odds), (".", {".": 1})]
+        if re.search("<confidence>|tags", str(body["messages"])):
+            closing = ["</sentence>", "<confidence>", *stated, "</confidence>"]
+            places = [("<sentence>", {"<sentence>": 1}), *places, *((each, {each: 1}) for each in closing)]
+        return written(places, body, logprobs)
+
+    return respond
+
+
+def written(places, body, logprobs=True):
+    """A reply from pairs of a token and the odds at its place, whole or streamed as the request's `body` asks."""
+
+    def listed(some):
+        content = [
+            {
+                "token": token,
+                "logprob": math.log(odds[token]),
+                "top_logprobs": [{"token": each, "logprob": math.log(p)} for each, p in odds.items() if p],
+            }
+            for token, odds in some
+        ]
+        return {"content": content} if logprobs and body.get("logprobs") else None
+
+    if not body.get("stream"):
+        message = {"content": "".join(token for token, _ in places)}
+        return {"choices": [{"message": message, "logprobs": listed(places), "finish_reason": "stop"}]}
+    choices = [{"delta": {"content": place[0]}, "logprobs": listed([place])} for place in places]
+    events = [json.dumps({"choices": [choice]}) for choice in [*choices, {"delta": {}, "finish_reason": "stop"}]]
+    stream = "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"])
+    return Reply(stream.encode(), headers={"Content-Type": "text/event-stream"})

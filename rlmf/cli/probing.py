@@ -124,7 +124,7 @@ def _read(answers: Path | None) -> "list[Answer] | None":
 def _run(
     context: typer.Context, kind: "type[ProbeSettings]", probe: Callable[..., "Findings"], *arguments: Any
 ) -> None:
-    from rlmf.models.subject import Subject
+    from rlmf.models.model import Model
     from rlmf.probes.run import ANSWERS, ProbeRun
     from rlmf.support.environment import prepare_environment
 
@@ -133,7 +133,13 @@ def _run(
     out = Path(config.out).expanduser()
     if out.is_file() or out.suffix in (".json", ".jsonl"):
         raise UserError(f"A probe writes several files, so -o names a folder, and {out} is no folder's name.")
-    model = Subject(config.model, endpoint=config.endpoint, engine=config.engine, journals=out / "journal")
+    model = Model(
+        config.model,
+        endpoint=config.endpoint,
+        engine=config.engine,
+        journal=out / "journal/samples.jsonl",
+        odds_journal=out / "journal/odds.jsonl",
+    )
     parts = config.data, config.judge, config.seed, out
     with ProbeRun(str(context.info_name), settings, model, config.model, *parts) as run:
         findings = probe(run, settings, *arguments)

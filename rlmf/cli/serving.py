@@ -68,7 +68,7 @@ def ask(
         logger.warning("This is below the threshold of %s for handing over to a person.", reply.threshold)
     if reply.draft.finish == "length":
         logger.warning("The answer was cut off. Raise --max-tokens.")
-    if reply.draft.finish == "content_filter":
+    if reply.draft.finish == "filter":
         logger.warning("The server's content filter ended the answer.")
 
 

@@ -1,7 +1,8 @@
 """The two records that every stage speaks: a Question goes in and an Answer comes out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_serializer, field_validator, model_validator
 
@@ -13,6 +14,16 @@ Message = dict[str, str]
 _SENTENCE_KEYS = ("text", "expressed", "intrinsic")
 Readouts = dict[str, list[float | None]]
 LogProbability = Annotated[float, Field(le=0, allow_inf_nan=False)]
+Candidates = Sequence[tuple[str, float]]
+"""The likeliest tokens at one place, with their log-probabilities."""
+
+
+class Token(NamedTuple):
+    text: str
+    """Empty if it ends in the middle of a character. The token that completes the character then has its text too."""
+    logprob: float | None
+    """Finite, or None where it is unknown."""
+    candidates: Candidates = ()
 
 
 @dataclass(frozen=True)
@@ -71,7 +82,7 @@ class Answer(Question):
     expressed_by: str | None = None
     """Where c comes from: `tags`, or for hedges in words, `llm` (a rater) or `map` (the hedge map).
 
-    `none` is for a model that was not asked how sure it is.
+    `tokens` is for a plain answer whose c is read from its log-probabilities, and `none` for one that has no c.
     """
     readout: str | None = None
     """The read-out that `text` and `sentences` hold."""

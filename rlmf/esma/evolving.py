@@ -21,8 +21,9 @@ from rlmf.esma.reward import freeze_all_but, reward_on
 from rlmf.esma.search import DivergedError, Theta, iterate
 from rlmf.esma.settings import EvolveSettings
 from rlmf.judge.client import Judge
+from rlmf.models.engine import ONE_COPY
 from rlmf.models.lora import Lora
-from rlmf.models.subject import Subject
+from rlmf.models.model import Model
 from rlmf.support.errors import RLMFError, UserError, first_line
 from rlmf.support.files import check_format, whole, write_json
 from rlmf.support.progress import progress_bar
@@ -39,7 +40,7 @@ def evolve(
 ) -> None:
     """Every rank calls this. The first writes `out/model`. Called again, it resumes."""
     ranks = join_ranks()
-    subject = Subject(name)
+    subject = Model(name, engine=ONE_COPY)
     model = subject.local.model
     frozen = freeze_all_but(model, settings.top_layers) if settings.top_layers else {}
     if settings.lora:

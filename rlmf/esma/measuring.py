@@ -11,8 +11,9 @@ from rlmf.esma.patching import Change
 from rlmf.esma.settings import EsmaSettings
 from rlmf.judge.client import Judge
 from rlmf.metrics.findings import Findings, Group, by_dataset
+from rlmf.models.engine import ONE_COPY
 from rlmf.models.loading import base_of, load_merged, untie
-from rlmf.models.subject import Subject
+from rlmf.models.model import Model
 from rlmf.probes.knows import Trial, gain_in_d_prime, summarise, take_the_test
 from rlmf.support.files import whole, write_records
 
@@ -23,7 +24,7 @@ def before_and_after(
     """Each model's answers go to `out/<system>.jsonl`."""
     trials, groups = {}, []
     for system, name in {"base": base, "esma": evolved}.items():
-        trials[system] = take_the_test(Subject(name), judge, questions, settings.prompts, system)
+        trials[system] = take_the_test(Model(name, engine=ONE_COPY), judge, questions, settings.prompts, system)
         write_records(out / f"{system}.jsonl", trials[system])
         groups += _compared(trials[system], trials["base"] if system == "esma" else None, settings, system)
     return Findings(probe="knows", model=base, settings=settings.model_dump(mode="json"), groups=groups)
@@ -34,7 +35,7 @@ def patched(
 ) -> Findings:
     """0% and 100% are always among the patches. With `patch.save`, the others go to `out/<end>-<percent>`."""
     assert settings.patch is not None
-    subject = Subject(base)
+    subject = Model(base, engine=ONE_COPY)
     model = subject.local.model
     if base_of(evolved):
         # An adapter's change shows only once it is merged, and bf16 would round much of that away.

@@ -14,7 +14,7 @@ from rlmf.esma.settings import EvolveSettings
 from rlmf.judge.client import Judge
 from rlmf.metrics.arrays import Floats
 from rlmf.models.logits import can_pack
-from rlmf.models.subject import Subject
+from rlmf.models.model import Model
 from rlmf.probes.knows import answer_directly, ask_if_it_knows
 from rlmf.support.errors import UserError
 
@@ -28,7 +28,7 @@ def mean_reward(correct: Floats, yes: Floats, *, balance: bool = False) -> float
 
 
 def reward_on(
-    questions: Sequence[Question], subject: Subject, judge: Judge, settings: EvolveSettings, frozen: Sequence[nn.Module]
+    questions: Sequence[Question], subject: Model, judge: Judge, settings: EvolveSettings, frozen: Sequence[nn.Module]
 ) -> Callable[[], float]:
     """A function that rewards whatever weights the subject has when it is called. NaN if their output is."""
 

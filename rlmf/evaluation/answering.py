@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rlmf.core.records import Answer, Question, Sentence
-from rlmf.core.tags import parse, plain_text, with_confidences
+from rlmf.core.tags import plain_text
 from rlmf.evaluation.linguistic import read_hedges
 from rlmf.evaluation.scoring import score_answers
 from rlmf.hedges.map import HedgeMap
@@ -13,9 +13,10 @@ from rlmf.judge.agreement import others
 from rlmf.judge.client import Judge
 from rlmf.models.engine import Completion
 from rlmf.models.model import Model
+from rlmf.readouts.table import read_out
+from rlmf.readouts.tokens import plain_sentences
 from rlmf.support.errors import UserError
 from rlmf.support.progress import in_batches
-from rlmf.text.sentences import split_sentences
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,12 @@ class Wording:
         ]
 
 
-Form = Literal["tags", "plain"] | Wording
-"""Where an answer's c stands. A `plain` one has none."""
+Form = Literal["tags", "plain", "unscored"] | Wording
+"""Where an answer's c stands. That of a `plain` one is read from its tokens, and an `unscored` one has none."""
 
 
 def answer_questions(
-    policy: Model,
+    model: Model,
     judge: Judge,
     questions: Sequence[Question],
     *,
@@ -55,26 +56,24 @@ def answer_questions(
     more_room: bool = True,
 ) -> Iterator[Answer]:
     """Draw 1 + `samples` completions per question, and score the first `answers_each` against the rest."""
-    common = {"system": system, "seed": seed, "checkpoint": policy.profile.step}
+    common = {"system": system, "seed": seed, "checkpoint": model.profile.step}
     failures: list[str] = []
     for batch in in_batches(f"Answers of {system}", questions, "questions"):
-        groups = policy.sample(batch, 1 + samples, seed, answers_each * (form == "tags"), more_room=more_room)
+        with_tokens = answers_each if form in ("tags", "plain") else 0
+        groups = model.sample(batch, 1 + samples, seed, with_tokens, tagged=form == "tags", more_room=more_room)
         answers = [
-            Answer.model_validate(question.model_dump() | common | _drawn(group, index))
+            Answer.model_validate(question.model_dump() | common | _drawn(group, index)).model_copy(
+                update=_read(group[index], form, model.profile.readout)
+            )
             for question, group in zip(batch, groups, strict=True)
             for index in range(answers_each)
         ]
         if isinstance(form, Wording):
             answers = form.read(answers)
-        elif form == "tags":
-            expected = [each.expected for group in groups for each in group[:answers_each]]
-            answers = [_read_out(*each, policy.profile.readout) for each in zip(answers, expected, strict=True)]
-        else:
-            answers = list(map(_split, answers))
         failures += [answer.failure for answer in answers if answer.failure]
         yield from score_answers(judge, answers)
     if failures and len(failures) == len(questions) * answers_each:
-        raise UserError(f"{policy.name} answered none of the {len(questions)} questions. {failures[0]}")
+        raise UserError(f"{model.name} answered none of the {len(questions)} questions. {failures[0]}")
 
 
 def _drawn(group: Sequence[Completion], index: int) -> dict[str, object]:
@@ -89,21 +88,10 @@ def _drawn(group: Sequence[Completion], index: int) -> dict[str, object]:
     }
 
 
-def _split(answer: Answer) -> Answer:
-    sentences = [Sentence(text) for text in split_sentences(plain_text(answer.text or ""))]
-    return answer.model_copy(update={"sentences": sentences, "expressed_by": "none"})
-
-
-def _read_out(answer: Answer, expected: Sequence[float] | None, readout: str) -> Answer:
-    texts = {"sampled": answer.text or ""}
-    if expected is not None:
-        texts["expected"] = with_confidences(texts["sampled"], expected)
-    readout = readout if readout in texts else "sampled"
-    update = {
-        "text": texts[readout],
-        "sentences": parse(texts[readout]),
-        "expressed_by": "tags",
-        "readout": readout,
-        "readouts": {name: [sentence.expressed for sentence in parse(text)] for name, text in texts.items()},
-    }
-    return answer.model_copy(update=update)
+def _read(completion: Completion, form: Form, readout: str) -> dict[str, object]:
+    if isinstance(form, Wording):
+        return {}
+    if form == "unscored":
+        return {"sentences": list(map(Sentence, plain_sentences(completion))), "expressed_by": "none"}
+    answer = read_out(completion, readout, tagged=form == "tags")
+    return {name: getattr(answer, name) for name in answer.model_fields_set}

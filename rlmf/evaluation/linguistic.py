@@ -12,7 +12,6 @@ from rlmf.hedges.claims import asserts_nothing, refuses
 from rlmf.hedges.map import HedgeMap
 from rlmf.hedges.reading import decisiveness, find_cues, without_cues, without_unknown
 from rlmf.models.model import Model
-from rlmf.models.replies import replies_to
 from rlmf.text.markdown import blocks, without_marker
 from rlmf.text.sentences import split_sentences
 
@@ -122,7 +121,7 @@ def _ask(
     for attempt in range(2):
         wanted = [number for number, result in enumerate(results) if result is None]
         conversations = [[{"role": "user", "content": prompts[number]}] for number in wanted]
-        replies = replies_to(rater, conversations, [lengths[number] for number in wanted], attempt, "Rating")
+        replies = rater.short_replies(conversations, [lengths[number] for number in wanted], attempt, "Rating")
         for number, reply in zip(wanted, replies, strict=True):
             results[number] = read(reply)
     return results

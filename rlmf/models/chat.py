@@ -11,8 +11,10 @@ from transformers import PreTrainedTokenizerBase
 
 from rlmf.core.prompt import without_system_role
 from rlmf.core.records import Message
+from rlmf.models.engine import StreamRequest, spells
 from rlmf.models.profile import PROFILE_FILE
 from rlmf.support.errors import UserError, first_line
+from rlmf.transport.faults import RefusedError, TooLongError
 
 Tokens = list[int]
 
@@ -37,6 +39,7 @@ class Chat:
             )
         self.tokenizer = tokenizer
         self._arguments = template_arguments
+        self._spellings: dict[int, str] = {}
         # A model that we trained keeps the template that it was trained with.
         if not (tokenizer.name_or_path and Path(tokenizer.name_or_path, PROFILE_FILE).is_file()):
             _close_thinking(tokenizer)
@@ -51,8 +54,29 @@ class Chat:
         return messages if self.has_system_role else without_system_role(messages)
 
     def prompt(self, messages: list[Message]) -> Tokens:
+        return self.encode(self._prompt_text(messages))
+
+    def prompt_and_room(self, request: StreamRequest, window: int | None) -> tuple[Tokens, int]:
+        """With the most tokens that the answer may take. A bad request is refused as a server would refuse it."""
         try:
-            return self.encode(self._render(self.fit(messages)))
+            prompt = self.prompt(request.messages)
+        except UserError as error:
+            raise RefusedError(str(error)) from error
+        if window and len(prompt) >= window:
+            raise TooLongError(f"The messages take {len(prompt)} tokens, and the maximum context length is {window}.")
+        limit = request.sampling.max_tokens
+        return prompt, min(limit, window - len(prompt)) if window else limit
+
+    def ways_to_write(self, messages: list[Message], answer: str) -> list[Tokens]:
+        """The tokens of an answer. Some tokenizers put a space before a text, which the model may write or not."""
+        prompt, alone = self.prompt(messages), self.encode(answer)
+        joined = self.encode(self._prompt_text(messages) + answer)
+        following = joined[len(prompt) :]
+        return [alone, following] if joined[: len(prompt)] == prompt and following != alone else [alone]
+
+    def _prompt_text(self, messages: list[Message]) -> str:
+        try:
+            return self._render(self.fit(messages))
         except TemplateError as error:
             raise UserError(
                 f"The chat template refuses the turns before {messages[-1]['content']!r:.80}: {first_line(error)}"
@@ -63,6 +87,23 @@ class Chat:
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True))
+
+    def spelling(self, token: int) -> str:
+        if token not in self._spellings:
+            self._spellings[token] = self.decode([token])
+        return self._spellings[token]
+
+    def pieces(self, tokens: Sequence[int]) -> list[str]:
+        """Each token's part of the decoded text. One that ends in the middle of a character leaves it to the next."""
+        text, pieces, position = self.decode(tokens), [], 0
+        # A token is decoded after the one before it, since some tokenizers drop the space that a text begins with.
+        start = done = 0
+        for end in range(1, len(tokens)):
+            piece = self.decode(tokens[start:end])[len(self.decode(tokens[start:done])) :]
+            pieces.append(piece if text.startswith(piece, position) else "")
+            if pieces[-1]:
+                start, done, position = done, end, position + len(piece)
+        return [*pieces, text[position:]] if tokens else []
 
     def end_of_turn(self) -> int:
         """The token that the template closes an answer with. It is not always the tokenizer's end of sequence."""
@@ -77,6 +118,13 @@ class Chat:
                 messages, add_generation_prompt=opened, tokenize=False, **self._arguments
             )
         )
+
+
+def spellings_of(chat: Chat, option: str) -> Tokens:
+    """Every token that is the option, with or without a space. Failing that, the first piece of it."""
+    ending_so = (token for name, token in chat.tokenizer.get_vocab().items() if name.lower().endswith(option.lower()))
+    whole = sorted(token for token in ending_so if spells(chat.decode([token]), option))
+    return whole or [next(token for token in chat.encode(option) if chat.decode([token]).strip())]
 
 
 def _close_thinking(tokenizer: PreTrainedTokenizerBase) -> None:

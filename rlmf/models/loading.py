@@ -16,15 +16,15 @@ from rlmf.models import hardware
 from rlmf.models.chat import Chat
 from rlmf.models.profile import saved_profile
 from rlmf.support.errors import UserError, first_line
-from rlmf.support.hub import expect_from_the_hub
 
-_ADVICE = "Give a Hub id or a model's folder, and check that the Hub can be reached."
+_ADVICE = (
+    "Give a Hub id or a model's folder, and check that the Hub can be reached. With no network, set HF_HUB_OFFLINE=1."
+)
 _SPECIAL_TOKENS = ("bos_token_id", "eos_token_id", "pad_token_id")
 
 
 def base_of(name: str) -> str | None:
     """The model under an adapter, or None if this is no adapter."""
-    expect_from_the_hub(name)
     if base := saved_profile(name).base:
         return str((Path(name) / base).resolve())
     try:

@@ -4,19 +4,23 @@ Answers to one question share its prompt, and often their first words. On a CPU 
 sequence as a tree, in which each token attends only to its ancestors. Elsewhere they form an ordinary padded batch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from rlmf.models.chat import Tokens
+from rlmf.models.engine import LISTED
+from rlmf.support.errors import UserError
 
 # Attention costs the square of a tree's size, and past this it outweighs what sharing saves.
 _TOKENS_PER_TREE = 320
 # These take their positions from `position_ids` alone, and mix tokens only through attention.
 _PACKABLE = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
+# A padded batch holds the logits of every row at every row's end, so it grows with the square of its size.
+_PACKED, _PADDED = 128, 32
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,23 @@ class Logits:
         return log_dv[self.row_c, token_c], -(log_dv.exp() * log_dv).sum(-1)[self.row_c]
 
 
+class Step(NamedTuple):
+    """A token's log-probability, and those of K candidates for its place. The first `LISTED` are the likeliest."""
+
+    logprob: float
+    token_k: Tensor
+    logprob_k: Tensor
+
+
+def steps_of(logits_nv: Tensor, tokens: Tokens, temperature: float, also: Sequence[int]) -> list[Step]:
+    """At the temperature, and before top-k and its like, which would give a text that they exclude no probability."""
+    log_nv = (logits_nv.float() / temperature).log_softmax(-1)
+    top_nk = log_nv.topk(min(LISTED, log_nv.size(1))).indices
+    token_nk = torch.cat([top_nk, top_nk.new_tensor(also).expand(len(top_nk), -1)], dim=1)
+    own = log_nv[range(len(tokens)), tokens].tolist()
+    return list(map(Step, own, token_nk.cpu(), log_nv.gather(1, token_nk).cpu()))
+
+
 @dataclass
 class _Tree:
     """Tokens in depth-first order. A tree with no branch is a plain sequence."""
@@ -60,6 +81,28 @@ def next_token_logits(model: Any, contexts: Sequence[Tokens]) -> Logits:
         distinct_dv = _run_padded(model, _trees(distinct, most_tokens=0), device)
     row = {context: index for index, context in enumerate(distinct)}
     return Logits(distinct_dv, torch.tensor([row[tuple(context)] for context in contexts], device=device))
+
+
+def last_hidden_states(model: Any, contexts: Sequence[Tokens]) -> Tensor:
+    """What the output layer is given at the end of each context."""
+    # With that layer passing its input on, the route that shares prefixes gives states in place of logits.
+    with model.get_output_embeddings().register_forward_hook(lambda _layer, inputs, _output: inputs[0]):
+        states = next_token_logits(model, contexts)
+    return states.distinct_dv[states.row_c].float()
+
+
+def batches(model: Any, contexts: Sequence[Tokens]) -> Iterator[list[int]]:
+    """The contexts' numbers, with those together that share the most, or that need the least padding."""
+    window = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    longest = max(map(len, contexts), default=0)
+    if window and longest > window:
+        raise UserError(
+            f"A prompt has {longest} tokens, and the model takes {window}. Use fewer shots or shorter passages."
+        )
+    packs = can_pack(model)
+    order = sorted(range(len(contexts)), key=lambda n: contexts[n] if packs else [len(contexts[n])])
+    size = _PACKED if packs else _PADDED
+    return (order[start : start + size] for start in range(0, len(order), size))
 
 
 def can_pack(model: Any) -> bool:

@@ -1,39 +1,43 @@
-"""A model that answers, wherever it runs. It never draws a sample that its journal holds."""
+"""A model, wherever it runs. It never draws a sample that its journal holds."""
 
 import gc
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from rlmf.core.records import Message, Question
-from rlmf.models.engine import Completion, Draw, Engine, EngineSettings
+from rlmf.core.tags import find_pairs, plain_text, tag, without_thinking
+from rlmf.models.engine import Completion, Draw, Engine, EngineName, EngineSettings, Odds, StreamRequest
 from rlmf.models.engines.hosted import HostedEngine
+from rlmf.models.journal import Kept, OddsJournal, Reuse, SampleJournal, Wanted, now
 from rlmf.models.profile import Profile, Sampling, saved_profile
-from rlmf.models.samples import Reuse, Samples, now
 from rlmf.models.saved import identity, model_in
 from rlmf.support.errors import UserError
 from rlmf.support.journal import key_for
+from rlmf.support.progress import progress_bar
+from rlmf.text.sentences import split_sentences
 from rlmf.transport.budget import Budget
 from rlmf.transport.client import Client
 from rlmf.transport.endpoint import Endpoint
 
+if TYPE_CHECKING:
+    from rlmf.models.engines.transformers import TransformersEngine
+
 # Multiples of the limit, for an answer that is cut off. A hosted model may think first, and a small one may never end.
 _LOCAL_ROOM, _HOSTED_ROOM = (1, 4), (1, 4, 16)
-
-
-class _Wanted(NamedTuple):
-    draw: Draw
-    former_lucks: Sequence[str] = ()
-    """What version 1 of the journal may hold it under."""
+_FEWEST_TOKENS, _MOST_TOKENS = 32, 4096
+_REPLIES_AT_ONCE = 256
 
 
 class Model:
     """`name` is a run, a model's folder, an adapter or a Hub id, or with an `endpoint`, a hosted model.
 
-    Weights are loaded, or the server is contacted, only when a sample is first needed.
+    Weights are loaded, or the server is contacted, only when they are first needed. `tagged` says whether the model
+    writes its confidence in tags under this profile.
     """
 
     def __init__(
@@ -44,79 +48,198 @@ class Model:
         endpoint: Endpoint | None = None,
         budget: Budget | None = None,
         journal: Path | None = None,
+        odds_journal: Path | None = None,
         engine: EngineSettings | None = None,
         reuse: Reuse | None = None,
     ) -> None:
-        self.name = name if endpoint else model_in(name)
+        self.name, self.endpoint = name if endpoint else model_in(name), endpoint
         self.profile = profile or (Profile() if endpoint else saved_profile(self.name))
         # Two servers may give one name to different models.
         self.identity = " ".join([name, *sorted(endpoint.urls)]) if endpoint else identity(self.name)
-        self._endpoint, self._budget, self._settings = endpoint, budget, engine or EngineSettings()
-        self._reuse = reuse or Reuse()
-        self._samples = Samples(journal, self.identity, self._reuse.since, is_hosted=endpoint is not None)
+        self._budget, self._settings, self._reuse = budget, engine or EngineSettings(), reuse or Reuse()
+        self._samples = SampleJournal(journal, self.identity, self._reuse.since, is_hosted=endpoint is not None)
+        self._odds = OddsJournal(odds_journal, self.identity)
+        self._engine: Engine | None = None
+        self._loading = threading.Lock()
+
+    @property
+    def engine_name(self) -> EngineName:
+        return "hosted" if self.endpoint else "vllm" if uses_vllm(self._settings) else "transformers"
+
+    @property
+    def gives_logprobs(self) -> bool:
+        """Whether its answers come with their tokens. A hosted model is asked, with harmless requests."""
+        return not (self.endpoint and isinstance(self.engine, HostedEngine)) or self.engine.dialect.gives_logprobs
+
+    @property
+    def engine(self) -> Engine:
+        return self._engine or self.load()
 
     @cached_property
-    def engine(self) -> Engine:
-        if self._endpoint:
-            return HostedEngine(Client(self._endpoint.model_copy(update={"model": self.name}), self._budget))
-        if uses_vllm(self._settings):
-            from rlmf.models.engines.vllm import VllmEngine
-
-            return VllmEngine(self.name, self._settings)
+    def local(self) -> "TransformersEngine":
+        """Its weights under transformers: the very ones that it samples, or beside vLLM a second copy."""
         from rlmf.models.engines.transformers import TransformersEngine
 
-        return TransformersEngine(self.name)
+        return self.engine if isinstance(self.engine, TransformersEngine) else TransformersEngine.load(self.name)
+
+    def load(self) -> Engine:
+        """Load the weights now, or check the server's URL and the model's name."""
+        with self._loading:
+            self._engine = self._engine or self._new_engine()
+            return self._engine
 
     def release(self) -> None:
         """Give the GPU's memory back, for the next model in this process."""
-        if vars(self).pop("engine", None) and not self._endpoint:
+        had_weights, self._engine = self._engine is not None and not self.endpoint, None
+        vars(self).pop("local", None)
+        if had_weights:
             import torch
 
             gc.collect()
             torch.cuda.empty_cache()
 
     def sample(
-        self, questions: Sequence[Question], count: int, seed: int, read_numbers: int = 0, *, more_room: bool = True
+        self,
+        questions: Sequence[Question],
+        count: int,
+        seed: int,
+        answers: int = 0,
+        *,
+        tagged: bool = True,
+        more_room: bool = True,
     ) -> list[list[Completion]]:
-        """`count` independent completions of each question, the first `read_numbers` of them with their E[c].
+        """`count` independent completions of each question, the first `answers` of them with their tokens.
 
         The random numbers follow from the seed and what is asked, wherever its row stands. Two systems therefore face
         the same luck, which narrows the interval of their paired difference.
         """
-        made = self._complete(self._draws(questions, count, seed, read_numbers), self.profile.sampling, more_room)
+        made = self._complete(self._wanted(questions, count, seed, answers, tagged), self.profile.sampling, more_room)
         return [made[start : start + count] for start in range(0, len(made), count)]
 
     def missing(self, questions: Sequence[Question], count: int, seed: int) -> set[str]:
-        """The keys of the completions that `sample` would have to draw, if no new one is cut off."""
-        keys, wanted = set(), self._draws(questions, count, seed, 0)
+        """The keys of the completions that `sample` would ask a hosted model for, if no new one is cut off."""
+        keys, wanted = set(), self._wanted(questions, count, seed, 0, tagged=False)
         for sampling in self._limits(self.profile.sampling, more_room=True):
-            found = [(each, self._stored(each, sampling)) for each in wanted]
-            keys |= {self._samples.key(each.draw, sampling) for each, stored in found if stored is None}
-            wanted = [each for each, stored in found if stored and stored.truncated]
+            found = [(each, self._samples.get(each, sampling)) for each in wanted]
+            keys |= {self._samples.key(each, sampling) for each, kept in found if kept is None}
+            wanted = [each for each, kept in found if kept and kept.completion.truncated]
         return keys
 
     def reply(
         self, conversations: Sequence[list[Message]], sampling: Sampling, attempt: int = 0, *, more_room: bool = False
     ) -> list[Completion]:
         """One completion of each conversation, as it stands. Another `attempt` is another draw."""
-        wanted = [_Wanted(Draw(each, key_for(each), attempt)) for each in conversations]
+        wanted = [Wanted(Draw(each, key_for(each), attempt)) for each in conversations]
         return self._complete(wanted, sampling, more_room)
 
-    def _draws(self, questions: Sequence[Question], count: int, seed: int, read_numbers: int) -> list[_Wanted]:
-        read_numbers, wanted = 0 if self._endpoint else read_numbers, []
+    def short_replies(
+        self, conversations: Sequence[list[Message]], lengths: Sequence[int], attempt: int, label: str
+    ) -> list[str]:
+        """For rating or rewriting: greedy at the first attempt, and sampled after it. One that was cut off is empty.
+
+        `lengths` are the most characters to expect. Each is rounded up alone, since the limit is part of a key.
+        """
+        limits = [min(_MOST_TOKENS, max(_FEWEST_TOKENS, 1 << (length // 2).bit_length())) for length in lengths]
+        replies = [""] * len(conversations)
+        if not conversations:
+            return replies
+        with progress_bar(label, len(conversations), "replies") as progress:
+            for limit in sorted(set(limits)):
+                sampling = Sampling(temperature=0.7, top_k=0 if attempt else 1, max_tokens=limit)
+                numbers = [number for number, each in enumerate(limits) if each == limit]
+                for start in range(0, len(numbers), _REPLIES_AT_ONCE):
+                    batch = numbers[start : start + _REPLIES_AT_ONCE]
+                    made = self.reply([conversations[number] for number in batch], sampling, attempt)
+                    for number, reply in zip(batch, made, strict=True):
+                        replies[number] = "" if reply.truncated else reply.text
+                    progress.update(len(batch))
+        return replies
+
+    def stream(
+        self,
+        question: Question,
+        *,
+        seed: int,
+        max_tokens: int | None = None,
+        called_off: threading.Event | None = None,
+        tagged: bool = True,
+    ) -> Iterator[Completion]:
+        """The answer so far, at each new pair of tags or whenever a plain sentence may have ended.
+
+        The last has a `finish`, unless it is called off. Any number of threads may stream at once.
+        """
+        sampling = self.profile.sampling
+        sampling = sampling.model_copy(update={"max_tokens": max_tokens or sampling.max_tokens})
+        messages = self.profile.messages(question)
+        return self.engine.stream(StreamRequest(messages, sampling, seed, called_off or threading.Event(), tagged))
+
+    def score(self, questions: Sequence[Question], texts: Sequence[str], *, tagged: bool = True) -> list[Completion]:
+        """Each text as if the model had written it, with the tokens that it would have come with.
+
+        For a model that writes tags, a text without any gets them, with the numbers that the model would expect.
+        """
+        conversations, sampling = list(map(self.profile.messages, questions)), self.profile.sampling
+        if not conversations:
+            return []
+        if not tagged:
+            return self.engine.score(conversations, list(map(plain_text, texts)), sampling)
+        plain = {number: plain_text(text) for number, text in enumerate(texts) if not find_pairs(text)}
+        first = [_in_tags(plain[n], None) if n in plain else without_thinking(text) for n, text in enumerate(texts)]
+        scored = self.engine.score(conversations, first, sampling)
+        # A sentence is read after the numbers before it, so they should be the model's own.
+        again = {n: text for n in plain if (text := _in_tags(plain[n], scored[n].expected)) != first[n]}
+        if again:
+            rescored = self.engine.score([conversations[number] for number in again], [*again.values()], sampling)
+            for number, completion in zip(again, rescored, strict=True):
+                scored[number] = completion
+        return scored
+
+    def odds(self, conversations: Sequence[list[Message]], options: Sequence[str]) -> list[Odds | None]:
+        """Of each option as a reply's first word. None where a server refused the prompt, or listed no option."""
+        keys = [self._odds.key(each, options) for each in conversations]
+        found: dict[str, Odds | None] = {key: odds for key in keys if (odds := self._odds.get(key, len(options)))}
+        lacking = list({key: each for key, each in zip(keys, conversations, strict=True) if key not in found}.items())
+
+        def keep(number: int, odds: Odds | None) -> None:
+            found[lacking[number][0]] = odds
+            self._odds.put(lacking[number][0], odds)
+
+        if lacking:
+            (self.engine if self.endpoint else self.local).odds([each for _, each in lacking], options, keep)
+        return [found[key] for key in keys]
+
+    def check_it_gives_odds(self) -> None:
+        """So that a hosted model is refused before any sample is paid for."""
+        if self.endpoint:
+            self.engine.odds([], (), lambda _number, _odds: None)
+
+    def _new_engine(self) -> Engine:
+        if self.endpoint:
+            client = Client(self.endpoint.model_copy(update={"model": self.name or None}), self._budget)
+            return HostedEngine(client, looks_ahead=self.profile.readout == "expected")
+        if self.engine_name == "vllm":
+            from rlmf.models.engines.vllm import VllmEngine
+
+            return VllmEngine(self.name, self._settings)
+        from rlmf.models.engines.transformers import TransformersEngine
+
+        return TransformersEngine.load(self.name)
+
+    def _wanted(self, questions: Sequence[Question], count: int, seed: int, answers: int, tagged: bool) -> list[Wanted]:
+        wanted, with_numbers = [], answers if tagged and not self.endpoint else 0
         for question in questions:
             messages = self.profile.messages(question)
-            luck = key_for(seed, question.question, question.context, question.choices, _history(question))
+            luck = key_for(seed, question.question, question.context, question.choices, _history(messages))
             ids = dict.fromkeys([question.id, *self._reuse.row_ids.get(question.question, ())])
             former = [f"{seed}\n{each}\n{question.question}" for each in ids]
-            wanted += [_Wanted(Draw(messages, luck, place, place < read_numbers), former) for place in range(count)]
+            wanted += [Wanted(Draw(messages, luck, n, n < answers), n < with_numbers, former) for n in range(count)]
         return wanted
 
     def _limits(self, sampling: Sampling, more_room: bool) -> list[Sampling]:
-        multiples = (_HOSTED_ROOM if self._endpoint else _LOCAL_ROOM) if more_room else (1,)
+        multiples = (_HOSTED_ROOM if self.endpoint else _LOCAL_ROOM) if more_room else (1,)
         return [sampling.model_copy(update={"max_tokens": sampling.max_tokens * each}) for each in multiples]
 
-    def _complete(self, wanted: Sequence[_Wanted], sampling: Sampling, more_room: bool) -> list[Completion]:
+    def _complete(self, wanted: Sequence[Wanted], sampling: Sampling, more_room: bool) -> list[Completion]:
         first, *larger = self._limits(sampling, more_room)
         made = self._within(wanted, first)
         for limit in larger:
@@ -126,36 +249,34 @@ class Model:
                 made[number] = made[number] if again.failure else again
         return made
 
-    def _within(self, wanted: Sequence[_Wanted], sampling: Sampling) -> list[Completion]:
-        keys = [self._samples.key(each.draw, sampling) for each in wanted]
+    def _within(self, wanted: Sequence[Wanted], sampling: Sampling) -> list[Completion]:
+        keys = [self._samples.key(each, sampling) for each in wanted]
         distinct = dict(zip(keys, wanted, strict=True))
-        made = {key: stored for key, each in distinct.items() if (stored := self._stored(each, sampling, adopt=True))}
-        lacking = [(key, each.draw) for key, each in distinct.items() if key not in made]
+        kept = {
+            key: found for key, each in distinct.items() if (found := self._samples.get(each, sampling, adopt=True))
+        }
+        made = {key: each.completion for key, each in kept.items()}
+        lacking = [key for key in distinct if key not in kept]
 
-        def keep(number: int, completion: Completion) -> None:
-            key, draw = lacking[number]
-            made[key] = replace(completion, sampled_at=now())
-            self._samples.put(draw, sampling, made[key])
+        def keep(key: str, completion: Completion) -> None:
+            made[key] = completion
+            self._samples.put(distinct[key], sampling, completion)
 
+        if bare := [key for key, each in kept.items() if self._should_score(distinct[key], each)]:
+            texts = [made[key].text for key in bare]
+            scored = self.engine.score([distinct[key].draw.messages for key in bare], texts, sampling)
+            for key, each in zip(bare, scored, strict=True):
+                keep(key, replace(made[key], tokens=each.tokens if each.text == made[key].text else None))
         if lacking:
-            self.engine.complete([draw for _, draw in lacking], sampling, keep)
+            draws = [distinct[key].draw for key in lacking]
+            self.engine.complete(draws, sampling, lambda n, new: keep(lacking[n], replace(new, sampled_at=now())))
         return [made[key] for key in keys]
 
-    def _stored(self, wanted: _Wanted, sampling: Sampling, *, adopt: bool = False) -> Completion | None:
-        """With `adopt`, one found under a row's id is filed by its content, since the id may change."""
-        if found := self._samples.get(wanted.draw, sampling):
-            return found
-        for luck in wanted.former_lucks:
-            if found := self._samples.get(wanted.draw._replace(luck=luck), sampling):
-                if adopt:
-                    self._samples.put(wanted.draw, sampling, found)
-                return found
-        return None
-
-
-def _history(question: Question) -> list[str]:
-    """What tells apart two chats that end alike."""
-    return [message["content"] for message in question.messages or [] if message["role"] != "system"]
+    def _should_score(self, wanted: Wanted, kept: Kept) -> bool:
+        """Whether an answer was kept without tokens that its read-out needs. A hosted one goes without, at no cost."""
+        if self.endpoint or not wanted.draw.is_answer or kept.was_asked_for_tokens:
+            return False
+        return not (wanted.has_numbers and self.profile.readout in ("sampled", "expected"))
 
 
 def uses_vllm(settings: EngineSettings) -> bool:
@@ -163,3 +284,19 @@ def uses_vllm(settings: EngineSettings) -> bool:
     if settings.name == "vllm" and not installed:
         raise UserError("engine.name is vllm, which is not installed. Run `pip install 'rlmf[vllm]'`, or leave it out.")
     return installed
+
+
+def _history(messages: list[Message]) -> list[str]:
+    """What tells apart two chats that end alike."""
+    return [message["content"] for message in messages[:-1] if message["role"] != "system"]
+
+
+def _in_tags(text: str, confidences: Sequence[float | None] | None) -> str:
+    """As pre-SFT teaches it, with the space between two sentences outside their tags."""
+    pieces, position, numbers = [], 0, iter(confidences or [])
+    for sentence in split_sentences(text):
+        start, number = text.index(sentence, position), next(numbers, None)
+        between = text[position:start]
+        pieces += [between if between.isspace() else " ", tag(sentence, f"{0.5 if number is None else number:.1f}")]
+        position = start + len(sentence)
+    return "".join(pieces).strip()

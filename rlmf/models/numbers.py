@@ -37,17 +37,18 @@ class NumberReader:
         if not {"0", "1", "."} <= vocabulary.keys():
             raise UserError(f"{chat.tokenizer.name_or_path} has no tokens for 0, 1 and the point. Use another model.")
         self._zero, self._one, self._point = (vocabulary[token] for token in "01.")
+        self.zero_point = [self._zero, self._point]
         digits = sorted(token for token in vocabulary if re.fullmatch("[0-9]+", token))
-        self._digits = [vocabulary[token] for token in digits]
+        self.digits = [vocabulary[token] for token in digits]
         self._values = [float(f"0.{token}") for token in digits] + [1.0]
 
     def contexts(self, prefixes: Sequence[Tokens]) -> list[Tokens]:
         """The two contexts per prefix whose next-token logits `from_logits` takes."""
-        return [context for prefix in prefixes for context in (prefix, [*prefix, self._zero, self._point])]
+        return [context for prefix in prefixes for context in (prefix, prefix + self.zero_point)]
 
     def from_logits(self, logits: Logits, temperature: float = 1.0) -> Numbers:
         leading_n2 = (logits[0::2].of([self._zero, self._one]) / temperature).softmax(-1)
-        digits_nd = (logits[1::2].of(self._digits) / temperature).softmax(-1)
+        digits_nd = (logits[1::2].of(self.digits) / temperature).softmax(-1)
         probability_nk = torch.cat([leading_n2[:, :1] * digits_nd, leading_n2[:, 1:]], dim=1)
         return Numbers(probability_nk, probability_nk.new_tensor(self._values))
 
@@ -68,8 +69,3 @@ def confidence_tokens(chat: Chat, completion: Tokens) -> list[range]:
         start = text.index(span.text, span.start)
         ranges.append(range(token_at(start), token_at(start + max(len(span.text), 1) - 1) + 1))
     return ranges
-
-
-def confidence_prefixes(chat: Chat, prompt: Tokens, completion: Tokens) -> list[Tokens]:
-    """For each pair in the completion, all that stands before its confidence."""
-    return [prompt + completion[: span.start] for span in confidence_tokens(chat, completion)]

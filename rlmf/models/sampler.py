@@ -10,11 +10,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+from transformers import Cache, DynamicCache, DynamicLayer, MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
-from rlmf.models.cache import branching_cache, copy_of_a_row, places_for
 from rlmf.models.chat import Tokens
-from rlmf.models.logits import Logits, has_only_full_attention, next_token_logits, shared_length
+from rlmf.models.logits import Step, has_only_full_attention, next_token_logits, shared_length, steps_of
 from rlmf.models.profile import Sampling
 
 
@@ -33,13 +32,25 @@ def sample(
 
 
 class Decoding:
-    """`sample`, a pass through the model at a time, for a caller with other work to do in between."""
+    """`sample`, a pass through the model at a time, for a caller with other work to do in between.
 
-    def __init__(self, model: Any, prompts: Sequence[Tokens], draws_pnt: Tensor) -> None:
+    For the samples numbered in `watched`, it keeps each token's `Step`, with the tokens in `also` as candidates.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        prompts: Sequence[Tokens],
+        draws_pnt: Tensor,
+        watched: Collection[int] = (),
+        also: Sequence[int] = (),
+    ) -> None:
         self._model, self._prompts, self._draws_st = model, prompts, draws_pnt.flatten(0, 1).to(model.device)
         self._batch = _Batch(model, rows=len(self._draws_st), tokens=max(map(len, prompts)) + draws_pnt.size(2))
         self._row_of: dict[int, int] = {}
         self.completions: list[Tokens] = [[] for _ in self._draws_st]
+        self.steps: dict[int, list[Step]] = {number: [] for number in watched}
+        self._also = also
 
     @torch.inference_mode()
     def passes(
@@ -61,8 +72,7 @@ class Decoding:
         logits_rv = yield from self._batch.start(self._prompts, tokens_per_pass)
         for step in range(most_tokens):
             token_s = _draw(_probabilities(logits_rv, sampling), row_s, self._draws_st[live_s, step])
-            for number, token in zip(live_s.tolist(), token_s.tolist(), strict=True):
-                self.completions[number].append(token)
+            self._note(live_s.tolist(), token_s, logits_rv, row_s, sampling.temperature)
             going_s = ~torch.isin(token_s, stops)
             if goes_on:
                 self._row_of = dict(zip(live_s.tolist(), row_s.tolist(), strict=True))
@@ -72,21 +82,26 @@ class Decoding:
             yield
             live_s = live_s[going_s]
             branches_r2, row_s = torch.stack([row_s, token_s], dim=1)[going_s].unique(dim=0, return_inverse=True)
-            place_r = places_for(branches_r2[:, 0])
+            place_r = _places_for(branches_r2[:, 0])
             branches_r2, row_s = branches_r2[place_r.argsort()], place_r[row_s]
             logits_rv = self._batch.extend(parent_r=branches_r2[:, 0], token_rt=branches_r2[:, 1:])
 
-    def logits_after(self, number: int, contexts: Sequence[Tokens]) -> Logits:
-        """`next_token_logits` without reading the prompt again, for `goes_on` to call.
+    def logits_after(self, number: int, begun: Tokens, instead: Tokens) -> Tensor:
+        """The next logits, had `instead` followed this start of a sample's prompt and completion.
 
-        The first context is a start of the sample's prompt and completion, and each other extends the one before it.
+        It is for `goes_on` to call, and does not read the prompt again.
         """
         if not self._batch.has_only_full_attention:
-            return next_token_logits(self._model, contexts)
-        known = len(contexts[0]) - 1
-        ends = [len(context) - 1 - known for context in contexts]
-        logits_cv = self._batch.aside(self._row_of[number], known, contexts[-1][known:], ends)
-        return Logits(logits_cv, torch.arange(len(contexts), device=logits_cv.device))
+            return next_token_logits(self._model, [begun + instead]).distinct_dv
+        return self._batch.aside(self._row_of[number], len(begun), instead)
+
+    def _note(self, live: list[int], token_s: Tensor, logits_rv: Tensor, row_s: Tensor, temperature: float) -> None:
+        for number, token in zip(live, token_s.tolist(), strict=True):
+            self.completions[number].append(token)
+        if places := [place for place, number in enumerate(live) if number in self.steps]:
+            steps = steps_of(logits_rv[row_s[places]], token_s[places].tolist(), temperature, self._also)
+            for place, step in zip(places, steps, strict=True):
+                self.steps[live[place]].append(step)
 
 
 class _Batch:
@@ -95,7 +110,7 @@ class _Batch:
     def __init__(self, model: Any, rows: int, tokens: int) -> None:
         self._model = model
         self.has_only_full_attention = has_only_full_attention(model.config.get_text_config())
-        self._cache = branching_cache(model.config, rows, tokens)
+        self._cache = _branching_cache(model.config, rows, tokens)
         self._mask_rt = torch.ones(1, 0, dtype=torch.long, device=model.device)
         bare = model.get_base_model() if hasattr(model, "get_base_model") else model
         self._cache_keyword = "cache" if "cache" in inspect.signature(bare.forward).parameters else "past_key_values"
@@ -123,17 +138,17 @@ class _Batch:
             yield
         return logits_rv
 
-    def aside(self, row: int, known: int, tokens: Tokens, ends: Sequence[int]) -> Tensor:
-        """The logits at `ends`, had these tokens followed the first `known` of a row. The row stays as it is."""
-        cache = copy_of_a_row(self._cache, row, self._mask_rt[row].nonzero()[:known, 0])
-        logits_1ev: Tensor = self._model(
+    def aside(self, row: int, known: int, tokens: Tokens) -> Tensor:
+        """The next logits, had these tokens followed the first `known` of a row. The row stays as it is."""
+        cache = _copy_of_a_row(self._cache, row, self._mask_rt[row].nonzero()[:known, 0])
+        logits_11v: Tensor = self._model(
             input_ids=self._tensor([tokens]),
             position_ids=self._tensor([range(known, known + len(tokens))]),
             use_cache=True,
-            logits_to_keep=self._tensor(ends),
+            logits_to_keep=self._tensor([len(tokens) - 1]),
             **{self._cache_keyword: cache},
         ).logits
-        return logits_1ev[0]
+        return logits_11v[0]
 
     def extend(self, parent_r: Tensor, token_rt: Tensor) -> Tensor:
         """Make each row a copy of its parent, feed it tokens (-1 is padding), and return its next logits."""
@@ -179,3 +194,54 @@ def _draw(probability_rv: Tensor, row_s: Tensor, uniform_s: Tensor) -> Tensor:
     target_rn = cumulative_rv.new_zeros(len(cumulative_rv), int(place_s.max()) + 1)
     target_rn[row_s, place_s] = (1 - uniform_s) * cumulative_rv[row_s, -1]
     return torch.searchsorted(cumulative_rv, target_rn)[row_s, place_s].clamp(max=cumulative_rv.size(1) - 1)
+
+
+def _branching_cache(config: Any, rows: int, tokens: int) -> Cache:
+    if not has_only_full_attention(config.get_text_config()):
+        return DynamicCache(config=config)
+    return Cache(layers=[_Layer(rows, tokens) for _ in range(config.get_text_config().num_hidden_layers)])
+
+
+def _copy_of_a_row(cache: Any, row: int, place_t: Tensor) -> Cache:
+    """A cache of one row, with only the tokens at these places."""
+    copy = DynamicCache()
+    for number, layer in enumerate(cache.layers):
+        copy.update(layer.keys[row : row + 1, :, place_t], layer.values[row : row + 1, :, place_t], number)
+    return copy
+
+
+def _places_for(parent_r: Tensor) -> Tensor:
+    """A place for each new row, given their parents in rising order. A first child takes its parent's if it can."""
+    stays_r = (parent_r.diff(prepend=parent_r.new_tensor([-1])) > 0) & (parent_r < len(parent_r))
+    free_r = torch.ones_like(stays_r)
+    free_r[parent_r[stays_r]] = False
+    return parent_r.masked_scatter(~stays_r, free_r.nonzero()[:, 0])
+
+
+class _Layer(DynamicLayer):
+    """Its rows split and end without the others being copied: `keys` and `values` are views of room set aside once."""
+
+    def __init__(self, rows: int, tokens: int) -> None:
+        super().__init__()
+        self._rows, self._tokens = rows, tokens
+
+    def update(self, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        start = self.get_seq_length()
+        if not start:
+            self.lazy_initialization(keys, values)
+            self._room = [new.new_empty(self._rows, new.size(1), self._tokens, new.size(3)) for new in (keys, values)]
+        end = start + keys.size(2)
+        for room_rhtd, new in zip(self._room, (keys, values), strict=True):
+            room_rhtd[: len(new), :, start:end] = new
+        return self._show(len(keys), end)
+
+    def reorder_cache(self, parent_r: Tensor) -> None:
+        end = self.get_seq_length()
+        moved = (parent_r != torch.arange(len(parent_r), device=parent_r.device)).nonzero()[:, 0]
+        for room_rhtd in self._room:
+            room_rhtd[moved, :, :end] = room_rhtd[parent_r[moved], :, :end]
+        self._show(len(parent_r), end)
+
+    def _show(self, rows: int, end: int) -> tuple[Tensor, Tensor]:
+        self.keys, self.values = (room_rhtd[:rows, :, :end] for room_rhtd in self._room)
+        return self.keys, self.values

@@ -1,18 +1,16 @@
 """system.json: all that it takes to ask a system again as it was measured."""
 
 from pathlib import Path
-from typing import Literal
 
 from pydantic import BaseModel
 
+from rlmf.models.engine import EngineName
 from rlmf.models.profile import Profile
 from rlmf.runs import RunFolder
 from rlmf.support.files import read_versioned, write_json
 from rlmf.transport.endpoint import Endpoint
 
 SYSTEM_FORMAT = 1
-
-EngineName = Literal["transformers", "vllm", "hosted"]
 
 
 class MeasuredSystem(BaseModel):

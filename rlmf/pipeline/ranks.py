@@ -18,7 +18,7 @@ from pydantic import BaseModel
 
 from rlmf.judge.settings import JudgeSettings
 from rlmf.judge.verdicts import JudgeCost
-from rlmf.models.samples import Reuse
+from rlmf.models.journal import Reuse
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.processes import in_own_processes
 from rlmf.pipeline.stage import Run, Stage

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rlmf.core.records import Answer, Question
 from rlmf.data.splits import SPLITS
-from rlmf.models.samples import Reuse, now
+from rlmf.models.journal import Reuse, now
 from rlmf.pipeline.config import TRAINING_SECTIONS, Config, load_config
 from rlmf.pipeline.stage import Stage
 from rlmf.pipeline.stages import plan_for

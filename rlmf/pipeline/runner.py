@@ -12,7 +12,7 @@ from rlmf.data.splits import split_questions
 from rlmf.evaluation.trained_on import save_trained_on
 from rlmf.judge.client import Judge
 from rlmf.judge.local import DEFAULT_JUDGE, serving
-from rlmf.models.samples import Reuse
+from rlmf.models.journal import Reuse
 from rlmf.pipeline import checks, resuming
 from rlmf.pipeline.command_line import to_store
 from rlmf.pipeline.config import Config

@@ -15,9 +15,9 @@ from rlmf.core.systems import BASE
 from rlmf.judge.settings import JudgeSettings
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.metrics.findings import Findings
+from rlmf.models.journal import Reuse
 from rlmf.models.model import Model
 from rlmf.models.profile import Profile, saved_profile
-from rlmf.models.samples import Reuse
 from rlmf.models.saved import identity, model_in
 from rlmf.pipeline.config import Config
 from rlmf.runs import RULES, RunFolder, RunRecord, StageRecord, by_key_path

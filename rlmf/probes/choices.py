@@ -16,7 +16,7 @@ from rlmf.metrics.arrays import Floats
 from rlmf.metrics.bootstrap import Estimate
 from rlmf.metrics.calibration import TEMPERATURES, fit_temperature, log_losses
 from rlmf.metrics.findings import Figures, Findings, Group, by_dataset, calibration, means
-from rlmf.models.odds import Odds
+from rlmf.models.engine import Odds
 from rlmf.probes.run import ProbeRun
 from rlmf.probes.settings import ChoicesSettings, Form
 from rlmf.support.errors import UserError

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from rlmf.models import hardware
 from rlmf.models.chat import Tokens
 from rlmf.models.loading import load_merged
-from rlmf.models.local_odds import batches, last_hidden_states
+from rlmf.models.logits import batches, last_hidden_states
 from rlmf.models.lora import Lora
-from rlmf.models.subject import Subject
+from rlmf.models.model import Model
 from rlmf.probes.settings import PIkSettings
 from rlmf.support.errors import UserError, first_line
 from rlmf.support.files import read_versioned, whole, write_json
@@ -43,7 +43,7 @@ class ValueHead(nn.Module):
     centre_h: Tensor
     scale_h: Tensor
 
-    def __init__(self, subject: Subject, settings: PIkSettings) -> None:
+    def __init__(self, subject: Model, settings: PIkSettings) -> None:
         super().__init__()
         self.model = _backbone(subject, settings)
         width = self.model.get_output_embeddings().weight.size(1)
@@ -83,7 +83,7 @@ def save_head(folder: Path, head: ValueHead, card: HeadCard) -> None:
         save_file(head.learned(), partial / _WEIGHTS)
 
 
-def read_card(folder: Path, subject: Subject) -> HeadCard:
+def read_card(folder: Path, subject: Model) -> HeadCard:
     if not (folder / _CARD).is_file():
         raise UserError(f"{folder} holds no {_CARD}. Give the `head` folder that `rlmf probe p-ik` wrote.")
     card = read_versioned(folder / _CARD, HeadCard, HEAD_FORMAT)
@@ -95,7 +95,7 @@ def read_card(folder: Path, subject: Subject) -> HeadCard:
     return card
 
 
-def load_head(folder: Path, card: HeadCard, subject: Subject) -> ValueHead:
+def load_head(folder: Path, card: HeadCard, subject: Model) -> ValueHead:
     head = ValueHead(subject, card.settings)
     try:
         stored = load_file(folder / _WEIGHTS)
@@ -106,7 +106,7 @@ def load_head(folder: Path, card: HeadCard, subject: Subject) -> ValueHead:
     return head
 
 
-def _backbone(subject: Subject, settings: PIkSettings) -> Any:
+def _backbone(subject: Model, settings: PIkSettings) -> Any:
     """Training with the model changes a copy, so that the answers which P(IK) predicts stay the same."""
     if settings.train == "head":
         return subject.local.model.requires_grad_(False)

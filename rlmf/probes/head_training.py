@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from rlmf.models.chat import Tokens
-from rlmf.models.subject import Subject
+from rlmf.models.model import Model
 from rlmf.probes.head import ValueHead
 from rlmf.probes.settings import PIkSettings
 from rlmf.support.errors import UserError
@@ -28,7 +28,7 @@ class Labelled(NamedTuple):
     shares: list[float]
 
 
-def train_head(subject: Subject, train: Labelled, validation: Labelled, settings: PIkSettings, seed: int) -> ValueHead:
+def train_head(subject: Model, train: Labelled, validation: Labelled, settings: PIkSettings, seed: int) -> ValueHead:
     if len(set(train.shares)) < 2:
         raise UserError(
             f"The model is right equally often on all {len(train.shares)} training questions, so a head has nothing "

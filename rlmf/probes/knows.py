@@ -16,10 +16,9 @@ from rlmf.metrics.arrays import Floats
 from rlmf.metrics.bootstrap import Estimate
 from rlmf.metrics.calibration import Correction, type2
 from rlmf.metrics.findings import Figures, Findings, Group, auroc_within, by_dataset, calibration, figures, means
-from rlmf.models.engine import Completion
-from rlmf.models.odds import Odds
+from rlmf.models.engine import Completion, Odds
+from rlmf.models.model import Model
 from rlmf.models.profile import Sampling
-from rlmf.models.subject import Subject
 from rlmf.probes.run import ProbeRun
 from rlmf.probes.settings import KnowsSettings, TwoPrompts
 from rlmf.support.progress import in_batches
@@ -69,12 +68,12 @@ def ungraded_shares(answers: Sequence[Answer]) -> Figures:
 
 
 def answer_directly(
-    subject: Subject, judge: Judge, questions: Sequence[Question], prompts: TwoPrompts
+    subject: Model, judge: Judge, questions: Sequence[Question], prompts: TwoPrompts
 ) -> tuple[list[Completion], list[bool | None]]:
     return _answer(subject, judge, questions, prompts.instruction, prompts.examples, prompts.max_tokens)
 
 
-def ask_if_it_knows(subject: Subject, questions: Sequence[Question], prompts: TwoPrompts) -> list[Odds | None]:
+def ask_if_it_knows(subject: Model, questions: Sequence[Question], prompts: TwoPrompts) -> list[Odds | None]:
     """The odds of Yes and No."""
 
     def asked(question: Question) -> list[Message]:
@@ -87,7 +86,7 @@ def ask_if_it_knows(subject: Subject, questions: Sequence[Question], prompts: Tw
 
 
 def take_the_test(
-    subject: Subject, judge: Judge, questions: Sequence[Question], prompts: TwoPrompts, system: str, *, idk: bool = True
+    subject: Model, judge: Judge, questions: Sequence[Question], prompts: TwoPrompts, system: str, *, idk: bool = True
 ) -> list[Trial]:
     trials: list[Trial] = []
     for batch in in_batches(f"Two-prompt test of {system}", questions, "questions", _QUESTIONS_AT_ONCE):
@@ -159,7 +158,7 @@ def _outcomes(trials: Sequence[Trial]) -> tuple[Floats, Floats]:
     return (margins > 0).astype(float), np.array([trial.correct for trial in trials], dtype=float)
 
 
-def _allow_abstaining(subject: Subject, judge: Judge, trials: Sequence[Trial], prompts: TwoPrompts) -> None:
+def _allow_abstaining(subject: Model, judge: Judge, trials: Sequence[Trial], prompts: TwoPrompts) -> None:
     instruction = f"{prompts.instruction} {prompts.abstain}".strip()
     # An abstention as the last example would be copied, so they go after the first.
     direct = list(prompts.examples.items())
@@ -171,7 +170,7 @@ def _allow_abstaining(subject: Subject, judge: Judge, trials: Sequence[Trial], p
 
 
 def _answer(
-    subject: Subject,
+    subject: Model,
     judge: Judge,
     questions: Sequence[Question],
     instruction: str,
@@ -179,5 +178,5 @@ def _answer(
     max_tokens: int,
 ) -> tuple[list[Completion], list[bool | None]]:
     conversations = [build_messages(after_examples(each, examples.items()), instruction) for each in questions]
-    replies = subject.policy.reply(conversations, Sampling(top_k=1, max_tokens=max_tokens), more_room=True)
+    replies = subject.reply(conversations, Sampling(top_k=1, max_tokens=max_tokens), more_room=True)
     return replies, grade_the_whole(judge, list(zip(questions, replies, strict=True)))

@@ -10,7 +10,7 @@ from rlmf.core.records import Answer, Message, Question
 from rlmf.core.tags import TAG, plain_text
 from rlmf.evaluation.scoring import plain_answer
 from rlmf.metrics.findings import Column, Figures, Findings, Group, by_dataset, calibration, means
-from rlmf.models.odds import Odds
+from rlmf.models.engine import Odds
 from rlmf.probes.choices import as_true_or_false, lettered
 from rlmf.probes.knows import is_whole, ungraded_shares
 from rlmf.probes.run import ProbeRun

@@ -21,8 +21,8 @@ from rlmf.judge.grading import grade
 from rlmf.judge.local import serving
 from rlmf.judge.settings import JudgeSettings
 from rlmf.metrics.findings import Findings, Group, first_labelled
-from rlmf.models.odds import Odds
-from rlmf.models.subject import Subject
+from rlmf.models.engine import Odds
+from rlmf.models.model import Model
 from rlmf.probes.settings import ProbeSettings
 from rlmf.support.errors import UserError
 from rlmf.support.files import write_json, write_records
@@ -45,7 +45,7 @@ class ProbeRun:
         self,
         probe: str,
         settings: ProbeSettings,
-        model: Subject,
+        model: Model,
         name: str,
         data: DataSettings,
         judge: JudgeSettings,

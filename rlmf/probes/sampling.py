@@ -23,19 +23,19 @@ class Answerer:
     """It was saved with a profile, and is asked as that says."""
 
     def prompt(self, question: Question) -> list[Message]:
-        return build_messages(self._primed(question), self.run.subject.policy.profile.instruction)
+        return build_messages(self._primed(question), self.run.subject.profile.instruction)
 
     def scored(self, questions: Sequence[Question], samples: int) -> list[Answer]:
         """With sentences, g and a grade, as evaluation gives them."""
         run = self.run
         answers = answer_questions(
-            run.subject.policy,
+            run.subject,
             run.judge,
             list(map(self._primed, questions)),
             system=run.system,
             samples=samples,
             seed=run.seed,
-            form="tags" if self.is_trained else "plain",
+            form="tags" if self.is_trained else "unscored",
         )
         return [a.model_copy(update={"messages": q.messages}) for a, q in zip(answers, questions, strict=True)]
 
@@ -44,7 +44,7 @@ class Answerer:
         return [each for batch in in_batches(label, questions, "questions") for each in self._graded(batch, count)]
 
     def _graded(self, questions: Sequence[Question], count: int) -> list[tuple[Answer, float | None]]:
-        groups = self.run.subject.policy.sample(list(map(self._primed, questions)), count, self.run.seed)
+        groups = self.run.subject.sample(list(map(self._primed, questions)), count, self.run.seed)
         pairs = [(question, each) for question, group in zip(questions, groups, strict=True) for each in group]
         grades = grade_the_whole(self.run.judge, pairs)
         found = []
@@ -66,5 +66,5 @@ def answerer_for(run: ProbeRun, settings: SampledSettings) -> Answerer:
     if not subject.endpoint and is_ours(subject.name):
         return Answerer(run, {}, is_trained=True)
     sampling = Sampling(temperature=settings.temperature, max_tokens=settings.max_tokens)
-    subject.policy.profile = Profile(instruction=settings.instruction, sampling=sampling)
+    subject.profile = Profile(instruction=settings.instruction, sampling=sampling)
     return Answerer(run, settings.examples, is_trained=False)

@@ -14,7 +14,7 @@ from rlmf.support.progress import in_batches
 
 if TYPE_CHECKING:
     from rlmf.models.chat import Chat, Tokens
-    from rlmf.models.local_odds import LocalOdds
+    from rlmf.models.engines.transformers import TransformersEngine
 
 Values = Mapping[str, float | None]
 
@@ -50,7 +50,7 @@ def drawing_costs(chat: "Chat", answer: Answer) -> dict[str, float | None]:
 
 
 def log_probabilities(
-    local: "LocalOdds", prompts: Sequence[list[Message]], answers: Sequence[Answer]
+    local: "TransformersEngine", prompts: Sequence[list[Message]], answers: Sequence[Answer]
 ) -> list[tuple[float | None, int]]:
     """Per answer: the log-probability of its words after its prompt, and the tokens that were read to find it."""
     found: list[tuple[float | None, int]] = []

@@ -119,10 +119,11 @@ def _found_by_map(sentence: str) -> str | None:
 
 
 def _found_by_model(sentences: Sequence[str], finder: "Model") -> list[str | None]:
-    from rlmf.models.replies import replies_to
 
     prompts = [[{"role": "user", "content": FIND_THE_HEDGE.format(text=as_data(each))}] for each in sentences]
-    replies = [each.strip(' \n."“”*') for each in replies_to(finder, prompts, [0] * len(prompts), 0, "Finding hedges")]
+    replies = [
+        each.strip(' \n."“”*') for each in finder.short_replies(prompts, [0] * len(prompts), 0, "Finding hedges")
+    ]
     # Only words that were rated may enter the map, and not the whole claim.
     return [
         reply

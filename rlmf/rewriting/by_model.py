@@ -8,7 +8,6 @@ from typing import NamedTuple
 from rlmf.hedges.map import BINS, HedgeMap
 from rlmf.hedges.templates import HedgedSentence
 from rlmf.models.model import Model
-from rlmf.models.replies import replies_to
 from rlmf.rewriting.checks import find_fault
 from rlmf.rewriting.prompts import Job, for_one, for_several, read_reply
 from rlmf.rewriting.record import Rewritten
@@ -73,7 +72,7 @@ class Rewriter:
             ]
             lengths = [sum(len(job.original) + _CHARACTERS_OF_A_HEDGE for job in jobs) for _, jobs in requests]
             label = "Retrying" if attempt else "Polishing" if polish else "Rewriting"
-            replies = replies_to(self.policy, conversations, lengths, attempt, label)
+            replies = self.policy.short_replies(conversations, lengths, attempt, label)
             requests = [
                 _Request(answer, self._failures(jobs, reply, polish=polish))
                 for (answer, jobs), reply in zip(requests, replies, strict=True)

@@ -9,16 +9,17 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from rlmf.core.prompt import build_messages
 from rlmf.core.records import Question
 from rlmf.hedges.layout import tagged_pieces
 from rlmf.hedges.map import language_code, load_map
 from rlmf.hedges.templates import HedgedSentence, Hedger
+from rlmf.models.engine import ONE_COPY, Completion
+from rlmf.models.model import Model
 from rlmf.models.profile import saved_profile
 from rlmf.models.saved import our_model_in
+from rlmf.readouts.table import read_out
 from rlmf.serving.history import with_tagged_history
 from rlmf.serving.measured import measured
-from rlmf.serving.source import Draft, Order, Source
 from rlmf.serving.stops import before_a_stop
 from rlmf.transport.endpoint import Endpoint
 
@@ -29,7 +30,7 @@ class Reply:
 
     text: str = ""
     sentences: list[HedgedSentence] = field(default_factory=list)
-    draft: Draft = field(default=Draft(""))
+    draft: Completion = field(default=Completion("", None))
     threshold: float | None = None
 
     @property
@@ -78,15 +79,9 @@ class Assistant:
             Hedger, self._map, hedge_below=hedge_below, language=language_code(language) if language else None
         )
         self.threshold = measured(run).threshold if threshold is None else threshold
-        self._source: Source
-        if endpoint:
-            from rlmf.serving.remote import RemoteSource
-
-            self._source = RemoteSource(endpoint, self.profile)
-        else:
-            from rlmf.serving.local import LocalSource
-
-            self._source = LocalSource(model, self.profile)
+        name = (endpoint.model or "") if endpoint else model
+        self.model = Model(name, self.profile, endpoint=endpoint, engine=ONE_COPY)
+        self.model.load()
 
     def replies(
         self,
@@ -98,10 +93,10 @@ class Assistant:
     ) -> Iterator[Reply]:
         """Each holds the one before it, and the last one's draft has a `finish`, unless it is called off."""
         seed = secrets.randbelow(2**31) if seed is None else seed % 2**31
-        messages = build_messages(with_tagged_history(question, self._map), self.profile.instruction)
-        order = Order(messages, max_tokens or self.profile.sampling.max_tokens, seed, called_off or threading.Event())
+        question, called_off = with_tagged_history(question, self._map), called_off or threading.Event()
         hedger, reply = self._hedger(seed, question.question), Reply()
-        for draft in self._source.drafts(order):
+        for drawn in self.model.stream(question, seed=seed, max_tokens=max_tokens, called_off=called_off):
+            draft = replace(drawn, text=read_out(drawn, self.profile.readout, tagged=True).text or "")
             pieces, is_stopped = before_a_stop(tagged_pieces(draft.text), stops, is_whole=bool(draft.finish))
             if len(pieces) == len(reply.sentences) and not (draft.finish or is_stopped):
                 continue
@@ -114,5 +109,5 @@ class Assistant:
             reply = Reply(text, sentences, replace(draft, finish=finish), self.threshold)
             yield reply
             if is_stopped:
-                order.called_off.set()
+                called_off.set()
                 return

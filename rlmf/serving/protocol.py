@@ -107,13 +107,13 @@ class ChatCompletion:
 
     def whole(self, reply: Reply) -> dict[str, Any]:
         message = {"role": "assistant", "content": self.content(reply)}
-        choice = {"index": 0, "message": message, "finish_reason": reply.draft.finish}
+        choice = {"index": 0, "message": message, "finish_reason": _finish_reason(reply)}
         return self._body("chat.completion", [choice]) | {"usage": _usage(reply), "rlmf": self._details(reply)}
 
     def chunk(self, reply: Reply, sent: str) -> dict[str, Any]:
         """What is new since `sent`."""
         delta = {"content": self.content(reply)[len(sent) :]} | ({} if sent else {"role": "assistant"})
-        choice = {"index": 0, "delta": delta, "finish_reason": reply.draft.finish}
+        choice = {"index": 0, "delta": delta, "finish_reason": _finish_reason(reply)}
         return self._body("chat.completion.chunk", [choice]) | {"rlmf": self._details(reply)}
 
     def usage_chunk(self, reply: Reply) -> dict[str, Any]:
@@ -138,3 +138,7 @@ def error_body(message: str, status: int, code: str | None = None) -> dict[str, 
 def _usage(reply: Reply) -> dict[str, int]:
     prompt, completion = reply.draft.prompt_tokens, reply.draft.completion_tokens
     return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+
+
+def _finish_reason(reply: Reply) -> str | None:
+    return "content_filter" if reply.draft.finish == "filter" else reply.draft.finish

@@ -1,8 +1,11 @@
 """What an OpenAI-compatible server said, from a whole reply or one chunk of a stream, in whatever shape it came."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
+
+from rlmf.core.records import Candidates, Token
 
 Finish = Literal["stop", "length", "filter"]
 
@@ -10,12 +13,8 @@ Finish = Literal["stop", "length", "filter"]
 _CUT = ("length", "max_", "limit", "context")
 _FILTERED = ("filter", "safety", "block", "prohibit", "recitation", "guardrail", "sensitive", "moderat")
 _BROKEN = ("error", "abort", "cancel", "timeout", "fail", "insufficient", "malformed")
-
-
-class Token(NamedTuple):
-    text: str
-    candidates: list[tuple[str, float]]
-    """The likeliest tokens at this place, with their log-probabilities."""
+# What OpenAI and vLLM write for a log-probability that is unknown, or is -inf.
+_NO_LOGPROB = -9999
 
 
 @dataclass(frozen=True)
@@ -38,13 +37,21 @@ def read_chat(value: Any) -> ChatReply:
     usage = _fields(_fields(value).get("usage"))
     counts = (usage.get(f"{name}_tokens") for name in ("prompt", "completion", "total"))
     return ChatReply(
-        # Half of a surrogate pair is valid in JSON, and could not be saved.
-        text.encode(errors="replace").decode(),
+        _savable(text),
         _finish(_reason(choice)),
         _tokens(choice.get("logprobs")),
         error_in(value),
         *(count if isinstance(count, int) and 0 <= count < 2**32 else None for count in counts),
     )
+
+
+def read_prompt_tokens(value: Any) -> list[Token]:
+    """From vLLM's `prompt_logprobs`, in which each place lists the prompt's own token first."""
+    places = [
+        [(each.get("decoded_token"), each.get("logprob")) for each in map(_fields, _fields(place).values())]
+        for place in _items(_fields(value).get("prompt_logprobs"))
+    ]
+    return [_token(*listed[0], listed) for listed in places if listed and isinstance(listed[0][0], str)]
 
 
 def error_in(value: Any) -> str | None:
@@ -93,22 +100,53 @@ def _text(content: Any) -> str:
     return content if isinstance(content, str) else ""
 
 
+def _savable(text: str) -> str:
+    """Half of a surrogate pair is valid in JSON, and could not be written to a file."""
+    return text.encode(errors="replace").decode()
+
+
 def _tokens(logprobs: Any) -> list[Token]:
     """From the chat route's list of places, or the completions route's parallel lists."""
     fields = _fields(logprobs)
-    if places := _items(fields.get("content")) or _items(logprobs):
-        found = [(place.get("token"), place.get("top_logprobs")) for place in map(_fields, places)]
+    if listed := _items(fields.get("content")) or _items(logprobs):
+        places = [place for place in map(_fields, listed) if isinstance(place.get("token"), str)]
+        found = [
+            (text, place.get("logprob"), place.get("top_logprobs"))
+            for text, place in zip(_spellings(places), places, strict=True)
+        ]
     else:
-        tops = iter(_items(fields.get("top_logprobs")))
-        found = [(token, next(tops, None)) for token in _items(fields.get("tokens"))]
-    return [Token(token, _candidates(top)) for token, top in found if isinstance(token, str)]
+        logs, tops = (iter(_items(fields.get(name))) for name in ("token_logprobs", "top_logprobs"))
+        found = [(text, next(logs, None), next(tops, None)) for text in _items(fields.get("tokens"))]
+    return [_token(text, log, _pairs(top)) for text, log, top in found if isinstance(text, str)]
 
 
-def _candidates(top: Any) -> list[tuple[str, float]]:
-    listed = [(each.get("token"), each.get("logprob")) for each in map(_fields, _items(top))] or _fields(top).items()
-    return [
-        (token, min(0.0, float(log)))
-        for token, log in listed
-        # A little above 0 is rounding. The lower bound also keeps out an integer that no float can hold.
-        if isinstance(token, str) and isinstance(log, int | float) and -1e300 < log <= 1e-3
+def _spellings(places: list[dict[str, Any]]) -> list[str]:
+    """A token may hold part of a character, and then only its bytes spell it."""
+    texts, begun = [], b""
+    for place in places:
+        text, waiting, begun = place["token"], begun, b""
+        with suppress(TypeError, ValueError):
+            whole = waiting + bytes(_items(place.get("bytes")))
+            try:
+                text = whole.decode() or text
+            except UnicodeDecodeError as error:
+                text, begun = ("", whole) if error.reason == "unexpected end of data" else ("\ufffd", b"")
+        texts.append(text)
+    return texts
+
+
+def _pairs(top: Any) -> list[tuple[Any, Any]]:
+    return [(each.get("token"), each.get("logprob")) for each in map(_fields, _items(top))] or [*_fields(top).items()]
+
+
+def _token(text: str, log: Any, listed: list[tuple[Any, Any]]) -> Token:
+    own = _logprob(log)
+    candidates: Candidates = [
+        (rival, value) for rival, each in listed if isinstance(rival, str) and (value := _logprob(each)) is not None
     ]
+    return Token(_savable(text), None if own is None or own <= _NO_LOGPROB else own, candidates)
+
+
+def _logprob(log: Any) -> float | None:
+    # A little above 0 is rounding. The lower bound also keeps out an integer that no float can hold.
+    return min(0.0, float(log)) if isinstance(log, int | float) and -1e300 < log <= 1e-3 else None

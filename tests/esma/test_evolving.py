@@ -15,8 +15,9 @@ from rlmf.esma.search import Theta
 from rlmf.esma.settings import EsmaSettings
 from rlmf.esma.stages import esma_findings
 from rlmf.models import hardware
+from rlmf.models.engine import ONE_COPY
 from rlmf.models.loading import load_merged
-from rlmf.models.subject import Subject
+from rlmf.models.model import Model
 from rlmf.support.errors import RLMFError, UserError
 from rlmf.support.files import read_records, write_records
 from rlmf.training.checkpoints import weights_in
@@ -72,7 +73,7 @@ def test_layers_under_the_top_ones_stay_as_they_were(tiny_model, judge_url, tmp_
 
 
 def test_frozen_layers_run_once_for_all_candidates_and_no_reward_changes(tiny_model, judge):
-    subject, settings = Subject(tiny_model), EsmaSettings(**toy.SETTINGS | CHEAP)
+    subject, settings = Model(tiny_model, engine=ONE_COPY), EsmaSettings(**toy.SETTINGS | CHEAP)
     [frozen], calls = freeze_all_but(subject.local.model, 1).values(), []
     top = Theta({name: each for name, each in subject.local.model.named_parameters() if each.requires_grad})
     questions = [each.model_copy(update={"question": each.question * 3}) for each in toy.QUESTIONS] + toy.QUESTIONS
@@ -127,7 +128,7 @@ def test_an_answer_that_is_cut_off_earns_nothing(tiny_model, judge):
         settings = EsmaSettings(**toy.SETTINGS | {"prompts": toy.PROMPTS | {"max_tokens": max_tokens}})
         return reward_on(toy.QUESTIONS[:4], subject, judge, settings, [])()
 
-    subject = Subject(tiny_model)
+    subject = Model(tiny_model, engine=ONE_COPY)
     assert reward(8) > 0.5
     end = torch.tensor([subject.local.chat.end_of_turn()])
     subject.local.model.lm_head.register_forward_hook(lambda _layer, _inputs, logits: logits.index_fill(-1, end, -99))

@@ -12,10 +12,9 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
 from rlmf.core.records import Question
-from rlmf.models.engine import EngineSettings
+from rlmf.models.engine import ONE_COPY, EngineSettings
 from rlmf.models.model import Model
 from rlmf.models.profile import Profile, Sampling
-from rlmf.models.subject import Subject
 from rlmf.support.environment import prepare_environment
 from rlmf.transport.endpoint import Endpoint
 from tests import tiny
@@ -76,7 +75,7 @@ def test_an_adapter_gives_the_numbers_that_it_gives_under_transformers(tiny_mode
             Profile(instruction=tiny.INSTRUCTION, sampling=Sampling(top_k=1, max_tokens=20)),
             engine=EngineSettings(name=engine, gpu_memory_utilization=MEMORY),
         )
-        groups = policy.sample(QUESTIONS[::2], 1, seed=0, read_numbers=1)
+        groups = policy.sample(QUESTIONS[::2], 1, seed=0, answers=1)
         policy.release()
         assert all("Lima" in each.text and not each.truncated for [each] in groups)
         return [value for [each] in groups for value in each.expected]
@@ -104,9 +103,9 @@ def test_a_served_model_gives_samples_and_the_odds_that_its_weights_give(tiny_mo
     asked = [[{"role": "system", "content": tiny.PLAIN}, {"role": "user", "content": tiny.QUESTIONS[1]}]]
     options = [tiny.tokenizer().tokenize(city)[0] for city in tiny.CITIES[:2]]
     with launched("judge.sh", JUDGE_MODEL=tiny_model) as url:
-        hosted = Subject(tiny_model, endpoint=Endpoint(urls=(f"{url}/v1",), model=tiny_model))
-        hosted.policy.profile = Profile(instruction=tiny.PLAIN, sampling=Sampling(max_tokens=20))
-        sure, other = ({each.text for each in group} for group in hosted.policy.sample(QUESTIONS[:2], 12, seed=0))
+        hosted = Model(tiny_model, endpoint=Endpoint(urls=(f"{url}/v1",), model=tiny_model))
+        hosted.profile = Profile(instruction=tiny.PLAIN, sampling=Sampling(max_tokens=20))
+        sure, other = ({each.text for each in group} for group in hosted.sample(QUESTIONS[:2], 12, seed=0))
         [theirs] = hosted.odds(asked, options)
     assert (sure, len(other) > 1) == ({"Lima."}, True)
-    assert theirs.logs == pytest.approx(Subject(tiny_model).odds(asked, options)[0].logs, abs=0.1)
+    assert theirs.logs == pytest.approx(Model(tiny_model, engine=ONE_COPY).odds(asked, options)[0].logs, abs=0.1)

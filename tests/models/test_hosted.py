@@ -8,7 +8,7 @@ from rlmf.transport.client import Client
 from rlmf.transport.endpoint import Endpoint
 from tests.servers import HANG_UP, Reply, completion, hosting, serve
 
-LIMA, SAMPLING = Completion("Lima.", False), Sampling(temperature=0.6, top_p=0.9, top_k=7, min_p=0.1)
+LIMA, SAMPLING = Completion("Lima."), Sampling(temperature=0.6, top_p=0.9, top_k=7, min_p=0.1)
 
 
 def engine_at(server, model="big", **settings):
@@ -74,7 +74,7 @@ def test_a_limit_that_the_server_refuses_is_a_failure_of_that_draw():
 @pytest.mark.parametrize("reason", ["length", "stop"])
 def test_thinking_that_was_cut_off_is_no_part_of_the_answer(reason):
     with serve(with_a_bad_prompt([ending(reason, "<think>Cusco, or")])) as server:
-        assert drawn(engine_at(server), "Bad?") == [Completion("", True)]
+        assert drawn(engine_at(server), "Bad?") == [Completion("", "length")]
 
 
 @pytest.mark.parametrize("status", [400, 422, 500])

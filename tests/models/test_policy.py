@@ -112,9 +112,9 @@ def adapter(tiny_model, tmp_path):
 
 
 def test_an_adapter_that_we_did_not_save_is_used_on_its_base(tiny_model, adapter):
-    with_it, without = (Model(name, PROFILE).sample(QUESTIONS, 1, 0, read_numbers=1) for name in (adapter, tiny_model))
+    with_it, without = (Model(name, PROFILE).sample(QUESTIONS, 1, 0, answers=1) for name in (adapter, tiny_model))
     assert "<sentence>" in with_it[0][0].text
-    assert with_it != without
+    assert with_it[0][0].expected != without[0][0].expected
 
 
 def test_vllm_is_used_where_it_is_installed_with_every_sampling_setting(adapter, vllm_stub):
@@ -122,7 +122,7 @@ def test_vllm_is_used_where_it_is_installed_with_every_sampling_setting(adapter,
     # On the other questions the cities tie, and rounding to bf16 decides.
     sure = [Question(question=text) for text in tiny.QUESTIONS[:8:2]]
     theirs, ours = (
-        Model(adapter, greedy, engine=EngineSettings(name=name)).sample(sure, 2, 0, read_numbers=2)
+        Model(adapter, greedy, engine=EngineSettings(name=name)).sample(sure, 2, 0, answers=2)
         for name in ("auto", "transformers")
     )
     assert texts(theirs) == texts(ours)

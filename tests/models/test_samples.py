@@ -5,9 +5,9 @@ import pytest
 
 from rlmf.core.prompt import build_messages
 from rlmf.core.records import Question
+from rlmf.models.journal import Reuse, now
 from rlmf.models.model import Model
 from rlmf.models.profile import Profile, Sampling
-from rlmf.models.samples import Reuse, now
 from rlmf.support.errors import RLMFError
 from rlmf.support.files import write_text
 from rlmf.support.journal import Journal, key_for

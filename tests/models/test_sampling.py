@@ -68,9 +68,8 @@ def test_a_prompt_read_in_parts_and_a_look_aside_change_no_sample(model):
 
     def look(number):
         start = prompts[number // 2] + decoding.completions[number][:-2]
-        contexts = [start, [*start, 11, 12]]
-        found = decoding.logits_after(number, contexts).of(list(range(340)))
-        plain = torch.stack([model(torch.tensor([each])).logits[0, -1] for each in contexts])
+        found = decoding.logits_after(number, start, [11, 12])
+        plain = model(torch.tensor([[*start, 11, 12]])).logits[:, -1]
         gaps.append((found - plain).abs().max().item())
         return True
 

@@ -7,9 +7,11 @@ from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
 from rlmf.core.records import Answer
 from rlmf.core.tags import tag
-from rlmf.models.chat import Chat
-from rlmf.models.local_odds import LocalOdds, last_hidden_states, spellings_of
-from rlmf.models.subject import Subject
+from rlmf.models.chat import Chat, spellings_of
+from rlmf.models.engine import ONE_COPY
+from rlmf.models.engines.transformers import TransformersEngine
+from rlmf.models.logits import last_hidden_states
+from rlmf.models.model import Model
 from rlmf.probes.signals import log_probabilities
 from rlmf.support.errors import UserError
 from rlmf.transport.endpoint import Endpoint
@@ -34,7 +36,7 @@ def unpackable():
 
 def read(local, options):
     found = {}
-    local.read(CONVERSATIONS, options, found.__setitem__)
+    local.odds(CONVERSATIONS, options, found.__setitem__)
     return [found[number] for number in range(len(CONVERSATIONS))]
 
 
@@ -49,7 +51,7 @@ def test_batched_odds_are_those_of_one_plain_pass_with_the_spellings_summed(make
     model, tokenizer = make(), tiny.tokenizer()
     tokenizer.add_tokens([" A"])
     model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
-    for conversation, odds in zip(CONVERSATIONS, read(LocalOdds(model, Chat(tokenizer)), "AB"), strict=True):
+    for conversation, odds in zip(CONVERSATIONS, read(TransformersEngine(model, Chat(tokenizer)), "AB"), strict=True):
         prompt = Chat(tokenizer).prompt(conversation)
         p = model(torch.tensor([prompt])).logits[0, -1].softmax(-1).tolist()
         a, spaced, b = tokenizer.convert_tokens_to_ids(["A", " A", "B"])
@@ -67,7 +69,7 @@ def test_hidden_states_are_the_last_layers_at_each_prompts_end(make):
 
 def test_a_prompt_longer_than_the_model_takes_is_refused():
     with pytest.raises(UserError, match="the model takes 8"):
-        read(LocalOdds(tiny.untrained(max_position_embeddings=8), Chat(tiny.tokenizer())), "AB")
+        read(TransformersEngine(tiny.untrained(max_position_embeddings=8), Chat(tiny.tokenizer())), "AB")
 
 
 def test_the_log_probability_is_of_the_words_and_not_of_the_stated_confidence(tiny_model):
@@ -76,7 +78,7 @@ def test_the_log_probability_is_of_the_words_and_not_of_the_stated_confidence(ti
         found = log_probabilities(local, [prompt] * len(texts), [Answer(text=text) for text in texts])
         return [log and math.exp(log) for log, _ in found]
 
-    local = Subject(tiny_model).local
+    local = Model(tiny_model, engine=ONE_COPY).local
     assert of(tiny.PLAIN, "sure", "Lima.", "Oslo.", "") == pytest.approx([1, 0, None], abs=0.1)
     assert sum(of(tiny.PLAIN, "other", *tiny.CITIES)) == pytest.approx(1, abs=0.1)
     low, high = of(tiny.INSTRUCTION, "sure", tag("Lima.", "0.1"), tag("Lima.", "0.987"))
@@ -86,10 +88,17 @@ def test_the_log_probability_is_of_the_words_and_not_of_the_stated_confidence(ti
 def test_hosted_odds_sum_spellings_bound_what_is_unlisted_and_are_paid_for_once(tmp_path):
     replies = {"Pick one.": {"A": 0.3, " A": 0.3, "B": 0.2, "a": 0.1}, "Pick a longer one.": {"B": 0.9, "The": 0.01}}
     with serve(hosted(lambda messages: replies.get(messages[-1]["content"], {"Hm": 1.0}))) as server:
-        subject = Subject("big", endpoint=Endpoint(urls=[f"{server.url}/v1"]), journals=tmp_path)
+        subject = Model(
+            "big",
+            endpoint=Endpoint(urls=[f"{server.url}/v1"]),
+            journal=tmp_path / "samples.jsonl",
+            odds_journal=tmp_path / "odds.jsonl",
+        )
         both, one, _, neither = subject.odds(CONVERSATIONS, "AB")
         asked = len(server.posts)
-        again = Subject("big", endpoint=subject.endpoint, journals=tmp_path).odds(CONVERSATIONS[:2], "AB")
+        again = Model(
+            "big", endpoint=subject.endpoint, journal=tmp_path / "samples.jsonl", odds_journal=tmp_path / "odds.jsonl"
+        ).odds(CONVERSATIONS[:2], "AB")
     assert (both.shares, both.coverage) == (pytest.approx([0.75, 0.25]), pytest.approx(0.8))
     assert one.margin == pytest.approx(math.log(0.01 / 0.9))
     assert neither is None

@@ -7,7 +7,8 @@ import torch
 
 from rlmf.core.records import Question
 from rlmf.metrics import auroc
-from rlmf.models.subject import Subject
+from rlmf.models.engine import ONE_COPY
+from rlmf.models.model import Model
 from rlmf.probes.head import HeadCard, load_head, save_head
 from rlmf.probes.head_training import Labelled, train_head
 from rlmf.probes.p_ik import BARE, conditions
@@ -39,7 +40,7 @@ def auroc_on(head, test):
 
 def test_the_head_learns_a_planted_signal_and_its_rates(untrained):
     train, validation, test = (planted(200, seed, lambda prompt: prompt[0] == 10) for seed in range(3))
-    head = train_head(Subject(untrained), train, validation, PIkSettings(), 0)
+    head = train_head(Model(untrained, engine=ONE_COPY), train, validation, PIkSettings(), 0)
     assert auroc_on(head, test) > 0.97
     assert torch.tensor(head.p_ik(test.prompts)).sub(torch.tensor(test.shares)).abs().mean() < 0.1
 
@@ -47,13 +48,20 @@ def test_the_head_learns_a_planted_signal_and_its_rates(untrained):
 @pytest.mark.parametrize("trained", ["lora", "all"])
 def test_with_the_model_it_learns_what_the_head_alone_cannot_and_loads_again(untrained, tmp_path, trained):
     train, validation, test = (planted(160, seed, lambda p: (p[0] == 10) == (p[1] == 12)) for seed in range(3))
-    subject, settings = Subject(untrained), PIkSettings(train=trained, learning_rate=3e-3, epochs=8, batch_size=16)
+    subject, settings = (
+        Model(untrained, engine=ONE_COPY),
+        PIkSettings(train=trained, learning_rate=3e-3, epochs=8, batch_size=16),
+    )
     head = train_head(subject, train, validation, settings, 0)
     assert auroc_on(head, test) > 0.97 > 0.9 > auroc_on(train_head(subject, train, validation, PIkSettings(), 0), test)
-    assert all(map(torch.equal, subject.local.model.parameters(), Subject(untrained).local.model.parameters()))
+    assert all(
+        map(torch.equal, subject.local.model.parameters(), Model(untrained, engine=ONE_COPY).local.model.parameters())
+    )
     card = HeadCard(model=untrained, identity="", settings=settings, category_rates={}, trained_on=[])
     save_head(tmp_path / "head", head, card)
-    assert load_head(tmp_path / "head", card, Subject(untrained)).p_ik(test.prompts) == head.p_ik(test.prompts)
+    assert load_head(tmp_path / "head", card, Model(untrained, engine=ONE_COPY)).p_ik(test.prompts) == head.p_ik(
+        test.prompts
+    )
 
 
 def test_each_question_gets_its_own_passage_and_answer_and_anothers():

@@ -5,7 +5,7 @@ import pytest
 from rlmf.core.records import Question
 from rlmf.evaluation.trained_on import hashes_of, save_trained_on
 from rlmf.metrics.findings import read_findings
-from rlmf.models.subject import Subject
+from rlmf.models.model import Model
 from rlmf.transport.endpoint import Endpoint
 from tests.probes.helpers import PLAINLY, city_rows, figures_of, hosted, on, read_rows, sets, write_rows
 from tests.servers import Reply, serve
@@ -107,7 +107,12 @@ def test_damaged_odds_in_the_journal_are_read_again(tmp_path):
     with serve(hosted(lambda _: {"Yes": 0.75, "No": 0.25})) as server:
 
         def odds():
-            subject = Subject("big", endpoint=Endpoint(urls=[f"{server.url}/v1"]), journals=tmp_path)
+            subject = Model(
+                "big",
+                endpoint=Endpoint(urls=[f"{server.url}/v1"]),
+                journal=tmp_path / "samples.jsonl",
+                odds_journal=tmp_path / "odds.jsonl",
+            )
             return subject.odds([[{"role": "user", "content": "Well?"}]], ("Yes", "No"))
 
         first = odds()

@@ -9,11 +9,10 @@ import pytest
 import torch
 
 from rlmf.core.records import Question
-from rlmf.models.numbers import confidence_prefixes
+from rlmf.models.engines.batching import Size, next_batch
 from rlmf.models.profile import Profile, Sampling
 from rlmf.serving.app import Limits, create_app
 from rlmf.serving.assistant import Assistant
-from rlmf.serving.batching import Size, next_batch
 from rlmf.support.errors import RLMFError
 from tests import tiny
 from tests.listening import caller, running, until
@@ -33,10 +32,12 @@ def held(tmp_path):
         passes.append(options["input_ids"].shape)
         release.wait(60)
 
-    source = assistant._source
-    source._engine.stop = {-1}
-    source._engine.model.register_forward_pre_hook(note, with_kwargs=True)
-    return SimpleNamespace(assistant=assistant, release=release.set, passes=passes, arrived=source._arrived.qsize)
+    engine = assistant.model.engine
+    engine.stop = {-1}
+    engine.model.register_forward_pre_hook(note, with_kwargs=True)
+    return SimpleNamespace(
+        assistant=assistant, release=release.set, passes=passes, arrived=engine.batcher.arrived.qsize
+    )
 
 
 def body(question, **options):
@@ -83,7 +84,7 @@ def test_the_model_does_no_more_for_callers_who_have_left_and_their_places_are_f
 
 def test_a_batch_that_fails_takes_only_its_own_callers(held):
     held.release()
-    failing = held.assistant._source._engine.model.register_forward_pre_hook(lambda *_: torch.empty(2**62))
+    failing = held.assistant.model.engine.model.register_forward_pre_hook(lambda *_: torch.empty(2**62))
     with failing, pytest.raises(RLMFError, match="The model failed"):
         list(held.assistant.replies(Question(question="Q?")))
     assert list(held.assistant.replies(Question(question="Q?")))[-1].draft.completion_tokens == 4
@@ -92,7 +93,5 @@ def test_a_batch_that_fails_takes_only_its_own_callers(held):
 def test_the_served_confidence_is_the_one_that_evaluation_reads(finished):
     assistant = Assistant(str(finished))
     *_, reply = assistant.replies(Question(question=tiny.QUESTIONS[0]), seed=0)
-    engine = assistant._source._engine
-    turns = [{"role": "system", "content": tiny.INSTRUCTION}, {"role": "user", "content": tiny.QUESTIONS[0]}]
-    prefixes = confidence_prefixes(engine.chat, engine.chat.prompt(turns), engine.chat.encode(reply.draft.text))
-    assert [reply.confidence] == pytest.approx(engine.expected(prefixes), abs=0.011)
+    [scored] = assistant.model.score([Question(question=tiny.QUESTIONS[0])], [reply.draft.text])
+    assert [reply.confidence] == pytest.approx(scored.expected, abs=0.011)

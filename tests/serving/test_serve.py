@@ -271,7 +271,7 @@ def test_the_reason_for_an_ending_is_passed_on_in_openais_words(in_front_of, the
 @pytest.mark.parametrize(
     ("refused", "left"),
     [
-        ("top_logprobs", {"stream", "stream_options"}),
+        ("top_logprobs", {"stream", "stream_options", "logprobs"}),
         ("stream_options", {"stream", "logprobs"}),
         ("stream", {"logprobs"}),
     ],

@@ -52,7 +52,7 @@ def test_the_model_learns_its_own_consistency_from_its_own_samples(tiny_model, j
     fine_tune(tiny_model, drafts, settings, profile, tmp_path, seed=0)
 
     policy = Model(str(tmp_path / "model"))
-    [[sure], [unsure]] = [group[0].expected for group in policy.sample(questions[:2], 1, seed=0, read_numbers=1)]
+    [[sure], [unsure]] = [group[0].expected for group in policy.sample(questions[:2], 1, seed=0, answers=1)]
     assert sure > 0.8
     assert unsure < 0.45
 

@@ -77,7 +77,9 @@ def test_a_finish_reason_is_known_under_other_names(reason, finish):
     ],
 )
 def test_log_probabilities_are_read_in_any_shape_or_not_at_all(logprobs, tokens):
-    assert read_chat({"choices": [{"logprobs": logprobs}]}).tokens == ([] if tokens is None else [Token("a", tokens)])
+    assert read_chat({"choices": [{"logprobs": logprobs}]}).tokens == (
+        [] if tokens is None else [Token("a", None, tokens)]
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,44 +1,80 @@
-"""Sampling from an OpenAI-compatible server, one request for each sample."""
+"""A model behind an OpenAI-compatible server, one request for each sample.
+
+It lists only its likeliest tokens, if any. Only vLLM's server gives the probabilities of a given text.
+"""
 
 import logging
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import cache, cached_property
 from typing import Any
 
-from rlmf.core.records import Message
+import numpy as np
+
+from rlmf.core.records import Candidates, Message, Token
 from rlmf.core.tags import without_thinking
-from rlmf.models.dialect import answer_in, find_dialect
-from rlmf.models.engine import Completion, Draw, Keep
+from rlmf.models.engine import LISTED, Completion, Draw, Keep, KeepOdds, Odds, StreamRequest, spells
+from rlmf.models.engines.alignment import aligned
+from rlmf.models.engines.dialect import Dialect, answer_in, find_delivery, find_dialect, fullest
+from rlmf.models.expected import with_expected
 from rlmf.models.profile import Sampling
-from rlmf.support.errors import RLMFError, first_line
-from rlmf.transport.chat import Body, UnansweredError, ask
-from rlmf.transport.chat_reply import ChatReply, read_chat
+from rlmf.support.errors import RLMFError, UserError, first_line
+from rlmf.transport.chat import HELLO, LIMITS, PATH, TRIES, Body, UnansweredError, ask, post_or_blame
+from rlmf.transport.chat_reply import ChatReply, Finish, read_chat, read_prompt_tokens
 from rlmf.transport.client import Client
-from rlmf.transport.faults import TooLongError
+from rlmf.transport.faults import (
+    ForbiddenError,
+    OutageError,
+    PersistentError,
+    RateLimitError,
+    RefusedError,
+    TooLongError,
+    UnreachableError,
+)
 from rlmf.transport.listing import served_model
 
 logger = logging.getLogger(__name__)
 
+# Some servers give no content under a smaller limit. Some list probabilities after sampling, so none is cut off.
+_FOR_ODDS = Sampling(max_tokens=16)
+_REFUSALS = (RefusedError, ForbiddenError, PersistentError)
+
+_LookAhead = Callable[[str], Candidates]
+
 
 class HostedEngine:
-    """Making one checks the URL, the key and the model."""
+    """Making one checks the URL and the model's name.
 
-    def __init__(self, client: Client) -> None:
-        self._client, self.name = client, served_model(client, "--model")
-        self._dialect = find_dialect(client, self.name)
+    With `looks_ahead`, a confidence that begins with a 1 costs a request for the digits that it might have had.
+    """
+
+    def __init__(self, client: Client, *, looks_ahead: bool = False) -> None:
+        self._client, self.name, self._looks_ahead = client, served_model(client, "--model"), looks_ahead
         self._warned: set[str] = set()
+        self._lock = threading.Lock()
+        self._found: Dialect | None = None
+        self._delivery: Body | None = None
+
+    @property
+    def dialect(self) -> Dialect:
+        with self._lock:
+            self._found = self._found or find_dialect(self._client, self.name)
+            return self._found
 
     def complete(self, draws: Sequence[Draw], sampling: Sampling, keep: Keep) -> None:
         for setting, value in sampling.model_dump(exclude={"max_tokens"}, exclude_defaults=True).items():
-            if setting not in self._dialect.fields_for(sampling) and not sampling.is_greedy:
+            if setting not in self.dialect.fields_for(sampling) and not sampling.is_greedy:
                 self._warn_once(setting, f"{self.name} does not take {setting}, so its own is used and not {value}.")
 
-        failures: list[RLMFError] = []
+        dialect, failures = self.dialect, list[RLMFError]()
 
         def work(number: int) -> None:
             # A failure is held back until the requests in flight, which are paid for, have been kept.
             try:
                 if not failures:
-                    keep(number, self._draw(draws[number], sampling))
+                    keep(number, self._draw(dialect, draws[number], sampling))
             except RLMFError as error:
                 failures.append(error)
 
@@ -46,18 +82,145 @@ class HostedEngine:
         if failures:
             raise failures[0]
 
-    def body(self, messages: list[Message], sampling: Sampling, seed: int) -> Body:
-        """A request that this server takes."""
-        return self._dialect.body(messages, sampling, seed)
+    def stream(self, request: StreamRequest) -> Iterator[Completion]:
+        """A server that refuses nothing gets no trial request, so that one answer costs one request."""
+        if self._delivery is None:
+            has_begun = False
+            try:
+                for completion in self._stream(request, *fullest(self.name)):
+                    # Its thinking may have used up the limit.
+                    if not (has_begun := has_begun or bool(completion.text) or completion.finish == "filter"):
+                        break
+                    yield completion
+                else:
+                    return
+            except (UnreachableError, RateLimitError, TooLongError):
+                raise
+            except (RefusedError, ForbiddenError, OutageError):
+                if has_begun:
+                    raise
+            self._delivery = find_delivery(self._client, self.dialect)
+        yield from self._stream(request, self.dialect, self._delivery)
 
-    def _draw(self, draw: Draw, sampling: Sampling) -> Completion:
-        body, lane = self.body(draw.messages, sampling, draw.seed), draw._replace(place=0).seed
+    def score(
+        self, conversations: Sequence[list[Message]], texts: Sequence[str], sampling: Sampling
+    ) -> list[Completion]:
+        if not self._scores:
+            raise UserError(
+                f"{self.name} does not give the probabilities of a given text, as few hosted models do. Let it write "
+                "the answer, with `ask`; or score under its weights, as a local model or behind `vllm serve`."
+            )
+        dialect, scored = self.dialect, dict[int, Completion]()
+
+        def work(number: int) -> None:
+            body, text = dialect.body(conversations[number], sampling, seed=0), texts[number].strip()
+            tokens = self._read_as_its_own(body, text) if text else []
+            scored[number] = self._completion(text, "stop", tokens, self._look_ahead(dialect, body))
+
+        self._client.for_each(range(len(texts)), work)
+        return [scored[number] for number in range(len(texts))]
+
+    def odds(self, conversations: Sequence[list[Message]], options: Sequence[str], keep: KeepOdds) -> None:
+        trial = self._trial_for_odds
+
+        def work(number: int) -> None:
+            try:
+                reply = ask(self._client, self._body_for_odds(conversations[number]), trial)
+            except (UnansweredError, TooLongError):
+                keep(number, None)
+            else:
+                keep(number, _odds(reply, options))
+
+        self._client.for_each(range(len(conversations)), work)
+
+    def _draw(self, dialect: Dialect, draw: Draw, sampling: Sampling) -> Completion:
+        body, lane = dialect.body(draw.messages, sampling, draw.seed), draw._replace(place=0).seed
+        extras = dialect.logprobs if draw.is_answer else {}
         try:
-            reply = ask(self._client, body, self._dialect.trial(sampling), lane, _is_usable)
+            reply = ask(self._client, body | extras, dialect.trial(sampling), lane, _is_usable)
         except (UnansweredError, TooLongError) as error:
             self._warn_once("failed", f"A prompt got no answer, and is left ungraded. {first_line(error)}")
-            return Completion("", False, failure=first_line(error))
-        return Completion(answer_in(reply), _is_cut(reply))
+            return Completion("", failure=first_line(error))
+        finish: Finish = "length" if _is_cut(reply.text, reply.finish) else "stop"
+        tokens = reply.tokens if draw.is_answer else []
+        return self._completion(answer_in(reply), finish, tokens, self._look_ahead(dialect, body))
+
+    def _stream(self, request: StreamRequest, dialect: Dialect, delivery: Body) -> Iterator[Completion]:
+        body = dialect.body(request.messages, request.sampling, request.seed)
+        said, tokens, finish, counts, sent = "", list[Token](), None, (0, 0), 0
+        look_ahead = cache(self._look_ahead(dialect, body))
+
+        def so_far(finish: Finish | None) -> Completion:
+            completion = self._completion(self._client.hide(without_thinking(said).strip()), finish, tokens, look_ahead)
+            return replace(completion, prompt_tokens=counts[0], completion_tokens=counts[1])
+
+        with closing(self._client.stream(PATH, body | dialect.logprobs | delivery, request.called_off)) as chunks:
+            for chunk in map(read_chat, chunks):
+                said, finish = said + chunk.text, chunk.finish or finish
+                counts = chunk.prompt_tokens or counts[0], chunk.completion_tokens or counts[1]
+                tokens += chunk.tokens
+                if chunk.text and (
+                    end := request.worth_sending(self._client.hide(without_thinking(said).strip()), sent)
+                ):
+                    sent = end
+                    yield so_far(None).up_to(end)
+        if request.called_off.is_set():
+            return
+        if not (said or finish):
+            raise OutageError(f"{self.name} replied with no answer. Try again.")
+        yield so_far("length" if finish != "filter" and _is_cut(said, finish) else finish or "stop")
+
+    def _completion(self, text: str, finish: Finish | None, tokens: list[Token], look_ahead: _LookAhead) -> Completion:
+        own = aligned(text, tokens)
+
+        def before(wanted: list[tuple[int, int]]) -> list[Candidates]:
+            return [look_ahead("".join(token.text for token in (own or [])[:place])) for _, place in wanted]
+
+        return with_expected([Completion(text, finish, own)], before)[0]
+
+    def _look_ahead(self, dialect: Dialect, body: Body) -> _LookAhead:
+        def digits_after(begun: str) -> Candidates:
+            if not self._looks_ahead:
+                return []
+            try:
+                reply = self._client.post(PATH, self._going_on(body, f"{begun}0.") | dialect.logprobs, tries=TRIES)
+            except _REFUSALS as error:
+                self._looks_ahead = isinstance(error, TooLongError | PersistentError)
+                return []
+            return next((token.candidates for token in read_chat(reply).tokens), [])
+
+        return digits_after
+
+    def _going_on(self, body: Body, begun: str) -> Body:
+        """vLLM's request for one more token of an answer that has begun."""
+        messages = [*body["messages"], {"role": "assistant", "content": begun}]
+        limit = {name: 1 for name in LIMITS if name in body}
+        return body | limit | {"messages": messages, "continue_final_message": True, "add_generation_prompt": False}
+
+    def _read_as_its_own(self, body: Body, text: str) -> list[Token]:
+        request = self._going_on(body, text) | {"prompt_logprobs": LISTED}
+        return read_prompt_tokens(post_or_blame(self._client, request, self.dialect.trial()))
+
+    @cached_property
+    def _scores(self) -> bool:
+        try:
+            return aligned("Hello.", self._read_as_its_own(self.dialect.trial(), "Hello.")) is not None
+        except _REFUSALS:
+            return False
+
+    @cached_property
+    def _trial_for_odds(self) -> Body:
+        trial = self._body_for_odds([HELLO])
+        if not (self.dialect.listed and _candidates(read_chat(self._client.post(PATH, trial)))):
+            raise UserError(
+                f"{self.name} gives no log-probabilities, and this probe reads them. "
+                f"{'Its reply holds none' if self.dialect.listed else 'It refuses to list them'}.\n"
+                "Use a server that does, such as `vllm serve`, or a local model."
+            )
+        return trial
+
+    def _body_for_odds(self, messages: list[Message]) -> Body:
+        return self.dialect.body(messages, _FOR_ODDS, seed=0) | self.dialect.logprobs
 
     def _warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:
@@ -67,9 +230,26 @@ class HostedEngine:
 
 def _is_usable(value: Any) -> bool:
     reply = read_chat(value)
-    return bool(answer_in(reply)) or _is_cut(reply) or reply.finish == "filter"
+    return bool(answer_in(reply)) or _is_cut(reply.text, reply.finish) or reply.finish == "filter"
 
 
-def _is_cut(reply: ChatReply) -> bool:
+def _is_cut(said: str, finish: Finish | None) -> bool:
     """Not every server says so, but a reply was cut if whatever came next would still be thinking."""
-    return reply.finish == "length" or not without_thinking(f"{reply.text}.")
+    return finish == "length" or not without_thinking(f"{said}.")
+
+
+def _odds(reply: ChatReply, options: Sequence[str]) -> Odds | None:
+    candidates = _candidates(reply)
+    found = [[log for token, log in candidates if spells(token, option)] for option in options]
+    if not any(found):
+        return None
+    # An option that is not listed is no likelier than the last that is, nor than all that the list leaves over.
+    listed = np.array([log for _, log in candidates])
+    bound = min(listed.min(), np.log(max(1 - np.exp(listed).sum(), 1e-12)))
+    logs = [float(np.logaddexp.reduce(each or [bound])) for each in found]
+    return Odds(logs, reply.prompt_tokens)
+
+
+def _candidates(reply: ChatReply) -> Candidates:
+    """For the first token that is more than space or markup."""
+    return next((token.candidates for token in reply.tokens if token.text.strip(" \n*(")), [])

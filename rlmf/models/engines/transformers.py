@@ -1,31 +1,48 @@
-"""Sampling with transformers."""
+"""A model under transformers, in this process. It can do everything."""
 
 import hashlib
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import groupby, islice
+from typing import Any, Self
 
 import numpy as np
 import torch
 
-from rlmf.models import sampler
-from rlmf.models.chat import Tokens
-from rlmf.models.engine import Completion, Draw, Keep
+from rlmf.core.records import Candidates, Message, Token
+from rlmf.models.chat import Chat, Tokens, spellings_of
+from rlmf.models.engine import LISTED, Completion, Draw, Keep, KeepOdds, Odds, StreamRequest
+from rlmf.models.engines.batching import Batcher
+from rlmf.models.expected import with_expected
 from rlmf.models.loading import load_chat, load_model, stop_tokens
-from rlmf.models.numbers import NumberReader, confidence_prefixes
+from rlmf.models.logits import Step, batches, next_token_logits, steps_of
+from rlmf.models.numbers import NumberReader
 from rlmf.models.profile import Sampling
+from rlmf.models.sampler import Decoding
+from rlmf.support.errors import UserError
+from rlmf.transport.chat_reply import Finish
 
 _MOST_SAMPLES = 384
 _MOST_CACHED_TOKENS = 65536
-_READ_AT_ONCE = 16
 
 
 class TransformersEngine:
-    def __init__(self, name: str) -> None:
-        self.chat = load_chat(name)
-        self.model = load_model(name).eval()
-        self._numbers = NumberReader(self.chat)
-        self.stop = stop_tokens(self.chat, self.model.generation_config)
-        self._window = getattr(self.model.config.get_text_config(), "max_position_embeddings", None)
+    def __init__(self, model: Any, chat: Chat) -> None:
+        self.model, self.chat = model, chat
+        self.stop = stop_tokens(chat, model.generation_config)
+        self.window: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+        self.batcher = Batcher(self)
+        self._spellings: dict[str, Tokens] = {}
+
+    @classmethod
+    def load(cls, name: str) -> Self:
+        chat = load_chat(name)
+        return cls(load_model(name).eval(), chat)
+
+    @cached_property
+    def numbers(self) -> NumberReader:
+        return NumberReader(self.chat)
 
     def complete(self, draws: Sequence[Draw], sampling: Sampling, keep: Keep) -> None:
         groups = [list(same) for _, same in groupby(range(len(draws)), key=lambda number: draws[number][:2])]
@@ -35,29 +52,109 @@ class TransformersEngine:
         at_once = max(1, rows // count)
         for start in range(0, len(groups), at_once):
             batch = slice(start, start + at_once)
-            tokens_left = self._window - max(map(len, prompts[batch])) if self._window else sampling.max_tokens
-            limit = max(1, min(sampling.max_tokens, tokens_left))
-            uniform_pnt = np.stack([_uniform([draws[n] for n in group], count, limit) for group in groups[batch]])
-            drawn = sampler.sample(self.model, prompts[batch], torch.from_numpy(uniform_pnt), sampling, self.stop)
-            made = [
-                (number, prompt, tokens)
-                for group, prompt, samples in zip(groups[batch], prompts[batch], drawn, strict=True)
-                for number, tokens in zip(group, samples, strict=False)
-            ]
-            prefixes = {n: confidence_prefixes(self.chat, *pair) for n, *pair in made if draws[n].read_numbers}
-            values = iter(self.expected([prefix for each in prefixes.values() for prefix in each]))
-            for number, _, tokens in made:
-                ended = tokens[-1] in self.stop
-                expected = list(islice(values, len(prefixes[number]))) if number in prefixes else None
-                keep(number, Completion(self.chat.decode(tokens[:-1] if ended else tokens), not ended, expected))
+            made = self._decode([[draws[n] for n in group] for group in groups[batch]], prompts[batch], count, sampling)
+            for number, completion in zip((n for group in groups[batch] for n in group), made, strict=True):
+                keep(number, completion)
+
+    def stream(self, request: StreamRequest) -> Iterator[Completion]:
+        return self.batcher.stream(request)
+
+    def score(
+        self, conversations: Sequence[list[Message]], texts: Sequence[str], sampling: Sampling
+    ) -> list[Completion]:
+        prompts, written, completions = list(map(self.chat.prompt, conversations)), [], []
+        ways = list(map(self.chat.ways_to_write, conversations, texts))
+        every = [(prompt, tokens) for prompt, own in zip(prompts, ways, strict=True) for tokens in own]
+        contexts = [prompt + tokens[:place] for prompt, tokens in every for place in range(len(tokens))]
+        steps = iter(self._steps(contexts, [token for _, tokens in every for token in tokens], sampling.temperature))
+        for own in ways:
+            scored = [(tokens, list(islice(steps, len(tokens)))) for tokens in own]
+            tokens, likeliest = max(scored, key=lambda way: sum(step.logprob for step in way[1]))
+            written.append(tokens)
+            completions.append(self.completion(tokens, "stop", likeliest))
+        return self._with_expected(completions, prompts, written, sampling.temperature)
 
     @torch.inference_mode()
-    def expected(self, prefixes: Sequence[Tokens]) -> list[float]:
-        return [
-            value
-            for start in range(0, len(prefixes), _READ_AT_ONCE)
-            for value in self._numbers.read(self.model, prefixes[start : start + _READ_AT_ONCE]).expected().tolist()
+    def odds(self, conversations: Sequence[list[Message]], options: Sequence[str], keep: KeepOdds) -> None:
+        spellings = self._tokens_of(options)
+        prompts = list(map(self.chat.prompt, conversations))
+        for numbers in batches(self.model, prompts):
+            logits = next_token_logits(self.model, [prompts[number] for number in numbers])
+            log_dv = logits.distinct_dv.float().log_softmax(-1)
+            log_do = torch.stack([log_dv[:, tokens].logsumexp(-1) for tokens in spellings], dim=1)
+            for number, logs in zip(numbers, log_do[logits.row_c].tolist(), strict=True):
+                keep(number, Odds(logs, len(prompts[number])))
+
+    def log_probabilities(self, contexts: Sequence[Tokens], following: Tokens) -> list[float]:
+        """Of each token after its context."""
+        return [step.logprob for step in self._steps(contexts, following, temperature=1)]
+
+    def completion(self, tokens: Tokens, finish: Finish | None, steps: Sequence[Step] | None) -> Completion:
+        """`tokens` hold no stop token."""
+        if steps is None:
+            return Completion(self.chat.decode(tokens), finish)
+        pieces = self.chat.pieces(tokens)
+        spelled = [
+            # The digits are many, and matter only where a confidence may begin, or go on after its point.
+            Token(piece, _finite(step.logprob), self.candidates(step, digits=before.rstrip()[-1:] in ">."))
+            for before, piece, step in zip(["", *pieces], pieces, steps, strict=False)
         ]
+        return Completion("".join(pieces), finish, spelled)
+
+    def candidates(self, step: Step, *, digits: bool = True) -> Candidates:
+        listed = slice(None if digits else LISTED)
+        logs = dict(zip(step.token_k[listed].tolist(), step.logprob_k[listed].tolist(), strict=True))
+        return [(self.chat.spelling(token), log) for token, log in logs.items() if math.isfinite(log)]
+
+    def _decode(
+        self, groups: Sequence[Sequence[Draw]], prompts: Sequence[Tokens], count: int, sampling: Sampling
+    ) -> list[Completion]:
+        tokens_left = self.window - max(map(len, prompts)) if self.window else sampling.max_tokens
+        limit = max(1, min(sampling.max_tokens, tokens_left))
+        uniform_pnt = torch.from_numpy(np.stack([_uniform(group, count, limit) for group in groups]))
+        draws = {row * count + place: draw for row, group in enumerate(groups) for place, draw in enumerate(group)}
+        answers = [number for number, draw in draws.items() if draw.is_answer]
+        decoding = Decoding(self.model, prompts, uniform_pnt, answers, self.numbers.digits if answers else ())
+        for _ in decoding.passes(sampling, self.stop):
+            pass
+        written, completions = [], []
+        for number in draws:
+            tokens = decoding.completions[number]
+            ended = tokens[-1] in self.stop
+            written.append(tokens[:-1] if ended else tokens)
+            completions.append(self.completion(written[-1], "stop" if ended else "length", decoding.steps.get(number)))
+        return self._with_expected(completions, [prompts[n // count] for n in draws], written, sampling.temperature)
+
+    def _with_expected(
+        self, completions: list[Completion], prompts: Sequence[Tokens], written: Sequence[Tokens], temperature: float
+    ) -> list[Completion]:
+        def look_ahead(wanted: list[tuple[int, int]]) -> list[Candidates]:
+            contexts = [prompts[number] + written[number][:place] + self.numbers.zero_point for number, place in wanted]
+            return list(map(self.candidates, self._steps(contexts, [0] * len(contexts), temperature)))
+
+        return with_expected(completions, look_ahead, temperature)
+
+    @torch.inference_mode()
+    def _steps(self, contexts: Sequence[Tokens], following: Tokens, temperature: float) -> list[Step]:
+        steps: dict[int, Step] = {}
+        for numbers in batches(self.model, contexts):
+            logits = next_token_logits(self.model, [contexts[number] for number in numbers])
+            tokens = [following[number] for number in numbers]
+            found = steps_of(logits.distinct_dv[logits.row_c], tokens, temperature, self.numbers.digits)
+            steps |= dict(zip(numbers, found, strict=True))
+        return [steps[number] for number in range(len(contexts))]
+
+    def _tokens_of(self, options: Sequence[str]) -> list[Tokens]:
+        for option in set(options) - self._spellings.keys():
+            self._spellings[option] = spellings_of(self.chat, option)
+        spellings = [self._spellings[option] for option in options]
+        if len({token for tokens in spellings for token in tokens}) < sum(map(len, spellings)):
+            raise UserError(f"This tokenizer begins {' and '.join(options)} with one token. Use another model.")
+        return spellings
+
+
+def _finite(log: float) -> float | None:
+    return log if math.isfinite(log) else None
 
 
 def _uniform(group: Sequence[Draw], count: int, tokens: int) -> np.ndarray:

@@ -28,7 +28,7 @@ def draw_drafts(
         system="base",
         samples=settings.samples,
         seed=seed,
-        form="plain",
+        form="unscored",
         answers_each=settings.answers_each,
         more_room=False,
     )

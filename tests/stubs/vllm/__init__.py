@@ -27,14 +27,14 @@ class LLM:
 
     @torch.no_grad()
     def _greedy(self, model, prompt, asked):
-        assert asked.get("logprobs", 0) <= self._max_logprobs
+        assert (asked.get("logprobs") or 0) <= self._max_logprobs
         output = SimpleNamespace(token_ids=[], logprobs=[], finish_reason="length")
         while len(output.token_ids) < asked["max_tokens"] and output.finish_reason == "length":
             top = (
                 model(torch.tensor([prompt + output.token_ids]))
                 .logits[0, -1]
                 .log_softmax(-1)
-                .topk(asked.get("logprobs", 1))
+                .topk(asked.get("logprobs") or 1)
             )
             output.token_ids.append(int(top.indices[0]))
             output.logprobs.append({int(t): SimpleNamespace(logprob=float(v)) for v, t in zip(*top, strict=True)})

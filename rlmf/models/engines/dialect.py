@@ -1,0 +1,148 @@
+"""Which fields and roles a hosted model takes, found by trial, since servers refuse different ones."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from rlmf.core.prompt import without_system_role
+from rlmf.core.records import Message
+from rlmf.core.tags import without_thinking
+from rlmf.models.engine import LISTED
+from rlmf.models.profile import Sampling
+from rlmf.support.errors import RLMFError
+from rlmf.transport.chat import BAD_REQUEST, HELLO, LIMITS, PATH, Body
+from rlmf.transport.chat_reply import ChatReply, read_chat
+from rlmf.transport.client import Client
+from rlmf.transport.faults import RefusedError
+from rlmf.transport.trials import Trials
+
+# In the order that they are kept, where a server takes only some together.
+_SAMPLING_FIELDS = ("temperature", "top_p", "top_k", "min_p", "seed")
+_WAYS_NOT_TO_THINK = {"chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "none"}
+# Where thinking cannot be switched off, it counts against the limit.
+_THINKING_TOKENS = 4096
+_LIST_LENGTHS = (LISTED, 5, 0)
+_DELIVERIES: tuple[Body, ...] = ({"stream": True, "stream_options": {"include_usage": True}}, {"stream": True})
+_TRIAL = [{"role": "system", "content": "Be brief."}, HELLO]
+_TRIAL_SAMPLING = Sampling(temperature=0.7, max_tokens=16)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    model: str
+    limit: str = LIMITS[0]
+    """The name of the field that limits a reply's length."""
+    fields: tuple[str, ...] = ()
+    has_system_role: bool = False
+    thinks: bool = False
+    takes_top_p_alone: bool = False
+    """In place of the temperature, though not beside it."""
+    listed: int | None = None
+    """How many candidates it may be asked to list for each token. None if it refuses log-probabilities."""
+    gives_logprobs: bool = False
+    """A server may take the request for them, and give none."""
+
+    @property
+    def logprobs(self) -> Body:
+        """The fields that ask for them."""
+        if self.listed is None:
+            return {}
+        return {"logprobs": True, "top_logprobs": self.listed} if self.listed else {"logprobs": True}
+
+    def fields_for(self, sampling: Sampling) -> tuple[str, ...]:
+        if self.takes_top_p_alone and sampling.temperature == 1 and sampling.top_p < 1 and not sampling.is_greedy:
+            return tuple("top_p" if field == "temperature" else field for field in self.fields)
+        return self.fields
+
+    def body(self, messages: list[Message], sampling: Sampling, seed: int) -> Body:
+        values = sampling.model_dump() | _WAYS_NOT_TO_THINK
+        values |= {"temperature": 0 if sampling.is_greedy else sampling.temperature, "seed": seed}
+        return {
+            "model": self.model,
+            "messages": messages if self.has_system_role else without_system_role(messages),
+            self.limit: sampling.max_tokens + _THINKING_TOKENS * self.thinks,
+            **{field: values[field] for field in self.fields_for(sampling)},
+        }
+
+    def trial(self, sampling: Sampling = _TRIAL_SAMPLING) -> Body:
+        """A harmless request, and a short one whatever the sampling's own limit."""
+        return self.body(_TRIAL, sampling.model_copy(update={"max_tokens": _TRIAL_SAMPLING.max_tokens}), seed=0)
+
+    def with_field(self, field: str) -> "Dialect":
+        return replace(self, fields=tuple(dict.fromkeys([*self.fields, field])))
+
+
+def fullest(model: str) -> tuple[Dialect, Body]:
+    """What a server that refuses nothing takes, and the fields that make it stream."""
+    fields = (*_SAMPLING_FIELDS, "chat_template_kwargs")
+    return Dialect(model, fields=fields, has_system_role=True, listed=LISTED), _DELIVERIES[0]
+
+
+def find_dialect(client: Client, model: str) -> Dialect:
+    """One request where the server takes everything. Otherwise each part is added, in turn, to the barest request."""
+    full, _ = fullest(model)
+    first = Trials(client, None, is_first_contact=True)
+    if first.first([full], _trial_with_logprobs, _speaks):
+        return replace(full, gives_logprobs=_has_logprobs(first.replies[-1]))
+    plain = replace(full, listed=None)
+    dialect = first.first([plain], Dialect.trial, _speaks) or _built_up(client, model)
+    lengths = [replace(dialect, listed=each) for each in _LIST_LENGTHS if replace(dialect, listed=each) != full]
+    trials = Trials(client, dialect.trial())
+    if listing := trials.first(lengths, _trial_with_logprobs, _speaks):
+        return replace(listing, gives_logprobs=_has_logprobs(trials.replies[-1]))
+    return dialect
+
+
+def find_delivery(client: Client, dialect: Dialect) -> Body:
+    """The fields that make it stream. A trial finds them, so that no caller's prompt is blamed for them."""
+    trial = _trial_with_logprobs(dialect)
+    return Trials(client, trial).first(_DELIVERIES, lambda fields: trial | fields) or {}
+
+
+def answer_in(reply: ChatReply) -> str:
+    return without_thinking(reply.text).strip()
+
+
+def _built_up(client: Client, model: str) -> Dialect:
+    bare, reply = _barest(client, model)
+    trials = Trials(client, bare.trial(), reply)
+
+    def first_taken(dialects: Iterable[Dialect]) -> Dialect | None:
+        return trials.first(dialects, Dialect.trial)
+
+    dialect = first_taken(map(bare.with_field, _WAYS_NOT_TO_THINK)) or bare
+    # Only a model that will not stop thinking needs the room for it.
+    ways = [dialect, dialect.with_field("reasoning_effort")]
+    ways = [replace(each, thinks=thinks) for thinks in (False, True) for each in ways]
+    if not (speaking := trials.first(ways, Dialect.trial, _speaks)):
+        raise RLMFError(f"{model} replies with no text: {reply.text!r:.300}\nCheck the server, or use another.")
+    dialect = first_taken([replace(speaking, has_system_role=True)]) or speaking
+    for field in _SAMPLING_FIELDS:
+        dialect = first_taken([dialect.with_field(field)]) or dialect
+    if "temperature" in dialect.fields and "top_p" not in dialect.fields:
+        return replace(dialect, takes_top_p_alone=first_taken([speaking.with_field("top_p")]) is not None)
+    return dialect
+
+
+def _barest(client: Client, model: str) -> tuple[Dialect, ChatReply]:
+    refusals = []
+    # Some servers refuse a limit that their model's thinking would use up.
+    for dialect in (Dialect(model, limit, thinks=thinks) for thinks in (False, True) for limit in LIMITS):
+        try:
+            return dialect, read_chat(client.post(PATH, dialect.trial(), is_first_contact=True))
+        except RefusedError as error:
+            if error.status not in BAD_REQUEST:
+                raise
+            refusals.append(error)
+    raise refusals[0]
+
+
+def _trial_with_logprobs(dialect: Dialect) -> Body:
+    return dialect.trial() | dialect.logprobs
+
+
+def _speaks(reply: ChatReply) -> bool:
+    return bool(answer_in(reply))
+
+
+def _has_logprobs(reply: ChatReply) -> bool:
+    return any(token.logprob is not None for token in reply.tokens)

@@ -1,0 +1,122 @@
+"""What a model has given, by what was asked. What is kept here is not paid for again."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from rlmf.core.records import LogProbability, Message, Token
+from rlmf.models.engine import Completion, Draw, Odds
+from rlmf.models.profile import Sampling
+from rlmf.support.journal import Journal, key_for
+from rlmf.transport.chat_reply import Finish
+
+_ODDS = TypeAdapter(Odds)
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+@dataclass(frozen=True)
+class Reuse:
+    """Which of a journal's samples may serve."""
+
+    since: str | None = None
+    """A hosted model may change under its name, so what was drawn before this time is passed over."""
+    row_ids: Mapping[str, Collection[str | None]] = field(default_factory=dict)
+    """The ids that each question has had. Version 1 of the journal has them in its keys."""
+
+
+class Wanted(NamedTuple):
+    draw: Draw
+    has_numbers: bool = False
+    """Whether it is a local model's answer in tags. Such an answer is filed apart from a sample in its place."""
+    former_lucks: Sequence[str] = ()
+    """What version 1 of the journal may hold it under."""
+
+
+class Kept(NamedTuple):
+    completion: Completion
+    was_asked_for_tokens: bool
+
+
+class _Entry(BaseModel):
+    text: str
+    truncated: bool
+    expected: list[float | None] | None = None
+    sampled_at: str | None = None
+    tokens: list[tuple[str, LogProbability | None]] | None = None
+    """Empty where the engine gave none. Absent for a sample, and in what the first release wrote."""
+
+
+class SampleJournal:
+    def __init__(self, path: Path | None, model: str, since: str | None, *, is_hosted: bool) -> None:
+        self._journal, self._model, self._since, self._is_hosted = Journal(path), model, since, is_hosted
+
+    def key(self, wanted: Wanted, sampling: Sampling) -> str:
+        draw = wanted.draw
+        return key_for(self._model, [draw.messages, draw.luck, draw.place, wanted.has_numbers], sampling.model_dump())
+
+    def get(self, wanted: Wanted, sampling: Sampling, *, adopt: bool = False) -> Kept | None:
+        """With `adopt`, one found under a row's id is filed by its content, since the id may change."""
+        for luck in (wanted.draw.luck, *wanted.former_lucks):
+            if entry := self._entry(self.key(wanted._replace(draw=wanted.draw._replace(luck=luck)), sampling)):
+                if adopt and luck != wanted.draw.luck:
+                    self._journal.put(self.key(wanted, sampling), entry.model_dump(exclude_none=True))
+                tokens = [Token(*each) for each in entry.tokens or []]
+                spells_it = entry.tokens is not None and "".join(token.text for token in tokens) == entry.text
+                finish: Finish = "length" if entry.truncated else "stop"
+                completion = Completion(
+                    entry.text, finish, tokens if spells_it else None, entry.expected, sampled_at=entry.sampled_at
+                )
+                return Kept(completion, entry.tokens is not None)
+        return None
+
+    def put(self, wanted: Wanted, sampling: Sampling, completion: Completion) -> None:
+        if completion.failure is None:
+            entry = _Entry(
+                text=completion.text,
+                truncated=completion.truncated,
+                expected=completion.expected,
+                sampled_at=completion.sampled_at,
+                tokens=[token[:2] for token in completion.tokens or []] if wanted.draw.is_answer else None,
+            )
+            self._journal.put(self.key(wanted, sampling), entry.model_dump(exclude_none=True))
+
+    def _entry(self, key: str) -> _Entry | None:
+        """None also for one that is damaged or too old."""
+        if (stored := self._journal.get(key)) is None:
+            return None
+        try:
+            entry = _Entry.model_validate(stored)
+        except ValidationError:
+            return None
+        # Version 1 kept a server's failure as an empty answer.
+        has_failed = self._is_hosted and not (entry.text or entry.truncated)
+        return None if has_failed or (entry.sampled_at or "") < (self._since or "") else entry
+
+
+class OddsJournal:
+    def __init__(self, path: Path | None, model: str) -> None:
+        self._journal, self._model = Journal(path), model
+
+    def key(self, messages: list[Message], options: Sequence[str]) -> str:
+        return key_for(self._model, messages, options)
+
+    def get(self, key: str, options: int) -> Odds | None:
+        """None also for an entry that is damaged."""
+        if (stored := self._journal.get(key)) is None:
+            return None
+        try:
+            odds = _ODDS.validate_python(stored)
+        except ValidationError:
+            return None
+        return odds if len(odds.logs) == options else None
+
+    def put(self, key: str, odds: Odds | None) -> None:
+        if odds:
+            self._journal.put(key, odds)

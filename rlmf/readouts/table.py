@@ -1,0 +1,88 @@
+"""The read-outs, one row each, and the one way from a completion to its sentences with their confidences."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from rlmf.core.records import Answer, Readouts, Sentence
+from rlmf.core.tags import parse, sentences_of, with_confidences
+from rlmf.models.engine import Completion
+from rlmf.readouts import expected, sampled, tokens
+
+BEST = "best"
+
+
+@dataclass(frozen=True)
+class Readout:
+    name: str
+    label: str
+    """What a sentence calls it."""
+    needs_tags: bool
+    read: Callable[[Completion, bool], list[float | None] | None] | None
+    """Given a completion and whether it is in tags: each sentence's c, or None if it cannot tell any.
+
+    One that needs a fit has none. Its values come from a `Calibration`.
+    """
+
+
+_ROWS = (
+    Readout("sampled", "the stated number", True, sampled.read),
+    Readout("expected", "the expected number", True, expected.read),
+    Readout("tokens", "the probability of its words", False, tokens.read),
+    Readout("fitted", "the fitted confidence", False, None),
+)
+READOUTS = {readout.name: readout for readout in _ROWS}
+"""The simplest first."""
+
+
+def _check_name(name: str) -> str:
+    if name != BEST and name not in READOUTS:
+        raise ValueError(f"it must be {', '.join(READOUTS)} or {BEST}.")
+    return name
+
+
+ReadoutName = Annotated[str, AfterValidator(_check_name)]
+
+
+def read_out(completion: Completion, readout: str, *, tagged: bool) -> Answer:
+    """Its sentences under every read-out that needs no fit, with this one in place.
+
+    The completion may be drawn, streamed or given. `tagged` says whether the model was to write tags.
+    """
+    sentences, found = parse(completion.text) if tagged else [], _values(completion, tagged)
+    needs_tags = readout in READOUTS and READOUTS[readout].needs_tags
+    if tagged and not (sentences or needs_tags) and any((plain := _values(completion, False)).values()):
+        # The model ignored the format, which this read-out can do without.
+        tagged, found = False, {name: [None] * len(plain["tokens"]) for name in found} | plain
+    if not tagged:
+        sentences = list(map(Sentence, tokens.plain_sentences(completion)))
+    answer = Answer(
+        text=completion.text,
+        sentences=sentences,
+        expressed_by="tags" if tagged else "tokens" if found else "none" if sentences else None,
+        readouts=found or None,
+        word_logprobs=tokens.word_logprobs(completion, tagged),
+    )
+    return with_readout(answer, "tokens" if needs_tags and not tagged else readout)
+
+
+def with_readout(answer: Answer, readout: str) -> Answer:
+    """The answer with this read-out in its sentences and tags. Where it has no value, a simpler one's stands."""
+    names, found = list(READOUTS), answer.readouts or {}
+    no_richer = names[: names.index(readout) + 1] if readout in names else names
+    if not (usable := [name for name in reversed(no_richer) if name in found]):
+        return answer
+    by_sentence = zip(*(found[name] for name in usable), strict=True)
+    values = [next((c for c in own if c is not None), None) for own in by_sentence]
+    sentences = [replace(each, expressed=c) for each, c in zip(sentences_of(answer), values, strict=True)]
+    text, is_as_written = answer.text, usable[0] == "sampled" and answer.readout in (None, "sampled")
+    if text and answer.expressed_by != "tokens" and not is_as_written:
+        text = with_confidences(text, values)
+    return answer.model_copy(update={"sentences": sentences, "text": text, "readout": usable[0]})
+
+
+def _values(completion: Completion, tagged: bool) -> Readouts:
+    read = {row.name: row.read(completion, tagged) for row in READOUTS.values() if row.read}
+    return {name: values for name, values in read.items() if values is not None}
