@@ -1,8 +1,8 @@
-"""Faithfulness, correctness and calibration, and the metacognitive score Z, each for one completion."""
+"""The rewards and the metacognitive score Z of one completion, and the weights that balance a loss over g."""
 
 import math
 import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 
 from rlmf.core.records import Sentence
@@ -16,6 +16,9 @@ Form = str | Formula
 UNREADABLE = -1.0
 NO_PAIR = -10.0
 TOLERANCE = 1e-9
+LEVELS = 5
+# A tenth of the weight is spread evenly beforehand, so that a rare level cannot take over a batch.
+_SMOOTHING = 0.1
 
 
 class RewardNotFiniteError(UserError):
@@ -113,3 +116,18 @@ def metacognitive_score(
 
 def default_z_form(reward_form: Form) -> Form:
     return "quadratic" if reward_form in _USE_THE_QUADRATIC_Z else reward_form
+
+
+def counts_by_level(intrinsic: Iterable[float | None]) -> list[int]:
+    levels = [_level(g) for g in intrinsic if g is not None]
+    return [levels.count(level) for level in range(LEVELS)]
+
+
+def balancing_weight(g: float, counts: list[int]) -> float:
+    """Under it every level of g counts alike, as in cMFG*. It averages 1 over the counted values."""
+    inverse = [1 / (count + _SMOOTHING * sum(counts) / LEVELS) for count in counts]
+    return inverse[_level(g)] * sum(counts) / sum(count * each for count, each in zip(counts, inverse, strict=True))
+
+
+def _level(g: float) -> int:
+    return min(int(g * LEVELS + 1e-6), LEVELS - 1)

@@ -4,7 +4,8 @@ Answers to one question share its prompt, and often their first words. On a CPU 
 sequence as a tree, in which each token attends only to its ancestors. Elsewhere they form an ordinary padded batch.
 """
 
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,8 +20,10 @@ from rlmf.support.errors import UserError
 _TOKENS_PER_TREE = 320
 # These take their positions from `position_ids` alone, and mix tokens only through attention.
 _PACKABLE = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
-# A padded batch holds the logits of every row at every row's end, so it grows with the square of its size.
 _PACKED, _PADDED = 128, 32
+
+_Paths = dict[tuple[int, ...], tuple[int, list[int]]]
+"""For each context: the number of its tree, and where its tokens lie in that."""
 
 
 @dataclass(frozen=True)
@@ -73,14 +76,21 @@ class _Tree:
 
 
 def next_token_logits(model: Any, contexts: Sequence[Tokens]) -> Logits:
-    device = next(model.parameters()).device
-    distinct = sorted(set(map(tuple, contexts)), reverse=True)
-    if can_pack(model):
-        distinct_dv = torch.cat([_run_tree(model, tree) for tree in _trees(distinct, _TOKENS_PER_TREE)])
-    else:
-        distinct_dv = _run_padded(model, _trees(distinct, most_tokens=0), device)
-    row = {context: index for index, context in enumerate(distinct)}
-    return Logits(distinct_dv, torch.tensor([row[tuple(context)] for context in contexts], device=device))
+    return logits_at(model, contexts, [[-1]] * len(contexts))
+
+
+def logits_at(model: Any, sequences: Sequence[Tokens], places: Sequence[Iterable[int]]) -> Logits:
+    """The logits that follow the given places of each sequence, end to end. No others are computed."""
+    device, packs = next(model.parameters()).device, can_pack(model)
+    trees, paths = _trees(sorted(set(map(tuple, sequences)), reverse=True), _TOKENS_PER_TREE if packs else 0)
+    found = (paths[tuple(sequence)] for sequence in sequences)
+    nodes = [(tree, path[place]) for (tree, path), own in zip(found, places, strict=True) for place in own]
+    row = {node: index for index, node in enumerate(sorted(set(nodes)))}
+    for tree, end in row:
+        trees[tree].ends.append(end)
+    parts = [_run_tree(model, tree) for tree in trees] if packs else [_run_padded(model, trees, device)]
+    distinct_dv = torch.cat(parts) if len(parts) > 1 else parts[0]
+    return Logits(distinct_dv, torch.tensor([row[node] for node in nodes], device=device))
 
 
 def last_hidden_states(model: Any, contexts: Sequence[Tokens]) -> Tensor:
@@ -124,9 +134,10 @@ def shared_length(left: Sequence[int], right: Sequence[int]) -> int:
     return next(differing, min(len(left), len(right)))
 
 
-def _trees(falling: Sequence[tuple[int, ...]], most_tokens: int) -> list[_Tree]:
+def _trees(falling: Sequence[tuple[int, ...]], most_tokens: int) -> tuple[list[_Tree], _Paths]:
     """In falling order, a context has the most in common with the one before it."""
     trees: list[_Tree] = []
+    paths: _Paths = {}
     previous: tuple[int, ...] = ()
     path: list[int] = []
     for context in falling:
@@ -140,9 +151,9 @@ def _trees(falling: Sequence[tuple[int, ...]], most_tokens: int) -> list[_Tree]:
         path[shared:] = range(len(tree.tokens), len(tree.tokens) + len(context) - shared)
         tree.tokens += context[shared:]
         tree.depths += range(shared, len(context))
-        tree.ends.append(path[-1])
+        paths[context] = len(trees) - 1, path.copy()
         previous = context
-    return trees
+    return trees, paths
 
 
 def _run_tree(model: Any, tree: _Tree) -> Tensor:
@@ -166,6 +177,14 @@ def _run_padded(model: Any, rows: Sequence[_Tree], device: torch.device) -> Tens
     width = max(len(row.tokens) for row in rows)
     # Padding on the right needs no mask, since no token attends to a later one.
     token_rt = torch.tensor([row.tokens + [0] * (width - len(row.tokens)) for row in rows], device=device)
-    places, place_d = torch.tensor([end for row in rows for end in row.ends], device=device).unique(return_inverse=True)
-    logits_rpv: Tensor = model(input_ids=token_rt, logits_to_keep=places, use_cache=False).logits
-    return logits_rpv[[index for index, row in enumerate(rows) for _ in row.ends], place_d]
+    end_d = torch.tensor([number * width + end for number, row in enumerate(rows) for end in row.ends], device=device)
+    caller = threading.get_ident()
+
+    def keep_the_ends(_head: Any, inputs: tuple[Tensor, ...]) -> Tensor | None:
+        # A server's other threads may be running the same model.
+        return inputs[0].flatten(0, 1)[None, end_d] if threading.get_ident() == caller else None
+
+    # `logits_to_keep` would give every row the places of all rows.
+    with getattr(model, "module", model).get_output_embeddings().register_forward_pre_hook(keep_the_ends):
+        logits_1dv: Tensor = model(input_ids=token_rt, use_cache=False).logits
+    return logits_1dv.squeeze(0)

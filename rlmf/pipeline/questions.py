@@ -41,7 +41,7 @@ def that_fit(config: Config, questions: Sequence[Question], *, quietly: bool = F
         return list(questions)
     prompts: list[Callable[[Question], list[Message]]] = [
         config.profile.messages,
-        partial(self_judgment.messages_for, answer=""),
+        partial(self_judgment.messages_for, config.profile, answer=""),
     ]
     if config.sft:
         prompts.append(config.sft.drafts.applied_to(config.profile).messages)

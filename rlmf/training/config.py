@@ -1,6 +1,8 @@
 """RLMFConfig: TRL's GRPOConfig with the method's settings."""
 
+import math
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,13 +14,13 @@ from rlmf.core.rewards import Form, resolve_form
 from rlmf.judge.settings import JudgeSettings
 from rlmf.models import hardware
 from rlmf.models.chat import NO_THINKING
-from rlmf.models.profile import Sampling
+from rlmf.models.profile import Profile, Sampling
 from rlmf.support.errors import UserError
 from rlmf.support.files import validated
-from rlmf.training.rl.batches import check_whole_groups
 from rlmf.training.settings import GROUP_SIZE
 from rlmf.training.weights import deepspeed_config
 
+PROMPT_FIELDS = ("instruction", "system_prompt", "passage_template", "examples")
 _CHOICES = {
     "advantage": ADVANTAGES,
     "self_judgment": ("sample", "expected"),
@@ -38,7 +40,10 @@ class RLMFConfig(GRPOConfig):
 
     Args:
         judge: A URL, or a dict of the keys in docs/judge.md. Without one, a judge starts on loopback.
-        instruction: The format instruction. By default, the one saved with the model.
+        instruction: The format instruction. This and the next three are by default those saved with the model.
+        system_prompt: Yours, which comes before the instruction. One that every row brings is kept with the model too.
+        passage_template: The last turn of a question with passages: `{passages}`, and perhaps `{question}`.
+        examples: Turns shown before each question, as dicts of `question` and `answer`.
         weights: Of the strict, soft, correctness and faithfulness rewards. `reward_weights` is for your own.
         reward_form: The faithfulness reward: a name, `module:function`, or a function of (c, g).
         z_form: The same for Z, of (F_pred, F_gold). By default it follows `reward_form`.
@@ -62,6 +67,9 @@ class RLMFConfig(GRPOConfig):
 
     judge: str | dict[str, Any] | None = None
     instruction: str | None = None
+    system_prompt: str | None = None
+    passage_template: str | None = None
+    examples: list[dict[str, str]] | None = None
     weights: tuple[float, float, float, float] = (3, 3, 1, 12)
     reward_form: Form = "quadratic"
     z_form: Form | None = None
@@ -125,12 +133,19 @@ class RLMFConfig(GRPOConfig):
                 "credit: confidence gives each token its own advantage, and loss_type: vespo and "
                 "off_policy_mask_threshold need one per completion. Drop one or the other."
             )
+        self.applied_to(Profile())
         for form in filter(None, (self.reward_form, self.z_form)):
             resolve_form(form)
         if self.alarm_window < 2:
             raise UserError(f"alarm_window is {self.alarm_window}. Set it to 2 or more.")
         if self.max_samples is not None and self.max_samples < 1:
             raise UserError(f"max_samples is {self.max_samples}. Set it to 1 or more, or to None for the whole group.")
+
+    def applied_to(self, profile: Profile) -> Profile:
+        """The profile with the parts of the prompt that are set here. An empty one takes the profile's away."""
+        given = {name: value for name in PROMPT_FIELDS if (value := getattr(self, name)) is not None}
+        given |= {name: None for name in ("system_prompt", "passage_template") if given.get(name) == ""}
+        return validated(Profile, profile.model_dump() | given)
 
     @property
     def judge_settings(self) -> JudgeSettings:
@@ -149,3 +164,23 @@ class RLMFConfig(GRPOConfig):
             if callable(form := values[name]):
                 values[name] = f"{form.__module__}:{getattr(form, '__qualname__', type(form).__name__)}"
         return values
+
+
+def check_whole_groups(config: Mapping[str, Any], processes: int) -> None:
+    """Refuse a step that ends in the middle of a group, and name the nearest settings that do not."""
+    key = "steps_per_generation" if config["steps_per_generation"] else "gradient_accumulation_steps"
+    batch, steps, group = config["per_device_train_batch_size"], config[key], config["num_generations"]
+    if min(batch, steps) < 1 or group < 2:
+        raise UserError(
+            f"per_device_train_batch_size is {batch}, {key} is {steps} and num_generations is {group}. "
+            "The first two must be at least 1, and a group needs at least 2 completions."
+        )
+    completions = processes * batch * steps
+    if completions % group:
+        unit = group // math.gcd(group, processes * batch)
+        below = steps // unit * unit
+        raise UserError(
+            f"A step has {completions} completions ({processes} process{'es' * (processes > 1)} × {batch} × {steps}), "
+            f"which is not a whole number of groups of {group}.\n"
+            f"Set train.{key} to {f'{below} or ' if below else ''}{below + unit}."
+        )

@@ -6,13 +6,14 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import torch
 from accelerate.utils import gather_object
 from transformers import TrainerCallback, TrainerState, TrainingArguments
 
 from rlmf.support.errors import UserError
 from rlmf.support.files import remove
 from rlmf.training import checkpoints
-from rlmf.training.damage import STATE, damage_in
+from rlmf.training.checkpoints import STATE, damage_in
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +30,28 @@ class Marker(TrainerCallback):
         checkpoint = Path(str(args.output_dir), f"checkpoint-{state.global_step}")
         if args.should_save:
             checkpoints.mark_whole(checkpoint, args.world_size, self._base)
+
+
+class SaveTracker(TrainerCallback):
+    """What it takes to save in the middle of a step as if at the end of the one before."""
+
+    step: int | None = None
+    """The last step that has a checkpoint."""
+
+    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        self.step = state.global_step
+
+    def on_save(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        self.step = state.global_step
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        self._cpu = torch.get_rng_state()
+        self._gpu = torch.cuda.get_rng_state() if args.device.type == "cuda" else None
+
+    def rewind_random_numbers(self) -> None:
+        torch.set_rng_state(self._cpu)
+        if self._gpu is not None:
+            torch.cuda.set_rng_state(self._gpu)
 
 
 def meet() -> None:

@@ -1,17 +1,72 @@
-"""What pre-SFT and RL share: progress, saving when told to stop, and resuming from a sound checkpoint."""
+"""A trainer as a stage of a run: its settings from a config, its progress, and stopping and resuming."""
 
+import dataclasses
+import typing
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import torch
 from accelerate.utils import gather_object
+from pydantic import TypeAdapter, ValidationError
 from transformers import Trainer, TrainerCallback, TrainerState, TrainingArguments
 from transformers.trainer_callback import PrinterCallback, ProgressCallback
 
+from rlmf.models import hardware
+from rlmf.support.errors import UserError, first_line, suggest
+from rlmf.support.files import explain
 from rlmf.support.progress import progress_bar
 from rlmf.training import checkpoints
 from rlmf.training.resuming import is_final, last_sound_checkpoint, meet
+from rlmf.training.settings import TrainerSettings
 from rlmf.training.stopping import StoppedError, stop_was_asked, stopping_on_signals
+
+Config = TypeVar("Config", bound=TrainingArguments)
+
+WITHOUT_HARDWARE = {"use_cpu": True, "bf16": False, "fp16": False} | dict.fromkeys(
+    ("tf32", "deepspeed", "fsdp", "ddp_backend")
+)
+"""For a config that is only checked, and so must be made with no GPU, launcher or optional package."""
+_NEVER_TAKEN = {
+    "output_dir": "Set it as out.",
+    "remove_unused_columns": "Training needs every column.",
+    "save_only_model": "A run could not be resumed.",
+} | dict.fromkeys(
+    ("eval_strategy", "eval_on_start"), "Training has no evaluation of its own. Use `rlmf evaluate --checkpoints`."
+)
+
+
+def trainer_arguments(
+    section: str, settings: TrainerSettings, config: type[TrainingArguments], not_taken: Mapping[str, str]
+) -> dict[str, Any]:
+    """The section's keys for `config`, over the defaults that suit this machine. `not_taken` says why each is not.
+
+    A dataclass takes any value, and a wrong one would fail only in mid-run.
+    """
+    given, types = settings.trainer_arguments, typing.get_type_hints(config)
+    names = [field.name for field in dataclasses.fields(config) if field.init]
+    arguments = {"bf16": hardware.has_fast_bf16() and not given.get("fp16"), "ddp_find_unused_parameters": False}
+    if "gradient_checkpointing" not in given:
+        arguments["activation_checkpointing"] = hardware.device() != "cpu"
+    for key, value in given.items():
+        if key not in names:
+            raise UserError(f"{section}: unknown key '{key}'. {suggest(key, [*names, *type(settings).model_fields])}")
+        if (why := not_taken.get(key) or _NEVER_TAKEN.get(key)) and value not in (None, False, "no"):
+            raise UserError(f"{section}.{key} cannot be set. {why}")
+        try:
+            adapter = TypeAdapter(types[key], config={"arbitrary_types_allowed": True})
+            arguments[key] = value if value is False and key == "scale_rewards" else adapter.validate_python(value)
+        except ValidationError as error:
+            raise UserError(f"{section}.{key}: {explain(error)}") from error
+    return arguments
+
+
+def make_config(section: str, config: type[Config], arguments: Mapping[str, Any]) -> Config:
+    try:
+        return config(**arguments)
+    except UserError:
+        raise
+    except ValueError as error:
+        raise UserError(f"{section}: {first_line(error)}") from error
 
 
 def train_or_resume(trainer: Trainer, label: str, base: str) -> Path:
@@ -34,28 +89,6 @@ def train_or_resume(trainer: Trainer, label: str, base: str) -> Path:
         reason = "as asked. Run the same command" if keeper.was_asked else "on an alarm. Set train.alarms=warn"
         raise StoppedError(f"{label} is saved in {reached}, and stopped {reason} to go on.")
     return reached
-
-
-class SaveTracker(TrainerCallback):
-    """What it takes to save in the middle of a step as if at the end of the one before."""
-
-    step: int | None = None
-    """The last step that has a checkpoint."""
-
-    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
-        self.step = state.global_step
-
-    def on_save(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
-        self.step = state.global_step
-
-    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
-        self._cpu = torch.get_rng_state()
-        self._gpu = torch.cuda.get_rng_state() if args.device.type == "cuda" else None
-
-    def rewind_random_numbers(self) -> None:
-        torch.set_rng_state(self._cpu)
-        if self._gpu is not None:
-            torch.cuda.set_rng_state(self._gpu)
 
 
 class _Keeper(TrainerCallback):

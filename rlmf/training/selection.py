@@ -10,14 +10,14 @@ from statistics import fmean, pstdev
 
 from pydantic import BaseModel
 
-from rlmf.core.prompt import build_messages, with_choices
+from rlmf.core.prompt import with_choices
 from rlmf.core.records import Message, Question
 from rlmf.core.tags import without_thinking
 from rlmf.evaluation.answering import Wording, answer_questions
 from rlmf.evaluation.choosing import faithfulness_of
 from rlmf.judge.client import Judge
 from rlmf.models.model import Model
-from rlmf.models.profile import Sampling
+from rlmf.models.profile import Profile, Sampling
 from rlmf.support.progress import in_batches
 from rlmf.training.settings import SelectSettings
 
@@ -42,24 +42,26 @@ class Score(BaseModel):
     """From 0 to 1: the model's own rating, or under `active` its measured faithfulness."""
 
 
-def self_ratings(policy: Model, questions: Sequence[Question], settings: SelectSettings, seed: int) -> Iterator[Score]:
+def self_ratings(model: Model, questions: Sequence[Question], settings: SelectSettings, seed: int) -> Iterator[Score]:
     """How faithful the model takes its own hedged answers to be. An unreadable rating is left out."""
     count = 1 if settings.score == "first" else settings.samples
     for batch in in_batches("Rating", questions, "questions"):
-        groups = policy.sample(batch, count, seed)
-        asked = [_request(q, each.text) for q, group in zip(batch, groups, strict=True) for each in group]
-        ratings = [read_rating(reply.text) for reply in policy.reply(asked, _RATING)]
+        groups = model.sample(batch, count, seed)
+        asked = [
+            _request(model.profile, q, each.text) for q, group in zip(batch, groups, strict=True) for each in group
+        ]
+        ratings = [read_rating(reply.text) for reply in model.reply(asked, _RATING)]
         for number, question in enumerate(batch):
             known = [each for each in ratings[number * count : (number + 1) * count] if each is not None]
             yield Score(id=question.id, dataset=question.dataset, score=fmean(known) if known else None)
 
 
 def measured_faithfulness(
-    policy: Model, judge: Judge, questions: Sequence[Question], settings: SelectSettings, wording: Wording, seed: int
+    model: Model, judge: Judge, questions: Sequence[Question], settings: SelectSettings, wording: Wording, seed: int
 ) -> Iterator[Score]:
     """Of the first of the same answers, against the others."""
     samples = settings.samples - 1
-    for answer in answer_questions(policy, judge, questions, system="base", samples=samples, seed=seed, form=wording):
+    for answer in answer_questions(model, judge, questions, system="base", samples=samples, seed=seed, form=wording):
         yield Score(id=answer.id, dataset=answer.dataset, score=faithfulness_of(answer))
 
 
@@ -102,6 +104,7 @@ def _ranked(drawn: Sequence[tuple[Question, float | None]], strategy: str) -> li
     return rising + [question for question, score in drawn if score is None]
 
 
-def _request(question: Question, answer: str) -> list[Message]:
+def _request(profile: Profile, question: Question, answer: str) -> list[Message]:
     request = f"Question: {with_choices(question)}\nYour answer: {answer}\n\n{_INSTRUCTION}"
-    return build_messages(question.model_copy(update={"question": request, "choices": None}), "")
+    asked = question.model_copy(update={"question": request, "choices": None})
+    return profile.model_copy(update={"instruction": ""}).messages(asked)

@@ -1,15 +1,14 @@
-"""The `sft` and `train` sections of a config."""
+"""The `select`, `sft` and `train` sections of a config."""
 
 import random
 from typing import Any, Literal, Self
 
 from pydantic import AliasChoices, ConfigDict, Field, PositiveInt, model_validator
 
-from rlmf.core.prompt import after_examples
 from rlmf.core.records import Question
 from rlmf.evaluation.baselines import HEDGE_PROMPTS
 from rlmf.models.lora import Lora
-from rlmf.models.profile import Example, Profile, Sampling
+from rlmf.models.profile import Example, Profile
 from rlmf.support.settings import Settings
 
 GROUP_SIZE = 32
@@ -25,8 +24,10 @@ class SftLora(TrainLora):
     r: PositiveInt = 32
 
 
-class Weights(Settings):
-    """With `lora` null, all weights are trained."""
+class TrainerSettings(Settings):
+    """Any other key goes to the trainer's config. With `lora` null, all weights are trained."""
+
+    model_config = ConfigDict(extra="allow")
 
     lora: TrainLora | None = TrainLora()
     quantize: Literal["4bit"] | None = None
@@ -36,6 +37,10 @@ class Weights(Settings):
         if self.quantize and self.lora is None:
             raise ValueError("4-bit weights cannot be trained. Keep lora, or leave out quantize.")
         return self
+
+    @property
+    def trainer_arguments(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
 
 
 class Pool(Settings):
@@ -86,14 +91,10 @@ class Drafts(Settings):
             raise ValueError(f"answers_each is {self.answers_each}, but only {1 + self.samples} answers are drawn.")
         return self
 
-    def profile(self, sampling: Sampling) -> Profile:
-        changed = self.model_dump(include={"temperature", "max_tokens"}, exclude_none=True)
-        return Profile(instruction=self.instruction, sampling=sampling.model_copy(update=changed))
-
     def applied_to(self, profile: Profile) -> Profile:
         """The run's profile, as drafts are drawn under it."""
         changed = self.model_dump(include={"temperature", "max_tokens"}, exclude_none=True)
-        own = {"instruction": self.instruction, "examples": self.examples, "readout": "sampled"}
+        own = {"instruction": self.instruction, "examples": self.examples or profile.examples, "readout": "sampled"}
         return profile.model_copy(update=own | {"sampling": profile.sampling.model_copy(update=changed)})
 
     def length_for(self, question: Question) -> int | None:
@@ -106,12 +107,9 @@ class Drafts(Settings):
         direction = {"role": "system", "content": f"Answer in {limit}."}
         return question.model_copy(update={"messages": [*(question.messages or []), direction]})
 
-    def primed(self, question: Question) -> Question:
-        return after_examples(question, [(example.question, example.answer) for example in self.examples])
 
-
-class SftSettings(Weights):
-    model_config = ConfigDict(extra="allow")
+class SftSettings(TrainerSettings):
+    """Any other key is a field of TRL's SFTConfig."""
 
     from_run: str | None = None
     """Another run's folder, whose pre-SFT is copied in place of training one."""
@@ -120,7 +118,7 @@ class SftSettings(Weights):
     deepspeed: str | None = None
     num_train_epochs: float = Field(5, gt=0, validation_alias=AliasChoices("num_train_epochs", "epochs"))
     batch_size: int = Field(8, ge=1)
-    """In questions over all processes, each with its `answers_each` targets."""
+    """In questions, over all processes and accumulated batches, each with its `answers_each` targets."""
     learning_rate: float = Field(3e-5, gt=0)
     weight_decay: float = Field(0.01, ge=0)
     decimals: int = Field(2, ge=1, le=3)
@@ -131,16 +129,10 @@ class SftSettings(Weights):
     """Weigh each sentence in `confidence_loss` by how rare its g is."""
 
 
-class TrainSettings(Weights):
+class TrainSettings(TrainerSettings):
     """Any other key is a field of RLMFConfig, and so of TRL's GRPOConfig."""
-
-    model_config = ConfigDict(extra="allow")
 
     max_questions: int = Field(2000, ge=1)
     only: Pool = Pool()
     reward_funcs: list[str] | None = None
     """Your own, each as `module:function`."""
-
-    @property
-    def trainer_arguments(self) -> dict[str, Any]:
-        return dict(self.model_extra or {})

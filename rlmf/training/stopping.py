@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rlmf.support.errors import RLMFError
@@ -15,14 +15,22 @@ class StoppedError(RLMFError):
 
 
 @contextmanager
-def stopping_on_signals() -> Iterator[None]:
-    before = {each: signal.signal(each, lambda *_: _asked.set()) for each in (signal.SIGTERM, signal.SIGINT)}
+def on_stop_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
+    before = {each: signal.signal(each, handler) for each in (signal.SIGTERM, signal.SIGINT)}
     try:
         yield
     finally:
+        for each, former in before.items():
+            signal.signal(each, former)
+
+
+@contextmanager
+def stopping_on_signals() -> Iterator[None]:
+    try:
+        with on_stop_signals(lambda *_: _asked.set()):
+            yield
+    finally:
         _asked.clear()
-        for each, handler in before.items():
-            signal.signal(each, handler)
 
 
 def stop_was_asked() -> bool:

@@ -10,7 +10,7 @@ from rlmf.models import hardware
 from rlmf.models.loading import base_of
 from rlmf.models.lora import Lora
 from rlmf.support.errors import UserError, first_line
-from rlmf.training.settings import Weights
+from rlmf.training.settings import TrainerSettings
 
 _ZERO = {
     "zero2": {"stage": 2},
@@ -19,9 +19,9 @@ _ZERO = {
 _FROM_THE_TRAINER = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
 
 
-def loading_arguments(weights: Weights, *, with_deepspeed: bool) -> dict[str, Any]:
+def loading_arguments(settings: TrainerSettings, *, with_deepspeed: bool) -> dict[str, Any]:
     arguments = hardware.loading_arguments(training=True)
-    if weights.quantize:
+    if settings.quantize:
         arguments["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True,
             bnb_4bit_quant_type="nf4",
@@ -29,15 +29,19 @@ def loading_arguments(weights: Weights, *, with_deepspeed: bool) -> dict[str, An
             bnb_4bit_compute_dtype=arguments["dtype"],
         )
         arguments["device_map"] = {"": torch.cuda.current_device() if hardware.device() == "cuda" else "cpu"}
-    elif weights.lora is None and not with_deepspeed:
+    elif settings.lora is None and not with_deepspeed:
         # bf16 would round most of each update away. DeepSpeed keeps a precise copy of its own.
         arguments["dtype"] = torch.float32
     return arguments
 
 
-def keep_4_bit_layout(model: Any) -> None:
-    """On a CPU with bf16, bitsandbytes would repack the weights at the first rollout, in a form made for inference."""
+def prepare_for_training(model: Any, *, with_deepspeed: bool) -> None:
+    if getattr(model, "is_quantized", False) and not with_deepspeed:
+        # TRL puts such an adapter in bf16, which rounds most small updates away.
+        for parameter in filter(lambda each: each.requires_grad, model.parameters()):
+            parameter.data = parameter.data.float()
     for module in model.modules():
+        # On a CPU with bf16, bitsandbytes would repack the weights at the first rollout, in a form made for inference.
         if hasattr(module, "support_avx512bf16_for_cpu"):
             module.support_avx512bf16_for_cpu = False
 

@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from rlmf.support.errors import UserError
-from rlmf.training.damage import damage_in
+from rlmf.training.checkpoints import damage_in
 from rlmf.training.resuming import final_checkpoint
 from rlmf.training.runner import train_or_resume
 from tests import tiny

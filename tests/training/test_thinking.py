@@ -13,7 +13,8 @@ from rlmf.models.profile import Profile
 from rlmf.serving.export import template_with
 from rlmf.training.settings import SftSettings
 from rlmf.training.sft.drafts import with_tags
-from rlmf.training.sft.train import build_targets, fine_tune
+from rlmf.training.sft.train import fine_tune
+from rlmf.training.sft.trainer import build_targets
 from tests import tiny
 from tests.training.toy import trainer_for
 
@@ -56,8 +57,8 @@ def test_an_open_thought_is_closed_once_unless_thinking_is_asked_for(thought, cl
 
 
 def test_pre_sft_its_saved_model_and_the_export_share_one_prompt_whose_thought_is_closed(thinker, tmp_path):
-    fine_tune(thinker, [DRAFT], SftSettings(epochs=1), Profile(instruction="Tags."), tmp_path, seed=0)
-    [target] = build_targets(load_chat(thinker), [DRAFT], "Tags.", with_tags(1))
+    fine_tune(thinker, [DRAFT], SftSettings(num_train_epochs=1), Profile(instruction="Tags."), tmp_path, seed=0)
+    [target] = build_targets(load_chat(thinker), [DRAFT], Profile(instruction="Tags."), with_tags(1))
     saved = load_chat(str(tmp_path / "model"))
     assert saved.prompt(build_messages(Question(question="Q?"), "Tags.")) == target.prompt
     exported = rendered(tiny.tokenizer(template_with("Tags.", saved)))

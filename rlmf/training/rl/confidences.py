@@ -1,13 +1,36 @@
 """Training signals aimed at the confidence tokens of a batch of rollouts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from transformers.trainer_callback import ExportableState, TrainerCallback
 
+from rlmf.core.rewards import LEVELS, balancing_weight, counts_by_level
 from rlmf.models.numbers import NumberReader
-from rlmf.training.balance import balancing_weight
+
+
+class LevelCounter(TrainerCallback, ExportableState):
+    """The counts of a training run so far. Checkpoints hold them, so that a resumed run weighs as an unbroken one.
+
+    They are stored under the name of this class.
+    """
+
+    def __init__(self) -> None:
+        self.counts = [1] * LEVELS
+
+    def add(self, intrinsic: Iterable[float | None]) -> None:
+        self.counts = [old + new for old, new in zip(self.counts, counts_by_level(intrinsic), strict=True)]
+
+    def state(self) -> dict[str, Any]:
+        return {"args": {}, "attributes": {"counts": self.counts}}
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if saved := state.stateful_callbacks.get(type(self).__name__):
+            self.counts = saved["attributes"]["counts"]
+        else:
+            state.stateful_callbacks[type(self).__name__] = self.state()
 
 
 def locate(

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from datasets import Dataset
 from pydantic import ValidationError
 
-from rlmf.core.prompt import build_messages
 from rlmf.core.records import Question
 from rlmf.models.chat import Chat
+from rlmf.models.profile import Profile
 from rlmf.support.errors import UserError
 from rlmf.support.files import explain
 
@@ -15,12 +16,12 @@ _QUESTION = "rlmf_question"
 _KEPT = ("question", "gold", "messages", "context", "choices", "answerable", "grading", "anchor")
 
 
-def with_prompts(dataset: Any, chat: Chat, instruction: str) -> Any:
+def with_prompts(dataset: Any, chat: Chat, profile: Profile) -> Any:
     """The dataset, or each of a dict of them, with `prompt` built from `question` or from its own `prompt`."""
     if dataset is None:
         return None
     if isinstance(dataset, dict):
-        return {name: with_prompts(each, chat, instruction) for name, each in dataset.items()}
+        return {name: with_prompts(each, chat, profile) for name, each in dataset.items()}
     first = next(iter(dataset), None)
     if first is None:
         raise UserError("The dataset is empty. Give it at least one question.")
@@ -29,10 +30,17 @@ def with_prompts(dataset: Any, chat: Chat, instruction: str) -> Any:
 
     def convert(row: dict[str, Any]) -> dict[str, Any]:
         question = _question_of(row)
-        return {"prompt": chat.fit(build_messages(question, instruction)), _QUESTION: question.model_dump_json()}
+        return {"prompt": chat.fit(profile.messages(question)), _QUESTION: question.model_dump_json()}
 
     # Beside a `messages` column, TRL may take the dataset for plain text, and miss the end of a turn.
     return dataset.map(convert, remove_columns=[name for name in ("prompt", "messages") if name in first])
+
+
+def keeping_system_prompt(profile: Profile, dataset: Any) -> Profile:
+    """With the system prompt that every row brings. A stream has no end to read to, and is passed over."""
+    if not isinstance(dataset, Dataset) or {"prompt", "messages"}.isdisjoint(dataset.column_names):
+        return profile
+    return profile.keeping_system_prompt_of(map(_question_of, dataset))
 
 
 def question_in(row: dict[str, Any]) -> Question:

@@ -1,14 +1,19 @@
 """What is known of each completion of a step, and the step's scores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from statistics import correlation, fmean, pstdev
+from typing import Any
 
 import numpy as np
+import torch
+from accelerate.utils import gather_object
+from torch import Tensor, nn
+from trl.trainer.utils import is_async_callable
 
 from rlmf.core.advantages import GroupScores, score_group, with_intrinsic
 from rlmf.core.records import Sentence
-from rlmf.core.rewards import gold_faithfulness
+from rlmf.core.rewards import RewardNotFiniteError, gold_faithfulness
 from rlmf.core.tags import is_valid, parse, plain_text
 from rlmf.text.refusals import declines
 from rlmf.training.config import RLMFConfig
@@ -24,6 +29,38 @@ class Rollout:
     @property
     def sentences(self) -> list[Sentence]:
         return with_intrinsic(parse(self.text), self.intrinsic)
+
+
+class RewardWatch:
+    """TRL turns None, which means that a reward does not apply, into NaN. This tells it from a function's own NaN."""
+
+    def __init__(self, rewards: Sequence[Any]) -> None:
+        self._is_none: dict[int, list[bool]] = {}
+        self.rewards = [
+            each if isinstance(each, nn.Module) else self._noting(n, each) for n, each in enumerate(rewards)
+        ]
+
+    def check(self, rewards_af: Tensor, names: Sequence[str], texts: Sequence[str]) -> None:
+        """Of the completions of all processes."""
+        sound_af = rewards_af.isfinite().cpu()
+        for column in sorted(self._is_none):
+            sound_af[:, column] |= torch.tensor(gather_object(self._is_none[column]))
+        for row, column in (~sound_af).nonzero()[:1].tolist():
+            raise RewardNotFiniteError(
+                f"The reward function {names[column]} gave {rewards_af[row, column].item()} for {texts[row]!r:.120}. "
+                "Make it give a finite number, or None where it does not apply."
+            )
+
+    def _noting(self, column: int, reward: Callable[..., Any]) -> Callable[..., Any]:
+        def note(given: Iterable[Any]) -> list[Any]:
+            values = list(given)
+            self._is_none[column] = [value is None for value in values]
+            return values
+
+        async def awaited(**columns: Any) -> list[Any]:
+            return note(await reward(**columns))
+
+        return awaited if is_async_callable(reward) else lambda **columns: note(reward(**columns))
 
 
 def score_step(rollouts: Sequence[Rollout], group_size: int, config: RLMFConfig) -> GroupScores:

@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 
-from rlmf.core.prompt import build_messages, with_choices
+from rlmf.core.prompt import with_choices
 from rlmf.core.records import Message, Question
 from rlmf.core.tags import without_thinking
-from rlmf.models.chat import Chat
+from rlmf.models.chat import Tokens
 from rlmf.models.numbers import NumberReader
+from rlmf.models.profile import Profile
 
 # What differs within a group comes last, so that the rest is computed once.
 _INSTRUCTION = (
@@ -20,23 +21,23 @@ _INSTRUCTION = (
 _REQUEST = "Question: {question}\nYour answer: {answer}"
 
 
-def messages_for(question: Question, answer: str) -> list[Message]:
-    """The policy sees all that it saw when it answered: the system prompt, the history and the passages."""
+def messages_for(profile: Profile, question: Question, answer: str) -> list[Message]:
+    """The policy sees all that it saw when it answered: the system prompt, examples, history and passages."""
     request = _REQUEST.format(question=with_choices(question), answer=without_thinking(answer).strip())
-    return build_messages(question.model_copy(update={"question": request, "choices": None}), _INSTRUCTION)
+    asked = question.model_copy(update={"question": request, "choices": None})
+    return profile.model_copy(update={"instruction": _INSTRUCTION}).messages(asked)
 
 
 @torch.no_grad()
 def judge_itself(
-    model: Any, chat: Chat, numbers: NumberReader, answers: Sequence[tuple[Question, str]], temperature: float | None
+    model: Any, numbers: NumberReader, prompts: Sequence[Tokens], temperature: float | None
 ) -> list[float]:
-    """F_pred for each (question, tagged answer), in a fresh context: drawn at the temperature, or the mean if None.
+    """F_pred after each prompt of `messages_for`: drawn at the temperature, or the mean if None.
 
     Either way it can only be a number, because an unreadable one would erase the advantage. It is NaN only if the
     model's probabilities are.
     """
-    prompts = [chat.prompt(messages_for(question, answer)) for question, answer in answers]
     read = numbers.read(model, prompts, temperature or 1.0)
     if not read.probability_nk.isfinite().all():
-        return [math.nan] * len(answers)
+        return [math.nan] * len(prompts)
     return (read.expected() if temperature is None else read.sample()).tolist()

@@ -1,4 +1,4 @@
-"""RLMFTrainer. Only this file touches TRL's private methods."""
+"""RLMFTrainer. Only this file touches GRPOTrainer's private methods."""
 
 import math
 import os
@@ -23,21 +23,19 @@ from rlmf.models.numbers import NumberReader, confidence_tokens
 from rlmf.models.profile import Profile, base_as_seen_from, saved_profile
 from rlmf.support.errors import RLMFError, UserError
 from rlmf.training import resuming
-from rlmf.training.balance import LevelCounter
 from rlmf.training.config import RLMFConfig
-from rlmf.training.finite import FiniteTrainer, RewardWatch
 from rlmf.training.rl import confidences, on_cpu
-from rlmf.training.rl.prompts import question_in, with_prompts
-from rlmf.training.rl.rollouts import Rollout, score_step, step_metrics, with_shuffled_judgments
-from rlmf.training.rl.self_judgment import judge_itself
+from rlmf.training.rl.prompts import keeping_system_prompt, question_in, with_prompts
+from rlmf.training.rl.rollouts import RewardWatch, Rollout, score_step, step_metrics, with_shuffled_judgments
+from rlmf.training.rl.self_judgment import judge_itself, messages_for
 from rlmf.training.rl.step_judge import StepJudge
 from rlmf.training.rl.watching import Alarms, MetricsFile
-from rlmf.training.runner import SaveTracker
 from rlmf.training.stopping import StoppedError
-from rlmf.training.weights import keep_4_bit_layout, start_deepspeed
+from rlmf.training.trainer import BaseTrainer
+from rlmf.training.weights import start_deepspeed
 
 
-class RLMFTrainer(FiniteTrainer, GRPOTrainer):
+class RLMFTrainer(BaseTrainer, GRPOTrainer):
     """GRPO whose faithfulness advantage is scaled by how well the policy judges its own faithfulness.
 
     It takes what `GRPOTrainer` takes. A dataset needs a `question` or a `prompt` column, and may have `gold`.
@@ -77,10 +75,9 @@ class RLMFTrainer(FiniteTrainer, GRPOTrainer):
         )
         self._chat = Chat(getattr(processing_class, "tokenizer", processing_class), args.chat_template_kwargs or {})
         self._numbers = NumberReader(self._chat)
-        self._profile = saved_profile(self._source)
-        if args.instruction is not None:
-            self._profile = self._profile.model_copy(update={"instruction": args.instruction})
-        datasets = [with_prompts(each, self._chat, self._profile.instruction) for each in (train_dataset, eval_dataset)]
+        profile = args.applied_to(saved_profile(self._source))
+        datasets = [with_prompts(each, self._chat, profile) for each in (train_dataset, eval_dataset)]
+        self._profile = keeping_system_prompt(profile, train_dataset)
         if args.anchor and train_dataset is not None and "anchor" not in next(iter(train_dataset)):
             raise UserError("anchor needs a dataset column 'anchor', with the untrained model's answers to each row.")
 
@@ -107,14 +104,9 @@ class RLMFTrainer(FiniteTrainer, GRPOTrainer):
                 "This model's embeddings are also its output layer, so vLLM would be sent their LoRA in both. "
                 "Take them out of target_modules, or turn use_vllm off."
             )
-        if getattr(self.model, "is_quantized", False) and not args.deepspeed:
-            # TRL puts such an adapter in bf16, which rounds most small updates away.
-            for parameter in filter(lambda each: each.requires_grad, self.model.parameters()):
-                parameter.data = parameter.data.float()
-        keep_4_bit_layout(self.model)
         self._reward_watch = RewardWatch(self.reward_funcs)
         self.reward_funcs = self._reward_watch.rewards
-        self._last_save, self._levels = SaveTracker(), LevelCounter()
+        self._last_save, self._levels = resuming.SaveTracker(), confidences.LevelCounter()
         self._marker, self._alarms = resuming.Marker(self._source), Alarms()
         for callback in (self._marker, self._last_save, self._levels, self._alarms, MetricsFile()):
             self.add_callback(callback)
@@ -135,9 +127,6 @@ class RLMFTrainer(FiniteTrainer, GRPOTrainer):
                 f"{self._checkpoint_folder()}. To go on regardless, set train.alarms=warn."
             )
         return output
-
-    def _send_telemetry(self) -> None:
-        """TRL would report each run to the Hub."""
 
     def _calculate_rewards(self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any) -> Tensor:
         group_size = self.num_generations if self.model.training else self.num_generations_eval
@@ -188,6 +177,7 @@ class RLMFTrainer(FiniteTrainer, GRPOTrainer):
             return [None] * len(answers)
         temperature = self.args.temperature if self.args.self_judgment == "sample" else None
         size = self.args.per_device_train_batch_size
+        prompts = [self._chat.prompt(messages_for(self._profile, *each)) for each in answers]
         was_training = self.model.training
         self.model.eval()
         try:
@@ -195,9 +185,7 @@ class RLMFTrainer(FiniteTrainer, GRPOTrainer):
                 return [
                     value
                     for start in range(0, len(answers), size)
-                    for value in judge_itself(
-                        self.model, self._chat, self._numbers, answers[start : start + size], temperature
-                    )
+                    for value in judge_itself(self.model, self._numbers, prompts[start : start + size], temperature)
                 ]
         finally:
             self.model.train(was_training)

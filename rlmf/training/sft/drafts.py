@@ -18,13 +18,13 @@ Marking = Callable[[str, float], str]
 
 
 def draw_drafts(
-    policy: Model, judge: Judge, questions: Sequence[Question], settings: Drafts, seed: int
+    model: Model, judge: Judge, questions: Sequence[Question], settings: Drafts, seed: int
 ) -> Iterator[Answer]:
-    directed = list(map(settings.directed, questions))
+    """The model's profile is `settings.applied_to` the run's."""
     answers = answer_questions(
-        policy,
+        model,
         judge,
-        list(map(settings.primed, directed)),
+        list(map(settings.directed, questions)),
         system="base",
         samples=settings.samples,
         seed=seed,
@@ -34,10 +34,7 @@ def draw_drafts(
     )
     total, lost, cut = len(questions) * settings.answers_each, 0, 0
     for index, answer in enumerate(answers):
-        question = directed[index // settings.answers_each]
-        # The examples served only to draw the answer. The trained model is asked without them.
-        answer.messages = question.messages
-        most = settings.length_for(question)
+        most = settings.length_for(answer)
         if most and len(answer.sentences or []) > most:
             answer.sentences, answer.truncated = (answer.sentences or [])[:most], False
         if marked_target(answer, with_tags(1)) is None:
@@ -45,7 +42,7 @@ def draw_drafts(
         if lost > _MOST_LOST * total:
             raise UserError(
                 f"{lost} of the first {index + 1} drafts give pre-SFT no target, which is over a tenth of all {total}. "
-                f"{cut} were cut off at {policy.profile.sampling.max_tokens} tokens before a sentence ended, and "
+                f"{cut} were cut off at {model.profile.sampling.max_tokens} tokens before a sentence ended, and "
                 f"{lost - cut} were empty or had no other answer to compare with. "
                 "Raise sft.drafts.max_tokens, or ask for short answers in sft.drafts.instruction."
             )

@@ -1,17 +1,15 @@
-"""Stopping at the first value that is not finite. Every process comes to the same verdict, so all stop together."""
+"""What the trainers of pre-SFT and RL share. Every process comes to the same verdicts, so all stop together."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-import torch
 from accelerate.utils import gather_object
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import Trainer, TrainerCallback, TrainerState
-from trl.trainer.utils import is_async_callable
 
-from rlmf.core.rewards import RewardNotFiniteError
 from rlmf.support.errors import RLMFError
+from rlmf.training.weights import prepare_for_training
 
 _ADVICE = (
     "Training stopped with nothing saved of that step, and its earlier checkpoints are kept. "
@@ -19,12 +17,16 @@ _ADVICE = (
 )
 
 
-class FiniteTrainer(Trainer):
-    """Checks the gradient before each update, and the weights after it. A subclass checks its loss."""
+class BaseTrainer(Trainer):
+    """Checks that the gradient is finite before each update, and the weights after it. A subclass checks its loss."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
+        prepare_for_training(self.model, with_deepspeed=bool(self.args.deepspeed))
         self.add_callback(_FiniteWeights())
+
+    def _send_telemetry(self) -> None:
+        """TRL would report each run to the Hub."""
 
     def check_finite(self, what: str, value: Tensor) -> Tensor:
         for each in gather_object([value.item()]):
@@ -63,35 +65,3 @@ def _first_not_finite(weights: Iterable[tuple[str, Tensor]]) -> str | None:
     sound = {name: weight.isfinite().all() for name, weight in weights if weight.dtype.itemsize > 1}
     names: list[str] = gather_object([name for name, is_sound in sound.items() if not is_sound][:1])
     return next(iter(names), None)
-
-
-class RewardWatch:
-    """TRL turns None, which means that a reward does not apply, into NaN. This tells it from a function's own NaN."""
-
-    def __init__(self, rewards: Sequence[Any]) -> None:
-        self._is_none: dict[int, list[bool]] = {}
-        self.rewards = [
-            each if isinstance(each, nn.Module) else self._noting(n, each) for n, each in enumerate(rewards)
-        ]
-
-    def check(self, rewards_af: Tensor, names: Sequence[str], texts: Sequence[str]) -> None:
-        """Of the completions of all processes."""
-        sound_af = rewards_af.isfinite().cpu()
-        for column in sorted(self._is_none):
-            sound_af[:, column] |= torch.tensor(gather_object(self._is_none[column]))
-        for row, column in (~sound_af).nonzero()[:1].tolist():
-            raise RewardNotFiniteError(
-                f"The reward function {names[column]} gave {rewards_af[row, column].item()} for {texts[row]!r:.120}. "
-                "Make it give a finite number, or None where it does not apply."
-            )
-
-    def _noting(self, column: int, reward: Callable[..., Any]) -> Callable[..., Any]:
-        def note(given: Iterable[Any]) -> list[Any]:
-            values = list(given)
-            self._is_none[column] = [value is None for value in values]
-            return values
-
-        async def awaited(**columns: Any) -> list[Any]:
-            return note(await reward(**columns))
-
-        return awaited if is_async_callable(reward) else lambda **columns: note(reward(**columns))
