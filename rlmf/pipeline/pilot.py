@@ -13,7 +13,7 @@ from rlmf.core.records import Answer, Question, Sentence
 from rlmf.core.tags import plain_text
 from rlmf.models.model import Model
 from rlmf.pipeline.config import DRAFT_LIMIT, SAMPLING_LIMIT, Config, load_config
-from rlmf.pipeline.processes import in_own_processes
+from rlmf.pipeline.processes import in_own_process
 from rlmf.pipeline.questions import that_fit
 from rlmf.runs import RunFolder, RunRecord
 from rlmf.text.sentences import split_sentences
@@ -41,7 +41,7 @@ def with_limits(config: Config, questions: Sequence[Question], record: RunRecord
     if not (fitting := that_fit(config, drawn, quietly=True)):
         return config
     logger.info("Drawing a few answers, to size the token limits.")
-    sized = config.with_limits(in_own_processes("pilot", partial(_measure, config, fitting)))
+    sized = config.with_limits(in_own_process("pilot", partial(_measure, config, fitting)))
     logger.info("%s.", ", ".join(f"{key} is {limit}" for key, limit in sized.limits.items() if key in config.auto))
     return sized
 

@@ -6,53 +6,88 @@ import os
 import signal
 import sys
 import threading
-import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
+from uuid import uuid4
 
 from rlmf.support.errors import RLMFError, UserError, first_line
 from rlmf.support.progress import log_to_stderr
+from rlmf.training.stopping import on_stop_signals
 
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
+OF_A_LAUNCHER = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_", "ROLE_", "MASTER_", "TORCHELASTIC_")
+"""How the variables begin that tell a process to join a group."""
 _SECONDS_TO_TIDY_UP = 5
 _STDOUT, _STDERR = 1, 2
 
 
-def in_own_processes(
-    name: str, function: Callable[[], Result], environments: Sequence[Mapping[str, str]] = ({},)
-) -> Result:
-    """One process for each set of environment variables, and the first one's result. If one fails, all stop."""
-    context, processes, pipes = _context(), [], []
+def in_own_process(name: str, function: Callable[[], Result], environment: Mapping[str, str] = {}) -> Result:
+    """`environment` adds to this process's variables."""
+    context = _context()
+    ours, theirs = context.Pipe(duplex=False)
+    with theirs, _stderr() as stderr:
+        process = context.Process(target=_alone, args=(name, function, os.environ | environment, theirs, stderr))
+        process.start()
     try:
-        for environment in environments:
-            ours, theirs = context.Pipe(duplex=False)
-            # A fork server keeps the stderr that it started with, which the caller may since have redirected.
-            with theirs, Connection(os.dup(_STDERR), readable=False) as stderr:
-                arguments = name, function, os.environ | environment, theirs, stderr
-                processes.append(context.Process(target=_serve, args=arguments))
-                processes[-1].start()
-            pipes.append(ours)
-        with _passing_on_signals(processes) as signals:
-            results = _results(name, pipes, signals)
-            if signals:
-                raise RLMFError(f"Stopped at the end of the {name} stage. Run the same command to go on.")
-        return results[pipes[0]]
+        with ours, _passing_on_signals(name, lambda: [process]) as signals:
+            try:
+                result: Result = ours.recv()
+            except EOFError:
+                raise _ended(name, signals) from None
+            if isinstance(result, RLMFError):
+                raise result
+        return result
     finally:
-        deadline = time.monotonic() + _SECONDS_TO_TIDY_UP
-        for process in processes:
-            if process.pid:
-                process.join(max(0, deadline - time.monotonic()))
-                process.kill()
-                process.join()
+        process.join(_SECONDS_TO_TIDY_UP)
+        process.kill()
+        process.join()
 
 
-def explained(name: str, error: Exception) -> RLMFError:
+def in_ranks(name: str, function: Callable[[], Result], count: int) -> Result:
+    """In the processes of one group, and the first one's result. If one fails, all stop."""
+    from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+
+    context, others = _context(), set(multiprocessing.active_children())
+    errors = context.SimpleQueue()
+    with (
+        TemporaryDirectory() as logs,
+        _stderr() as stderr,
+        _quiet("torch.distributed.elastic", "torch.distributed.launcher", "torch.multiprocessing"),
+        _passing_on_signals(name, lambda: set(multiprocessing.active_children()) - others) as signals,
+    ):
+        config = LaunchConfig(
+            min_nodes=1,
+            max_nodes=1,
+            nproc_per_node=count,
+            run_id=uuid4().hex,
+            rdzv_backend="c10d",
+            rdzv_endpoint="127.0.0.1:0",
+            local_addr="127.0.0.1",
+            max_restarts=0,
+            start_method=context.get_start_method(),
+            logs_specs=DefaultLogsSpecs(log_dir=logs),
+            # Its own handlers would not wait for training to save.
+            signals_to_handle="",
+        )
+        try:
+            result: Result = elastic_launch(config, _as_a_rank)(name, function, dict(os.environ), errors, stderr)[0]
+        except ChildFailedError:
+            # Any after the first only tell of losing that process.
+            raise _ended(name, signals) if errors.empty() else errors.get() from None
+    return result
+
+
+def _explained(name: str, error: Exception) -> RLMFError:
     """An error that can cross to another process, in words that say what to do."""
     if isinstance(error, RLMFError):
         return (UserError if isinstance(error, UserError) else RLMFError)(str(error))
@@ -64,23 +99,13 @@ def explained(name: str, error: Exception) -> RLMFError:
     return RLMFError(f"The {name} stage failed.\n" + "".join(traceback.format_exception(error)))
 
 
-def _results(name: str, pipes: Sequence[Connection], signals: Sequence[int]) -> dict[Any, Any]:
-    results: dict[Any, Any] = {}
-    while waiting := [pipe for pipe in pipes if pipe not in results]:
-        for pipe in wait(waiting):
-            assert isinstance(pipe, Connection)
-            try:
-                results[pipe] = pipe.recv()
-            except EOFError:
-                cause = "stopped, as asked" if signals else "was killed, most likely for lack of memory"
-                raise RLMFError(f"The {name} stage {cause}. Run the same command to resume.") from None
-            if isinstance(results[pipe], RLMFError):
-                raise results[pipe]
-    return results
+def _ended(name: str, signals: Sequence[int]) -> RLMFError:
+    cause = "stopped, as asked" if signals else "was killed, most likely for lack of memory"
+    return RLMFError(f"The {name} stage {cause}. Run the same command to resume.")
 
 
 @contextmanager
-def _passing_on_signals(processes: Sequence[Any]) -> Iterator[list[int]]:
+def _passing_on_signals(name: str, processes: Callable[[], Iterable[BaseProcess]]) -> Iterator[list[int]]:
     """SIGTERM tells a stage that trains to save and stop, and ends any other. A second Ctrl-C does not wait."""
     heard: list[int] = []
 
@@ -89,15 +114,32 @@ def _passing_on_signals(processes: Sequence[Any]) -> Iterator[list[int]]:
         if not heard:
             logger.info("Stopping. Training saves first, unless you press Ctrl-C twice.")
         heard.append(number)
-        for process in processes:
+        for process in processes():
             process.kill() if is_urgent else process.terminate()
 
-    before = {each: signal.signal(each, pass_on) for each in (signal.SIGTERM, signal.SIGINT)}
-    try:
+    with on_stop_signals(pass_on):
         yield heard
+    if heard:
+        raise RLMFError(f"Stopped at the end of the {name} stage. Run the same command to go on.")
+
+
+@contextmanager
+def _quiet(*prefixes: str) -> Iterator[None]:
+    """Torch would report each failure again, with its own traceback."""
+    loggers = [logging.getLogger(name) for name in list(logging.root.manager.loggerDict) if name.startswith(prefixes)]
+    before = [each.disabled for each in loggers]
+    for each in loggers:
+        each.disabled = True
+    try:
+        yield
     finally:
-        for each, handler in before.items():
-            signal.signal(each, handler)
+        for each, was in zip(loggers, before, strict=True):
+            each.disabled = was
+
+
+def _stderr() -> Connection:
+    """A fork server keeps the stderr that it started with, which the caller may since have redirected."""
+    return Connection(os.dup(_STDERR), readable=False)
 
 
 def _context() -> Any:
@@ -110,9 +152,24 @@ def _context() -> Any:
     return multiprocessing.get_context("forkserver")
 
 
-def _serve(
+def _alone(
     name: str, function: Callable[[], object], environment: Mapping[str, str], pipe: Connection, stderr: Connection
 ) -> None:
+    pipe.send(_outcome(name, function, environment, stderr))
+
+
+def _as_a_rank(
+    name: str, function: Callable[[], object], environment: dict[str, str], errors: Any, stderr: Connection
+) -> object:
+    own = {key: value for key, value in os.environ.items() if key.startswith((*OF_A_LAUNCHER, "TORCH_NCCL_ASYNC"))}
+    if isinstance(outcome := _outcome(name, function, environment | own, stderr), RLMFError):
+        errors.put(outcome)
+        sys.exit(1)
+    return outcome
+
+
+def _outcome(name: str, function: Callable[[], object], environment: Mapping[str, str], stderr: Connection) -> object:
+    """The function's result, or its error."""
     try:
         # Stdout is for results, and libraries print to it.
         for stream in (_STDOUT, _STDERR):
@@ -121,8 +178,8 @@ def _serve(
         result = function()
         _leave_the_group()
     except Exception as error:
-        result = explained(name, error)
-    pipe.send(result)
+        return _explained(name, error)
+    return result
 
 
 def _set_up(environment: Mapping[str, str]) -> None:

@@ -20,23 +20,13 @@ from rlmf.judge.settings import JudgeSettings
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.models.journal import Reuse
 from rlmf.pipeline.config import Config
-from rlmf.pipeline.processes import in_own_processes
+from rlmf.pipeline.processes import OF_A_LAUNCHER, in_own_process, in_ranks
 from rlmf.pipeline.stage import Run, Stage
 from rlmf.pipeline.stages import STAGES
 from rlmf.runs import RunFolder
 from rlmf.support.environment import prepare_environment
 from rlmf.support.files import remove, write_text, writing
 
-_OF_THE_LAUNCHER = (
-    "RANK",
-    "LOCAL_RANK",
-    "WORLD_SIZE",
-    "LOCAL_WORLD_SIZE",
-    "GROUP_",
-    "ROLE_",
-    "MASTER_",
-    "TORCHELASTIC_",
-)
 # The others wait while the first draws samples, which may take many hours.
 _PATIENCE = timedelta(days=14)
 
@@ -90,8 +80,8 @@ def _ordered(stage: Stage, run: Run) -> Iterator[None]:
         remove(file)
 
 
-def _start(path: str, stage: str, environments: Sequence[Mapping[str, str]] = ({},)) -> JudgeCost | None:
-    return in_own_processes(stage, partial(_carry_out, path, stage), environments)
+def _start(path: str, stage: str, environment: Mapping[str, str] = {}) -> JudgeCost | None:
+    return in_own_process(stage, partial(_carry_out, path, stage), environment)
 
 
 def _carry_out(path: str, name: str) -> JudgeCost | None:
@@ -110,16 +100,7 @@ class OwnRanks:
     def start(self, path: str, stage: str, *, needs_a_group: bool) -> JudgeCost | None:
         if self.size == 1 and not needs_a_group:
             return _start(path, stage)
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            port = listener.getsockname()[1]
-        shared = {
-            "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": port,
-            "WORLD_SIZE": self.size,
-            "LOCAL_WORLD_SIZE": self.size,
-        }
-        ranks = [shared | {"RANK": rank, "LOCAL_RANK": rank} for rank in range(self.size)]
-        return _start(path, stage, [{key: str(value) for key, value in each.items()} for each in ranks])
+        return in_ranks(stage, partial(_carry_out, path, stage), self.size)
 
 
 class LaunchedRanks:
@@ -133,7 +114,7 @@ class LaunchedRanks:
         store, self.rank, self.size = next(distributed.rendezvous("env://", timeout=_PATIENCE))
         self._store = distributed.PrefixStore(f"rlmf/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
         # Only training may see these. To any other process that we start, they would be an order to join.
-        self._environment = {key: os.environ.pop(key) for key in list(os.environ) if key.startswith(_OF_THE_LAUNCHER)}
+        self._environment = {key: os.environ.pop(key) for key in list(os.environ) if key.startswith(OF_A_LAUNCHER)}
         self._turns = count()
 
     def start(self, path: str, stage: str, *, needs_a_group: bool) -> JudgeCost | None:
@@ -154,7 +135,7 @@ class LaunchedRanks:
     def _take_part(self, path: str, stage: str, port: int) -> JudgeCost | None:
         # Each stage has a store of its own, since a group would take another's old addresses for its own.
         own_store = {"MASTER_PORT": str(port), "TORCHELASTIC_USE_AGENT_STORE": "False"}
-        return _start(path, stage, [self._environment | own_store])
+        return _start(path, stage, self._environment | own_store)
 
 
 def launched_ranks() -> LaunchedRanks | None:

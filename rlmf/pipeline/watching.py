@@ -9,7 +9,7 @@ from rlmf.judge.client import Judge
 from rlmf.judge.local import serving
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.pilot import with_earlier_limits
-from rlmf.pipeline.processes import in_own_processes
+from rlmf.pipeline.processes import in_own_process
 from rlmf.pipeline.questions import for_choosing
 from rlmf.pipeline.stage import Run
 from rlmf.pipeline.stages.checkpoints import evaluate_checkpoint
@@ -45,7 +45,7 @@ def evaluate_checkpoints(config: Config, *, until_the_end: bool) -> int:
                 # The run may have sized its limits since the watch began.
                 run = Run(with_earlier_limits(config, folder.record()) or config, judge)
                 try:
-                    in_own_processes(checkpoint.name, partial(_evaluate, run, checkpoint))
+                    in_own_process(checkpoint.name, partial(_evaluate, run, checkpoint))
                     done.append(checkpoint)
                 except RLMFError:
                     if is_whole(checkpoint):
