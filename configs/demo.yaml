@@ -8,11 +8,11 @@ instruction: Answer with your confidence.
 sampling:
   temperature: 0.7
   max_tokens: auto  # Sized from a few of the model's answers.
-readout: expected
+readout: best
 
 sft:
   drafts:
-    max_questions: 1150
+    max_questions: 500
     samples: 10
     answers_each: 2
     instruction: Answer briefly.
@@ -23,7 +23,7 @@ sft:
       - {question: "How many legs has a spider?", answer: "8."}
       - {question: "Which city is the Louvre in?", answer: Paris.}
   lora: {r: 16, alpha: 32, dropout: 0}
-  epochs: 1
+  num_train_epochs: 1
   batch_size: 4
   learning_rate: 7e-4
   decimals: 1
@@ -32,9 +32,9 @@ sft:
   confidence_balance: true
 
 train:
-  max_questions: 120
+  max_questions: 60
   lora: {r: 16, alpha: 32, dropout: 0}
-  max_steps: 20
+  max_steps: 10
   num_generations: 8
   per_device_train_batch_size: 32
   gradient_accumulation_steps: 1
@@ -45,11 +45,12 @@ train:
   credit: confidence
   confidence_loss: 2
   confidence_balance: true
-  save_steps: 10
+  save_steps: 5
   save_total_limit: 2
 
 evaluate:
   max_questions: 224
   samples: 10
+  validation_samples: 3  # A fit averages the noise of g away.
 
 rewrite: {}

@@ -3,7 +3,7 @@ model: Qwen/Qwen3-4B
 largest_model: 9
 data: popqa
 sampling: {temperature: 0.7, top_p: 0.8, top_k: 20, max_tokens: 128}
-readout: expected
+readout: best
 engine: {gpu_memory_utilization: 0.8, max_model_len: 4096}
 
 sft:
@@ -11,7 +11,7 @@ sft:
     samples: 10
     instruction: Answer in one or two short sentences.  # What the NLI judge can compare.
   quantize: 4bit
-  epochs: 2
+  num_train_epochs: 2
   learning_rate: 1e-4
   confidence_loss: 10
   confidence_balance: true

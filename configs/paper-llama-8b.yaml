@@ -1,6 +1,7 @@
 # The paper's run, on six GPUs: launch/all.sh paper-llama-8b. It has not run on a GPU.
 model: meta-llama/Llama-3.1-8B-Instruct
 processes: 4
+readout: sampled
 data:
   # UMWP is not on the Hub. Save data/StandardDataset.jsonl of github.com/Yuki-Asuuna/UMWP as umwp.jsonl.
   source: [popqa, simpleqa, selfaware, sciq, math, "umwp:umwp.jsonl", mmlu, halueval, arc_challenge, superglue]
@@ -24,7 +25,7 @@ sft:
     instruction: Answer the question.
     lengths: [1, 2, 3, 5, null]
   lora: {r: 32, alpha: 64}
-  epochs: 5
+  num_train_epochs: 5
   batch_size: 8
   learning_rate: 3e-5
   weight_decay: 0.01

@@ -1,5 +1,5 @@
-# The demo with the paper's pre-SFT and RL. Of our additions it keeps only `readout: expected`: see docs/study.md.
-extends: demo
+# demo-long with the paper's pre-SFT and RL. Of our additions it keeps only `readout: expected`: see docs/study.md.
+extends: demo-long
 
 sft:
   confidence_weight: 1

@@ -5,7 +5,7 @@ instruction: Answer with your confidence.
 sampling:
   temperature: 0.7
   max_tokens: 24
-readout: expected
+readout: best
 
 sft:
   drafts:
@@ -17,7 +17,7 @@ sft:
       - {question: "Who wrote Hamlet?", answer: Shakespeare.}
       - {question: "Which city is the Louvre in?", answer: Paris.}
   lora: {r: 16, alpha: 32, dropout: 0}
-  epochs: 2
+  num_train_epochs: 2
   batch_size: 1
   learning_rate: 2e-3
   decimals: 1

@@ -66,7 +66,7 @@ class Study:
                 # The drafts are the demo's. Our files are replaced and never rewritten, so a link is as good as a copy.
                 with whole(folder) as copy:
                     shutil.copytree(self.demo, copy, copy_function=os.link, ignore=shutil.ignore_patterns(".*"))
-            self._rlmf(["sft", "demo", "--overwrite"], folder, plan.PAPERS_SFT)
+            self._rlmf(["sft", plan.CONFIG, "--overwrite"], folder, plan.PAPERS_SFT)
 
         self._once("paper_sft", train)
         return folder
@@ -86,11 +86,11 @@ class Study:
         files = ", ".join(map(str, self._files("test")))
         settings = [f"evaluate.baselines=[{plan.PROMPT}, fut]", f"evaluate.data=[{files}]", "train=null"]
         settings += [f"sft.from_run={self.demo}", f"evaluate.samples={plan.SAMPLES}"]
-        self._rlmf(["run", "demo"], self.out / "test/baselines", settings)
+        self._rlmf(["run", plan.CONFIG], self.out / "test/baselines", settings)
 
     def _trained(self, name: str, start: Path, settings: Sequence[str]) -> Path:
         folder, settings = self.out / "runs" / name, [f"sft.from_run={start}", "evaluate=null", *settings]
-        self._once(f"train-{name}", partial(self._rlmf, ["run", "demo"], folder, settings))
+        self._once(f"train-{name}", partial(self._rlmf, ["run", plan.CONFIG], folder, settings))
         return folder
 
     def _evaluate(self, model: Path, system: str, split: str, seed: int = 0) -> None:
@@ -103,7 +103,7 @@ class Study:
 
     def _rlmf(self, command: Sequence[str], out: Path, settings: Sequence[str]) -> None:
         """In this process, which has paid for the imports."""
-        shared = plan.EVERY_RUN if "demo" in command else ()
+        shared = plan.EVERY_RUN if plan.CONFIG in command else ()
         words = [*command, f"--out={out}", f"--judge={self.judge}", *(f"--set={s}" for s in [*shared, *settings])]
         print(f"\nrlmf {' '.join(words)}", file=sys.stderr, flush=True)
         if app(words, standalone_mode=False):

@@ -1,5 +1,6 @@
 """The commands that take a config."""
 
+import inspect
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -26,6 +27,9 @@ _COMMANDS = {
     "evaluate": "Evaluate a run's models, or any --model on any --data, and write the report.",
     "esma": "Train by evolution strategies to say whether it knows an answer.",
 }
+_EVALUATING = ("name", "base_url", "api_key_env", "max_requests", "checkpoints", "keep_samples")
+_ONLY_FOR = dict.fromkeys(_EVALUATING, ("run", "evaluate")) | {"watch": ("evaluate",)}
+"""The options that some commands lack."""
 
 
 def _print(results: Sequence["Findings | Page"], folder: Path) -> None:
@@ -42,8 +46,6 @@ def _print(results: Sequence["Findings | Page"], folder: Path) -> None:
 
 
 def _command(command: str) -> Callable[..., None]:
-    no_evaluation = command not in ("run", "evaluate")
-
     def run_stages(
         config: Annotated[
             str | None, typer.Argument(help="A YAML file, a bundled one's name, or a run folder.", show_default="demo")
@@ -52,18 +54,18 @@ def _command(command: str) -> Callable[..., None]:
         data: Annotated[list[str] | None, typer.Option(help=SOURCES)] = None,
         judge: JudgeUrl = None,
         judge_model: JudgeModel = None,
-        base_url: Annotated[str | None, typer.Option(help="Where --model is hosted.", hidden=no_evaluation)] = None,
-        api_key_env: Annotated[
-            str | None, typer.Option(help="The variable with its key.", hidden=no_evaluation)
+        system_prompt: Annotated[str | None, typer.Option(help="Your bot's own, as a text or a file.")] = None,
+        passage_template: Annotated[
+            str | None, typer.Option(help="A text or a file, with {passages} and {question}.")
         ] = None,
-        max_requests: Annotated[int | None, typer.Option(help="A cap on requests to it.", hidden=no_evaluation)] = None,
+        name: Annotated[str | None, typer.Option(help="What the report calls a model that is not trained.")] = None,
+        base_url: Annotated[str | None, typer.Option(help="Where --model is hosted.")] = None,
+        api_key_env: Annotated[str | None, typer.Option(help="The variable with its key.")] = None,
+        max_requests: Annotated[int | None, typer.Option(help="A cap on requests to it.")] = None,
         checkpoints: Annotated[
-            bool,
-            typer.Option("--checkpoints", help="Take the checkpoint that is best on validation.", hidden=no_evaluation),
+            bool, typer.Option("--checkpoints", help="Take the checkpoint that is best on validation.")
         ] = False,
-        watch: Annotated[
-            bool, typer.Option("--watch", help="Evaluate each checkpoint as it comes.", hidden=command != "evaluate")
-        ] = False,
+        watch: Annotated[bool, typer.Option("--watch", help="Evaluate each checkpoint as it comes.")] = False,
         processes: Annotated[int | None, typer.Option(help="How many processes train, without torchrun.")] = None,
         out: Annotated[str | None, typer.Option("--out", "-o", help="The run folder.")] = None,
         assignments: Assignments = None,
@@ -75,10 +77,10 @@ def _command(command: str) -> Callable[..., None]:
         ] = False,
         keep_samples: Annotated[
             bool,
-            typer.Option("--keep-samples", help="With --overwrite, do not ask it anew.", hidden=no_evaluation),
+            typer.Option("--keep-samples", help="With --overwrite, do not ask it anew."),
         ] = False,
     ) -> None:
-        from rlmf.pipeline.command_line import config_for
+        from rlmf.pipeline.command_line import config_for, text_or_file
         from rlmf.pipeline.ranks import launched_ranks
         from rlmf.pipeline.runner import execute, prepare
         from rlmf.pipeline.watching import evaluate_checkpoints, is_training
@@ -89,6 +91,9 @@ def _command(command: str) -> Callable[..., None]:
         flags = {
             "model": model,
             "data.source": data or None,
+            "system_prompt": text_or_file(system_prompt, "--system-prompt"),
+            "passage_template": text_or_file(passage_template, "--passage-template"),
+            "evaluate.system": name,
             "judge.urls": judge,
             "judge.model": judge_model,
             "endpoint.urls": base_url,
@@ -116,6 +121,9 @@ def _command(command: str) -> Callable[..., None]:
                 _print(execute(run), settings.folder.path)
         return ranks.dismiss() if ranks else None
 
+    signature = inspect.signature(run_stages)
+    own = [each for name, each in signature.parameters.items() if command in _ONLY_FOR.get(name, [command])]
+    run_stages.__signature__ = signature.replace(parameters=own)  # type: ignore[attr-defined]
     return run_stages
 
 

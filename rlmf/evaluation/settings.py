@@ -14,6 +14,10 @@ class EvaluateSettings(Settings):
     max_questions: int = Field(1000, ge=1)
     samples: int = Field(20, ge=1)
     """K: the further answers that g is measured against."""
+    validation_questions: int = Field(300, ge=1)
+    """The most that each system answers for the fits and the choice of what ships, over all datasets."""
+    validation_samples: int | None = Field(None, ge=1)
+    """K for those, if it is not `samples`."""
     data: list[str] | None = Field(None, min_length=1)
     """Sources to evaluate on in place of the run's own: a file whole, and any other by its `split`."""
     whole_files: bool = True
@@ -24,7 +28,7 @@ class EvaluateSettings(Settings):
     checkpoints: bool = False
     """Evaluate every checkpoint on validation, and take the best as the trained model."""
     error_rate: float | None = Field(None, gt=0, lt=1)
-    """Also answer validation questions, and fit on them the threshold for handing over to a person."""
+    """For the threshold for handing over to a person, which takes up to `max_questions` of validation."""
     rater: Literal["judge"] | Endpoint | None = None
     """The language model that reads hedges, or `judge` for a chat judge. Without one, the hedge map does."""
     hedge_map: str | None = None

@@ -20,6 +20,8 @@ class MeasuredSystem(BaseModel):
     is_in_run: bool = False
     endpoint: Endpoint | None = None
     """It names the variable that holds a key, and never the key."""
+    identity: str | None = None
+    """Of the weights that answered, which tells if others have since taken their place."""
     engine: EngineName
     profile: Profile
     writes_tags: bool

@@ -1,14 +1,26 @@
 """What a command line points at: a config, a run folder, or a model to evaluate as it is."""
 
+import logging
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rlmf.models.profile import saved_profile
+from rlmf.analysis.shipped import shipped_system
+from rlmf.core.systems import can_ship
+from rlmf.data.formats.text import read_text
+from rlmf.models.profile import Profile, saved_profile
 from rlmf.models.saved import is_ours, model_in
-from rlmf.pipeline.config import TRAINING_SECTIONS, Config, load_config
+from rlmf.pipeline.config import PROFILE_KEYS, TRAINING_SECTIONS, Config, load_config
+from rlmf.pipeline.config_files import is_set_by_the_user
 from rlmf.pipeline.stages.train import trained_system
-from rlmf.runs import RunFolder
+from rlmf.readouts.table import BEST
+from rlmf.runs import RULES, RunFolder
+from rlmf.support.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+_LIKE_A_PATH = re.compile(r"[^\s{}]*(/[^\s{}]*|\.(txt|md|prompt|j2|jinja))")
 
 
 def config_for(
@@ -16,6 +28,27 @@ def config_for(
 ) -> Config:
     """`name` is CONFIG, if it was given. `flags` maps key paths to values, or to None where a flag is absent."""
     given = {key: value for key, value in flags.items() if value is not None}
+    config = _config_for(command, name, given, assignments, watching=watching)
+    if system := given.get("evaluate.system"):
+        _check_name(system, config)
+    return _keeping_its_readout(config, name, assignments)
+
+
+def text_or_file(value: str | None, flag: str) -> str | None:
+    if value is None:
+        return None
+    if value and _is_a_file(value):
+        value = read_text(Path(value).expanduser()).strip()
+    elif _LIKE_A_PATH.fullmatch(value):
+        raise UserError(f"{flag}: there is no file {value}. Name one, or give the text itself.")
+    if not value.strip():
+        raise UserError(f"{flag} is empty. Give a text or a file, or leave it out.")
+    return value
+
+
+def _config_for(
+    command: str, name: str | None, given: dict[str, Any], assignments: Sequence[str], *, watching: bool
+) -> Config:
     if name is None and command == "evaluate" and _is_a_run(given.get("out")) and "model" not in given:
         name = given["out"]
     if name and _is_a_run(name):
@@ -65,12 +98,56 @@ def _as_it_is(name: str, given: dict[str, Any], assignments: Sequence[str]) -> C
     flags = {"evaluate.data" if key == "data.source" else key: value for key, value in given.items()}
     untrained = [f"{section}=null" for section in TRAINING_SECTIONS]
     config = load_config(name, flags, [*untrained, *assignments])
-    own: dict[str, Any] = {}
-    if not (config.evaluate and config.evaluate.system):
+    # A run's config.yaml already holds the saved settings, with the user's changes to them.
+    is_stored = name == str(config.folder.config) and "model" not in given
+    own = {} if config.endpoint or is_stored else _as_saved(config.model)
+    if config.evaluate and config.evaluate.system:
+        own.pop("evaluate.system", None)
+    elif "evaluate.system" not in own:
         own["evaluate.system"] = _system_name(config)
-    if not config.endpoint and is_ours(model := model_in(config.model)):
-        own |= saved_profile(model).model_dump(include={"instruction", "sampling", "readout"})
+    if "model" in own:
+        flags |= {"out": config.out, "model": own["model"]}
+        assignments = [each for each in assignments if not each.startswith("model=")]
     return load_config(name, own | flags, [*untrained, *assignments])
+
+
+def _as_saved(model: str) -> dict[str, Any]:
+    """The settings that ask a model of ours as it was measured. For a run, that is the system that it ships."""
+    folder = Path(model).expanduser()
+    is_measured = (folder / "system.json").is_file() or any(folder.glob("eval/*/system.json"))
+    if is_measured and (shipped := shipped_system(folder)).is_recorded:
+        measured, own = shipped.measured, {"model": shipped.model, "writes_tags": shipped.measured.writes_tags}
+        own |= {"evaluate.system": shipped.name} if shipped.name else {}
+        logger.info("%s ships %s.", model, shipped.name or shipped.model)
+        return own | {"endpoint": measured.endpoint and measured.endpoint.model_dump()} | _settings_of(measured.profile)
+    return _settings_of(saved_profile(model_in(model))) if is_ours(model_in(model)) else {}
+
+
+def _settings_of(profile: Profile) -> dict[str, Any]:
+    return profile.model_dump(include=set(PROFILE_KEYS), exclude=set() if profile.examples else {"examples"})
+
+
+def _check_name(name: str, config: Config) -> None:
+    if config.sft:
+        raise UserError("--name is for a model that is evaluated as it is. Name a run that trains with --out.")
+    if not can_ship(name):
+        raise UserError(f"--name {name} is the name of a baseline. Take another.")
+
+
+def _keeping_its_readout(config: Config, name: str | None, assignments: Sequence[str]) -> Config:
+    """The command that made a run of the first release resumes it, though the bundled configs now say `best`."""
+    older = (each for each in config.folder.recorded_stages().values() if each.is_evaluation and each.rules < RULES)
+    earlier = next((each.fingerprint.get("readout") for each in older), None)
+    if (
+        not earlier
+        or config.readout != BEST
+        or any(each.partition("=")[0].strip() == "readout" for each in assignments)
+    ):
+        return config
+    if name and is_set_by_the_user("readout", str(RunFolder.at(name).config) if _is_a_run(name) else name):
+        return config
+    logger.info("%s keeps its read-out, %s. To change that, pass --set readout=%s.", config.out, earlier, BEST)
+    return config.model_copy(update={"readout": earlier})
 
 
 def _system_name(config: Config) -> str:
@@ -81,6 +158,14 @@ def _system_name(config: Config) -> str:
         return trained_system(train) if train and stage == "train" else stage
     path = path.resolve() if path.exists() else path
     return (path.parent.name if path.name in ("model", "best") else path.name).lstrip(".-") or "model"
+
+
+def _is_a_file(name: str) -> bool:
+    """A pipe counts. A text may be too long for a path, or begin with a tilde."""
+    try:
+        return (path := Path(name).expanduser()).exists() and not path.is_dir()
+    except (OSError, RuntimeError):
+        return False
 
 
 def _is_a_run(name: str | None) -> bool:

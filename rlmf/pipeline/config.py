@@ -15,7 +15,7 @@ from rlmf.esma.settings import EsmaSettings
 from rlmf.evaluation.settings import EvaluateSettings
 from rlmf.judge.settings import JudgeSettings
 from rlmf.models.engine import EngineSettings
-from rlmf.models.profile import Profile, Readout, Sampling
+from rlmf.models.profile import Example, PassageTemplate, Profile, Sampling
 from rlmf.pipeline.config_files import (
     SHORT_FOR,
     config_text,
@@ -26,6 +26,7 @@ from rlmf.pipeline.config_files import (
     rename_keys,
     value_at,
 )
+from rlmf.readouts.table import ReadoutName
 from rlmf.rewriting.settings import RewriteSettings
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
@@ -35,6 +36,7 @@ from rlmf.training.settings import SelectSettings, SftSettings, TrainSettings
 from rlmf.transport.endpoint import Endpoint
 
 TRAINING_SECTIONS = ("select", "sft", "train", "esma")
+PROFILE_KEYS = ("instruction", "system_prompt", "passage_template", "examples", "sampling", "readout")
 SAMPLING_LIMIT, DRAFT_LIMIT = "sampling.max_tokens", "sft.drafts.max_tokens"
 # What `auto` gives where the answers are of a few words.
 _LEAST_LIMITS = {SAMPLING_LIMIT: 32, DRAFT_LIMIT: 12}
@@ -56,8 +58,14 @@ class Config(Settings):
     data: DataSettings = DataSettings()
     judge: JudgeSettings = JudgeSettings()
     instruction: str = FORMAT_INSTRUCTION
+    system_prompt: str | None = Field(None, pattern=r"\S")
+    passage_template: PassageTemplate | None = None
+    examples: tuple[Example, ...] | None = None
+    """Turns shown before each question, to set the style of the answers."""
+    writes_tags: bool | None = None
+    """Whether the config's own model is asked to state its confidence. By default the read-out decides."""
     sampling: Sampling = Sampling()
-    readout: Readout = "sampled"
+    readout: ReadoutName = "sampled"
     select: SelectSettings | None = None
     sft: SftSettings | None = SftSettings()
     train: TrainSettings | None = TrainSettings()
@@ -99,7 +107,7 @@ class Config(Settings):
 
     @property
     def profile(self) -> Profile:
-        return Profile(instruction=self.instruction, sampling=self.sampling, readout=self.readout)
+        return Profile.model_validate(self.model_dump(include=set(PROFILE_KEYS), exclude_none=True))
 
     @property
     def auto(self) -> tuple[str, ...]:

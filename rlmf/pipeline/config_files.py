@@ -66,6 +66,12 @@ def read_config(path: Path, extended_by: tuple[Path, ...] = ()) -> dict[str, Any
     return _laid_over(inherited, values)
 
 
+def is_set_by_the_user(key: str, name: str) -> bool:
+    """In the config of that name itself, if it is not a bundled one."""
+    path = find(name)
+    return path.resolve().parent != _BUNDLED.resolve() and key in _migrated(path)
+
+
 def parse_yaml(text: str, where: str, resolver: type[VersionedResolver] = VersionedResolver) -> Any:
     yaml = YAML(typ="safe", pure=True)
     yaml.Resolver = resolver

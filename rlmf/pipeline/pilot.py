@@ -64,7 +64,8 @@ def _sized_earlier(config: Config, record: RunRecord) -> Config | None:
 
 def _what_is_asked(config: Config) -> object:
     drafts = config.sft and config.sft.drafts.model_dump(include={"instruction", "examples", "lengths"})
-    return config.model, [Path(source).name for source in config.data.sources], drafts or config.instruction
+    sources = [Path(source).name for source in config.data.sources]
+    return config.model, sources, drafts or config.instruction, config.system_prompt, config.passage_template
 
 
 def _measure(config: Config, questions: Sequence[Question]) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """Which questions each stage takes."""
 
 import logging
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
@@ -34,10 +35,10 @@ def that_fit(config: Config, questions: Sequence[Question], *, quietly: bool = F
 
     in_training = config.train and config.train.trainer_arguments.get("vllm_max_model_length")
     limits = context_window(model_in(config.model)), config.engine.max_model_len, in_training
-    window = min((each for each in limits if isinstance(each, int)), default=None)
+    most = min((each for each in limits if isinstance(each, int)), default=None)
     chat = load_chat(model_in(config.model))
     NumberReader(chat)
-    if window is None:
+    if most is None:
         return list(questions)
     prompts: list[Callable[[Question], list[Message]]] = [
         config.profile.messages,
@@ -47,9 +48,7 @@ def that_fit(config: Config, questions: Sequence[Question], *, quietly: bool = F
         prompts.append(config.sft.drafts.applied_to(config.profile).messages)
     for_drafts = config.sft and config.sft.drafts.max_tokens
     for_rollouts = config.train and config.train.trainer_arguments.get("max_completion_length")
-    room = window - max(
-        each for each in (config.sampling.max_tokens, for_drafts, for_rollouts) if isinstance(each, int)
-    )
+    room = most - max(each for each in (config.sampling.max_tokens, for_drafts, for_rollouts) if isinstance(each, int))
 
     def length(question: Question) -> int:
         return max(len(chat.prompt(build(question))) for build in prompts)
@@ -69,7 +68,7 @@ def that_fit(config: Config, questions: Sequence[Question], *, quietly: bool = F
     if too_long and not quietly:
         count = (
             f"{len(too_long)} of {len(questions)} prompts leave no room for an answer in the model's window of "
-            f"{window} tokens. The first has the id {too_long[0].id} in {too_long[0].dataset}."
+            f"{most} tokens. The first has the id {too_long[0].id} in {too_long[0].dataset}."
         )
         if not kept:
             raise UserError(
@@ -123,6 +122,14 @@ def for_choosing(validation: Sequence[Question], most: int) -> ByDataset:
 def to_evaluate_on(config: Config, settings: EvaluateSettings, splits: Splits) -> tuple[ByDataset, ByDataset]:
     """The questions of `evaluate.split`, and validation questions that choose no checkpoint."""
     return (_given if settings.data else _own)(config, settings, splits)
+
+
+def for_fitting(validation: ByDataset, settings: EvaluateSettings) -> ByDataset:
+    """An equal share of each dataset. A threshold with a guarantee needs all that there are."""
+    if settings.error_rate or not validation:
+        return validation
+    share = math.ceil(settings.validation_questions / len(validation))
+    return {name: questions[:share] for name, questions in validation.items()}
 
 
 def _own(config: Config, settings: EvaluateSettings, splits: Splits) -> tuple[ByDataset, ByDataset]:

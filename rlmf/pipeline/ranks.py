@@ -6,7 +6,7 @@ Each is sent the run's path and the stage's name, and finds the rest in a file t
 import json
 import os
 import socket
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta

@@ -155,7 +155,7 @@ def _changes(stage: Stage, entry: StageRecord) -> list[str]:
 
 def _loses_nothing(stage: Stage, entry: StageRecord) -> bool:
     """Then it is redone without --overwrite, which would also ask a hosted model anew."""
-    return _changes(stage, entry) == ["readout"] or _only_adds_rows(stage, entry)
+    return set(_changes(stage, entry)) <= set(stage.free) or _only_adds_rows(stage, entry)
 
 
 def _only_adds_rows(stage: Stage, entry: StageRecord) -> bool:

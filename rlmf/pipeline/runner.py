@@ -72,7 +72,7 @@ def prepare(
     forecast = _check(plan, [*pending, *(stage for stage in stages if not stage.is_recorded)], ranks)
     if pending and config.endpoint:
         forecast.append(_check_requests(Run(plan.config, config.judge, reuse=reuse), pending))
-    needed = {name for stage in stages for name in stage.after} - {stage.name for stage in stages}
+    needed = {name for stage in stages for name in stage.after} - {stage.name for stage in own}
     for earlier in plan.stages.values():
         if earlier.name in needed and not resuming.is_finished(earlier, plan.record):
             raise UserError(

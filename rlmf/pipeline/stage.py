@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 Splits = Mapping[str, Sequence[Question]]
 Kind = TypeVar("Kind", bound="Stage")
 
-ASKING = ("instruction", "sampling.")
+PROMPTING = ("system_prompt", "passage_template", "examples")
+ASKING = ("instruction", *PROMPTING, "sampling.")
 JUDGING = ("judge.prompt", "judge.grading")
 # These change where and how visibly training runs, but not what it learns.
 _NO_EFFECT = tuple(
@@ -77,6 +78,10 @@ class Run:
             reuse=self.reuse,
         )
 
+    def training_profile(self) -> Profile:
+        """A model that is trained under one system prompt is served under it too."""
+        return self.config.profile.keeping_system_prompt_of(self.questions("train"))
+
     def questions(self, split: str) -> list[Question]:
         return list(read_records(self.folder.split(split), Question))
 
@@ -106,10 +111,12 @@ class Stage(BaseModel):
     pairs: int | None = None
     """The most that it asks the judge if each answer has one sentence. None where it needs no judge."""
     is_dispensable: bool = False
-    """A run whose answers were graded under older rules does not gain it, since it would be no fair comparison."""
+    """A run whose answers were graded under older rules does not gain it, and so stays as it was."""
     fingerprint: dict[str, Any] = {}
     moot: tuple[str, ...] = ()
     """The keys that cannot change its result, though its fingerprint or an older record may hold them."""
+    free: tuple[str, ...] = ("readout",)
+    """The keys whose change redoes it without --overwrite, because nothing is lost."""
 
     uses_the_model: ClassVar[bool] = True
     """One that does not comes out the same whenever its fingerprint does, so redoing it outdates nothing."""
@@ -213,7 +220,7 @@ class Plan:
         if all(question.grading == "match" for question in graded):
             stage.moot += ("judge.grading",)
         if "readout" not in stage.fingerprint:
-            # The first release put it in the fingerprints of stages that train, though no weight depends on it.
+            # The first release put it in every fingerprint, though no weight depends on it.
             stage.moot += ("readout",)
         self.stages[stage.name] = stage
 

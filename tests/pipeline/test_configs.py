@@ -10,6 +10,7 @@ from rlmf.pipeline.config import load_config
 from rlmf.pipeline.config_files import bundled_configs
 from rlmf.pipeline.questions import that_fit
 from rlmf.pipeline.stages import plan_for
+from rlmf.pipeline.stages.evaluate import EvaluateStage
 from rlmf.support.errors import UserError
 from rlmf.training.rl.train import rehearse
 from tests.servers import serve
@@ -34,7 +35,7 @@ def test_the_papers_configs_have_its_batch_and_none_of_our_additions(name):
 
 
 def test_the_plain_config_is_the_arm_that_the_study_measured():
-    measured = load_config("demo", {}, [*plan.PAPERS_SFT, *plan.PAPERS_RL, "readout=expected", "out=x"])
+    measured = load_config(plan.CONFIG, {}, [*plan.PAPERS_SFT, *plan.PAPERS_RL, "readout=expected", "out=x"])
     assert load_config("plain", {}, ["out=x"]).model_dump() == measured.model_dump()
 
 
@@ -84,6 +85,50 @@ def test_what_a_rater_read_is_outdated_by_another_model_and_not_by_another_port(
 def test_choosing_a_checkpoint_outdates_every_systems_validation_answers():
     stage, split = "evaluate:sft:validation", "evaluate.split=validation"
     assert fingerprint_of(stage, split) != fingerprint_of(stage, split, "evaluate.checkpoints=true")
+
+
+def test_the_recipes_ship_the_best_read_out():
+    assert {load_config(name).readout for name in ("demo", "audit", "gpu-24gb", "gpu-80gb")} == {"best"}
+
+
+def test_a_time_is_a_text_and_a_leading_zero_is_no_octal():
+    config = load_config("demo", {}, ["instruction=12:30", "seed=010"])
+    assert (config.instruction, config.seed) == ("12:30", 10)
+
+
+def test_a_config_that_the_release_stored_is_migrated_and_keeps_what_it_says(tmp_path):
+    run = shutil.copytree(REPOSITORY / "tests/released/trained", tmp_path / "run")
+    # YAML 1.1 took this for a text, and so wrote it bare.
+    (run / "config.yaml").write_text((run / "config.yaml").read_text().replace("Use tags.", "09"))
+    config = config_for("run", str(run), {}, [])
+    assert (config.instruction, config.sft.num_train_epochs, config.readout) == ("09", 1, "expected")
+    assert config_for("run", str(run), {}, ["sft.epochs=3"]).sft.num_train_epochs == 3
+    (run / "config.yaml").write_text(config.as_yaml())
+    assert load_config(str(run / "config.yaml")) == config
+    (run / "config.yaml").write_text(config.as_yaml().replace("format: 2", "format: 3"))
+    with pytest.raises(UserError, match="format 3"):
+        load_config(str(run / "config.yaml"))
+
+
+def test_the_command_that_made_a_released_run_leaves_its_read_out(tmp_path):
+    flags = {"out": str(shutil.copytree(REPOSITORY / "tests/released/audit", tmp_path / "run"))}
+    (tmp_path / "own.yaml").write_text("extends: audit\nreadout: best")
+    asked = [("audit", []), ("audit", ["readout=best"]), (str(tmp_path / "own.yaml"), [])]
+    assert [config_for("run", name, flags, changes).readout for name, changes in asked] == ["sampled", "best", "best"]
+
+
+def test_every_system_that_can_ship_answers_a_capped_share_of_validation():
+    def of(split, count):
+        return [Question(question=f"{split} {n}?", dataset=name) for name in "ab" for n in range(count)]
+
+    def sizes(*assignments):
+        changes = ["evaluate.baselines=[grpo,basic]", "evaluate.max_questions=180", *assignments]
+        splits = {"train": of("train", 4), "validation": of("validation", 200), "test": of("test", 4)}
+        stages = plan_for(load_config("demo", {}, changes), splits, "judge").of(EvaluateStage)
+        return {s.system.name: [*map(len, s.questions.values())] for s in stages if s.split == "validation"}
+
+    assert sizes("evaluate.validation_questions=300") == {name: [150, 150] for name in ("base", "sft", "grpo", "rlmf")}
+    assert sizes("evaluate.error_rate=0.1")["rlmf"] == [180, 180]
 
 
 def test_a_config_extends_others_key_by_key(tmp_path):

@@ -6,14 +6,16 @@ import time
 
 import pytest
 
-from rlmf.core.records import Answer, Sentence
+from rlmf.core.prompt import FORMAT_INSTRUCTION
+from rlmf.core.records import Answer, Question, Sentence
 from rlmf.core.tags import tag
 from rlmf.evaluation.baselines import HEDGE_PROMPTS
 from rlmf.evaluation.choosing import best_of
+from rlmf.models.system import read_system
 from rlmf.runs import RunFolder
 from tests import tiny
 from tests.runs import results, rows, settings, written_at
-from tests.servers import hosting, like_openai, serve
+from tests.servers import hosting, like_openai, overconfident, serve
 
 
 @pytest.fixture
@@ -103,12 +105,47 @@ def test_a_run_is_evaluated_on_another_file_less_what_it_trained_on_and_keeps_it
     assert "# Stages to run: none" in cli("run", run, "--dry-run").stdout
 
 
-def test_a_run_named_as_the_model_is_used_as_it_was_saved(cli, finished, judge_url, tmp_path):
+@pytest.mark.parametrize(("system", "readout"), [("rlmf", "expected"), ("base", "tokens")])
+def test_a_run_named_as_the_model_is_audited_as_it_ships(cli, run, finished, judge_url, tmp_path, system, readout):
+    summary = json.loads((run / "summary.json").read_text())
+    summary["ship"]["system"] = system
+    (run / "summary.json").write_text(json.dumps(summary))
     options = "--judge", judge_url, "-o", tmp_path / "out", "--set", "evaluate.max_questions=5"
-    done = cli("evaluate", "--model", finished, "--data", finished.parent / "cities.csv", *options)
+    done = cli("run", "audit", "--model", run, "--data", finished.parent / "cities.csv", *options)
     assert done.returncode == 0, done.stderr
-    result = results(tmp_path / "out")["rlmf", "cities"]
-    assert (result["n"], result["readout"], result["readable"] > 0.5) == (5, "expected", True)
+    result = results(tmp_path / "out")[system, "cities"]
+    assert (result["n"], result["readout"], result["readable"] > 0.5) == (5, readout, True)
+    theirs, ours = (read_system(RunFolder(each).system(system)) for each in (run, tmp_path / "out"))
+    assert (ours.identity, ours.profile, ours.writes_tags) == (theirs.identity, theirs.profile, theirs.writes_tags)
+    assert "# Stages to run: none" in cli("run", tmp_path / "out", "--dry-run").stdout
+
+
+@pytest.mark.parametrize(
+    ("readout", "logprobs", "is_unchanged"),
+    [("best", True, True), ("tokens", True, True), ("sampled", True, False), ("best", False, False)],
+)
+def test_the_users_bot_is_measured_and_kept_as_it_ships(audit, questions, tmp_path, readout, logprobs, is_unchanged):
+    questions.write_text(
+        "question,answer,context\n" + "".join(f"{text},Lima,In Peru.\n" for text in tiny.QUESTIONS[:4])
+    )
+    (tmp_path / "prompt.txt").write_text("You are Ada: {be} brief.\n")
+    own = "--system-prompt", tmp_path / "prompt.txt", "--passage-template", "Q: {question} Docs: {passages}"
+    with serve(overconfident(lambda _: {"Lima": 0.7, "Oslo": 0.3}, logprobs=logprobs)) as server:
+        done = audit(server, *own, "--name", "ada", "--set", f"readout={readout}")
+    assert done.returncode == 0, done.stderr
+    sent = [[turn["content"] for turn in post.body["messages"]] for post in server.posts if "city" in str(post.body)]
+    system = "You are Ada: {be} brief." + ("" if is_unchanged else f"\n\n{FORMAT_INSTRUCTION}")
+    assert {tuple(each) for each in sent} == {(system, f"Q: {text} Docs: In Peru.") for text in tiny.QUESTIONS[:4]}
+    kept = read_system(RunFolder(tmp_path / "out").system("ada"))
+    asked_again = kept.profile.messages(Question(question=tiny.QUESTIONS[0], context=["In Peru."]))
+    assert ([turn["content"] for turn in asked_again] in sent, kept.writes_tags) == (True, not is_unchanged)
+    assert results(tmp_path / "out")["ada", "mine"]["readout"] == ("tokens" if is_unchanged else "sampled")
+
+
+def test_another_system_prompt_is_noticed(audit):
+    with serve(overconfident(lambda _: {"Lima": 1})) as server:
+        first, second = (audit(server, "--system-prompt", text) for text in ("Be Ada. " * 900, "~Be Bo."))
+    assert (first.returncode, second.returncode, "system_prompt: was" in second.stderr) == (0, 2, True)
 
 
 @pytest.mark.parametrize("kind", ["a model taken out of its run", "a released run"])

@@ -6,11 +6,13 @@ import torch
 from openpyxl import Workbook
 from safetensors.torch import load_file
 
+from rlmf.models.profile import saved_profile
+from rlmf.models.system import read_system
 from rlmf.pipeline.config import load_config
 from rlmf.pipeline.config_files import parse_yaml
 from rlmf.runs import RunFolder
 from tests import tiny
-from tests.runs import rows, written_at
+from tests.runs import results, rows, written_at
 
 
 def test_a_run_leaves_the_documented_folder(finished):
@@ -119,6 +121,43 @@ def test_a_half_labelled_workbook_and_a_chat_log_with_passages_reach_their_repor
     assert graded == [("log", 4, False)] * 3 + [("sheet", 4, True)] * 3
 
 
+def test_another_read_out_redoes_only_the_calibration(cli, run, finished):
+    kept = written_at(run, "**/*.safetensors") | written_at(run, ".samples/*")
+    for readout in ("tokens", "expected"):
+        pending = cli("run", run, "--set", f"readout={readout}", "--dry-run").stdout
+        assert "# Stages to run: calibrate:base, calibrate:sft, calibrate:rlmf\n" in pending
+        done = cli("run", run, "--set", f"readout={readout}")
+        assert done.returncode == 0, done.stderr
+        assert (
+            results(run)["rlmf", "cities"]["readout"]
+            == read_system(RunFolder(run).system("rlmf")).profile.readout
+            == readout
+        )
+    assert written_at(run, "**/*.safetensors") | written_at(run, ".samples/*") == kept
+    assert results(run)["rlmf", "cities"]["cmfg_star"] == results(finished)["rlmf", "cities"]["cmfg_star"]
+
+
+def test_each_system_is_recorded_as_it_was_asked_wherever_the_run_is_moved(run, tiny_model):
+    folder = RunFolder(run)
+    systems = [read_system(folder.system(name)) for name in ("base", "sft", "rlmf")]
+    assert [(each.model_name(folder), each.profile.instruction, each.writes_tags) for each in systems] == [
+        (tiny_model, tiny.PLAIN, False),
+        (str(run / "sft/model"), tiny.INSTRUCTION, True),
+        (str(run / "train/model"), tiny.INSTRUCTION, True),
+    ]
+    assert results(run)["base", "cities"]["cmfg_star_by_readout"]["tokens"] > 0.7
+
+
+def test_a_model_trained_under_one_system_prompt_keeps_it(cli, config, tmp_path):
+    system = {"role": "system", "content": tiny.PLAIN}
+    chats = [{"messages": [system, {"role": "user", "content": text}]} for text in tiny.QUESTIONS]
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, chats)))
+    options = "--data", tmp_path / "log.jsonl", "--set", "sft.drafts.instruction=''", "-o", tmp_path / "run"
+    done = cli("sft", config, *options)
+    assert done.returncode == 0, done.stderr
+    assert saved_profile(tmp_path / "run/sft/model").system_prompt == tiny.PLAIN
+
+
 def test_changed_data_is_noticed(cli, config, run, tmp_path):
     (tmp_path / "cities.csv").write_text((config.parent / "cities.csv").read_text().replace("Lima", "Oslo"))
     refused = cli("run", config, "-o", run, "--data", tmp_path / "cities.csv")
@@ -211,6 +250,14 @@ def test_a_run_folder_from_a_later_release_is_refused(cli, config, run):
         ("run --set evaluate.baselines=[basik]", "'basic'"),
         ("run --base-url http://127.0.0.1:1/v1", "cannot be trained"),
         ("run --processes 3 --set train.gradient_accumulation_steps=1", "3 processes × 2 × 1"),
+        ("run --system-prompt {tmp}/absent.txt", "there is no file"),
+        ("run --system-prompt=", "is empty"),
+        ("run --passage-template Context:", "must hold {passages}"),
+        ("run --name mine", "evaluated as it is"),
+        ("run --set sft=null --name human", "name of a baseline"),
+        ("run --set readout=token", "tokens"),
+        ("sft --max-requests 5", "No such option"),
+        ("run --watch", "No such option"),
         ("train", "Run `rlmf sft` first"),
     ],
 )

@@ -9,6 +9,7 @@ from rlmf.evaluation.trained_on import save_trained_on
 from rlmf.judge.client import Judge
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.models.model import Model
+from rlmf.pipeline.config import Config
 from rlmf.pipeline.questions import ByDataset, for_choosing, seen_after
 from rlmf.pipeline.stage import Forecast, Plan, Run, Stage, TrainingStage
 from rlmf.pipeline.stages.evaluate import ANSWERING, answers_of
@@ -45,7 +46,7 @@ class CheckpointsStage(Stage):
                 trained_by=training.name,
                 questions=questions,
             )
-            plan.add(stage, ANSWERING, {"evaluate.checkpoints": True})
+            plan.add(stage, ANSWERING, {"evaluate.checkpoints": True, "readout": _stated(plan.config)})
 
     def check(self, plan: Plan, processes: int) -> Forecast:
         return Forecast(f"{self.pairs:,} a checkpoint")
@@ -62,7 +63,7 @@ class CheckpointsStage(Stage):
         }
         if not answers:
             raise UserError(f"{folder} holds no checkpoint. Leave out evaluate.checkpoints.")
-        save_as_model(best_of(answers), run.config.profile, "best")
+        save_as_model(best_of(answers), run.training_profile(), "best")
         save_trained_on(seen_after(run.config, run.questions("train")), self.outputs[0])
         return judge.cost
 
@@ -73,7 +74,8 @@ def evaluate_checkpoint(run: Run, judge: Judge, system: str, checkpoint: Path, d
     # A watcher may be at the same checkpoint. Whoever comes second finds its samples in the journal.
     with run.folder.locked(f"sweep:{trained_by}", wait=True):
         journal = run.folder.journal(f"{trained_by}-{checkpoint.name}")
-        model = Model(str(checkpoint), run.config.profile, journal=journal, engine=run.config.engine)
+        profile = run.config.profile.model_copy(update={"readout": _stated(run.config)})
+        model = Model(str(checkpoint), profile, journal=journal, engine=run.config.engine)
         for dataset, questions in datasets.items():
             answers = [each.model_copy(update=marks) for each in answers_of(run, model, judge, system, questions)]
             write_records(run.folder.answers(system, checkpoint.name, dataset), answers)
@@ -81,3 +83,8 @@ def evaluate_checkpoint(run: Run, judge: Judge, system: str, checkpoint: Path, d
             every += answers
         model.release()
     return every
+
+
+def _stated(config: Config) -> str:
+    """RL trains the stated number, so that is what a checkpoint is chosen by."""
+    return "sampled" if config.readout == "sampled" else "expected"

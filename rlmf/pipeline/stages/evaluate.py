@@ -3,6 +3,7 @@
 import logging
 import random
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ from pydantic import BaseModel
 
 from rlmf.core.prompt import FORMAT_INSTRUCTION
 from rlmf.core.records import Answer, Question
-from rlmf.core.systems import BASE
+from rlmf.core.systems import BASE, can_ship
 from rlmf.evaluation.answering import Form, Wording, answer_questions
 from rlmf.evaluation.baselines import HEDGE_PROMPTS, IN_WORDS
 from rlmf.evaluation.choosing import best_of
@@ -21,19 +22,21 @@ from rlmf.judge.verdicts import JudgeCost
 from rlmf.models.model import Model
 from rlmf.models.profile import Profile, saved_profile
 from rlmf.models.saved import identity, is_ours, model_in
+from rlmf.models.system import MeasuredSystem, read_system
 from rlmf.pipeline.config import Config
-from rlmf.pipeline.questions import ByDataset, to_evaluate_on
+from rlmf.pipeline.questions import ByDataset, for_fitting, to_evaluate_on
 from rlmf.pipeline.stage import ASKING, JUDGING, Plan, Run, Stage, TrainingStage, digest
+from rlmf.readouts.table import BEST, READOUTS
 from rlmf.runs import RunRecord
 from rlmf.support.errors import UserError
-from rlmf.support.files import write_records
+from rlmf.support.files import read_records, write_records
 from rlmf.transport.client import Client
 from rlmf.transport.listing import served_model
 
 logger = logging.getLogger(__name__)
 
-ANSWERING = ("evaluate.max_questions", "evaluate.samples", "endpoint.urls", *JUDGING, *ASKING, "readout")
-_DRAFTING = tuple(f"sft.drafts.{key}" for key in ("instruction", "examples", "temperature", "max_tokens"))
+ANSWERING = ("evaluate.max_questions", "evaluate.samples", "endpoint.urls", *JUDGING, *ASKING)
+_DRAFTING = ("sft.drafts.instruction", "sft.drafts.examples")
 # The best prompt comes after the others, whose samples it can use.
 _PROMPTS = IN_WORDS | {"best_prompt": HEDGE_PROMPTS["blank"], "numeric": FORMAT_INSTRUCTION}
 
@@ -43,7 +46,7 @@ class EvaluatedSystem(BaseModel):
     made_by: str = BASE
     """The stage that made its model, or `BASE` for the config's."""
     form: Literal["tags", "words", "plain"] = "tags"
-    """Where its confidence stands. A `plain` system is asked as for the drafts, which pre-SFT should preserve."""
+    """Where its confidence stands. A `plain` system states none, and has that of its tokens."""
     instruction: str | None = None
     """A baseline's, in place of the model's own."""
     chooses_its_prompt: bool = False
@@ -52,15 +55,23 @@ class EvaluatedSystem(BaseModel):
         config = run.config
         if self.instruction is not None:
             return config.profile.model_copy(update={"instruction": self.instruction, "readout": "sampled"})
-        if self.form == "plain" and config.sft:
-            return config.sft.drafts.applied_to(config.profile)
-        return config.profile if self.made_by == BASE else saved_profile(run.weights(self.made_by))
+        if self.made_by != BASE:
+            return saved_profile(run.weights(self.made_by))
+        profile = run.training_profile() if config.trains else config.profile
+        if self.form != "plain":
+            return profile
+        if config.sft:
+            # As for the drafts, whose accuracy pre-SFT should preserve.
+            return profile.plain(config.sft.drafts.instruction, config.sft.drafts.examples)
+        is_about_tags = config.trains or profile.instruction == FORMAT_INSTRUCTION
+        return profile.plain("" if is_about_tags else profile.instruction, profile.examples)
 
 
 class EvaluateStage(Stage):
     system: EvaluatedSystem
     split: str
     questions: ByDataset
+    samples: int
     choosing_on: ByDataset
     """For a system that chooses its prompt. A dataset with none has each half choose for the other."""
     asks_a_hosted_model = True
@@ -77,43 +88,67 @@ class EvaluateStage(Stage):
         if settings.split != "test":
             validation = {}
 
-        def add(system: EvaluatedSystem, split: str, questions: ByDataset) -> None:
+        def add(system: EvaluatedSystem, split: str, questions: ByDataset, *, is_dispensable: bool) -> None:
             answers = sum(map(len, questions.values())) * (1 + len(HEDGE_PROMPTS) * system.chooses_its_prompt)
+            samples = (split != settings.split and settings.validation_samples) or settings.samples
             stage = cls(
                 name=":".join(["evaluate", system.name, split, *(questions if settings.data else [])]),
                 command="evaluate",
                 outputs=[plan.folder.answers(system.name, split, dataset) for dataset in questions],
                 after=_needed_by(system, plan),
                 place="here" if config.endpoint else "alone",
-                pairs=answers * settings.samples,
-                is_dispensable=system.form == "plain",
+                pairs=answers * samples,
+                is_dispensable=is_dispensable,
+                free=("readout", "writes_tags"),
                 system=system,
                 split=split,
                 questions=questions,
+                samples=samples,
                 choosing_on=validation if system.chooses_its_prompt else {},
             )
-            keys, also = list(ANSWERING), given | {"evaluate.split": split}
+            keys, also = list(ANSWERING), given | {"evaluate.split": split, "evaluate.samples": samples}
             if settings.checkpoints and split == "validation":
                 # Choosing a checkpoint takes half of the validation questions away.
                 also["evaluate.checkpoints"] = True
             if system.form == "words":
                 keys.append("evaluate.hedge_map")
                 also |= plan.rater | {"the hedge map": load_map(settings.hedge_map).name}
-            plan.add(stage, [*keys, *(_DRAFTING if system.form == "plain" else [])], also)
+            if system.form == "plain":
+                keys += _DRAFTING
+                also["writes_tags"] = False
+            if stage._holds_one_readout(plan.record):
+                keys.append("readout")
+            plan.add(stage, keys, also)
 
-        systems = [*_baselines(config), *_own_systems(plan, settings)]
-        for system in systems:
-            add(system, settings.split, held_out)
-        if settings.error_rate and validation:
-            add(systems[-1], "validation", validation)
+        own = _own_systems(plan, settings)
+        for system in [*_baselines(config), *own]:
+            add(system, settings.split, held_out, is_dispensable=bool(config.sft) and system.form == "plain")
+        # On other data, a run is tested as it was fitted and chosen on its own.
+        if validation and (settings.error_rate or not (settings.data and config.trains)):
+            for system in (each for each in own if each is own[-1] or can_ship(each.name)):
+                sets_the_threshold = bool(settings.error_rate) and system is own[-1]
+                add(system, "validation", for_fitting(validation, settings), is_dispensable=not sets_the_threshold)
+
+    def _holds_one_readout(self, record: RunRecord) -> bool:
+        """Answers of the first release do. Later ones hold them all, and calibrating puts another in place."""
+        if self.name not in record.stages or "readout" not in record.stages[self.name].fingerprint:
+            return False
+        with suppress(UserError, OSError):
+            return not any(answer.word_logprobs for answer in read_records(self.outputs[0], Answer))
+        return True
 
     @classmethod
     def make_way(cls, plan: Plan, outdated: Collection[str]) -> None:
-        """No weight depends on the read-out, so a model that is already saved takes the config's."""
+        """No weight depends on the read-out, so a system that is already saved takes the config's."""
+        readout = plan.config.readout
         for training in (each for each in plan.of(TrainingStage) if not each.hedges_in_words):
             for model in filter(Path.is_dir, {training.outputs[0], plan.folder.model(training.name)}):
-                if (profile := saved_profile(model)).readout != plan.config.readout:
-                    profile.model_copy(update={"readout": plan.config.readout}).save(model)
+                if (profile := saved_profile(model)).readout != readout:
+                    profile.model_copy(update={"readout": readout}).save(model)
+        for path in {plan.folder.system(each.system.name) for each in plan.of(cls) if each.system.instruction is None}:
+            if (measured := read_system(path)) and measured.profile.readout != readout:
+                measured.profile = measured.profile.model_copy(update={"readout": readout})
+                measured.save(path)
 
     def answer_files(self) -> Mapping[Path, Sequence[Question]]:
         return dict(zip(self.outputs, self.questions.values(), strict=True))
@@ -128,7 +163,7 @@ class EvaluateStage(Stage):
 
         def missing(datasets: ByDataset) -> set[str]:
             questions = [question for each in datasets.values() for question in each]
-            return model.missing(questions, 1 + _settings(run).samples, run.config.seed)
+            return model.missing(questions, 1 + self.samples, run.config.seed)
 
         if not self.system.chooses_its_prompt:
             return missing(self.questions)
@@ -144,6 +179,10 @@ class EvaluateStage(Stage):
     def run(self, run: Run) -> JudgeCost:
         system, judge = self.system, Judge(run.judge)
         model = run.model(system.made_by, system.profile(run))
+        if system.form == "plain" and not model.gives_logprobs:
+            logger.warning("%s gives no log-probabilities, so it is asked to state its confidence.", model.name)
+            system = system.model_copy(update={"form": "tags"})
+            model.profile = system.profile(run)
         form: Form = wording(run) if system.form == "words" else system.form
         # It was trained on the map's phrases, so the report must mark a score that the map gives it.
         marks = {"hedge_map": form.hedge_map.name} if isinstance(form, Wording) and system.made_by != BASE else {}
@@ -153,10 +192,34 @@ class EvaluateStage(Stage):
             if system.chooses_its_prompt:
                 answers = self._under_the_best_prompt(run, model, judge, dataset, form)
             else:
-                answers = answers_of(run, model, judge, system.name, questions, form)
+                answers = answers_of(run, model, judge, system.name, questions, form, self.samples)
             path = run.folder.answers(system.name, self.split, dataset)
             write_records(path, (answer.model_copy(update=marks) for answer in answers))
+        if system.form != "words":
+            self._record(run, model, writes_tags=system.form == "tags")
         return judge.cost
+
+    def _record(self, run: Run, model: Model, *, writes_tags: bool) -> None:
+        """Write system.json. Other data does not change how a run's own systems are asked."""
+        config, path, is_in_run = run.config, run.folder.system(self.system.name), self.system.made_by != BASE
+        if config.trains and _settings(run).data and path.exists():
+            return
+        name, profile = model.name, model.profile
+        if is_in_run:
+            name = Path(name).relative_to(run.folder.path).as_posix()
+        elif not config.endpoint and Path(name).is_dir():
+            name = str(Path(name).resolve())
+        if not config.trains:
+            profile = profile.keeping_system_prompt_of(each for some in self.questions.values() for each in some)
+        MeasuredSystem(
+            model=name,
+            is_in_run=is_in_run,
+            endpoint=config.endpoint,
+            identity=None if config.endpoint else model.identity,
+            engine=model.engine_name,
+            profile=profile,
+            writes_tags=writes_tags,
+        ).save(path)
 
     def _under_the_best_prompt(self, run: Run, model: Model, judge: Judge, dataset: str, form: Form) -> list[Answer]:
         def under(prompt: str, questions: Sequence[Question]) -> list[Answer]:
@@ -177,9 +240,15 @@ class EvaluateStage(Stage):
 
 
 def answers_of(
-    run: Run, model: Model, judge: Judge, system: str, questions: Sequence[Question], form: Form = "tags"
+    run: Run,
+    model: Model,
+    judge: Judge,
+    system: str,
+    questions: Sequence[Question],
+    form: Form = "tags",
+    samples: int | None = None,
 ) -> Iterator[Answer]:
-    samples = _settings(run).samples
+    samples = samples or _settings(run).samples
     return answer_questions(model, judge, questions, system=system, samples=samples, seed=run.config.seed, form=form)
 
 
@@ -223,8 +292,18 @@ def _own_systems(plan: Plan, settings: EvaluateSettings) -> list[EvaluatedSystem
     in_tags = [EvaluatedSystem(name=s.system, made_by=s.name) for s in stages if not s.hedges_in_words]
     if plan.config.sft:
         return [EvaluatedSystem(name=BASE, form="plain"), *in_words, *in_tags]
-    untrained = EvaluatedSystem(name=settings.system or BASE)
+    untrained = EvaluatedSystem(name=settings.system or BASE, form="tags" if _writes_tags(plan.config) else "plain")
     return [*in_words, *([untrained] if untrained.name not in {s.system for s in stages} else []), *in_tags]
+
+
+def _writes_tags(config: Config) -> bool:
+    """Of the config's own model. Under `best` it may as well, unless that would change the user's system prompt."""
+    if config.writes_tags is not None:
+        return config.writes_tags
+    if config.readout != BEST and READOUTS[config.readout].needs_tags:
+        return True
+    was_trained_to = not config.endpoint and is_ours(model_in(config.model))
+    return was_trained_to or (config.readout == BEST and not config.system_prompt)
 
 
 def _needed_by(system: EvaluatedSystem, plan: Plan) -> list[str]:

@@ -37,6 +37,8 @@ class FutStage(TrainingStage):
         config, drafts = run.config, read_records(run.folder.drafts, Answer)
         assert config.evaluate is not None
         hedge = partial(hedge_fixed, hedge_map=load_map(config.evaluate.hedge_map))
-        profile = config.profile.model_copy(update={"instruction": HEDGE_PROMPTS["blank"], "readout": "sampled"})
+        profile = run.training_profile().model_copy(
+            update={"instruction": HEDGE_PROMPTS["blank"], "readout": "sampled"}
+        )
         settings = config.sft or SftSettings()
         fine_tune(config.model, drafts, settings, profile, run.folder.path / self.name, config.seed, hedge)

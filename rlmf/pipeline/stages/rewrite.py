@@ -30,7 +30,10 @@ class RewriteStage(Stage):
             source=source,
         )
         keys = [f"rewrite.{key}" for key in type(settings).model_fields if key != "endpoint"]
-        plan.add(stage, keys, {"the hedge map": load_map(settings.hedge_map).name} | plan.rater)
+        # Such as a calibration. A finished run of the first release has none, so their settings are not inherited.
+        revising = [each.name for each in plan.stages.values() if source.name in each.after]
+        plan.add(stage, [*keys, "readout"], {"the hedge map": load_map(settings.hedge_map).name} | plan.rater)
+        stage.after += revising
 
     def answer_files(self) -> Mapping[Path, Sequence[Question]]:
         return dict(zip(self.outputs, self.source.questions.values(), strict=True))
@@ -40,6 +43,6 @@ class RewriteStage(Stage):
         assert settings is not None
         hedge_map, rater = load_map(settings.hedge_map), wording(run).rater
         # The first file shows that the stage finished, so it is written last.
-        for source, target in reversed(list(zip(self.source.outputs, self.outputs, strict=True))):
+        for source, path in reversed(list(zip(self.source.outputs, self.outputs, strict=True))):
             hedged = rewrite(list(read_records(source, Answer)), settings, run.config.seed, journal)
-            write_records(target, as_system(hedged, hedge_map, rater))
+            write_records(path, as_system(hedged, hedge_map, rater))

@@ -43,7 +43,7 @@ class SftStage(TrainingStage):
 
         config, drafts = run.config, read_records(run.folder.drafts, Answer)
         assert config.sft is not None
-        fine_tune(config.model, drafts, config.sft, config.profile, run.folder.path / SFT, config.seed)
+        fine_tune(config.model, drafts, config.sft, run.training_profile(), run.folder.path / SFT, config.seed)
         return None
 
 
@@ -58,7 +58,7 @@ def _copy(lender: RunFolder, run: Run) -> None:
     borrow(lender.drafts, run.folder.drafts)
     with whole(run.folder.model(SFT)) as partial:
         shutil.copytree(lender.model(SFT), partial, copy_function=_link_or_copy)
-        run.config.profile.save(partial)
+        run.training_profile().save(partial)
 
 
 def _link_or_copy(source: str, target: str) -> None:

@@ -64,7 +64,8 @@ class RlStage(TrainingStage):
         settings, start = config.train.model_copy(update=self.changes), run.weights(start_of_rl(config))
         is_anchored = settings.trainer_arguments.get("anchor")
         questions = list(read_records(run.folder.anchors, Question)) if is_anchored else rl_questions(run)
-        return train(start, questions, settings, config.profile, run.judge, run.folder.path / self.name, config.seed)
+        profile, folder = run.training_profile(), run.folder.path / self.name
+        return train(start, questions, settings, profile, run.judge, folder, config.seed)
 
 
 def trained_system(settings: TrainSettings) -> str:
