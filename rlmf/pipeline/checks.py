@@ -1,7 +1,9 @@
 """What can be found wrong in seconds, before any long work."""
 
 import logging
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -95,6 +97,17 @@ def _check_pool(key: str, pool: Pool, train: Sequence[Question], found: Sequence
             )
     if not found:
         raise UserError(f"{key} leaves no question to train on. Widen it.")
+
+
+@contextmanager
+def keeping_the_environment() -> Iterator[None]:
+    """Transformers leaves its choice of device there, where the stages would find it."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
 
 
 def need(key: str, is_used: object, package: str) -> None:

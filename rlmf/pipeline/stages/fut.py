@@ -6,8 +6,9 @@ from rlmf.core.records import Answer
 from rlmf.core.systems import SFT
 from rlmf.evaluation.baselines import HEDGE_PROMPTS
 from rlmf.hedges.map import load_map
-from rlmf.pipeline.stage import Plan, Run, TrainingStage
+from rlmf.pipeline.stage import Forecast, Plan, Run, TrainingStage
 from rlmf.pipeline.stages.drafts import DraftsStage
+from rlmf.pipeline.stages.sft import check_sft
 from rlmf.support.files import read_records
 from rlmf.training.settings import SftSettings
 
@@ -29,6 +30,10 @@ class FutStage(TrainingStage):
             ["sft.", "sampling.", "evaluate.hedge_map"],
             {"the hedge map": settings.hedge_map and load_map(settings.hedge_map).name},
         )
+
+    def check(self, plan: Plan, processes: int) -> Forecast:
+        check_sft(plan, processes)
+        return Forecast()
 
     def run(self, run: Run) -> None:
         from rlmf.hedges.templates import hedge_fixed

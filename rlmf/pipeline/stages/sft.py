@@ -9,10 +9,12 @@ from rlmf.core.records import Answer, Question
 from rlmf.core.systems import SFT
 from rlmf.data.splits import question_key
 from rlmf.models.profile import saved_profile
+from rlmf.pipeline.checks import keeping_the_environment
 from rlmf.pipeline.stage import ASKING, Forecast, Plan, Run, TrainingStage
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_records, whole
+from rlmf.training.settings import SftSettings
 
 _HELD_OUT = ("validation", "test")
 
@@ -34,6 +36,8 @@ class SftStage(TrainingStage):
     def check(self, plan: Plan, processes: int) -> Forecast:
         if self.from_run:
             _check_lender(plan, self.from_run)
+        else:
+            check_sft(plan, processes)
         return Forecast()
 
     def run(self, run: Run) -> None:
@@ -45,6 +49,13 @@ class SftStage(TrainingStage):
         assert config.sft is not None
         fine_tune(config.model, drafts, config.sft, run.training_profile(), run.folder.path / SFT, config.seed)
         return None
+
+
+def check_sft(plan: Plan, processes: int) -> None:
+    from rlmf.training.sft.train import rehearse
+
+    with keeping_the_environment():
+        rehearse(plan.config.sft or SftSettings(), processes)
 
 
 def borrow(theirs: Path, ours: Path) -> None:

@@ -2,13 +2,12 @@
 
 import logging
 import math
-import os
 from typing import Any
 
 from rlmf.core.records import Question
 from rlmf.core.systems import BASE, RLMF, SFT
 from rlmf.judge.verdicts import JudgeCost
-from rlmf.pipeline.checks import need
+from rlmf.pipeline.checks import keeping_the_environment, need
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.questions import candidates, rl_question_count
 from rlmf.pipeline.stage import ASKING, JUDGING, Forecast, Plan, Run, Splits, TrainingStage
@@ -92,16 +91,12 @@ def _rehearse(config: Config, settings: TrainSettings, splits: Splits, processes
     """Check RL's settings. Gives its arithmetic in words, and its judge pairs if each answer has one sentence."""
     from rlmf.training.rl.train import rehearse
 
-    arguments, environment = settings.trainer_arguments, dict(os.environ)
+    arguments = settings.trainer_arguments
     need("train.use_vllm", arguments.get("use_vllm"), "vllm")
     need("train.report_to", "wandb" in str(arguments.get("report_to")), "wandb")
     need("train.optim", any(word in str(arguments.get("optim")) for word in ("8bit", "bnb", "paged")), "bitsandbytes")
-    try:
+    with keeping_the_environment():
         trainer = rehearse(settings, config.profile, config.seed, processes)
-    finally:
-        # Transformers leaves its choice of device in the environment, where the stages would find it.
-        os.environ.clear()
-        os.environ.update(environment)
     groups, available = (
         trainer.generation_batch_size // trainer.num_generations,
         rl_question_count(config, splits["train"]),
