@@ -1,5 +1,9 @@
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from rlmf.core.records import Question
@@ -103,10 +107,18 @@ def test_a_value_that_cannot_be_computed_is_wrong_and_grading_goes_on(is_correct
     assert [is_correct(answer, gold=["81"], grading="maths") for answer in ("9^{9^{9^9}}", "9^{2}")] == [False, True]
 
 
+def test_a_script_with_no_main_guard_grades_maths_once_and_ends(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "from rlmf.core.records import Question\nfrom rlmf.judge.grading import by_rule\n"
+        "print(by_rule(Question(gold=['1/8'], grading='maths'), '0.125'))"
+    )
+    done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True, timeout=120)
+    assert (done.stdout, done.stderr) == ("True\n", "")
+
+
 def test_a_maths_grader_that_died_between_answers_is_started_again(is_correct):
     assert is_correct("0.125", gold=["1/8"], grading="maths")
-    maths._worker._process.kill()
-    maths._worker._process.wait()
+    psutil.Process(maths._pool().schedule(os.getpid).result()).kill()
     assert is_correct("0.625", gold=["5/8"], grading="maths")
 
 
