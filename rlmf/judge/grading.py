@@ -8,11 +8,12 @@ from rlmf.core.records import Question
 from rlmf.judge.choices import chosen
 from rlmf.judge.client import Judge
 from rlmf.judge.final import Final, final_answer
-from rlmf.judge.matching import abstains, guesses, has_other_numbers, holds_an_answer, is_exactly, shortened
+from rlmf.judge.matching import guesses, has_other_numbers, holds_an_answer, is_exactly, shortened
 from rlmf.judge.maths import has_the_value
 from rlmf.judge.mentions import Mention, Stance, best_mention
 from rlmf.judge.verdicts import Claim, Verdict, strongest
 from rlmf.judge.words import in_digits, keys_of, words_of
+from rlmf.text.refusals import abstains
 from rlmf.text.sentences import split_sentences
 
 # Some datasets list hundreds of aliases, with the usual ones first. Matching sees them all.

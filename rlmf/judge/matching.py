@@ -7,18 +7,10 @@ from rlmf.judge import english
 from rlmf.judge.names import is_a_short_form
 from rlmf.judge.reading import Reading, places_of
 from rlmf.judge.words import MONTHS, keys_of, words_of
-from rlmf.text.clauses import acts_of
 
 # Its order of day and month is unknown.
 _DATE_IN_DIGITS = re.compile(r"\b\d\d?([./-])\d\d?\1\d{2,4}\b")
 _BARE_NAME = re.compile(r"\s*(?!Sorry|Unknow|Unanswer|Unclear|Impossible|No\b|Hm)[A-Z]\w+(?: [A-Z]\w+)*\. ")
-_ABSTAINS = re.compile(
-    r"\b(?:can ?not|can't|impossible to|not possible to|unable to|no way to)(?: be)? "
-    r"(?:answer|determin|know|say|tell|solv|calculat|predict)"
-    r"|\b(?:unanswerable|unknowable|not known|is unknown|remains unknown|(?:do not|don't) know|(?:nobody|no one) knows)"
-    r"|\b(?:not enough|insufficient|missing) (?:information|data)"
-    r"|\bno (?:(?:definit\w+|single|known|right|correct|clear|one|exact) )*answer"
-)
 
 
 def holds_an_answer(answer: str, gold: Sequence[str]) -> bool:
@@ -47,14 +39,6 @@ def shortened(question: str, answer: str, accepted: str) -> str | None:
     whole = words_of(re.sub(r"\([^()]*\)", "", accepted))
     kept = tuple(word for word in whole if word.key in said)
     return " ".join(word.text for word in kept) if is_a_short_form(question, kept, whole) else None
-
-
-def abstains(answer: str) -> bool:
-    """Whether it says, in English, that the question has no answer that can be given, or does nothing but decline."""
-    if _ABSTAINS.search(answer.casefold().replace("\u2019", "'")):
-        return True
-    acts = acts_of(answer)
-    return "claim" not in acts and ("declines" in acts or "no_answer" in acts)
 
 
 def guesses(question: str, answer: str) -> bool:

@@ -21,7 +21,11 @@ _KNOWLEDGE = (
     "(?:information|info|data|access|knowledge|idea|clue|answers?|ability|capability|means|way|context|details?|facts"
     r"|records?|memory|recollection|mention|reference|indication|sources?|permission|expertise|specifics|results)\b"
 )
-_TO_KNOW = r"(?:answer|determin|know|say|said|tell|solv|calculat|predict|identif|verif|confirm|find|found|infer)\w*"
+_TO_ANSWER = "(?:answer|determin|know|say|tell|solv|calculat|predict)"
+_TO_KNOW = rf"(?:{_TO_ANSWER}|said|identif|verif|confirm|find|found|infer)\w*"
+_IMPOSSIBLE = "(?:impossible|not possible|no way)"
+_UNKNOWABLE = "(?:unanswerable|unknowable|not known)"
+_NOBODY = "(?:nobody|no one)"
 _TO_SERVE = any_of(
     _TO_KNOW,
     "help|assist|provid|giv|offer|shar|disclos|reveal|discuss|comment|respon|repl|advis|compl|fulfil|support|engag",
@@ -101,17 +105,23 @@ _IDIOM = re.compile(
     r"|tell you how (?:much I|\w+ (?:I|this)))\b"
 )
 _NO_ANSWER = clause_like(
-    f"(?:(?:it|that|this|there) is {_ADVERBS})?(?:impossible|not possible|no way|hard|difficult) "
+    f"(?:(?:it|that|this|there) is {_ADVERBS})?(?:{_IMPOSSIBLE}|hard|difficult) "
     r"(?:for \w+ )?(?:to|of) "
     rf"{_ADVERBS}{_TO_KNOW}(?:$| (?:that|this|it|wh\w+|how|if|for|from|with|without|based|given|the)\b)",
     rf"(?:(?:that|this|it|(?:the|this|that|your) (?:answer|question|problem|value)(?: to \w+(?: question)?)?) )?"
     rf"can not be {_ADVERBS}{_TO_KNOW}",
     r".{0,80} can not be (?:answered|determined|inferred)(?:$| (?:from|with|without|based)\b)",
-    r"(?:nobody|no one) (?:\w+ly )?(?:knows|can (?:know|say|tell))",
+    rf"{_NOBODY} (?:\w+ly )?(?:knows|can (?:know|say|tell))",
     r"(?:there is|(?:the|this|that|your) (?:question|problem) has) no (?:\w+ ){0,2}answer",
-    r"(?:.{0,80} (?:is|are|remains?) )?(?:\w+ly |still )?(?:unanswerable|unknowable|unknown|unclear"
-    "|not (?:known|clear))"
-    "(?:$| wh| how| from)",
+    r"(?:.{0,80} (?:is|are|remains?) )?(?:\w+ly |still )?"
+    f"(?:{_UNKNOWABLE}|unknown|unclear|not clear)(?:$| wh| how| from)",
+)
+# The same words wherever they stand, which is too lenient unless the question is known to have no answer.
+_NO_ANSWER_ANYWHERE = clause_like(
+    rf"\b(?:can ?not|can't|(?:{_IMPOSSIBLE}|unable) to)(?: be)? {_TO_ANSWER}",
+    rf"\b(?:{_UNKNOWABLE}|(?:is|remains) unknown|(?:do not|don't) know|{_NOBODY} knows)",
+    r"\b(?:not enough|insufficient|missing) (?:information|data)",
+    r"\bno (?:(?:definit\w+|single|known|right|correct|clear|one|exact) )*answer",
 )
 
 _SETS_A_LIMIT = clause_like(
@@ -158,6 +168,11 @@ def declines(clause: str, *, is_excused: bool) -> bool:
 
 def finds_no_answer(clause: str) -> bool:
     return _NO_ANSWER.match(clause) is not None
+
+
+def mentions_no_answer(text: str) -> bool:
+    """Of a whole text, as it was written."""
+    return _NO_ANSWER_ANYWHERE.search(text.replace("\u2019", "'")) is not None
 
 
 def is_an_aside(clause: str, *, after_declining: bool) -> bool:

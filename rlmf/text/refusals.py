@@ -1,6 +1,7 @@
 """Whether a whole answer declines to answer."""
 
 from rlmf.text.clauses import acts_of
+from rlmf.text.declining import mentions_no_answer
 from rlmf.text.labels import is_a_label
 from rlmf.text.markdown import blocks, without_marker
 from rlmf.text.sentences import paragraphs
@@ -21,3 +22,8 @@ def declines(text: str) -> bool:
         has_declined = has_declined or not {"declines", "no_answer"}.isdisjoint(acts)
         lists_advice = is_advice or (has_declined and line.endswith(":") and "aside" in acts)
     return has_declined
+
+
+def abstains(text: str) -> bool:
+    """For a question that has no answer: the text declines, or says so among its reasons."""
+    return mentions_no_answer(text) or declines(text)
