@@ -8,7 +8,6 @@ from contextlib import contextmanager
 
 from rlmf.judge.settings import JudgeSettings
 from rlmf.support.errors import RLMFError, UserError
-from rlmf.support.hub import expect_from_the_hub
 
 DEFAULT_JUDGE = "cross-encoder/nli-deberta-v3-xsmall"
 _SERVER = (sys.executable, "-m", "judge_server")
@@ -23,7 +22,6 @@ def serving(settings: JudgeSettings) -> Iterator[JudgeSettings]:
     if settings.is_chat:
         raise UserError("A judge of kind chat needs a URL. Start one with `rlmf judge serve`, and pass --judge.")
     model = settings.model or DEFAULT_JUDGE
-    expect_from_the_hub(model)
     # The server stops when its stdin closes, so it goes even if this process is killed outright.
     command = [*_SERVER, "--model", model, "--kind", "nli", "--port", "0", "--attached"]
     with subprocess.Popen(
