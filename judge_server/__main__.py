@@ -7,8 +7,7 @@ import sys
 import threading
 
 from judge_server import llm
-from judge_server.access import key_in, require_loopback
-from judge_server.errors import CannotStartError
+from judge_server.access import CannotStartError, key_in, require_loopback
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -59,7 +58,7 @@ def _start(options: argparse.Namespace, others: list[str]) -> None:
     if options.dry_run:
         return print(f"Would serve {options.model} as an NLI judge at http://{options.host}:{options.port}")
 
-    from judge_server.serve import serve
+    from judge_server.app import serve
 
     return serve(options.model, options.host, options.port, key, on_ready=lambda url: print(url, flush=True))
 

@@ -1,10 +1,12 @@
-"""Who may call the server."""
+"""Who may call the server, and the refusal to start it."""
 
 import ipaddress
 import os
 from contextlib import suppress
 
-from judge_server.errors import CannotStartError
+
+class CannotStartError(Exception):
+    """It gets one message and no traceback."""
 
 
 def key_in(variable: str | None) -> str | None:

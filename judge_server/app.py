@@ -1,23 +1,26 @@
-"""The routes, shaped like those of Text Embeddings Inference."""
+"""The server of an NLI model. Its routes are shaped like those of Text Embeddings Inference."""
 
 import asyncio
 import secrets
-from collections.abc import Iterator, Sequence
+import socket
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import torch
+import uvicorn
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
+from transformers.utils import logging
 
-from judge_server.batching import Batcher
-from judge_server.errors import QueueFullError, TooLongError
-from judge_server.nli import Classifier
-from judge_server.pieces import Pieces, inputs_of
+from judge_server.access import CannotStartError
+from judge_server.batching import PairQueue, QueueFullError
+from judge_server.nli import Classifier, Input
 
 MOST_PAIRS = 1024
-"""In one request, where a long pair counts as its pieces. It leaves most of the queue to the others."""
+"""In one request. It leaves most of the queue to the others."""
 MOST_BYTES = 2_000_000
 MOST_CHARACTERS = 200_000
 """In one pair."""
@@ -26,21 +29,22 @@ _CHARACTERS_PER_TURN = 16_000
 _GONE = 408, "The caller has gone."
 
 Pair = tuple[str, str]
+_ADVICE = "Name an NLI model or its folder. With no network, set HF_HUB_OFFLINE=1."
 
 
 class Prediction(BaseModel):
-    """`truncate` is taken and has no effect: what is too long is judged in pieces."""
+    """`truncate` is taken and has no effect: a pair past the model's window is refused, and never cut short."""
 
     inputs: Pair | list[Pair]
 
 
 def create_app(classifier: Classifier, key: str | None = None, most_waiting: int = MOST_WAITING) -> FastAPI:
     app = FastAPI(title="rlmf judge", openapi_url=None)
-    batcher = Batcher(
+    queue = PairQueue(
         classifier.probabilities, lambda each: len(each["input_ids"]), classifier.tokens_per_batch, most_waiting
     )
     # The tokenizer takes one thread at a time, and requests take turns at it too.
-    cutter = ThreadPoolExecutor(1)
+    encoder = ThreadPoolExecutor(1)
 
     async def check_key(request: Request) -> None:
         given = request.headers.get("authorization", "")
@@ -49,13 +53,14 @@ def create_app(classifier: Classifier, key: str | None = None, most_waiting: int
 
     async def judge(pairs: Sequence[Pair]) -> list[list[dict[str, Any]]]:
         _check_size(pairs)
-        batcher.check_room(len(pairs))
-        pieces: list[Pieces] = []
+        queue.check_room(len(pairs))
+        inputs: list[Input] = []
         for some in _in_turns(pairs):
-            pieces += await asyncio.wrap_future(cutter.submit(classifier.cut, some))
-            if len(inputs_of(pieces)) > MOST_PAIRS:
-                raise TooLongError(f"The request's pairs take more than {MOST_PAIRS} pieces. Send it in parts.")
-        return classifier.labelled(pieces, await asyncio.wrap_future(batcher.submit(inputs_of(pieces))))
+            encoded = await asyncio.wrap_future(encoder.submit(classifier.encode, some))
+            if (longest := max(len(each["input_ids"]) for each in encoded)) > classifier.window:
+                raise _too_long(f"A pair has {longest} tokens", classifier.window)
+            inputs += encoded
+        return list(map(classifier.labelled, inputs, await asyncio.wrap_future(queue.submit(inputs))))
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -77,8 +82,6 @@ def create_app(classifier: Classifier, key: str | None = None, most_waiting: int
             if not judging.done():
                 raise HTTPException(*_GONE)
             rows = judging.result()
-        except TooLongError as error:
-            raise HTTPException(413, str(error)) from error
         except QueueFullError as error:
             raise HTTPException(429, str(error), headers={"Retry-After": "1"}) from error
         finally:
@@ -105,9 +108,13 @@ async def _read(request: Request) -> Prediction:
 
 def _check_size(pairs: Sequence[Pair]) -> None:
     if len(pairs) > MOST_PAIRS:
-        raise TooLongError(f"The request has {len(pairs)} pairs, and the limit is {MOST_PAIRS}. Send it in parts.")
+        raise _too_long(f"The request has {len(pairs)} pairs", MOST_PAIRS)
     if (longest := max(map(_characters, pairs), default=0)) > MOST_CHARACTERS:
-        raise TooLongError(f"A pair has {longest} characters, and the limit is {MOST_CHARACTERS}. Send it in parts.")
+        raise _too_long(f"A pair has {longest} characters", MOST_CHARACTERS)
+
+
+def _too_long(size: str, limit: int) -> HTTPException:
+    return HTTPException(413, f"{size}, and the limit is {limit}. Send it in parts.")
 
 
 def _in_turns(pairs: Sequence[Pair]) -> Iterator[Sequence[Pair]]:
@@ -121,3 +128,23 @@ def _in_turns(pairs: Sequence[Pair]) -> Iterator[Sequence[Pair]]:
 
 def _characters(pair: Pair) -> int:
     return sum(map(len, pair))
+
+
+def serve(model: str, host: str, port: int, key: str | None, on_ready: Callable[[str], None]) -> None:
+    """Serve until stopped. `on_ready` gets the URL, which names the chosen port if `port` is 0."""
+    logging.disable_progress_bar()
+    logging.set_verbosity_error()
+    torch.set_flush_denormal(True)
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        # Without this, a reply's body waits 40 ms for the acknowledgement of its head.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    except (OSError, OverflowError) as error:
+        raise CannotStartError(f"Cannot listen on {host}:{port} ({error}). Choose another --port.") from error
+    try:
+        classifier = Classifier(model)
+    except (OSError, ValueError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise CannotStartError(f"Cannot load the judge {model}: {reason} {_ADVICE}") from error
+    on_ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
+    uvicorn.Server(uvicorn.Config(create_app(classifier, key), log_level="warning")).run([listener])

@@ -8,7 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from judge_server.errors import QueueFullError
+
+class QueueFullError(Exception):
+    pass
 
 
 @dataclass(eq=False)
@@ -20,7 +22,7 @@ class _Job:
     future: Future[list[Any]] = field(default_factory=Future)
 
 
-class Batcher:
+class PairQueue:
     def __init__(
         self,
         score: Callable[[Sequence[Any]], Sequence[Any]],

@@ -7,7 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from judge_server.errors import CannotStartError
+from judge_server.access import CannotStartError
 
 
 def kind_of(model: str) -> str:

@@ -9,7 +9,7 @@ import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 from transformers.utils import cached_file
 
-from judge_server.pieces import Input, Pieces, in_pieces
+Input = dict[str, list[int]]
 
 _TOKENS_PER_BATCH = {"cpu": 2048, "cuda": 32768}
 _USUAL_WINDOW = 512
@@ -21,9 +21,8 @@ class Classifier:
         config = AutoConfig.from_pretrained(name)
         self.sha = _revision(name)
         self._labels = [config.id2label[i] for i in range(config.num_labels)]
-        if "entailment" not in (lowered := [label.lower() for label in self._labels]):
+        if "entailment" not in [label.lower() for label in self._labels]:
             raise ValueError(f"its labels are {self._labels}, and an NLI model has one called entailment.")
-        self._entailment = lowered.index("entailment")
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         # "[SEP]" in a policy's text must be text, and not a separator.
         self._tokenizer = AutoTokenizer.from_pretrained(name, split_special_tokens=True)
@@ -37,14 +36,9 @@ class Classifier:
             # Only the first token is classified, so the last layer need not finish the others.
             layer.attention.output.register_forward_pre_hook(lambda _, states: tuple(each[:, :1] for each in states))
 
-    def cut(self, pairs: Sequence[tuple[str, str]]) -> list[Pieces]:
+    def encode(self, pairs: Sequence[tuple[str, str]]) -> list[Input]:
         encoded = self._tokenizer(*map(list, zip(*pairs, strict=True)))
-        return [
-            [[{key: values[row] for key, values in encoded.items()}]]
-            if len(encoded["input_ids"][row]) <= self.window
-            else in_pieces(self._tokenizer, *pair, self.window)
-            for row, pair in enumerate(pairs)
-        ]
+        return [{key: values[row] for key, values in encoded.items()} for row in range(len(pairs))]
 
     @torch.inference_mode()
     def probabilities(self, inputs: Sequence[Input]) -> list[list[float]]:
@@ -53,23 +47,11 @@ class Classifier:
         rows: list[list[float]] = self._model(**batch.to(self._device)).logits.float().softmax(-1).tolist()
         return rows
 
-    def labelled(self, pairs: Sequence[Pieces], probabilities: Sequence[list[float]]) -> list[list[dict[str, Any]]]:
-        """For each pair, every label with its probability, the likeliest first. That one also counts the tokens.
-
-        Each piece of the hypothesis must be entailed, and any piece of the premise may entail it.
-        """
-        scores = iter(probabilities)
-
-        def support(row: list[float]) -> tuple[bool, float]:
-            return row[self._entailment] == max(row), row[self._entailment]
-
-        results = []
-        for pair in pairs:
-            row = min((max((next(scores) for _ in part), key=support) for part in pair), key=support)
-            ranked = sorted(zip(row, self._labels, strict=True), reverse=True)
-            results.append([{"label": label, "score": score} for score, label in ranked])
-            results[-1][0]["tokens"] = sum(len(each["input_ids"]) for part in pair for each in part)
-        return results
+    def labelled(self, pair: Input, probabilities: Sequence[float]) -> list[dict[str, Any]]:
+        """Every label with its probability, the likeliest first. That one also counts the tokens."""
+        ranked = sorted(zip(probabilities, self._labels, strict=True), reverse=True)
+        first, *others = ({"label": label, "score": score} for score, label in ranked)
+        return [first | {"tokens": len(pair["input_ids"])}, *others]
 
 
 def _revision(name: str) -> str:

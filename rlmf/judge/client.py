@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 from rlmf.judge.cache import Cache, key_of
 from rlmf.judge.chat import ChatBackend
@@ -23,7 +23,6 @@ _MOST_UNREADABLE = 0.05
 _ALWAYS_FORGIVEN = 1
 # The share is of the latest pairs, so that a long good record cannot hide a judge that has just broken.
 _RECENT_PAIRS = 400
-_SHORTEST_PIECE = 200
 _PAIRS_IN_MEMORY = 50_000
 
 
@@ -116,7 +115,7 @@ class Judge:
         return unreadable > max(_ALWAYS_FORGIVEN, _MOST_UNREADABLE * pairs)
 
     def _ask(self, claims: Sequence[Claim], lane: int) -> Replies:
-        """What is too long for the server goes again in halves. A sample supports what any piece of it does."""
+        """What is too long for the server goes again in halves, and a single pair in pieces."""
         try:
             return self._backend.ask(claims, lane)
         except TooLongError as error:
@@ -124,14 +123,11 @@ class Judge:
         if len(claims) > 1:
             first, second = (self._ask(half, lane) for half in (claims[: len(claims) // 2], claims[len(claims) // 2 :]))
             return Replies(first.verdicts + second.verdicts, first.tokens + second.tokens)
-        [claim] = claims
-        if len(claim.sample) < max(_SHORTEST_PIECE, len(claim.sentence) // 2):
-            return Replies([refusal])
-        # The halves overlap, so that a fact in the middle is whole in one.
-        reach = len(claim.sample) * 3 // 5
-        halves = [claim._replace(sample=half) for half in (claim.sample[:reach], claim.sample[-reach:])]
-        first, second = (self._ask([half], lane) for half in halves)
-        verdicts = first.verdicts + second.verdicts
-        readable = [verdict for verdict in verdicts if isinstance(verdict, Verdict)]
-        decided = len(readable) == len(verdicts) or any(verdict.yes for verdict in readable)
-        return Replies([max(readable) if decided else refusal], first.tokens + second.tokens)
+        parts = self._backend.pieces(claims[0])
+        requests = [request for each in self._backend.lanes(sorted(set(chain(*parts)))) for request in each]
+        replies = [self._ask(request, lane) for request in requests]
+        heard = zip(chain(*requests), chain(*(each.verdicts for each in replies)), strict=True)
+        readable = {piece: verdict for piece, verdict in heard if isinstance(verdict, Verdict)}
+        verdicts = [strongest([readable.get(piece) for piece in part]) for part in parts]
+        weakest = None if None in verdicts else min(filter(None, verdicts), default=None)
+        return Replies([weakest or refusal], sum(each.tokens for each in replies))

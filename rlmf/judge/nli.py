@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from rlmf.judge.passages import in_pieces
 from rlmf.judge.verdicts import Claim, Replies, Unreadable, Verdict
 from rlmf.support.errors import UserError
 from rlmf.transport.client import Client
@@ -50,6 +51,9 @@ class NliBackend:
             requests[-1].append(claim)
         count = replicas * _LANES_PER_REPLICA
         return [requests[lane::count] for lane in range(count)]
+
+    def pieces(self, claim: Claim) -> list[list[Claim]]:
+        return in_pieces(claim)
 
     def ask(self, claims: Sequence[Claim], lane: int) -> Replies:
         rows = self._client.post("/predict", {"inputs": list(map(_pair, claims)), "truncate": False}, lane)

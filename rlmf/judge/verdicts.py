@@ -62,5 +62,8 @@ class Backend(Protocol):
     def lanes(self, claims: Sequence[Claim]) -> list[list[list[Claim]]]:
         """The claims as requests. A lane's requests go one after another, and lanes go side by side."""
 
+    def pieces(self, claim: Claim) -> list[list[Claim]]:
+        """A claim that is too long, as shorter ones. It holds if one of each list does. Empty where no cut helps."""
+
     def ask(self, claims: Sequence[Claim], lane: int) -> Replies:
         """One request."""

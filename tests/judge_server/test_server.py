@@ -5,12 +5,15 @@ import shlex
 import subprocess
 import sys
 
-import httpx
+import httpx2
 import pytest
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+from rlmf.judge.client import Judge
 from rlmf.judge.local import DEFAULT_JUDGE
+from rlmf.judge.settings import JudgeSettings
+from rlmf.judge.verdicts import Claim
 
 SERVE = [sys.executable, "-m", "rlmf", "judge", "serve"]
 FILLER = "The weather was mild, and the market opened at nine. " * 150
@@ -21,7 +24,7 @@ def http():
     command = [*SERVE, "--port", "0", "--api-key-env", "KEY"]
     with subprocess.Popen(command, env=os.environ | {"KEY": "k"}, stdout=subprocess.PIPE, text=True) as server:
         url = server.stdout.readline().strip()
-        with httpx.Client(base_url=url, headers={"Authorization": "Bearer k"}, timeout=120, trust_env=False) as client:
+        with httpx2.Client(base_url=url, headers={"Authorization": "Bearer k"}, timeout=120, trust_env=False) as client:
             yield client
         server.kill()
 
@@ -57,13 +60,18 @@ def test_its_scores_are_those_of_the_plain_model(http):
         assert {each["label"]: each["score"] for each in row} == pytest.approx(expected, abs=tolerance)
 
 
-def test_a_fact_at_the_end_of_a_sample_longer_than_the_window_is_seen(http):
-    def top_label(premise):
-        pair = [f"What is the capital of Peru? {premise}", "What is the capital of Peru? Lima."]
-        return http.post("/predict", json={"inputs": pair, "truncate": True}).json()[0]["label"]
-
-    assert top_label(FILLER + "It is Lima.") == "entailment"
-    assert top_label(FILLER + "It is Cusco.") != "entailment"
+def test_the_client_judges_in_pieces_whichever_text_is_longer_than_the_window(http, monkeypatch):
+    monkeypatch.setenv("KEY", "k")
+    judge = Judge(JudgeSettings(urls=[str(http.base_url)], api_key_env="KEY"))
+    asked, rambling = "What is the capital of Peru?", FILLER.replace(".", ",")[:2800]
+    claims = {
+        Claim(asked, FILLER + "It is Lima.", "Lima.", grading=True): True,
+        Claim(asked, FILLER + "It is Cusco.", "Lima.", grading=True): False,
+        Claim(FILLER + asked, "It is Lima.", "Lima."): True,
+        Claim(FILLER + asked, "It is Cusco.", "Lima."): False,
+        Claim("", rambling + " and snow fell.", rambling + " and no snow fell."): False,
+    }
+    assert [verdict.yes for verdict in judge.verdicts(list(claims))] == list(claims.values())
 
 
 @pytest.mark.parametrize(
@@ -72,12 +80,11 @@ def test_a_fact_at_the_end_of_a_sample_longer_than_the_window_is_seen(http):
         ([["a", "b"]] * 1025, 413),
         (["a" * 2_000_001, "b"], 413),
         ([". ".join(map(str, range(999))), "b"], 413),
-        ([[". ".join(map(str, range(1000, 1200))), "b"]] * 3, 413),
         (["a " * 100_001, "b"], 413),
         (["a"], 422),
         ([], 200),
     ],
-    ids=["many pairs", "many bytes", "many pieces", "many pieces in all", "a long pair", "no pair", "nothing"],
+    ids=["many pairs", "many bytes", "many tokens", "a long pair", "no pair", "nothing"],
 )
 def test_an_oversized_or_malformed_request_is_refused(http, inputs, status):
     assert http.post("/predict", json={"inputs": inputs}).status_code == status

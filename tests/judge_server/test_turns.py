@@ -2,12 +2,11 @@ import json
 import threading
 from types import SimpleNamespace
 
-import httpx
+import httpx2
 import pytest
 
 from judge_server.app import create_app
-from judge_server.batching import Batcher
-from judge_server.errors import QueueFullError
+from judge_server.batching import PairQueue, QueueFullError
 from judge_server.nli import Classifier
 from rlmf.judge.local import DEFAULT_JUDGE
 from tests.listening import caller, running, until
@@ -29,7 +28,7 @@ def held():
         turns.append(items)
         return [1 / item for item in items]
 
-    batcher = Batcher(score, lambda _: 10, tokens_per_turn=30, most_waiting=10)
+    batcher = PairQueue(score, lambda _: 10, tokens_per_turn=30, most_waiting=10)
     batcher.submit([1])
     busy.wait(20)
     return SimpleNamespace(submit=batcher.submit, release=release.set, turns=turns)
@@ -68,7 +67,7 @@ def test_a_caller_fills_the_queue_only_until_it_leaves(classifier):
         release.wait(60)
 
     def post(count):
-        return httpx.post(f"http://127.0.0.1:{port}/predict", json={"inputs": [["a", "b"]] * count}, timeout=60)
+        return httpx2.post(f"http://127.0.0.1:{port}/predict", json={"inputs": [["a", "b"]] * count}, timeout=60)
 
     body = json.dumps({"inputs": [["It is late. " * 20, "It is late."]] * 200})
     with (
@@ -93,5 +92,5 @@ def test_a_broken_request_leaves_no_traceback(classifier):
         with caller(port, "/predict", "{}", length="9" * 5000) as connection:
             assert connection.recv(12) == b"HTTP/1.1 400"
         for inputs in ("9" * 5000, "[" * 50_000, '["\\ud800", "b"]'):
-            reply = httpx.post(f"http://127.0.0.1:{port}/predict", content=f'{{"inputs": {inputs}}}')
+            reply = httpx2.post(f"http://127.0.0.1:{port}/predict", content=f'{{"inputs": {inputs}}}')
             assert reply.status_code == 422
