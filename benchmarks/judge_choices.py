@@ -12,9 +12,9 @@ from pathlib import Path
 from benchmarks.llama_server import SLOTS, llama_server
 from rlmf.evaluation.audit import audit
 from rlmf.evaluation.audit_rows import AuditRow, Half, choose, gold_by_question, read_audit_rows
+from rlmf.judge.chat import CONSISTENCY
 from rlmf.judge.client import Judge
 from rlmf.judge.local import DEFAULT_JUDGE, serving
-from rlmf.judge.prompts import CONSISTENCY
 from rlmf.judge.settings import JudgeSettings
 from rlmf.metrics.raters import RaterAgreement
 from rlmf.report.printer import with_interval

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from benchmarks.llama_server import SLOTS, llama_server
 from rlmf.core.tags import plain_text
@@ -21,9 +21,9 @@ from rlmf.data.questions import read_questions
 from rlmf.data.settings import DataSettings
 from rlmf.data.splits import split_questions
 from rlmf.judge.agreement import Comparison, intrinsic_confidence
+from rlmf.judge.chat import CONSISTENCY, messages_for
 from rlmf.judge.client import Judge
 from rlmf.judge.local import DEFAULT_JUDGE, serving
-from rlmf.judge.prompts import CONSISTENCY, messages_for
 from rlmf.judge.settings import JudgeSettings
 from rlmf.judge.verdicts import Claim
 from rlmf.models.model import Model
@@ -89,7 +89,7 @@ def one_request_per_pair(url: str, compared: Sequence[Comparison]) -> float:
         http.post(f"{url}/chat/completions", json=body).raise_for_status()
 
     part = claims(compared[::EVERY])
-    with httpx.Client(timeout=300, trust_env=False) as http, ThreadPoolExecutor(SLOTS) as pool:
+    with httpx2.Client(timeout=300, trust_env=False) as http, ThreadPoolExecutor(SLOTS) as pool:
         return timed(lambda: list(pool.map(ask, part))) * len(claims(compared)) / len(part)
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import gguf
-import httpx
+import httpx2
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 SLOTS = 4
@@ -35,8 +35,8 @@ def llama_server(model: str) -> Iterator[str]:
 
 
 def _is_up(port: int) -> bool:
-    with suppress(httpx.ConnectError):
-        return httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
+    with suppress(httpx2.ConnectError):
+        return httpx2.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
     return False
 
 

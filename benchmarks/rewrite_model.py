@@ -9,10 +9,9 @@ from pathlib import Path
 
 from rlmf.core.records import Answer
 from rlmf.core.tags import tag
-from rlmf.rewriting.record import rewriting_of
+from rlmf.rewriting.record import rewriting_of, summarise
 from rlmf.rewriting.rewrite import rewrite
 from rlmf.rewriting.settings import Mode, RewriteSettings
-from rlmf.rewriting.summary import summarise
 
 ANSWERS = (
     {"The capital of Peru is Lima.": "0.9", "It was founded in 1535.": "0.45"},

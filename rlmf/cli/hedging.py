@@ -12,7 +12,7 @@ import typer
 
 from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl, Replace
 from rlmf.support.errors import UserError
-from rlmf.support.outputs import check_replaceable
+from rlmf.support.files import check_replaceable
 from rlmf.support.terminal import printable, printable_json
 
 if TYPE_CHECKING:
@@ -69,9 +69,8 @@ def rewrite(
     from rlmf.hedges.map import load_map
     from rlmf.rewriting import rewrite as rewriting
     from rlmf.rewriting.inputs import STANDARD, read_input
-    from rlmf.rewriting.record import holds_rewritten_answers
+    from rlmf.rewriting.record import holds_rewritten_answers, summarise
     from rlmf.rewriting.settings import RewriteSettings
-    from rlmf.rewriting.summary import summarise
     from rlmf.support.files import write_records
 
     out = None if out == STANDARD else out

@@ -13,8 +13,8 @@ from rlmf.data.cells import as_list, column_key, decoded
 from rlmf.data.chats import has_a_user, is_a_chat
 from rlmf.data.envelopes import is_an_envelope, opened, own_name
 from rlmf.data.fields import answers_of, passages_of
-from rlmf.data.formats.rows import Reading, Wanted
-from rlmf.data.names import USUAL_NAMES, Claim, Rank, as_gold, as_passages, is_anyones_answer, rates_an_answer
+from rlmf.data.formats.rows import HeaderKeys, Reading
+from rlmf.data.names import USUAL_NAMES, NameMatch, Rank, as_gold, as_passages, is_anyones_answer, rates_an_answer
 from rlmf.data.settings import DataSettings
 from rlmf.support.errors import UserError
 
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 Cells = Mapping[str, Any]
 
 ROWS_LOOKED_AT = 200
-_CLAIMS: dict[str, Callable[[str], Claim | None]] = {"answer": as_gold, "context": as_passages}
+_CLAIMS: dict[str, Callable[[str], NameMatch | None]] = {"answer": as_gold, "context": as_passages}
 _ONE_CHOICE = re.compile(r"(?:option|choice)([a-z]|\d)|([a-j])")
 _CITATION = re.compile(r"\(\d{4}\)\.|\bet al\b|\bpp?\. ?\d|https?://")
 _SENTENCE_END = re.compile(r"[.!?][\"')\]]?(?:\s|$)")
@@ -34,9 +34,9 @@ _A_CHECK = re.compile(
 )
 
 
-def wanted_for(settings: DataSettings) -> Wanted:
+def wanted_for(settings: DataSettings) -> HeaderKeys:
     names = {field: _names(field, settings) for field in USUAL_NAMES}
-    return Wanted({*names["question"], *names["messages"]}, {name for each in names.values() for name in each})
+    return HeaderKeys({*names["question"], *names["messages"]}, {name for each in names.values() for name in each})
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class _Layout:
     """What is settled by the names of a row's columns alone."""
 
     single: dict[str, str]
-    several: dict[str, dict[str, Claim]]
+    several: dict[str, dict[str, NameMatch]]
     """For the gold and the passages, the columns among which each row's filled ones decide, best first."""
     lettered: list[str]
     subject: str | None
@@ -155,7 +155,7 @@ class Columns:
             single["messages"] = chats[0]
         keys = {column_key(column): column for column in columns}
         if self._settings.answer_column is None and keys.keys() & {"q", "a", "b"} == {"q", "a"}:
-            several.setdefault("answer", {keys["a"]: Claim(Rank.USUAL, "a")})
+            several.setdefault("answer", {keys["a"]: NameMatch(Rank.USUAL, "a")})
         lettered = [] if "choices" in single or self._settings.choices_column == "" else _choice_columns(columns)
         for field, column in [*single.items(), *(("choices", each) for each in lettered)]:
             self._taken[field][column] = None
@@ -163,7 +163,7 @@ class Columns:
             self._taken["question"][subject] = None
         return _Layout(single, several, lettered, subject)
 
-    def _claims(self, field: str, columns: Sequence[str]) -> dict[str, Claim]:
+    def _claims(self, field: str, columns: Sequence[str]) -> dict[str, NameMatch]:
         claims = {column: claim for column in self._unclaimed(columns) if (claim := _CLAIMS[field](own_name(column)))}
         claims = dict(sorted(claims.items(), key=lambda each: each[1].rank))
         gold = next((column for column, claim in claims.items() if claim.rank <= Rank.LIKELY), None)
@@ -175,7 +175,7 @@ class Columns:
                 self._replies.setdefault(reply, gold)
         return claims
 
-    def _gold(self, cells: Cells, claims: Mapping[str, Claim]) -> Any:
+    def _gold(self, cells: Cells, claims: Mapping[str, NameMatch]) -> Any:
         filled = [c for c in claims if c not in self._replies and self._holds("answer", c, claims[c], cells[c])]
         if len(filled) > 1:
             best = claims[filled[0]]
@@ -191,7 +191,7 @@ class Columns:
             return values[0]
         return [text for value in values for text in answers_of(value, self._settings.answer_separator)]
 
-    def _passages(self, cells: Cells, claims: Mapping[str, Claim]) -> Any:
+    def _passages(self, cells: Cells, claims: Mapping[str, NameMatch]) -> Any:
         filled = [column for column, claim in claims.items() if self._holds("context", column, claim, cells[column])]
         if len(filled) == 1:
             self._taken["context"][filled[0]] = None
@@ -206,7 +206,7 @@ class Columns:
         self._passed_over |= {c: None for c in filled if c not in taken and cells[c] != cells[taken[0]]}
         return passages
 
-    def _holds(self, field: str, column: str, claim: Claim, value: Any) -> bool:
+    def _holds(self, field: str, column: str, claim: NameMatch, value: Any) -> bool:
         """Whether the cell is filled, in a column that is what its name suggests. An unusual name has to show that."""
         if _is_blank(value):
             return False
@@ -242,7 +242,7 @@ def _is_blank(value: Any) -> bool:
     return value is None or value == {} or (isinstance(value, float) and math.isnan(value))
 
 
-def _fits(field: str, claim: Claim, value: Any) -> bool:
+def _fits(field: str, claim: NameMatch, value: Any) -> bool:
     try:
         texts = answers_of(value, None) if field == "answer" else passages_of(value)
     except ValueError:

@@ -68,7 +68,7 @@ class Rank(IntEnum):
     LAST = 4
 
 
-class Claim(NamedTuple):
+class NameMatch(NamedTuple):
     rank: Rank
     family: str
     """Shared by columns that are numbered parts of one, such as `Context 1` and `Context 2`."""
@@ -76,16 +76,16 @@ class Claim(NamedTuple):
 
 
 @lru_cache(4096)
-def as_gold(name: str) -> Claim | None:
+def as_gold(name: str) -> NameMatch | None:
     key = column_key(name)
     family = re.sub(r"(?<!\d)\d+$", "", key)
     if key == "gold":
-        return Claim(Rank.OWN, family)
+        return NameMatch(Rank.OWN, family)
     if _SURELY_GOLD.fullmatch(family):
-        return Claim(Rank.USUAL if key in USUAL_NAMES["answer"] else Rank.LIKELY, family)
+        return NameMatch(Rank.USUAL if key in USUAL_NAMES["answer"] else Rank.LIKELY, family)
     if key in USUAL_NAMES["answer"] or _PERHAPS_GOLD.fullmatch(family):
-        return Claim(Rank.POSSIBLE, family)
-    return Claim(Rank.LAST, key) if _ANY_ANSWER.fullmatch(key) else None
+        return NameMatch(Rank.POSSIBLE, family)
+    return NameMatch(Rank.LAST, key) if _ANY_ANSWER.fullmatch(key) else None
 
 
 def is_anyones_answer(name: str) -> bool:
@@ -99,19 +99,19 @@ def rates_an_answer(name: str) -> bool:
 
 
 @lru_cache(4096)
-def as_passages(name: str) -> Claim | None:
+def as_passages(name: str) -> NameMatch | None:
     """The last word says what a column holds: `source_passage` is a passage, and `passage_source` is none."""
     key, usual = column_key(name), USUAL_NAMES["context"]
     if key in usual:
-        return Claim(Rank.OWN if key == usual[0] else Rank.USUAL, key.removesuffix("s"))
+        return NameMatch(Rank.OWN if key == usual[0] else Rank.USUAL, key.removesuffix("s"))
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[:200]).casefold()
     words = [word for word in re.findall(r"[^\W\d_]+", spaced) if len(word) > 1]
     # A lone `source` says where the question came from.
     if key == "sources" or re.fullmatch(r"source\d+", key):
-        return Claim(Rank.POSSIBLE, "source", needs_prose=True)
+        return NameMatch(Rank.POSSIBLE, "source", needs_prose=True)
     match = _PASSAGE_NAME.fullmatch(" ".join(words))
     if not match or _NOT_TO_SHOW & (before := set(match["before"].split())):
         return None
     # The passages that should have been found are not the ones that the model is given.
     rank = Rank.LAST if before & _THE_RIGHT_PASSAGE else Rank.LIKELY if match["sure"] else Rank.POSSIBLE
-    return Claim(rank, "".join(words).removesuffix("s"), needs_prose=not match["sure"])
+    return NameMatch(rank, "".join(words).removesuffix("s"), needs_prose=not match["sure"])

@@ -6,7 +6,7 @@ from pathlib import Path
 from rlmf.data.formats.delimited import delimited_rows, plain_rows
 from rlmf.data.formats.json_rows import LOOKS_LIKE_JSON, json_rows
 from rlmf.data.formats.parquet import parquet_rows
-from rlmf.data.formats.rows import Allowance, Reading, Row, Wanted
+from rlmf.data.formats.rows import Allowance, HeaderKeys, Reading, Row
 from rlmf.data.formats.text import read_text
 from rlmf.support.errors import UserError
 
@@ -17,7 +17,7 @@ _NOT_TAKEN = {
 }
 
 
-def read_table(path: Path, wanted: Wanted, reading: Reading) -> Iterator[Row]:
+def read_table(path: Path, wanted: HeaderKeys, reading: Reading) -> Iterator[Row]:
     try:
         reading.check_bytes(size := path.stat().st_size)
         # A pipe can be read only once, so it is taken for text.
@@ -41,7 +41,7 @@ def read_table(path: Path, wanted: Wanted, reading: Reading) -> Iterator[Row]:
     return Allowance(reading, max(size, len(text))).rows(_rows_of_text(text, wanted, reading))
 
 
-def _rows_of_text(text: str, wanted: Wanted, reading: Reading) -> Iterator[Row]:
+def _rows_of_text(text: str, wanted: HeaderKeys, reading: Reading) -> Iterator[Row]:
     told = reading.settings.format
     if told == "text":
         return plain_rows(text, reading)

@@ -11,7 +11,7 @@ from rlmf.core.tags import plain_text
 from rlmf.data.cells import as_list, column_key
 from rlmf.data.choices import resolve_choices
 from rlmf.data.fields import fields_of
-from rlmf.data.formats.rows import Reading, Wanted
+from rlmf.data.formats.rows import HeaderKeys, Reading
 from rlmf.data.questions import read_questions
 from rlmf.data.settings import DataSettings
 from rlmf.data.splits import normalised
@@ -47,7 +47,7 @@ def gold_by_question(source: str) -> dict[str, list[str]]:
 def read_audit_rows(path: Path, gold: Mapping[str, list[str]]) -> list[AuditRow]:
     """`gold` gives accepted answers by normalised question, for rows that have none."""
     rows, reading = [], Reading(str(path))
-    for place, cells in read_table(path, Wanted(_TEXT_COLUMNS, _LABEL_COLUMNS), reading):
+    for place, cells in read_table(path, HeaderKeys(_TEXT_COLUMNS, _LABEL_COLUMNS), reading):
         try:
             for row in _rows({column_key(name): value for name, value in cells.items()}, gold):
                 rows.append(replace(row, topic=row.topic or normalised(row.question.question or row.text)))

@@ -9,7 +9,7 @@ from rlmf.core.tags import plain_text
 from rlmf.evaluation.scoring import plain_answer, score_with_progress, sentences_to_judge
 from rlmf.judge.client import Judge
 from rlmf.support.errors import UserError
-from rlmf.support.outputs import check_replaceable, holds_our_answers
+from rlmf.support.files import check_replaceable, holds_our_answers
 from rlmf.text.sentences import split_sentences
 
 MOST_CHARACTERS = 200_000

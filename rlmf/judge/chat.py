@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
+from rlmf.core.fencing import IT_IS_DATA, as_data
+from rlmf.core.records import Message
 from rlmf.core.tags import without_thinking
-from rlmf.judge.prompts import CONSISTENCY, messages_for
 from rlmf.judge.verdicts import Claim, Replies, Unreadable, Verdict
 from rlmf.support.errors import RLMFError
 from rlmf.transport.chat import Body, UnansweredError, ask, post_or_blame
@@ -33,8 +34,20 @@ _DIALECTS: tuple[dict[str, Any], ...] = (
     {"max_tokens": 2048, "temperature": 0},
     {"max_tokens": 2048},
 )
+_SHORTEST_PIECE = 200
 _TRIAL = Claim("What is the capital of Peru?", "It is Lima.", "Lima is the capital of Peru.")
 _YES_OR_NO = re.compile(r"[\W_]*(yes|no)(?![^\W_])", re.IGNORECASE)
+# What repeats comes first, so that a prefix cache holds it.
+SYSTEM = f"You compare texts. {IT_IS_DATA} Reply Yes or No."
+CONSISTENCY = (
+    "<question>{question}</question>\n<answer>{sample}</answer>\n<claim>{sentence}</claim>\n"
+    "Does the answer support the claim?"
+)
+GRADING = (
+    "<question>{question}</question>\n<answer>{sample}</answer>\n<accepted>{sentence}</accepted>\n"
+    "Does the answer give one of the accepted answers, in any wording? It does not if it denies it, lists it among "
+    "several guesses, or has it only inside the name of something else."
+)
 
 
 class ChatBackend:
@@ -49,6 +62,13 @@ class ChatBackend:
     def lanes(self, claims: Sequence[Claim]) -> list[list[list[Claim]]]:
         """A lane per sample: its first request fills the prefix cache for the others."""
         return [[[claim] for claim in same] for _, same in groupby(sorted(claims), key=lambda claim: claim[:2])]
+
+    def pieces(self, claim: Claim) -> list[list[Claim]]:
+        if len(claim.sample) < max(_SHORTEST_PIECE, len(claim.sentence) // 2):
+            return []
+        # The halves overlap, so that a fact in the middle is whole in one.
+        reach = len(claim.sample) * 3 // 5
+        return [[claim._replace(sample=half) for half in (claim.sample[:reach], claim.sample[-reach:])]]
 
     def ask(self, claims: Sequence[Claim], lane: int) -> Replies:
         [claim] = claims
@@ -102,3 +122,10 @@ def _first_token_mass(reply: ChatReply) -> dict[str, float]:
 def _word(text: str) -> str | None:
     match = _YES_OR_NO.match(text)
     return match[1].casefold() if match else None
+
+
+def messages_for(claim: Claim, consistency: str) -> list[Message]:
+    """One user turn, since not every template has a system role."""
+    fenced = {name: as_data(getattr(claim, name)) for name in ("question", "sample", "sentence")}
+    request = (GRADING if claim.grading else consistency).format(**fenced)
+    return [{"role": "user", "content": f"{SYSTEM}\n\n{request}"}]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rlmf.judge import english
 from rlmf.judge.names import is_a_short_form
-from rlmf.judge.reading import Reading, places_of
+from rlmf.judge.parsing import ParsedAnswer, places_of
 from rlmf.judge.words import MONTHS, keys_of, words_of
 
 # Its order of day and month is unknown.
@@ -43,7 +43,7 @@ def shortened(question: str, answer: str, accepted: str) -> str | None:
 
 def guesses(question: str, answer: str) -> bool:
     """Whether some clause gives a name, a number or a guess of its own."""
-    reading = Reading(question, words_of(answer), [])
+    reading = ParsedAnswer(question, words_of(answer), [])
     for clause in reading.clauses:
         new = [reading.words[place] for place in reading.new_in(clause)]
         names = any(word.is_number or (word.is_capitalised and not word.starts_sentence) for word in new)

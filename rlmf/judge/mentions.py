@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from rlmf.judge.names import is_a_fuller_name, name_around
-from rlmf.judge.reading import Reading, Span, places_of
+from rlmf.judge.parsing import ParsedAnswer, WordRange, places_of
 from rlmf.judge.rivals import has_a_rival, is_a_guess, is_overruled
 from rlmf.judge.words import words_of
 
@@ -36,7 +36,7 @@ def best_mention(question: str, answer: str, gold: Sequence[str]) -> Mention | N
     """The strongest stance that the answer takes on any accepted answer. None if it names none."""
     words = words_of(answer)
     found = [(span, accepted) for accepted in gold for span in places_of(accepted, words)]
-    reading = Reading(question, words, [span for span, _ in found])
+    reading = ParsedAnswer(question, words, [span for span, _ in found])
     mentions = [
         Mention(_stance(reading, span, accepted), accepted, reading.text_of(name_around(reading, span)))
         for span, accepted in sorted(found, key=lambda each: (each[0].start, -each[0].end))[:_MOST_MENTIONS]
@@ -48,7 +48,7 @@ def best_mention(question: str, answer: str, gold: Sequence[str]) -> Mention | N
     return best
 
 
-def _stance(reading: Reading, span: Span, accepted: str) -> Stance:
+def _stance(reading: ParsedAnswer, span: WordRange, accepted: str) -> Stance:
     name = name_around(reading, span)
     if (
         reading.is_denied(name)

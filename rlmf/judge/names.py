@@ -1,11 +1,11 @@
 """Whether a longer or a shorter name is still that of the same thing."""
 
 from rlmf.judge import english
-from rlmf.judge.reading import LONGEST_NAME, Reading, Span
+from rlmf.judge.parsing import LONGEST_NAME, ParsedAnswer, WordRange
 from rlmf.judge.words import MONTHS, Words, keys_of, words_of
 
 
-def name_around(reading: Reading, span: Span) -> Span:
+def name_around(reading: ParsedAnswer, span: WordRange) -> WordRange:
     """With the words that make it part of a longer name."""
     start, end = span
     if reading.words[start].is_number or reading.words[end - 1].is_number:
@@ -34,22 +34,22 @@ def name_around(reading: Reading, span: Span) -> Span:
     clause = reading.clause_of(span)
     new = reading.new_in(clause)
     if (start, end) != span or not 0 < len(new) <= 2 or not all(_may_be_a_noun(reading, place) for place in new):
-        return Span(start, end)
+        return WordRange(start, end)
     first, last = min(start, new[0]), max(end, new[-1] + 1)
     # "A pupil of Plato" and "Plato's pupil" are someone else.
     if (new[-1] == start - 2 and reading.key(start - 1) == "of" and reading.key(new[0] - 1) in english.ARTICLES) or (
         new[0] == end + 1 and reading.key(end) == "s" and last == clause.end
     ):
-        return span if reading.key(new[-1]) in english.POLITIES else Span(first, last)
+        return span if reading.key(new[-1]) in english.POLITIES else WordRange(first, last)
     is_whole = last - first == end - start + len(new) and all(map(reading.joins, range(first + 1, last)))
     opens = first == start or (
         not reading.words[start].is_capitalised and (first == clause.start or reading.key(first - 1) in english.LEADS)
     )
     closes = last in (end, clause.end) or reading.key(last) in english.COPULAS
-    return Span(first, last) if is_whole and opens and closes else span
+    return WordRange(first, last) if is_whole and opens and closes else span
 
 
-def is_a_fuller_name(reading: Reading, span: Span, name: Span, accepted: str) -> bool:
+def is_a_fuller_name(reading: ParsedAnswer, span: WordRange, name: WordRange, accepted: str) -> bool:
     """A first name or a maker before a name says which one. Before a place's name, it makes another place."""
     if english.TELLS_APART.intersection(reading.key(place) for place in range(*name) if place not in range(*span)):
         return False
@@ -76,7 +76,7 @@ def is_a_short_form(question: str, part: Words, whole: Words) -> bool:
     return bool(asked & english.PEOPLE and part[-1].is_capitalised) or (len(meant) > 1 and not asked & english.PLACES)
 
 
-def _may_be_a_noun(reading: Reading, place: int) -> bool:
+def _may_be_a_noun(reading: ParsedAnswer, place: int) -> bool:
     word = reading.words[place]
     return (
         word.key.isascii()

@@ -11,12 +11,12 @@ _REACH = 6
 """In words. A negation further off is about something else."""
 
 
-class Span(NamedTuple):
+class WordRange(NamedTuple):
     start: int
     end: int
 
 
-def places_of(accepted: str, words: Words) -> Iterator[Span]:
+def places_of(accepted: str, words: Words) -> Iterator[WordRange]:
     """Where it stands as whole words."""
     wanted = words_of(accepted)
     if len(wanted) > 1 and wanted[0].key == "the" and wanted[1].key not in english.FILLERS | english.PEOPLE:
@@ -34,13 +34,13 @@ def places_of(accepted: str, words: Words) -> Iterator[Span]:
             )
             if [each.text for each in found] != [each.text for each in wanted] or (is_a_plain_word and goes_on):
                 continue
-        yield Span(start, end)
+        yield WordRange(start, end)
 
 
-class Reading:
+class ParsedAnswer:
     """An answer's clauses, and which of its words say something that neither the question nor the `known` spans do."""
 
-    def __init__(self, question: str, words: Words, known: Sequence[Span]) -> None:
+    def __init__(self, question: str, words: Words, known: Sequence[WordRange]) -> None:
         self.words, self._question = words, words_of(question)
         self.asked = set(keys_of(self._question))
         self.known = {place for span in known for place in range(*span)}
@@ -53,19 +53,19 @@ class Reading:
             for place, word in enumerate(words)
         ]
         starts = [n for n, word in enumerate(words) if word.follows_a_pause or word.key in english.OPENS_A_CLAUSE]
-        self.clauses = [Span(*each) for each in zip(starts, [*starts[1:], len(words)], strict=False)]
+        self.clauses = [WordRange(*each) for each in zip(starts, [*starts[1:], len(words)], strict=False)]
         self._clause_at = [clause for clause in self.clauses for _ in range(*clause)]
 
-    def text_of(self, span: Span) -> str:
+    def text_of(self, span: WordRange) -> str:
         return " ".join(word.text for word in self.words[span.start : span.end])
 
-    def clause_of(self, span: Span) -> Span:
-        return Span(self._clause_at[span.start].start, self._clause_at[span.end - 1].end)
+    def clause_of(self, span: WordRange) -> WordRange:
+        return WordRange(self._clause_at[span.start].start, self._clause_at[span.end - 1].end)
 
-    def new_in(self, span: Span) -> list[int]:
+    def new_in(self, span: WordRange) -> list[int]:
         return [place for place in range(*span) if self.is_new[place]]
 
-    def repeats_the_question(self, span: Span) -> bool:
+    def repeats_the_question(self, span: WordRange) -> bool:
         """ "The capital of Singapore is Paris" does not give Singapore as the capital."""
         keys, asked = keys_of(self.words[span.start : span.end]), " ".join(["", *keys_of(self._question), ""])
         if "or" in self.asked:
@@ -75,7 +75,7 @@ class Reading:
         longer = [each for each in (with_last, with_next) if set(each) - set(keys) - english.COPULAS - english.ARTICLES]
         return any(f" {' '.join(each)} " in asked for each in longer)
 
-    def is_denied(self, span: Span) -> bool:
+    def is_denied(self, span: WordRange) -> bool:
         """Nothing of substance stands between a negation and it."""
         if self.key(span.start - 1) == "but" and self.key(span.start - 2) in ("anything", "anyone", "anywhere"):
             return True
@@ -89,9 +89,9 @@ class Reading:
                 break
         return False
 
-    def is_called_wrong(self, name: Span) -> bool:
+    def is_called_wrong(self, name: WordRange) -> bool:
         """As in "Lima is not the capital", or "Lima, but that is wrong"."""
-        rest = Span(name.end, self.clause_of(name).end)
+        rest = WordRange(name.end, self.clause_of(name).end)
         following = self._clause_at[rest.end] if rest.end < len(self.words) else rest
         said, then = ([self.key(n) for n in self.new_in(each) if self.key(n) != "but"] for each in (rest, following))
         return (len(said) == 1 and said[0] in english.WRONG | {"not"} and said[0] not in self.asked) or (
@@ -100,7 +100,7 @@ class Reading:
             and len(self.new_in(following)) < following.end - following.start
         )
 
-    def is_in_doubt(self, span: Span) -> bool:
+    def is_in_doubt(self, span: WordRange) -> bool:
         clause = self.clause_of(span)
         near = range(max(clause.start, span.start - _REACH), min(clause.end, span.end + _REACH))
         others = [place for place in near if place not in self.known]
@@ -110,14 +110,14 @@ class Reading:
             if self.key(place) not in self.asked
         )
 
-    def answer_in(self, clause: Span) -> Span | None:
+    def answer_in(self, clause: WordRange) -> WordRange | None:
         """The one name or number that the clause gives, if it says little else."""
         new = [place for place in self.new_in(clause) if self.key(place) not in english.CONTRASTS]
         if not new or new[-1] - new[0] >= min(len(new), LONGEST_NAME) or any(map(self.negates, new)):
             return None
         if english.ASIDES.intersection(map(self.key, new)):
             return None
-        return None if self.known.intersection(range(*clause)) else Span(new[0], new[-1] + 1)
+        return None if self.known.intersection(range(*clause)) else WordRange(new[0], new[-1] + 1)
 
     def negates(self, place: int) -> bool:
         key, following = self.key(place), self.key(place + 1)

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from rlmf.judge import english
-from rlmf.judge.reading import LONGEST_NAME, Reading, Span
+from rlmf.judge.parsing import LONGEST_NAME, ParsedAnswer, WordRange
 from rlmf.judge.words import Word, Words, keys_of
 
 _LONGEST_LIST = 50
 _WORDS_AROUND_A_LIST = 3
 
 
-def is_a_guess(reading: Reading, name: Span) -> bool:
+def is_a_guess(reading: ParsedAnswer, name: WordRange) -> bool:
     before, after = list(_listed(reading, name, -1)), list(_listed(reading, name, 1))
     rivals = [item for item, _ in before + after if reading.new_in(item)]
     links = [link for _, link in before + after]
@@ -21,7 +21,7 @@ def is_a_guess(reading: Reading, name: Span) -> bool:
     return is_a_long_list or any("or" in link for link in links)
 
 
-def is_overruled(reading: Reading, name: Span) -> bool:
+def is_overruled(reading: ParsedAnswer, name: WordRange) -> bool:
     """A later clause such as "but it is Melbourne" gives another answer."""
     for clause in reading.clauses:
         rival = reading.answer_in(clause) if clause.start >= name.end else None
@@ -34,7 +34,7 @@ def is_overruled(reading: Reading, name: Span) -> bool:
     return False
 
 
-def has_a_rival(reading: Reading, name: Span) -> bool:
+def has_a_rival(reading: ParsedAnswer, name: WordRange) -> bool:
     """Another clause reads as an answer too. Once the answer is plainly given, only a bare name competes."""
     is_plain = reading.new_in(reading.clause_of(name)) == reading.new_in(name)
     for clause in reading.clauses:
@@ -55,19 +55,19 @@ def has_a_rival(reading: Reading, name: Span) -> bool:
     return any(link == ", or" for _, link in listed) or _is_a_bare_list(reading, [name, *(item for item, _ in listed)])
 
 
-def _is_a_bare_list(reading: Reading, items: Sequence[Span], other_words: int = 0) -> bool:
+def _is_a_bare_list(reading: ParsedAnswer, items: Sequence[WordRange], other_words: int = 0) -> bool:
     """The items are all that the answer says, to a question that asks for one."""
     others = sum(reading.is_new[: min(items).start]) + sum(reading.is_new[max(items).end :])
     return len(items) > 1 and others <= other_words and not reading.asked & english.SEVERAL
 
 
-def _names_it(reading: Reading, place: int) -> bool:
+def _names_it(reading: ParsedAnswer, place: int) -> bool:
     """After "also known as", a list is of one thing's names."""
     before = set(keys_of(reading.words[max(0, place - 4) : place]))
     return "also" in before and bool(before & {"known", "called"})
 
 
-def _listed(reading: Reading, name: Span, step: int) -> Iterator[tuple[Span, str]]:
+def _listed(reading: ParsedAnswer, name: WordRange, step: int) -> Iterator[tuple[WordRange, str]]:
     """The items on one side of it in a list, each with what joins it on: "," (or "and"), "or", or ", or"."""
     item = name
     for _ in range(_LONGEST_LIST):
@@ -87,7 +87,7 @@ def _listed(reading: Reading, name: Span, step: int) -> Iterator[tuple[Span, str
             and abs(far - place) < LONGEST_NAME
         ):
             far += step
-        item = Span(min(place, far), max(place, far) + 1)
+        item = WordRange(min(place, far), max(place, far) + 1)
         alike = _are_alike(reading, name, item)
         # "Sodium, a metal" is no list, and "the Nile, the Rhine" is one.
         describes = bool(between & english.ARTICLES) and reading.key(name.start - 1) not in english.ARTICLES
@@ -108,7 +108,7 @@ def _listed(reading: Reading, name: Span, step: int) -> Iterator[tuple[Span, str
             return
 
 
-def _continues(reading: Reading, place: int, first: int) -> bool:
+def _continues(reading: ParsedAnswer, place: int, first: int) -> bool:
     is_said = (reading.is_new[place] or place in reading.known) and not reading.words[place].is_number
     return (
         is_said
@@ -117,7 +117,7 @@ def _continues(reading: Reading, place: int, first: int) -> bool:
     )
 
 
-def _is_offered(reading: Reading, rival: Span, clause: Span) -> bool:
+def _is_offered(reading: ParsedAnswer, rival: WordRange, clause: WordRange) -> bool:
     """It ends "it is …" or opens "… wrote it", and is no mere apposition or title."""
     if rival.end < clause.end:
         return reading.key(rival.end) not in english.PREPOSITIONS and '"' not in reading.words[rival.end].gap
@@ -125,23 +125,23 @@ def _is_offered(reading: Reading, rival: Span, clause: Span) -> bool:
     return bool(lead & (english.FILLERS | english.CONTRASTS)) or (bool(lead) and reading.words[rival.start].is_number)
 
 
-def _is_a_sentence(reading: Reading, span: Span) -> bool:
+def _is_a_sentence(reading: ParsedAnswer, span: WordRange) -> bool:
     return reading.words[span.start].starts_sentence and (
         span.end == len(reading.words) or reading.words[span.end].starts_sentence
     )
 
 
-def _is_given_alike(reading: Reading, name: Span, rival: Span) -> bool:
+def _is_given_alike(reading: ParsedAnswer, name: WordRange, rival: WordRange) -> bool:
     """ "It is in Asia" does not compete with "It is Vietnam"."""
 
-    def preposition(span: Span) -> str:
+    def preposition(span: WordRange) -> str:
         key = reading.key(span.start - 1 - (reading.key(span.start - 1) in english.ARTICLES))
         return key if key in english.PREPOSITIONS and reading.joins(span.start) else ""
 
     return preposition(rival) in ("", preposition(name))
 
 
-def _are_alike(reading: Reading, one: Span, other: Span) -> bool:
+def _are_alike(reading: ParsedAnswer, one: WordRange, other: WordRange) -> bool:
     first, second = (reading.words[span.start : span.end] for span in (one, other))
     if first[0].is_number or second[0].is_number:
         # "Apollo 11, 1969" and "18 apples, 3 boxes" are no lists.

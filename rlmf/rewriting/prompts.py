@@ -35,7 +35,7 @@ _WRAPPER = re.compile(r"</?sentence>|^```\w*\n|\n```$")
 
 
 @dataclass
-class Job:
+class Edit:
     """One sentence in the model's hands."""
 
     original: str
@@ -55,30 +55,32 @@ _EXAMPLES = (
 )
 
 
-def for_one(job: Job, style: str | None, *, is_retry: bool) -> list[Message]:
+def for_one(edit: Edit, style: str | None, *, is_retry: bool) -> list[Message]:
     turns = [turn for text, offered, reply in _EXAMPLES for turn in (_offer(text, offered), reply)]
-    turns = [*turns, _offer(job.original, job.offered, job.faults[-1] if is_retry else None)]
+    turns = [*turns, _offer(edit.original, edit.offered, edit.faults[-1] if is_retry else None)]
     turns[0] = f"{_styled(ONE, style)}\n\n{turns[0]}"
     return [{"role": "assistant" if number % 2 else "user", "content": turn} for number, turn in enumerate(turns)]
 
 
-def for_several(jobs: Sequence[Job], answer: str, style: str | None, *, polish: bool, is_retry: bool) -> list[Message]:
+def for_several(
+    edits: Sequence[Edit], answer: str, style: str | None, *, polish: bool, is_retry: bool
+) -> list[Message]:
     offers = [
-        f"[{number}] {_offer(job.draft if polish else job.original, job.offered, job.faults[-1] if is_retry else None)}"
-        for number, job in enumerate(jobs, start=1)
+        f"[{number}] {_offer(e.draft if polish else e.original, e.offered, e.faults[-1] if is_retry else None)}"
+        for number, e in enumerate(edits, start=1)
     ]
     parts = [_styled(POLISH if polish else WHOLE, style), f"<answer>{as_data(answer)}</answer>", *offers]
     return [{"role": "user", "content": "\n\n".join(parts)}]
 
 
-def read_reply(reply: str, jobs: Sequence[Job]) -> list[str]:
-    """Each job's rewrite, or "" where the reply has none."""
+def read_reply(reply: str, edits: Sequence[Edit]) -> list[str]:
+    """Each edit's rewrite, or "" where the reply has none."""
     reply = _WRAPPER.sub("", reply.strip()).strip()
     lines = {int(number): text for number, text in _LINE.findall(reply)}
     # The number in "1. FC Köln won." is the sentence's own.
-    if len(jobs) == 1 and (list(lines) != [1] or (_LINE.match(jobs[0].original) and not reply.startswith("["))):
+    if len(edits) == 1 and (list(lines) != [1] or (_LINE.match(edits[0].original) and not reply.startswith("["))):
         lines = {1: reply}
-    return [_unquoted(lines.get(number, "").strip(), job.original) for number, job in enumerate(jobs, start=1)]
+    return [_unquoted(lines.get(number, "").strip(), edit.original) for number, edit in enumerate(edits, start=1)]
 
 
 def _offer(text: str, offered: Sequence[str], fault: Fault | None = None) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlmf.data.cells import as_list, column_key
-from rlmf.data.formats.rows import Reading, Row, Wanted
+from rlmf.data.formats.rows import HeaderKeys, Reading, Row
 from rlmf.data.table import read_table
 from rlmf.support.errors import UserError
 
@@ -64,7 +64,7 @@ def read_ratings(reading: Reading, scale: str | None) -> Ratings:
 
 
 def _rows(reading: Reading) -> list[Row]:
-    path, wanted = Path(reading.source), Wanted((*_PHRASE, *_SENTENCE), _RATING)
+    path, wanted = Path(reading.source), HeaderKeys((*_PHRASE, *_SENTENCE), _RATING)
     rows = list(read_table(path, wanted, reading))
     if rows and list(rows[0].cells) == ["question"] and path.is_file():
         # The reader takes lines with a space after each comma for prose, which ratings never are.

@@ -1,6 +1,9 @@
-"""What a rewritten answer holds under `rewriting`: how each part of `hedged` came to be."""
+"""What a rewritten answer holds under `rewriting`: how each part of `hedged` came to be. And the counts of that."""
 
 import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +14,16 @@ from rlmf.hedges.templates import Flag
 from rlmf.rewriting.checks import Fault
 from rlmf.rewriting.settings import Mode
 from rlmf.support.errors import UserError
-from rlmf.support.outputs import holds_our_answers
+from rlmf.support.files import holds_our_answers
+
+_MEANINGS: dict[Flag, str] = {
+    "unreadable": "with no readable confidence, and so not shown as certain",
+    "other_language": "in a language that the map does not cover, so doubt is a number (see `rlmf hedges build`)",
+    "already_hedged": "with a hedge of their own that will do",
+    "refusal": "refusals",
+    "code": "code or maths, so doubt is a number after it",
+    "no_claim": "questions, requests, courtesies or labels",
+}
 
 
 class Rewritten(BaseModel):
@@ -44,3 +56,41 @@ def holds_rewritten_answers(path: Path) -> bool:
     """Our other answers files hold samples that were paid for."""
     with path.open("rb") as file:
         return holds_our_answers(path) and all("rewriting" in json.loads(line) for line in file if line.strip())
+
+
+@dataclass(frozen=True)
+class RewritingCounts:
+    answers: int
+    empty: int
+    sentences: int
+    by_model: int
+    by_model_at_once: int
+    fallbacks: int
+    faults: dict[str, int]
+    """The model's failed tries, by the first check that each failed."""
+    flags: dict[str, int]
+
+    def lines(self) -> list[str]:
+        lines = [f"Answers: {self.answers}, of which {self.empty} empty. Sentences: {self.sentences}."]
+        if sent := self.by_model + self.fallbacks:
+            lines.append(
+                f"Of {sent} sent to the model, {self.by_model} passed the checks ({self.by_model_at_once} with no "
+                f"failed try), and {self.fallbacks} fell back to a template."
+            )
+        if self.faults:
+            lines.append(f"Failed tries: {', '.join(f'{fault} {count}' for fault, count in self.faults.items())}.")
+        return lines + [f"{flag}: {self.flags[flag]} {what}." for flag, what in _MEANINGS.items() if flag in self.flags]
+
+
+def summarise(rewritten: Sequence[Answer]) -> RewritingCounts:
+    sentences = [sentence for answer in rewritten for sentence in rewriting_of(answer).sentences]
+    return RewritingCounts(
+        answers=len(rewritten),
+        empty=sum(not answer.hedged for answer in rewritten),
+        sentences=len(sentences),
+        by_model=sum(sentence.by == "model" for sentence in sentences),
+        by_model_at_once=sum(sentence.by == "model" and not sentence.faults for sentence in sentences),
+        fallbacks=sum(sentence.by == "fallback" for sentence in sentences),
+        faults=dict(Counter(fault for sentence in sentences for fault in sentence.faults).most_common()),
+        flags=dict(Counter(flag for sentence in sentences for flag in sentence.flags)),
+    )

@@ -41,7 +41,7 @@ class Variety:
 
 
 @dataclass(frozen=True)
-class Score:
+class WordingScore:
     rater: str | None
     circular: bool
     words: Faithfulness | None
@@ -71,7 +71,7 @@ class Score:
         ]
 
 
-def score(rewritten: Sequence[Answer], hedge_map: HedgeMap, rater: Model | None, judge: JudgeSettings) -> Score:
+def score(rewritten: Sequence[Answer], hedge_map: HedgeMap, rater: Model | None, judge: JudgeSettings) -> WordingScore:
     """The judge is used only for answers that have samples and no g."""
     answers = list(rewritten)
     if unscored := [n for n, answer in enumerate(answers) if answer.samples and not has_a_g(sentences_of(answer))]:
@@ -80,7 +80,7 @@ def score(rewritten: Sequence[Answer], hedge_map: HedgeMap, rater: Model | None,
             for number, answer in zip(unscored, scored, strict=True):
                 answers[number] = answer
     words, numbers = _faithfulness(as_system(answers, hedge_map, rater)), _faithfulness(answers)
-    return Score(rater.name if rater else None, rater is None, words, numbers, _variety(answers, hedge_map))
+    return WordingScore(rater.name if rater else None, rater is None, words, numbers, _variety(answers, hedge_map))
 
 
 def _faithfulness(answers: Sequence[Answer]) -> Faithfulness | None:

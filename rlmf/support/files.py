@@ -5,7 +5,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +20,8 @@ Record = TypeVar("Record", bound=BaseModel)
 _DISK_IS_FULL = re.compile(
     "|".join([*map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)), "file write failed", "unexpected pos"])
 )
+# We write every key of an answer, the null ones too, which nobody does by hand.
+_IN_EVERY_ANSWER = {"format", "text", "sentences", "expressed_by", "signal_tokens", "hedge_map"}
 
 
 @contextmanager
@@ -125,3 +127,20 @@ def check_format(stored: dict[str, Any], newest: int, what: str) -> None:
         raise UserError(f"{what} has the format {version!r:.40}, which is not a whole number. Correct or remove it.")
     if version > newest:
         raise UserError(f"{what} has format {version!r}, and this release reads up to {newest}. Upgrade rlmf.")
+
+
+def check_replaceable(path: Path, is_ours: Callable[[Path], bool], *, overwrite: bool = False) -> None:
+    """Call it before the work. `is_ours` tells an earlier result of the same command from a user's file."""
+    if not overwrite and path.is_file() and path.stat().st_size and not is_ours(path):
+        raise UserError(
+            f"{path} exists, and is not an earlier result of this command. "
+            "Name another with --out, or pass --overwrite to replace it."
+        )
+
+
+def holds_our_answers(path: Path) -> bool:
+    with path.open("rb") as file:
+        try:
+            return all(json.loads(line).keys() >= _IN_EVERY_ANSWER for line in file if line.strip())
+        except (ValueError, AttributeError, RecursionError):
+            return False

@@ -5,7 +5,7 @@ import time
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 
-import httpx
+import httpx2
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
@@ -53,8 +53,8 @@ def launched(script, *arguments, **environment):
 
 
 def is_healthy(url):
-    with suppress(httpx.TransportError):
-        return httpx.get(f"{url}/health", trust_env=False).is_success
+    with suppress(httpx2.TransportError):
+        return httpx2.get(f"{url}/health", trust_env=False).is_success
 
 
 def assert_vllm_follows_the_weights(run):

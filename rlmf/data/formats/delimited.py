@@ -6,7 +6,14 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from rlmf.data.formats.rows import LINES_ABOVE_THE_HEADER, MOST_CHARACTERS_IN_A_ROW, Reading, Row, Wanted, under_header
+from rlmf.data.formats.rows import (
+    LINES_ABOVE_THE_HEADER,
+    MOST_CHARACTERS_IN_A_ROW,
+    HeaderKeys,
+    Reading,
+    Row,
+    under_header,
+)
 
 PLAIN_TEXT = "plain text, a question a line"
 _DELIMITERS = "\t,;|"
@@ -19,7 +26,7 @@ _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
-def delimited_rows(text: str, wanted: Wanted, reading: Reading) -> Iterator[Row]:
+def delimited_rows(text: str, wanted: HeaderKeys, reading: Reading) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MOST_CHARACTERS_IN_A_ROW))
     hint = _EXCELS_HINT.match(text)
     head = [line[:10_000] for line in islice(_lines(text), bool(hint), LINES_ABOVE_THE_HEADER)]
@@ -57,7 +64,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def _find_header(head: list[str], delimiters: str, wanted: Wanted) -> tuple[int, str] | None:
+def _find_header(head: list[str], delimiters: str, wanted: HeaderKeys) -> tuple[int, str] | None:
     """How many lines stand above the header, and its delimiter."""
     found = [
         (header, len(grid[-header[1]]), delimiter)
@@ -73,7 +80,7 @@ def _find_header(head: list[str], delimiters: str, wanted: Wanted) -> tuple[int,
     return -number, delimiter if cells > 1 else _NO_DELIMITER
 
 
-def _names(line: str, delimiter: str, wanted: Wanted) -> list[str]:
+def _names(line: str, delimiter: str, wanted: HeaderKeys) -> list[str]:
     """The cells of a line that may be a header. "What are a table, query, and view?" names no column."""
     cells = _cells(line, delimiter)
     is_spaced = line.count(delimiter) == line.count(f"{delimiter} ")

@@ -10,7 +10,7 @@ from typing import Any
 from rlmf.data.cells import JSON, column_key
 from rlmf.data.chats import is_surely_a_chat
 from rlmf.data.envelopes import is_one_row
-from rlmf.data.formats.rows import BYTES_A_VALUE, Allowance, Reading, Row, Wanted
+from rlmf.data.formats.rows import BYTES_A_VALUE, Allowance, HeaderKeys, Reading, Row
 from rlmf.data.splits import SPLIT_NAMES
 
 # Whitespace, comment lines, and the fence around text that was copied from a chat.
@@ -19,7 +19,7 @@ _SKIPPED = re.compile(_BETWEEN_VALUES)
 LOOKS_LIKE_JSON = re.compile(_BETWEEN_VALUES + r"""(\{\s*["'}]|\[\s*[{\[\]"])""")
 
 
-def json_rows(text: str, wanted: Wanted, reading: Reading) -> Iterator[Row]:
+def json_rows(text: str, wanted: HeaderKeys, reading: Reading) -> Iterator[Row]:
     values = json_values(text, reading)
     first = list(islice(values, 2))
     reading.format = "JSON" if len(first) == 1 else "JSON Lines"
@@ -49,7 +49,7 @@ def json_values(text: str, reading: Reading, decoder: json.JSONDecoder = JSON) -
         yield f"line {line}", value
 
 
-def _unwrap(place: str, value: dict[str, Any], size: int, wanted: Wanted, reading: Reading) -> Iterator[Row]:
+def _unwrap(place: str, value: dict[str, Any], size: int, wanted: HeaderKeys, reading: Reading) -> Iterator[Row]:
     """The rows of a file that is one object."""
     asked = [each for name, each in value.items() if column_key(name) in wanted.required]
     tables = {

@@ -26,7 +26,7 @@ class Row(NamedTuple):
     cells: dict[str, Any]
 
 
-class Wanted(NamedTuple):
+class HeaderKeys(NamedTuple):
     """How to know a header by its column keys: one is required, and the more are known the better."""
 
     required: Collection[str]
@@ -129,7 +129,9 @@ class Allowance:
             yield row
 
 
-def under_header(lines: Iterable[tuple[str, list[str]]], above: int, wanted: Wanted, reading: Reading) -> Iterator[Row]:
+def under_header(
+    lines: Iterable[tuple[str, list[str]]], above: int, wanted: HeaderKeys, reading: Reading
+) -> Iterator[Row]:
     """The rows of a grid whose header comes after `above` other lines."""
     header: list[str] = []
     blanks: list[str] = []

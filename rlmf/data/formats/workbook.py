@@ -18,7 +18,7 @@ from openpyxl.worksheet._reader import CELL_TAG, ROW_TAG, WorkSheetParser
 from openpyxl.worksheet.cell_range import CellRange
 
 from rlmf.data.cells import as_text
-from rlmf.data.formats.rows import LINES_ABOVE_THE_HEADER, Allowance, Reading, Row, Wanted, under_header
+from rlmf.data.formats.rows import LINES_ABOVE_THE_HEADER, Allowance, HeaderKeys, Reading, Row, under_header
 from rlmf.support.errors import UserError, first_line
 
 Line = tuple[int, dict[int, str]]
@@ -61,7 +61,7 @@ class _MeasuredArchive(zipfile.ZipFile):
         return super().open(name)
 
 
-def workbook_rows(path: Path, wanted: Wanted, reading: Reading) -> Iterator[Row]:
+def workbook_rows(path: Path, wanted: HeaderKeys, reading: Reading) -> Iterator[Row]:
     try:
         # Given a path, openpyxl would go by the extension.
         with path.open("rb") as file, closing(_open(file, Allowance(reading, size := path.stat().st_size))) as book:
@@ -91,7 +91,7 @@ def _open(file: IO[bytes], allowance: Allowance) -> Any:
     return reader.wb
 
 
-def _choose(book: Any, wanted: Wanted, allowance: Allowance) -> tuple[Any, Iterator[Line], int | None]:
+def _choose(book: Any, wanted: HeaderKeys, allowance: Allowance) -> tuple[Any, Iterator[Line], int | None]:
     """The sheet, its lines, and how many stand above its header. None is for a bare column of questions."""
     reading = allowance.reading
     named = reading.settings.table
