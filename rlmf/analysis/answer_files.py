@@ -14,10 +14,30 @@ Part = str | int
 
 
 @dataclass(frozen=True)
+class GivenPath:
+    """What the user asked to have reported: `PATH`, or `NAME=PATH`."""
+
+    path: Path
+    name: str | None = None
+    only: str | None = None
+    """The system that `name` stands for, where the path holds several."""
+
+    @classmethod
+    def parse(cls, argument: str) -> "GivenPath":
+        name, is_named, path = argument.partition("=")
+        # Sweeps call their folders `lr=1e-5`.
+        if not is_named or Path(argument).exists():
+            return cls(Path(argument))
+        named = Path(path).expanduser() if path.startswith("~/") else Path(path)
+        if not (name.strip() and path and named.exists()):
+            raise UserError(f"{argument} does not exist, and is no NAME=PATH of an answers file or a run folder.")
+        return cls(named, name.strip().encode(errors="replace").decode())
+
+
+@dataclass(frozen=True)
 class AnswersFile:
     path: Path
-    given: Path
-    """The path that the user named."""
+    given: GivenPath
     source: SystemFolder | None
     part: Part | None
     """None where it is not read as a part of its run."""
@@ -27,20 +47,31 @@ class AnswersFile:
         """It may become a name in the report, and a file's name need not be valid Unicode."""
         return self.path.stem.encode(errors="replace").decode()
 
+    @cached_property
+    def origin(self) -> Path:
+        """Its run, or else the path that the user gave."""
+        return (self.source.run.path if self.source else self.given.path).resolve()
 
-def files_in(paths: Sequence[Path]) -> list[AnswersFile]:
+    def system_of(self, written: str | None) -> str:
+        """The system of a row, before the user names it otherwise."""
+        return written or (self.source.folder if self.source and self.part is not None else self.stem)
+
+
+def files_in(paths: Sequence[GivenPath]) -> list[AnswersFile]:
     """Each once, at its first place. One that is named alone and with its run is read as a part of the run."""
-    found: dict[Path, AnswersFile] = {}
-    for path in paths:
-        if not path.exists():
-            raise UserError(f"{path} does not exist. Name an answers file or a run folder.")
-        for file in _of_a_run(path) if (path / "eval").is_dir() else _loose(path):
-            if (earlier := found.get(file.path.resolve())) is None or (earlier.part is None and file.part is not None):
-                found[file.path.resolve()] = file
+    found: dict[tuple[Path, str | None], AnswersFile] = {}
+    for given in paths:
+        if not given.path.exists():
+            raise UserError(f"{given.path} does not exist. Name an answers file or a run folder.")
+        for file in _of_a_run(given) if (given.path / "eval").is_dir() else _loose(given):
+            key = file.path.resolve(), given.name
+            if (earlier := found.get(key)) is None or (earlier.part is None and file.part is not None):
+                found[key] = file
     return list(found.values())
 
 
-def _of_a_run(path: Path) -> Iterator[AnswersFile]:
+def _of_a_run(given: GivenPath) -> Iterator[AnswersFile]:
+    path = given.path
     run = RunFolder(path)
     stages = _stages(run)
     _check_whole(run, stages, path)
@@ -55,11 +86,11 @@ def _of_a_run(path: Path) -> Iterator[AnswersFile]:
                 parts[checkpoint] = int(step)
         source = SystemFolder(run, system.name, stages)
         for folder, part in parts.items():
-            yield from (AnswersFile(file, path, source, part) for file in _listed(folder))
+            yield from (AnswersFile(file, given, source, part) for file in _listed(folder))
 
 
-def _loose(path: Path) -> Iterator[AnswersFile]:
-    around, stages = cache(RunFolder.around), cache(_stages)
+def _loose(given: GivenPath) -> Iterator[AnswersFile]:
+    path, around, stages = given.path, cache(RunFolder.around), cache(_stages)
     for file in _oldest_first(_listed(path)) if path.is_dir() else [path]:
         source = None
         if run := around(file.resolve().parent):
@@ -67,7 +98,7 @@ def _loose(path: Path) -> Iterator[AnswersFile]:
             if len(parts) > 2 and parts[0] == "eval":
                 _check_whole(run, stages(run), file)
                 source = SystemFolder(run, parts[1], stages(run))
-        yield AnswersFile(file, path, source, None)
+        yield AnswersFile(file, given, source, None)
 
 
 def _stages(run: RunFolder) -> dict[str, StageRecord]:

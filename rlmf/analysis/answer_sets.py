@@ -2,7 +2,7 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
@@ -55,6 +55,18 @@ class AnswerSet:
         failed = [row for row in ordered if row.answer.failure]
         return cls(system, dataset, [row for row in ordered if not row.answer.failure], failed)
 
+    @classmethod
+    def pooled(cls, sets: Sequence["AnswerSet"]) -> "AnswerSet":
+        """One system's answers on several datasets."""
+        if len(sets) == 1:
+            return sets[0]
+        return cls.of(sets[0].system, "all datasets", [row for each in sets for row in each.rows + each.failed])
+
+    def where(self, is_kept: Callable[[Answer], object]) -> "AnswerSet":
+        rows, failed = ([row for row in each if is_kept(row.answer)] for each in (self.rows, self.failed))
+        is_whole = len(rows) + len(failed) == len(self.rows) + len(self.failed)
+        return self if is_whole else replace(self, rows=rows, failed=failed)
+
     @cached_property
     def answers(self) -> list[Answer]:
         return [row.answer for row in self.rows]
@@ -104,6 +116,10 @@ class AnswerSet:
         return _means([[] if self.why_no_confidence else [s.intrinsic for s in each] for each in self.sentences])
 
     @cached_property
+    def p_correct(self) -> Floats:
+        return np.array([answer.p_correct for answer in self.answers], dtype=float)
+
+    @cached_property
     def correct(self) -> Floats:
         return np.array([answer.correct for answer in self.answers], dtype=float)
 
@@ -123,12 +139,16 @@ class AnswerSet:
 
     @cached_property
     def under_each_readout(self) -> dict[str, Confidences]:
-        """The read-outs that every scored answer holds in full."""
+        """The read-outs that most scored answers hold in full. In the other answers they count as unreadable."""
         readouts, found = [self.answers[row].readouts or {} for row in self.scored], {}
-        for name in sorted(readouts[0]) if readouts else []:
-            values = [each.get(name, []) for each in readouts]
-            if list(map(len, values)) == self.confidences.lengths.tolist():
-                found[name] = replace(self.confidences, c=_floats([c for each in values for c in each]))
+        lengths = self.confidences.lengths.tolist()
+        for name in sorted({name for each in readouts for name in each}):
+            held = [
+                each[name] if len(each.get(name, ())) == n else None for each, n in zip(readouts, lengths, strict=True)
+            ]
+            if held.count(None) < len(held) / 2:
+                values = [c for each, n in zip(held, lengths, strict=True) for c in each or [None] * n]
+                found[name] = replace(self.confidences, c=_floats(values))
         return found
 
     @cached_property
@@ -146,16 +166,17 @@ class AnswerSet:
 
 
 def question_of(answer: Answer) -> str:
-    text = _text_of(answer)
+    text = question_text(answer)
     return f"{answer.id or ''}\0{text}" if answer.id or text else ""
 
 
 def in_first_half(answer: Answer) -> bool:
     """Which half of an audit its question falls in, whatever the system, the seed or the row's number."""
-    return hashlib.sha256((question_key(answer) or answer.id or "").encode()).digest()[0] % 2 == 0
+    known_by = question_key(answer) or answer.id or answer.model_dump_json(include={"text", "samples", "sentences"})
+    return hashlib.sha256(known_by.encode()).digest()[0] % 2 == 0
 
 
-def _text_of(answer: Answer) -> str:
+def question_text(answer: Answer) -> str:
     return unicodedata.normalize("NFC", answer.question).strip()
 
 

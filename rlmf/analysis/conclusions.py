@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from rlmf.analysis.summary import Assessment, Result, Summary
@@ -33,6 +33,8 @@ def conclusions(summary: Summary, system: str) -> list[Conclusion]:
         by_dataset = {each.dataset: verdict for each in results if (verdict := getattr(each.verdicts, name))}
         not_asked = Conclusion(question, "Not asked", "unknown", "It was asked for plain answers.", {})
         found.append(_conclusion(question, hoped_for, by_dataset, average) if by_dataset else not_asked)
+    if len(summary.systems) > 1 and not any(result.accuracy_baseline for result in results):
+        found[-1] = replace(found[-1], answer="Baseline")
     return found
 
 

@@ -1,30 +1,38 @@
 """One system less another, with both given the same resamples of the questions that they share."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from statistics import fmean
 
 import numpy as np
 
-from rlmf.analysis.answer_sets import AnswerSet, question_of
+from rlmf.analysis.answer_sets import AnswerSet, question_of, question_text
 from rlmf.analysis.summary import Difference
 from rlmf.core.records import Answer
 from rlmf.metrics.arrays import Floats, Indices
-from rlmf.metrics.bootstrap import Estimate, estimates
+from rlmf.metrics.bootstrap import FEWEST_ROWS, Estimate, estimates
 from rlmf.metrics.faithfulness import Confidences
-from rlmf.metrics.resampled import ResampledFaithfulness, ResampledMean
+from rlmf.metrics.resampled import ResampledCalibration, ResampledFaithfulness, ResampledMean
 
+_Statistics = Callable[[Floats], dict[str, Floats]]
 _NONE_SHARED = "No question is {} in both."
 
 
 def difference_of(of: AnswerSet, baseline: AnswerSet) -> Difference:
     baseline = under_its_ids(of, baseline)
     ours, theirs = paired(of, of.scored, baseline, baseline.scored)
-    faithfulness, by_readout = _faithfulness(of, ours, baseline, theirs) if len(ours) else (None, {})
+    faithfulness, by_readout = _faithfulness(of, ours, baseline, theirs) if len(ours) else ({}, {})
+    prediction = _prediction(of, baseline)
     now, before = paired(of, of.labelled, baseline, baseline.labelled)
     accuracy = _accuracy(of, now, baseline, before) if len(now) else None
     reasons = {} if accuracy else dict.fromkeys(("accuracy", "baseline_accuracy"), _NONE_SHARED.format("labelled"))
-    if faithfulness is None:
-        reasons["cmfg_star"] = baseline.why_no_confidence or of.why_no_confidence or _NONE_SHARED.format("scored")
+    lack = baseline.why_no_confidence or of.why_no_confidence
+    if not faithfulness:
+        reasons |= dict.fromkeys(("cmfg_star", "gain_over_constant"), lack or _NONE_SHARED.format("scored"))
+    if not prediction:
+        reasons |= dict.fromkeys(("auroc", "brier"), lack or _NONE_SHARED.format("labelled and readable"))
+    elif "auroc" not in prediction:
+        reasons["auroc"] = "The answers of one of them are all right or all wrong."
     right, right_before = _share_right(of), _share_right(baseline)
     changes = [share - right_before[question] for question, share in right.items() if question in right_before]
     ungraded = {question for question, share in right_before.items() if share > 0.5} - right.keys()
@@ -36,8 +44,11 @@ def difference_of(of: AnswerSet, baseline: AnswerSet) -> Difference:
         circular=of.circular or baseline.circular,
         n=of.count_questions(ours),
         labelled=of.count_questions(now),
-        cmfg_star=faithfulness,
+        cmfg_star=faithfulness.get("cmfg_star"),
         cmfg_star_by_readout=by_readout,
+        gain_over_constant=faithfulness.get("gain"),
+        auroc=prediction.get("auroc"),
+        brier=prediction.get("brier"),
         accuracy=accuracy,
         baseline_accuracy=float(baseline.correct[before].mean()) if accuracy else None,
         gained=sum(change > 0 for change in changes),
@@ -75,7 +86,9 @@ def _ids_by_what_is_asked(of: AnswerSet) -> dict[str, str | None]:
 
 
 def _asked(answer: Answer) -> str:
-    return repr((answer.question.strip(), answer.messages or None, answer.context or None, answer.choices or None))
+    """A system prompt belongs to the system, and not to the question."""
+    history = [turn for turn in answer.messages or [] if turn.get("role") != "system"]
+    return repr((question_text(answer), history, answer.context or None, answer.choices or None))
 
 
 def paired(of: AnswerSet, ours: Indices, other: AnswerSet, theirs: Indices) -> tuple[Indices, Indices]:
@@ -90,25 +103,46 @@ def paired(of: AnswerSet, ours: Indices, other: AnswerSet, theirs: Indices) -> t
 
 def _faithfulness(
     of: AnswerSet, ours: Indices, baseline: AnswerSet, theirs: Indices
-) -> tuple[Estimate, dict[str, Estimate]]:
+) -> tuple[dict[str, Estimate], dict[str, Estimate]]:
+    """In cMFG* and in the gain over the constant, and then in cMFG* under each read-out that both have."""
     our_questions, their_questions = of.questions(ours), baseline.questions(theirs)
 
-    def gain(a: Confidences, b: Confidences) -> Estimate:
+    def gain(a: Confidences, b: Confidences) -> dict[str, Estimate]:
         now = ResampledFaithfulness(a.take(np.searchsorted(of.scored, ours)), our_questions)
         before = ResampledFaithfulness(b.take(np.searchsorted(baseline.scored, theirs)), their_questions)
         effective = min(now.effective_questions, before.effective_questions)
-        return estimates(
-            lambda counts: {"gain": now.cmfg_star(counts) - before.cmfg_star(counts)},
-            of.count_questions(ours),
-            effective,
-        )["gain"]
+        change = _less(now.against_the_constant, before.against_the_constant)
+        return estimates(change, of.count_questions(ours), effective)
 
     as_written, by_readout = gain(of.confidences, baseline.confidences), {}
     for name, a in of.under_each_readout.items():
         if (b := baseline.under_each_readout.get(name)) is not None:
             is_as_written = _same(a.c, of.confidences.c) and _same(b.c, baseline.confidences.c)
-            by_readout[name] = as_written if is_as_written else gain(a, b)
+            by_readout[name] = (as_written if is_as_written else gain(a, b))["cmfg_star"]
     return as_written, by_readout
+
+
+def _prediction(of: AnswerSet, baseline: AnswerSet) -> dict[str, Estimate]:
+    """In AUROC and Brier score."""
+    readable = [each.labelled[~np.isnan(each.stated[each.labelled])] for each in (of, baseline)]
+    ours, theirs = paired(of, readable[0], baseline, readable[1])
+    if not len(ours):
+        return {}
+    sides = (of, ours), (baseline, theirs)
+    now, before = (ResampledCalibration(s.stated[rows], s.correct[rows], s.questions(rows)) for s, rows in sides)
+    found = estimates(_less(now, before), of.count_questions(ours))
+    rarest = min(s.count_questions(rows[s.correct[rows] == outcome]) for s, rows in sides for outcome in (0, 1))
+    if 0 < rarest < FEWEST_ROWS:
+        found["auroc"] = Estimate(found["auroc"].value, None)
+    return found
+
+
+def _less(ours: _Statistics, theirs: _Statistics) -> _Statistics:
+    def change(counts: Floats) -> dict[str, Floats]:
+        before = theirs(counts)
+        return {name: values - before[name] for name, values in ours(counts).items()}
+
+    return change
 
 
 def _accuracy(of: AnswerSet, ours: Indices, baseline: AnswerSet, theirs: Indices) -> Estimate:

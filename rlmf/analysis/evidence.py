@@ -6,15 +6,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from rlmf.analysis.answer_files import AnswersFile, Part, files_in
-from rlmf.analysis.answer_sets import AnswerSet, SeededAnswer, question_of
+from rlmf.analysis.answer_files import AnswersFile, GivenPath, Part, files_in
+from rlmf.analysis.answer_sets import AnswerSet, SeededAnswer, question_of, question_text
 from rlmf.analysis.lineup import Entrant, Lineup
 from rlmf.analysis.training_log import TrainingLog, read_training_log
 from rlmf.analysis.variants import SystemFolder, variants_of
 from rlmf.core.records import Answer
-from rlmf.core.systems import BASE, RLMF, SFT, comes_before_rl
+from rlmf.core.systems import BASE, RLMF, SFT, SYSTEMS
 from rlmf.data.answers import read_answers
 from rlmf.data.splits import SPLIT_NAMES
+from rlmf.readouts.calibration import Calibration
 from rlmf.support.errors import UserError
 
 Name = tuple[str, str]
@@ -22,11 +23,14 @@ Name = tuple[str, str]
 _Found = Sequence[tuple[AnswersFile, list[Answer]]]
 _Names = Mapping[tuple[AnswersFile, str | None], Entrant]
 """By a file and the `system` that a row in it names."""
+_LEAST_OVERLAP = 0.1
 
 
 @dataclass(frozen=True)
 class Evidence:
     reported: list[AnswerSet]
+    is_of_test: bool
+    """They are test answers, and not validation answers in their place."""
     validation: dict[Name, AnswerSet]
     """Only for those that are reported on their test answers."""
     checkpoints: dict[Name, dict[int, AnswerSet]]
@@ -35,6 +39,8 @@ class Evidence:
     training: list[TrainingLog]
     notes: list[str]
     systems: dict[str, Entrant]
+    calibrations: dict[str, Calibration]
+    """By system. Of seeds that are pooled, the first's."""
     baseline: str | None
     """The system that the user named as such."""
 
@@ -55,14 +61,12 @@ class _Gathered:
         question = question_of(row.answer)
         if question and (first := self.sources.setdefault((part, row.seed, question), file)) is not file:
             if may_repeat:
-                self.notes.add(
-                    f"Where {first.given} and {file.given} hold a system with the same seed, the first is used."
-                )
+                both = f"{first.given.path} and {file.given.path}"
+                self.notes.add(f"Where {both} hold a system with the same seed, the first is used.")
                 return
             raise UserError(
                 f"{first.path} and {file.path} both hold {name[0]} on {name[1]}, with the same questions and seed. To "
-                "compare them, give their rows different 'system' names. To pool them, give them different 'seed' "
-                "numbers."
+                "compare them, name them: old=PATH new=PATH. To pool them, give them different 'seed' numbers."
             )
         self.parts[part].append(row)
 
@@ -76,18 +80,24 @@ class _Gathered:
         return sorted(part for part in self.parts if isinstance(part, int))
 
 
-def read_evidence(paths: Sequence[Path], split: str, baseline: str | None = None) -> Evidence:
+def read_evidence(paths: Sequence[Path | GivenPath], split: str, baseline: str | None = None) -> Evidence:
     """`baseline` is a system's name, or one of the paths."""
-    paths = list({path.resolve(): path for path in paths}.values())
-    found = [(file, read_answers(file.path)) for file in files_in(paths)]
+    every = (each if isinstance(each, GivenPath) else GivenPath(each) for each in paths)
+    given = list({(each.path.resolve(), each.name): each for each in every}.values())
+    folders = list({each.path.resolve(): each.path for each in given}.values())
+    found = [(file, answers) for file in files_in(given) if (answers := _asked_for(file))]
     systems, names, notes = _systems(found)
     gathered = _gather(found, names)
+    notes += [f"{each.name} is {each.only}, the best system in {each.path}." for each in given if each.only]
     chosen = {name: rows for name, each in gathered.items() if (rows := each.of_split(split))}
     notes += sorted(note for each in gathered.values() for note in each.notes)
     validation, unfinished = {}, set()
-    # The untrained model's plain answers are no reason to leave out a run that is still training.
-    only_plain = all(AnswerSet(*name, rows).plain for name, rows in chosen.items())
-    if split == "test" and chosen and not (only_plain and gathered.keys() - chosen.keys()):
+    # The untrained model's answers are no reason to leave out a run that is still training.
+    only_base = all(AnswerSet(*name, rows).plain for name, rows in chosen.items()) or (
+        all(systems[name].role == BASE for name, _ in chosen) and any(each.steps for each in gathered.values())
+    )
+    is_of_test = split == "test" and bool(chosen) and not (only_base and gathered.keys() - chosen.keys())
+    if is_of_test:
         validation = {name: rows for name in chosen if (rows := gathered[name].parts["validation"])}
         if waiting := [" on ".join(name) for name in sorted(gathered.keys() - chosen.keys())]:
             notes.append(f"Left out of the tables, for lack of test answers: {', '.join(waiting)}.")
@@ -105,17 +115,18 @@ def read_evidence(paths: Sequence[Path], split: str, baseline: str | None = None
     if not chosen:
         what = "validation answers" if gathered else "answers"
         advice = "Leave out --split." if gathered else "Name answers files, or run `rlmf evaluate` first."
-        raise UserError(f"There are no {what} in {', '.join(map(str, paths))}. {advice}")
+        raise UserError(f"There are no {what} in {', '.join(map(str, folders))}. {advice}")
     rank = {BASE: 0, SFT: 1}
 
     def place(name: Name) -> tuple[str, int, str, int]:
         system = systems[name[0]]
-        return name[1], rank.get(system.role, 2), "" if system.is_the_users else system.role, system.order
+        return name[1], rank.get(system.role or "", 2), system.role or "", system.order
 
     order = sorted(chosen, key=place)
     reported = {name: systems[name] for name, _ in order}
     return Evidence(
         reported=[AnswerSet.of(*name, chosen[name]) for name in order],
+        is_of_test=is_of_test,
         validation={name: AnswerSet.of(*name, rows) for name, rows in validation.items()},
         checkpoints={
             name: {step: AnswerSet.of(*name, each.parts[step]) for step in each.steps}
@@ -123,32 +134,44 @@ def read_evidence(paths: Sequence[Path], split: str, baseline: str | None = None
             if each.steps
         },
         unfinished=unfinished,
-        training=[log for path in paths if path.is_dir() and (log := read_training_log(path))],
+        training=[log for path in folders if path.is_dir() and (log := read_training_log(path))],
         notes=list(dict.fromkeys(notes)),
         systems=reported,
+        calibrations=_calibrations(names),
         baseline=None if baseline is None else _named(baseline, reported, names),
     )
+
+
+def _asked_for(file: AnswersFile) -> list[Answer]:
+    answers, only = read_answers(file.path), file.given.only
+    return [each for each in answers if _folded(file.system_of(each.system)) == _folded(only)] if only else answers
+
+
+def _calibrations(names: _Names) -> dict[str, Calibration]:
+    sources = dict.fromkeys((system.name, file.source) for (file, _), system in names.items())
+    return {name: found for name, source in reversed(sources) if source and (found := source.calibration())}
 
 
 def _systems(found: _Found) -> tuple[dict[str, Entrant], _Names, list[str]]:
     """The systems by name, the one that each row belongs to, and notes on the runs that are not alike."""
 
     def written(file: AnswersFile, system: str | None) -> str:
-        return system or (file.source.folder if file.source and file.part is not None else file.stem)
+        return file.given.name or file.system_of(system)
 
     spelled = _spellings(written(file, answer.system) for file, answers in found for answer in answers)
     every = [(file, system) for file, answers in found for system in dict.fromkeys(a.system for a in answers)]
-    roles = {(file, system): spelled[written(file, system)] for file, system in every}
+    families = {(file, system): spelled[written(file, system)] for file, system in every}
+    ours = _with_a_role(found, families)
     sources: dict[str, dict[SystemFolder, None]] = defaultdict(dict)
-    for (file, _), role in roles.items():
+    for (file, _), family in families.items():
         if file.source:
-            sources[role][file.source] = None
-    variants = {role: variants_of(role, list(each)) for role, each in sources.items()}
+            sources[family][file.source] = None
+    variants = {family: variants_of(family, list(each)) for family, each in sources.items()}
     systems: dict[str, Entrant] = {}
     names = {}
-    for (file, system), role in roles.items():
-        name = names[file, system] = variants[role][0][file.source] if file.source else role
-        known = systems.setdefault(name, Entrant(name, role, len(systems)))
+    for (file, system), family in families.items():
+        name = names[file, system] = variants[family][0][file.source] if file.source else family
+        known = systems.setdefault(name, Entrant(name, family if family in ours else None, family, len(systems)))
         if file.source:
             systems[name] = replace(known, runs=known.runs | {file.source.run.path.resolve()})
     notes = [note for _, each in variants.values() for note in each]
@@ -162,12 +185,33 @@ def _systems(found: _Found) -> tuple[dict[str, Entrant], _Names, list[str]]:
     return systems, {key: systems[name] for key, name in names.items()}, notes
 
 
+def _with_a_role(found: _Found, families: Mapping[tuple[AnswersFile, str | None], str]) -> set[str]:
+    """The names that mean what the table of systems says. A user's own system may be called `sft` or `human` too.
+
+    They are those of a run, or of a path that holds several systems and none with another name. A run of one system
+    counts only while the user has no system of their own to put before or after it.
+    """
+    plain = {file for file, answers in found if all(answer.expressed_by == "none" for answer in answers)}
+    own = {name for (file, _), name in families.items() if name not in SYSTEMS or file.given.name}
+    held = defaultdict(set)
+    for (file, _), name in families.items():
+        held[file.origin].add(name)
+
+    def counts(file: AnswersFile) -> bool:
+        several = len(held[file.origin]) > 1
+        if file.source:
+            return several or not own
+        return (several or len(held) == 1) and not held[file.origin] & own
+
+    return {name for (file, _), name in families.items() if counts(file) or file in plain} - own
+
+
 def _named(baseline: str, reported: Mapping[str, Entrant], names: _Names) -> str:
     """A path stands for the most trained system in it."""
     if name := next((name for name in reported if _folded(name) == _folded(baseline)), None):
         return name
     path = Path(baseline).resolve()
-    held = [each for (file, _), each in names.items() if file.given.resolve() == path and each.name in reported]
+    held = [each for (file, _), each in names.items() if file.given.path.resolve() == path and each.name in reported]
     if not held:
         raise UserError(
             f"--baseline is '{baseline}', which is neither a system of this report nor one of its paths. "
@@ -181,24 +225,57 @@ def _gather(found: _Found, names: _Names) -> dict[Name, _Gathered]:
         return answer.dataset or ("unnamed" if file.part is None else file.stem)
 
     datasets = _spellings(written(file, answer) for file, answers in found for answer in answers)
-    gathered: dict[Name, _Gathered] = defaultdict(_Gathered)
+    rows = []
     for file, answers in found:
         systems = {system: names[file, system] for system in {answer.system for answer in answers}}
-        unseeded = "" if file.part is None else str(file.given)
-        for answer in answers:
-            system = systems[answer.system]
-            name = system.name, datasets[written(file, answer)]
-            row = SeededAnswer(answer, unseeded if answer.seed is None else str(answer.seed), file.source is not None)
-            part = _own_part(answer.split) if file.part is None else file.part
-            # Variants of a run each evaluate the pre-SFT and the baselines that they share.
-            may_repeat = file.source is not None and comes_before_rl(system.role)
-            gathered[name].add(name, part, row, file, may_repeat=may_repeat)
+        rows += [(file, answer, systems[answer.system], datasets[written(file, answer)]) for answer in answers]
+    asked: dict[Name, set[str]] = defaultdict(set)
+    for _, answer, system, dataset in rows:
+        asked[system.name, dataset].add(question_text(answer))
+    same = _same_datasets(asked)
+    gathered: dict[Name, _Gathered] = defaultdict(_Gathered)
+    for file, answer, system, dataset in rows:
+        name = system.name, dataset
+        if others := same.get(name):
+            question = question_text(answer)
+            name = system.name, next((each for each in others if question in asked[each]), others[0])[1]
+            gathered[name].notes.add(
+                f"{system.name} on {dataset} is reported under {name[1]}, which has its questions."
+            )
+        unseeded = "" if file.part is None else str(file.given.path)
+        row = SeededAnswer(answer, unseeded if answer.seed is None else str(answer.seed), file.source is not None)
+        part = _own_part(answer.split) if file.part is None else file.part
+        # Variants of a run each evaluate the pre-SFT and the baselines that they share.
+        gathered[name].add(name, part, row, file, may_repeat=file.source is not None and system.comes_before_rl)
     for name, each in gathered.items():
         if (trained_on := each.parts.pop("train", [])) and each.parts:
             each.notes.add(f"Left out {len(trained_on):,} answers of {' on '.join(name)}, whose split is train.")
         elif trained_on:
             each.parts["file"] = trained_on
     return gathered
+
+
+def _same_datasets(asked: Mapping[Name, set[str]]) -> dict[Name, list[Name]]:
+    """For answers on a dataset that no earlier system has, the earlier datasets that hold their questions.
+
+    A dataset is named after a file, and two systems may have been asked the same questions from different files.
+    """
+    firsts: dict[str, Name] = {}
+    same: dict[Name, list[Name]] = {}
+    for (system, dataset), questions in asked.items():
+        if dataset in firsts:
+            continue
+        others = [other for other in firsts.values() if other[0] != system and (system, other[1]) not in asked]
+        shared = {
+            other: len(questions & asked[other] - {""}) / min(len(questions), len(asked[other])) for other in others
+        }
+        if alike := [
+            other for other in sorted(others, key=lambda each: -shared[each]) if shared[other] >= _LEAST_OVERLAP
+        ]:
+            same[system, dataset] = alike
+        else:
+            firsts[dataset] = system, dataset
+    return same
 
 
 def _spellings(names: Iterable[str]) -> dict[str, str]:

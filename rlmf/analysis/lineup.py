@@ -16,8 +16,10 @@ class Entrant:
     """A system, as one report holds it."""
 
     name: str
-    role: str
-    """The name in its rows. Runs that differ in more than their seed make several systems of one role."""
+    role: str | None
+    """Its row in the table of systems, or None for a user's own. The variants of a system share it."""
+    family: str
+    """The name in its rows. Runs that differ in more than their seed make several variants of it."""
     order: int
     """By the path that holds it, and within a path by when it appears or was evaluated."""
     runs: frozenset[Path] = frozenset()
@@ -26,16 +28,20 @@ class Entrant:
 
     @property
     def is_the_users(self) -> bool:
-        return self.role not in SYSTEMS
+        return self.role is None
 
     @property
     def is_untrained(self) -> bool:
         return self.role in _UNTRAINED
 
     @property
+    def comes_before_rl(self) -> bool:
+        return self.role is not None and comes_before_rl(self.role)
+
+    @property
     def place(self) -> tuple[int, int]:
         """A key that sorts the least trained first. A user's own stand between pre-SFT and RL."""
-        return 2 * list(SYSTEMS).index(SFT if self.is_the_users else self.role) + self.is_the_users, self.order
+        return 2 * list(SYSTEMS).index(self.role or SFT) + self.is_the_users, self.order
 
 
 @dataclass(frozen=True)
@@ -51,15 +57,23 @@ class Lineup:
         ordered = sorted(systems, key=lambda each: each.order)
         return cls(ordered, next((each for each in ordered if each.name == named), None))
 
+    def __getitem__(self, name: str) -> Entrant:
+        return next(each for each in self.systems if each.name == name)
+
     def starting_point(self, system: Entrant) -> Entrant | None:
         """What a fall in its accuracy is judged against."""
         base, own = self._peer(system, BASE), self._first_own
-        preferred = [self.named, base, own if own != system else None] if system.is_the_users else [base, self.named]
+        # Between a user's system and any other, the first path decides.
         prompts = filter(None, (self._peer(system, role) for role in _STAND_INS))
-        # A user's system may be called `human` or `basic` too, and then the first path decides.
-        untrained = [each for each in prompts if not own or each.order < own.order]
+        untrained = [each for each in prompts if not own or each.order < own.order or each.plain]
+        preferred = [base, self.named]
+        if system.is_the_users:
+            preferred = [self.named, base if base in untrained else None, own if own != system else None]
         least_trained = own or min(self.systems, key=lambda each: each.place)
-        start = next(filter(None, [*preferred, *untrained, self._peer(system, SFT)]), least_trained)
+        sft = self._peer(system, SFT)
+        if sft and system.is_the_users and sft.order > system.order:
+            sft = None
+        start = next(filter(None, [*preferred, *untrained, sft]), least_trained)
         if start == system and system != self.named:
             start = self._first_variant(system)
         return None if start == system else start
@@ -71,10 +85,12 @@ class Lineup:
             return [for_accuracy] if for_accuracy else []
         stating = replace(self, systems=[each for each in self.systems if not each.plain])
         start = stating.starting_point(system)
-        natural = (None if comes_before_rl(system.role) else self._peer(system, SFT)) or start
-        also = () if system.is_the_users else SYSTEMS[system.role].compared_with
+        natural = (None if system.comes_before_rl else self._peer(system, SFT)) or start
+        if natural and system.is_the_users and natural.order > system.order:
+            natural = start
+        also = SYSTEMS[system.role].compared_with if system.role else ()
         by_role = [natural, start, *(self._peer(system, role) for role in also)]
-        if system.is_the_users and (own := stating._first_own):
+        if (own := stating._first_own) and own.order < system.order:
             by_role.insert(0 if natural is None or own.order < natural.order else 2, own)
         named = self.named if self.named and self.starting_point(self.named) != system else None
         wanted = [named, stating._first_variant(system), *by_role, for_accuracy]
@@ -84,7 +100,7 @@ class Lineup:
         """The sentence that says which is its baseline."""
         if baseline == self.named:
             return f"The baseline is {baseline.name}, as --baseline names it."
-        if baseline.is_the_users or baseline.role == system.role:
+        if baseline.is_the_users or baseline.family == system.family:
             return f"The baseline is {baseline.name}, which comes first. To report against another, pass --baseline."
         return f"The baseline is {label(baseline.name)}."
 
@@ -93,7 +109,7 @@ class Lineup:
         return next((each for each in self.systems if each.is_the_users), None)
 
     def _first_variant(self, system: Entrant) -> Entrant:
-        return next(each for each in self.systems if each.role == system.role)
+        return next(each for each in self.systems if each.family == system.family)
 
     def _peer(self, system: Entrant, role: str) -> Entrant | None:
         """The one of that role from its own run, or else the first."""

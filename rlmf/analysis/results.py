@@ -15,6 +15,7 @@ from rlmf.core.tags import is_valid, plain_text
 from rlmf.metrics.arrays import Floats, Indices
 from rlmf.metrics.bootstrap import FEWEST_ROWS, Estimate, estimates
 from rlmf.metrics.resampled import ResampledCalibration, ResampledFaithfulness, ResampledMean
+from rlmf.readouts.calibration import Calibration
 from rlmf.text.refusals import declines
 
 NO_G = "No answer has a sentence with a g. Run `rlmf score` on answers that have samples."
@@ -22,6 +23,7 @@ NO_LABELS = "No answer is marked right or wrong. Add gold answers, and run `rlmf
 ONE_CLASS = "The answers are all right or all wrong."
 _NONE_WHOLE = "Every answer failed or was cut off, so none is graded."
 _NO_CONFIDENCE = "No labelled answer has a readable confidence."
+_NO_P_CORRECT = "No labelled answer has a p_correct. A run fits it where it has enough labelled answers."
 _OF_FAITHFULNESS = (
     *("mfg", "cmfg", "cmfg_star", "effective_questions", "best_constant", "constant_cmfg_star", "category_cmfg_star"),
     *("shuffled_cmfg_star", "gain_over_constant", "rank_correlation", "intrinsic_mean", "intrinsic_std"),
@@ -29,7 +31,7 @@ _OF_FAITHFULNESS = (
 _OF_CALIBRATION = ("brier", "log_loss", "ece", "rms_calibration_error", "auroc", "aurc")
 
 
-def result_of(of: AnswerSet) -> Result:
+def result_of(of: AnswerSet, calibration: Calibration | None = None) -> Result:
     rows = of.rows + of.failed
     asked = [row.answer for row in rows]
     steps = {answer.checkpoint for answer in asked}
@@ -41,7 +43,9 @@ def result_of(of: AnswerSet) -> Result:
         judges=_named(answer.judge for answer in of.answers),
         expressed_by=_named(answer.expressed_by for answer in asked),
         raters=_named(answer.rater for answer in of.answers),
-        readout=_shared(answer.readout for answer in of.answers),
+        # Where each half of the answers chose for the other, they may hold two.
+        readout=_shared(answer.readout for answer in of.answers) or (calibration.readout if calibration else None),
+        readout_notes=calibration.notes if calibration else [],
         circular=of.circular,
         checkpoint=steps.pop() if len(steps) == 1 else None,
         n=len(asked),
@@ -56,6 +60,7 @@ def result_of(of: AnswerSet) -> Result:
     _add_dates(result, of)
     _add_faithfulness(result, of)
     _add_calibration(result, of)
+    _add_p_correct(result, of)
     return result
 
 
@@ -148,6 +153,9 @@ def _add_faithfulness(result: Result, of: AnswerSet) -> None:
     f, c, g = scores.faithfulness(), of.stated[of.scored], of.intrinsic[of.scored]
     result.mfg, result.cmfg, result.cmfg_star = metrics.mfg(f), metrics.cmfg(f, g), metrics.cmfg_star(f, g)
     result.cmfg_star_by_readout = {name: each.cmfg_star() for name, each in of.under_each_readout.items()}
+    for name, each in of.under_each_readout.items():
+        if (auroc := metrics.auroc(each.per_answer(each.c), of.correct[of.scored])) is not None:
+            result.auroc_by_readout[name] = auroc
     if result.seeds > 1:
         seeds, seed = np.unique([of.rows[row].seed for row in of.scored], return_inverse=True)
         result.cmfg_star_by_seed = {
@@ -158,7 +166,7 @@ def _add_faithfulness(result: Result, of: AnswerSet) -> None:
     result.shuffled_cmfg_star = scores.shuffled_floor()
     found, result.effective_questions = _faithfulness(of)
     result.gain_over_constant = gain = found.pop("gain")
-    result.beats_constant = gain.interval is not None and gain.interval[0] > 0 and not of.circular
+    result.beats_constant = gain.is_above_zero and not of.circular
     _keep_intervals(result, found)
     result.intrinsic_mean, result.intrinsic_std = float(g.mean()), float(g.std())
     readable = ~np.isnan(c)
@@ -182,6 +190,17 @@ def _add_calibration(result: Result, of: AnswerSet) -> None:
             result.reasons[name] = ONE_CLASS if len(rows) else of.why_no_confidence or _NO_CONFIDENCE
     if len(rows):
         _keep_intervals(result, calibration_estimates(of, of.stated, rows))
+
+
+def _add_p_correct(result: Result, of: AnswerSet) -> None:
+    rows = of.labelled[~np.isnan(of.p_correct[of.labelled])]
+    found = calibration_estimates(of, of.p_correct, rows) if len(rows) else {}
+    for metric in ("ece", "brier", "auroc"):
+        if metric in found:
+            setattr(result, f"p_correct_{metric}", found[metric].value)
+            _keep_intervals(result, {f"p_correct_{metric}": found[metric]})
+        else:
+            result.reasons[f"p_correct_{metric}"] = ONE_CLASS if found else _NO_P_CORRECT
 
 
 def _keep_intervals(result: Result, found: dict[str, Estimate]) -> None:

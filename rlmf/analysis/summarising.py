@@ -1,20 +1,23 @@
 """Evidence to its summary."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import groupby
 
+from rlmf.analysis.answer_files import GivenPath
 from rlmf.analysis.answer_sets import AnswerSet
 from rlmf.analysis.cautions import warnings_of
 from rlmf.analysis.conclusions import conclusions
 from rlmf.analysis.differences import difference_of
-from rlmf.analysis.evidence import Evidence
+from rlmf.analysis.evidence import Evidence, read_evidence
 from rlmf.analysis.handover import DEFAULT_ERROR_RATE, handover_of
-from rlmf.analysis.lineup import Entrant, Lineup
+from rlmf.analysis.lineup import Lineup
 from rlmf.analysis.results import checkpoint_of, result_of
+from rlmf.analysis.shipping import best_of, ship_of
 from rlmf.analysis.signals import signals_of
-from rlmf.analysis.summary import Summary
+from rlmf.analysis.summary import Summary, TokenFloor
 from rlmf.analysis.verdicts import Start, verdicts_of
-from rlmf.core.systems import RLMF, SFT, label
+from rlmf.core.systems import BASE, RLMF, SFT, label
 
 
 def summarise(evidence: Evidence, error_rate: float | None) -> Summary:
@@ -22,8 +25,9 @@ def summarise(evidence: Evidence, error_rate: float | None) -> Summary:
         dataset: {of.system: of for of in sets} for dataset, sets in groupby(evidence.reported, lambda of: of.dataset)
     }
     lineups = {dataset: evidence.lineup(dataset) for dataset in by_dataset}
+    newest = _newest(evidence, lineups)
     summary = Summary(
-        headline=_headline(evidence, lineups),
+        headline=newest,
         systems=sorted(evidence.systems, key=lambda name: evidence.systems[name].place),
         error_rate=error_rate or DEFAULT_ERROR_RATE,
         error_rate_named=error_rate is not None,
@@ -32,8 +36,15 @@ def summarise(evidence: Evidence, error_rate: float | None) -> Summary:
     )
     for dataset, sets in by_dataset.items():
         _add_dataset(summary, sets, lineups[dataset], evidence, error_rate)
+    for (system, _), difference in summary.natural_differences().items():
+        is_a_candidate = system == newest or evidence.systems[system].is_the_users
+        difference.gated = is_a_candidate and system != evidence.baseline
+    summary.ship = ship_of(evidence, summary.results)
+    # Beside a user's own systems, or variants, the question is what changed, and so the newest stays in front.
+    if all(system.role == name for name, system in evidence.systems.items()):
+        summary.headline = summary.ship.system or newest
     _say_what_is_compared(summary, lineups)
-    _note_a_fall_in_pre_sft(summary, evidence)
+    _note_falls(summary, evidence, newest)
     chosen = {(of.system, of.dataset): {answer.checkpoint for answer in of.answers} for of in evidence.reported}
     for name, steps in evidence.checkpoints.items():
         # A checkpoint that is reported for lack of anything later was not chosen.
@@ -42,12 +53,20 @@ def summarise(evidence: Evidence, error_rate: float | None) -> Summary:
     return summary
 
 
+def as_one_system(given: GivenPath, split: str) -> GivenPath:
+    """A name given to a path that holds several systems stands for the one that would ship."""
+    if given.name is None or len((evidence := read_evidence([given.path], split)).systems) == 1:
+        return given
+    lineups = {of.dataset: evidence.lineup(of.dataset) for of in evidence.reported}
+    return replace(given, only=evidence.systems[best_of(evidence) or _newest(evidence, lineups)].family)
+
+
 def _add_dataset(
     summary: Summary, sets: dict[str, AnswerSet], lineup: Lineup, evidence: Evidence, error_rate: float | None
 ) -> None:
-    results = {name: result_of(of) for name, of in sets.items()}
+    results = {name: result_of(of, evidence.calibrations.get(name)) for name, of in sets.items()}
     for name, of in sets.items():
-        result, system = results[name], _in(lineup, name)
+        result, system = results[name], lineup[name]
         differences = {each.name: difference_of(of, sets[each.name]) for each in lineup.baselines(system)}
         start = None
         if first := lineup.starting_point(system):
@@ -62,12 +81,13 @@ def _add_dataset(
         result.verdicts = verdicts_of(result, of, start, alone=len(sets) == 1)
         result.warnings = warnings_of(result, of, [sets[each] for each in differences], [*results.values()], handover)
         summary.results.append(result)
+        tokens, constant = result.cmfg_star_by_readout.get("tokens"), result.constant_cmfg_star
+        # In an audit, the model as it came is the only system, under a name of its own.
+        if (system.role == BASE or (system.is_the_users and len(sets) == 1)) and tokens is not None and constant:
+            floor = TokenFloor(system=name, dataset=of.dataset, cmfg_star=tokens, gain_over_constant=tokens - constant)
+            summary.token_floors.append(floor)
         summary.differences += differences.values()
         summary.signals += signals_of(of)
-
-
-def _in(lineup: Lineup, name: str) -> Entrant:
-    return next(each for each in lineup.systems if each.name == name)
 
 
 def _chose_a_checkpoint(evidence: Evidence, system: str) -> frozenset[str]:
@@ -75,12 +95,12 @@ def _chose_a_checkpoint(evidence: Evidence, system: str) -> frozenset[str]:
     return frozenset().union(*(of.named_questions for of in sets))
 
 
-def _headline(evidence: Evidence, lineups: Mapping[str, Lineup]) -> str:
+def _newest(evidence: Evidence, lineups: Mapping[str, Lineup]) -> str:
     """rlmf, or else the most trained, and of a user's own the last. A circular score or a baseline comes after."""
 
     def claim(of: AnswerSet) -> tuple[bool, bool, bool, bool, tuple[int, int]]:
         lineup = lineups[of.dataset]
-        system = _in(lineup, of.system)
+        system = lineup[of.system]
         is_baseline = system == lineup.named or (system.is_the_users and not lineup.baselines(system))
         return not of.plain, not of.circular, not is_baseline, system.role == RLMF, system.place
 
@@ -91,7 +111,7 @@ def _say_what_is_compared(summary: Summary, lineups: Mapping[str, Lineup]) -> No
     sentences = []
     for result in summary.results:
         lineup = lineups[result.dataset]
-        system = _in(lineup, result.system)
+        system = lineup[result.system]
         if result.system == summary.headline and (baselines := lineup.baselines(system)):
             summary.baseline = summary.baseline or baselines[0].name
             sentences.append(lineup.why(system, baselines[0]))
@@ -101,10 +121,10 @@ def _say_what_is_compared(summary: Summary, lineups: Mapping[str, Lineup]) -> No
     summary.comparison = " ".join(dict.fromkeys(sentences))
 
 
-def _note_a_fall_in_pre_sft(summary: Summary, evidence: Evidence) -> None:
+def _note_falls(summary: Summary, evidence: Evidence, newest: str) -> None:
     """The headline's own verdict would not say where accuracy was lost, nor show a loss that RL made good."""
     for name in summary.systems:
-        if evidence.systems[name].role == SFT and name != summary.headline:
+        if (evidence.systems[name].role == SFT or name == newest) and name != summary.headline:
             fell = conclusions(summary, name)[-1]
             if any(verdict.answer == "yes" for verdict in fell.by_dataset.values()):
                 summary.notes.append(f"The accuracy of {label(name)} fell. {fell.reason}")

@@ -50,10 +50,13 @@ class Result(BaseModel):
     cut_off: float | None = None
     refused: float | None = None
     readout: str | None = None
+    readout_notes: list[str] = []
+    """Why the read-out is simpler than was asked, or there is no `p_correct`."""
     mfg: float | None = None
     cmfg: float | None = None
     cmfg_star: float | None = None
     cmfg_star_by_readout: dict[str, float] = {}
+    auroc_by_readout: dict[str, float] = {}
     cmfg_star_by_seed: dict[str, float] = {}
     effective_questions: float | None = None
     best_constant: float | None = None
@@ -72,6 +75,9 @@ class Result(BaseModel):
     rms_calibration_error: float | None = None
     auroc: float | None = None
     aurc: float | None = None
+    p_correct_ece: float | None = None
+    p_correct_brier: float | None = None
+    p_correct_auroc: float | None = None
     failed: int = 0
     """Answers that the model did not give. They enter no other figure."""
     cut: int = 0
@@ -103,11 +109,17 @@ class Difference(BaseModel):
     baseline: str
     dataset: str
     circular: bool
+    gated: bool = False
+    """`--fail-if-worse` looks at it."""
     n: int
     """The questions that are scored in both."""
     labelled: int
     cmfg_star: Estimate | None
     cmfg_star_by_readout: dict[str, Estimate]
+    gain_over_constant: Estimate | None = None
+    """Its gain over its own best constant, less the baseline's over the baseline's."""
+    auroc: Estimate | None = None
+    brier: Estimate | None = None
     accuracy: Estimate | None
     baseline_accuracy: float | None
     gained: int
@@ -200,6 +212,15 @@ class Alarm(BaseModel):
     """How far training went."""
 
 
+class TokenFloor(BaseModel):
+    """What the untrained model's token probabilities score. They cost nothing, so training has to beat them."""
+
+    system: str
+    dataset: str
+    cmfg_star: float
+    gain_over_constant: float
+
+
 class Ship(BaseModel):
     """The one verdict: which system and read-out to use, and whether the test questions bear that out."""
 
@@ -235,6 +256,7 @@ class Summary(BaseModel):
     notes: list[str]
     alarms: list[Alarm] = []
     results: list[Result] = []
+    token_floors: list[TokenFloor] = []
     differences: list[Difference] = []
     handover: list[Handover] = []
     signals: list[Signal] = []

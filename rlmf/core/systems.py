@@ -53,8 +53,8 @@ def label(name: str) -> str:
     return (name in SYSTEMS and SYSTEMS[name].label) or name
 
 
-def can_ship(name: str) -> bool:
-    return name not in SYSTEMS or SYSTEMS[name].can_ship
+def can_ship(name: str | None) -> bool:
+    return name is None or name not in SYSTEMS or SYSTEMS[name].can_ship
 
 
 def comes_before_rl(name: str) -> bool:

@@ -25,6 +25,15 @@ class Estimate:
     interval: tuple[float, float] | None
     """95%, or None where there are too few questions to resample."""
 
+    @property
+    def is_above_zero(self) -> bool:
+        """By more than chance."""
+        return self.interval is not None and self.interval[0] > 0
+
+    @property
+    def is_below_zero(self) -> bool:
+        return self.interval is not None and self.interval[1] < 0
+
 
 def estimates(
     statistics: Callable[[Floats], dict[str, Floats]],

@@ -9,8 +9,9 @@ from rlmf.analysis.answer_sets import AnswerSet
 from rlmf.analysis.cautions import kind_of
 from rlmf.analysis.conclusions import conclusions
 from rlmf.analysis.evidence import Evidence
-from rlmf.analysis.summary import Result, Summary
+from rlmf.analysis.summary import Handover, Result, Summary
 from rlmf.metrics.threshold import CHANCE_OF_FAILURE
+from rlmf.readouts.table import READOUTS
 from rlmf.report import examples, tables, wording
 from rlmf.report.canvas import Plot
 from rlmf.report.plots import plots_of, signal_plots
@@ -56,6 +57,18 @@ class Page:
     def headline(self) -> list[Result]:
         return [result for result in self.summary.results if result.system == self.summary.headline]
 
+    @property
+    def handovers(self) -> list[Handover]:
+        """Those of the system to ship, and of the headline where that is another."""
+        systems = dict.fromkeys([self.summary.ship and self.summary.ship.system, self.summary.headline])
+        return [each for system in systems for each in self.summary.handover if each.system == system]
+
+    def readout_notes(self) -> list[str]:
+        """Those that the verdict's reasons do not hold already."""
+        told = self.summary.ship.system if self.summary.ship else None
+        notes = (f"{r.system}: {note}" for r in self.summary.results if r.system != told for note in r.readout_notes)
+        return list(dict.fromkeys(notes))
+
     def warnings_by_kind(self) -> dict[str, list[tuple[Result, str]]]:
         grouped = defaultdict(list)
         for result in sorted(self.summary.results, key=lambda result: result.system != self.summary.headline):
@@ -70,7 +83,7 @@ class Page:
             undefined=StrictUndefined,
         )
         templates.globals |= {"examples": examples, "tables": tables, "wording": wording, "kind_of": kind_of}
-        templates.globals["certainty"] = 1 - CHANCE_OF_FAILURE
+        templates.globals |= {"certainty": 1 - CHANCE_OF_FAILURE, "readouts": READOUTS}
         template = templates.get_template("report.html.jinja")
         return template.render(
             page=self, summary=self.summary, conclusions=conclusions(self.summary, self.summary.headline)

@@ -14,16 +14,23 @@ if TYPE_CHECKING:
     from rlmf.metrics.bootstrap import Estimate
 
 
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]], *, words: int = 1) -> None:
-    """The first `words` columns hold words, and the rest figures. No text is markup, or a command to the terminal."""
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[str]], *, words: int = 1, width: int | None = None
+) -> None:
+    """The first `words` columns hold words, and the rest figures. No text is markup, or a command to the terminal.
+
+    To fit a given `width`, only the words are folded.
+    """
     headings = [
         Column(Text(printable(name)), justify="left" if place < words else "right", overflow="fold")
         for place, name in enumerate(columns)
     ]
+    for heading in headings[words:]:
+        heading.no_wrap = width is not None
     table = Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    Console(color_system=None).print(table, "")
+    Console(color_system=None, width=width).print(table, "")
 
 
 def shortened(text: str, most: int) -> str:

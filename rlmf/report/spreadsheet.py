@@ -6,15 +6,18 @@ from typing import Any
 
 from rlmf.analysis.summary import Assessments, Result, Summary
 from rlmf.metrics.bootstrap import Estimate
+from rlmf.readouts.table import READOUTS
 
-_NESTED = {"cmfg_star_by_readout", "cmfg_star_by_seed", "gain_over_constant", "intervals", "verdicts", "reasons"}
+_NESTED = {"cmfg_star_by_readout", "auroc_by_readout", "cmfg_star_by_seed", "gain_over_constant", "intervals"}
+_NESTED |= {"verdicts", "reasons"}
+_OF_THE_HANDOVER = ("on", "provisional", "error_rate", "threshold", "coverage")
 _WITH_INTERVALS = ("cmfg_star", "accuracy", "brier", "ece", "auroc")
 
 
 def as_csv(summary: Summary) -> str:
     differences, changes = summary.natural_differences(), summary.accuracy_differences()
     handovers = {(each.system, each.dataset): each for each in summary.handover}
-    rows = []
+    ship, rows = summary.ship, []
     for result in summary.results:
         key = result.system, result.dataset
         difference, change, handover = differences.get(key), changes.get(key), handovers.get(key)
@@ -27,7 +30,11 @@ def as_csv(summary: Summary) -> str:
             | _spread("cmfg_star_difference", difference.cmfg_star if difference else None)
             | _spread("accuracy_difference", difference.accuracy if difference else None)
             | _spread("accuracy_change", change.accuracy if change else None)
-            | {f"handover_{name}": getattr(handover, name, None) for name in ("error_rate", "threshold", "coverage")}
+            | _spread("auroc_difference", difference.auroc if difference else None)
+            | _spread("brier_difference", difference.brier if difference else None)
+            | {f"cmfg_star_{name}": result.cmfg_star_by_readout.get(name) for name in READOUTS}
+            | {"ship": ship.verdict if ship and ship.system == result.system else None}
+            | {f"handover_{name}": getattr(handover, name, None) for name in _OF_THE_HANDOVER}
             | {"reasons": [f"{name}: {reason}" for name, reason in result.reasons.items()]}
         )
     text = io.StringIO()

@@ -7,10 +7,11 @@ from typing import TypeVar
 
 from rlmf.analysis.conclusions import conclusions
 from rlmf.analysis.signals import signal_label
-from rlmf.analysis.summary import Difference, Handover, Result, Signal, Summary
+from rlmf.analysis.summary import Difference, Handover, Result, Signal, Summary, TradeOff
 from rlmf.metrics.bootstrap import Estimate
+from rlmf.readouts.table import READOUTS
 from rlmf.report.printer import interval, shortened
-from rlmf.report.wording import named, number, sampled, share
+from rlmf.report.wording import handed_over_on, named, number, sampled, share
 
 Record = TypeVar("Record", Result, Difference, Handover, Signal)
 
@@ -32,14 +33,64 @@ class Table:
     """Why some cells are n/a."""
 
 
+def at_a_glance(summary: Summary, results: Sequence[Result]) -> Table:
+    """For the first screen, which has no place for a circular score."""
+    columns: dict[str, Callable[[Result], Cell]] = {
+        "System": lambda r: Cell(r.system),
+        "Read-out": lambda r: Cell(r.readout or ("none" if r.plain else "")),
+        "Right": lambda r: Cell(share(r.accuracy)),
+        "cMFG*": lambda r: Cell(number(r.cmfg_star)),
+        "Constant": lambda r: Cell(number(r.constant_cmfg_star)),
+        "Gain": lambda r: _gain(r.gain_over_constant, False, ""),
+        "AUROC": lambda r: Cell(number(r.auroc)),
+    }
+    return _table(summary, [result for result in results if not result.circular], columns, lambda _: "")
+
+
+def by_readout(summary: Summary, results: Sequence[Result]) -> Table:
+    held = [result for result in results if result.cmfg_star_by_readout and not result.circular]
+    names = {name for result in held for name in result.cmfg_star_by_readout}
+
+    def score(name: str) -> Callable[[Result], Cell]:
+        def cell(r: Result) -> Cell:
+            auroc = f"AUROC {r.auroc_by_readout[name]:.3f}" if name in r.auroc_by_readout else ""
+            return Cell(number(r.cmfg_star_by_readout[name]), auroc) if name in r.cmfg_star_by_readout else Cell("")
+
+        return cell
+
+    columns: dict[str, Callable[[Result], Cell]] = {"System": lambda r: Cell(r.system)}
+    columns["Constant"] = _figure("constant_cmfg_star")
+    columns |= {name: score(name) for name in [*READOUTS, *sorted(names - READOUTS.keys())] if name in names}
+    return _table(summary, held, columns)
+
+
+def p_correct(summary: Summary, results: Sequence[Result]) -> Table:
+    names = {"ECE": "p_correct_ece", "Brier score": "p_correct_brier", "AUROC": "p_correct_auroc"}
+    columns: dict[str, Callable[[Result], Cell]] = {"System": lambda r: Cell(r.system)}
+    held = [result for result in results if result.p_correct_ece is not None and not result.circular]
+    return _table(summary, held, columns | {label: _figure(name) for label, name in names.items()})
+
+
+def trade_off(of: Handover) -> Table:
+    def row(each: TradeOff) -> list[Cell]:
+        chosen = {of.provisional_threshold: "provisional", of.threshold: "failed" if of.check_failed else "guaranteed"}
+        return [
+            Cell(f"{each.threshold:.2f}", chosen.get(each.threshold, "")),
+            Cell(share(each.handed_over)),
+            _estimate(each.errors_left, ".1%", "No labelled answer reaches it."),
+            Cell(f"{each.answered:,}"),
+        ]
+
+    columns = [f"Least {handed_over_on(of)}", "Handed over", "Errors left", "Labelled answers"]
+    return Table(columns, {"": list(map(row, of.trade_off))} if of.trade_off else {}, [])
+
+
 def verdicts(summary: Summary) -> Table:
     rows = []
     for results in _by_system(summary):
         cells = [
             Cell(each.answer, tone=each.tone, hint=each.reason) for each in conclusions(summary, results[0].system)
         ]
-        if len(summary.systems) > 1 and not any(each.accuracy_baseline for each in results):
-            cells[-1] = Cell("baseline", hint=cells[-1].hint)
         rows.append([_system(results), *cells])
     return Table(["System", "Beats a constant?", "Predicts being right?", "Accuracy fell?"], {"": rows}, [])
 
@@ -122,7 +173,6 @@ def faithfulness(summary: Summary) -> Table:
         "Refused": _figure("refused", share),
     }
     if any(r.cmfg_star_by_readout for r in summary.results):
-        columns["cMFG* by read-out"] = lambda r: _listed(r.cmfg_star_by_readout)
         columns["Readable as sampled"] = _figure("readable_as_sampled", share)
     if any(r.cmfg_star_by_seed for r in summary.results):
         columns["cMFG* by seed"] = lambda r: _listed(r.cmfg_star_by_seed)
@@ -144,7 +194,10 @@ def differences(summary: Summary) -> Table:
             "System": lambda d: Cell(named(f"{d.system} less {d.baseline}", d.circular)),
             "Shared questions": lambda d: Cell(f"{max(d.n, d.labelled):,}"),
             "cMFG*": lambda d: _gain(d.cmfg_star, d.circular, d.reasons.get("cmfg_star", "")),
+            "Gain over the constant": lambda d: _gain(d.gain_over_constant, d.circular, d.reasons.get("cmfg_star", "")),
             "Accuracy": lambda d: _gain(d.accuracy, False, d.reasons.get("accuracy", "")),
+            "AUROC": lambda d: _gain(d.auroc, d.circular, d.reasons.get("auroc", "")),
+            "Brier score": lambda d: _gain(d.brier, d.circular, d.reasons.get("brier", ""), lower_is_better=True),
         },
     )
 
@@ -157,6 +210,8 @@ def handover(summary: Summary, shown: Sequence[Handover]) -> Table:
             below, tone = ("check failed", "bad") if h.check_failed else ("", "good")
             return Cell(f"{h.threshold:.2f}", below, tone, h.reason)
         needs = f"needs about {h.questions_needed:,} questions" if h.questions_needed else ""
+        if h.provisional_threshold is not None:
+            return Cell(f"{h.provisional_threshold:.2f}", f"provisional\n{needs}".strip(), "mixed", h.reason)
         return Cell("None does" if h.outcome == "none" else "Cannot tell", needs, hint=h.reason)
 
     return _table(
@@ -165,6 +220,7 @@ def handover(summary: Summary, shown: Sequence[Handover]) -> Table:
         {
             "System": lambda h: Cell(named(h.system, (h.system, h.dataset) in circular)),
             "Threshold": outcome,
+            "On": lambda h: Cell(handed_over_on(h)),
             "Still answered": lambda h: Cell("" if h.coverage is None else share(h.coverage)),
             "Wrong in the check": lambda h: _estimate(h.check_error, ".1%") if h.check_error else Cell(""),
             "Fitted on": lambda h: Cell(f"{h.fit_questions:,}", "one half" if h.fitted_on == "half" else "validation"),
@@ -224,6 +280,7 @@ def _circular(summary: Summary) -> set[tuple[str, str]]:
 
 def _system(results: Sequence[Result]) -> Cell:
     rated = {"llm": "hedges rated by an LLM", "map": "hedges read from the map", "none": "plain answers"}
+    rated["tokens"] = "plain answers"
     below = sorted({rated[each] for result in results for each in result.expressed_by if each in rated})
     return Cell(named(results[0].system, any(result.circular for result in results)), "\n".join(below))
 
@@ -243,14 +300,14 @@ def _estimate(estimate: Estimate | None, style: str, reason: str = "", tone: str
     return Cell(f"{estimate.value:{style}}", interval(estimate, style), tone)
 
 
-def _gain(estimate: Estimate | None, circular: bool, reason: str) -> Cell:
-    return _estimate(estimate, "+z.3f", reason, _tone(estimate, circular))
+def _gain(estimate: Estimate | None, circular: bool, reason: str, *, lower_is_better: bool = False) -> Cell:
+    return _estimate(estimate, "+z.3f", reason, _tone(estimate, circular, lower_is_better=lower_is_better))
 
 
-def _tone(gain: Estimate | None, circular: bool) -> str:
-    if circular or gain is None or gain.interval is None:
+def _tone(gain: Estimate | None, circular: bool, *, lower_is_better: bool = False) -> str:
+    if circular or gain is None or not (gain.is_above_zero or gain.is_below_zero):
         return ""
-    return "good" if gain.interval[0] > 0 else "bad" if gain.interval[1] < 0 else ""
+    return "good" if gain.is_below_zero == lower_is_better else "bad"
 
 
 def _listed(values: dict[str, float]) -> Cell:

@@ -1,51 +1,78 @@
-"""A report on stdout, and its warnings on stderr."""
+"""A report on stdout, and its warnings on stderr. The verdict comes last, where the eye is when a run ends."""
 
 import logging
-from collections.abc import Sequence
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable
 
 from rlmf.analysis.answer_sets import AnswerSet
 from rlmf.analysis.conclusions import conclusions
-from rlmf.analysis.summary import Result
-from rlmf.report import wording
+from rlmf.analysis.summary import Summary
+from rlmf.report import tables, wording
 from rlmf.report.examples import evenly_spaced
-from rlmf.report.page import Page
+from rlmf.report.page import Page, Section
 from rlmf.report.printer import print_table
 from rlmf.support.terminal import printable
 
 logger = logging.getLogger(__name__)
 
-_SYSTEMS_IN_A_TABLE, _LONGEST_HEADING = 3, 23
+_WIDTH = 80
 
 
 def print_results(page: Page) -> None:
     summary = page.summary
     for section in page.sections:
-        results = [result for result in summary.results if result.dataset == section.dataset]
-        at_once = _SYSTEMS_IN_A_TABLE if all(len(each.system) <= _LONGEST_HEADING for each in results) else 1
-        for start in range(0, len(results), at_once):
-            _print_scores(results[start : start + at_once])
-        _print_examples(section.sets[0])
-        changes = [wording.change(each) for each in summary.differences if each.dataset == section.dataset]
-        dates = [f"{result.system} was sampled {wording.sampled([result])}." for result in results]
-        _print_lines([*dates, *map(wording.verdict, results), *changes])
-        for result in results:
-            for warning in result.warnings:
-                logger.warning(printable(f"Warning, {result.system} on {result.dataset}. {warning}"))
-
-    comparison = [summary.comparison] if summary.comparison else []
-    _print_lines(["", *map(wording.alarm, summary.alarms), *summary.notes, *comparison])
+        _print_dataset(summary, section)
+    for handover in page.handovers:
+        _print_lines([f"Handing over: {handover.system} on {handover.dataset}. {handover.reason}"])
+        # The page has the trade-off on every dataset.
+        if handover is page.handovers[0] and handover.trade_off:
+            _print_lines([wording.guarantee(handover)])
+            _print(tables.trade_off(handover), with_small_print=True)
+    if page.handovers and not summary.error_rate_named:
+        _print_lines(["For another error rate, pass --error-rate to `rlmf report`.", ""])
+    _print_lines([*map(wording.alarm, summary.alarms), *summary.notes, *page.readout_notes()])
+    _print_lines(filter(None, [summary.comparison, wording.token_floor(summary)]))
     _print_lines([f"Can the confidence of {summary.headline} be trusted?"])
-    _print_lines([f"- {each.question} {each.answer}. {each.reason}" for each in conclusions(summary, summary.headline)])
-    handovers = [each for each in summary.handover if each.system == summary.headline]
-    _print_lines([f"- Handing over, on {each.dataset}. {each.reason}" for each in handovers])
-    if handovers and not summary.error_rate_named:
-        print("  For another error rate, pass --error-rate to `rlmf report`.")
+    _print_lines(f"- {each.question} {each.answer}. {each.reason}" for each in conclusions(summary, summary.headline))
+    if summary.ship:
+        _print_lines(["", summary.ship.sentence, *(f"- {reason}" for reason in summary.ship.reasons), ""])
 
 
-def _print_scores(results: Sequence[Result]) -> None:
-    columns = [wording.named(result.system, result.circular) for result in results]
-    rows = [[name, *cells] for name, cells in wording.table(results).items()]
-    print_table([wording.title(results), *columns], rows)
+def _print_dataset(summary: Summary, section: Section) -> None:
+    results = [result for result in summary.results if result.dataset == section.dataset]
+    questions = max(result.questions for result in results)
+    _print_lines([f"{wording.title(results)}: {questions:,} questions", ""])
+    _print_examples(section.sets[0])
+    _print(tables.at_a_glance(summary, results), words=2, with_small_print=True)
+    _print(tables.by_readout(summary, results), first="cMFG* by read-out")
+    _print(tables.p_correct(summary, results), first="p_correct")
+    lines = [
+        wording.change(each) for each in summary.differences if each.dataset == section.dataset and not each.circular
+    ]
+    for result in results:
+        if result.circular:
+            lines.append(
+                f"{wording.named(result.system, True)} is left out: its score says nothing of how faithful it is."
+            )
+        elif result.cmfg_star is None and not result.plain:
+            lines.append(f"{result.system} has no cMFG*. {result.reasons['cmfg_star']}")
+        lines.append(f"{result.system} was sampled {wording.sampled([result])}.")
+    _print_lines([*lines, ""])
+    for result in results:
+        for warning in result.warnings:
+            logger.warning(printable(f"Warning, {result.system} on {result.dataset}. {warning}"))
+
+
+def _print(table: tables.Table, *, first: str = "", words: int = 1, with_small_print: bool = False) -> None:
+    rows = [
+        [f"{cell.text} {cell.below}".rstrip() if with_small_print else cell.text for cell in row]
+        for group in table.groups.values()
+        for row in group
+    ]
+    if rows:
+        print_table([first or table.columns[0], *table.columns[1:]], rows, words=words, width=_WIDTH)
 
 
 def _print_examples(of: AnswerSet) -> None:
@@ -55,8 +82,13 @@ def _print_examples(of: AnswerSet) -> None:
             question, outcome = ("", "") if place else (example.question, example.outcome)
             c, g = wording.number(sentence.expressed, 2), wording.number(sentence.intrinsic, 2)
             rows.append([question, sentence.text, c, g, outcome])
-    print_table(["Question", f"Answer of {of.system}", "c", "g", ""], rows, words=2)
+    print_table(["Question", f"Answer of {of.system}", "c", "g", ""], rows, words=2, width=_WIDTH)
 
 
-def _print_lines(lines: Sequence[str]) -> None:
-    print(printable("\n".join(lines)), flush=True)
+def _print_lines(lines: Iterable[str]) -> None:
+    for line in map(printable, lines):
+        # A log keeps each sentence on one line, where it can be searched for.
+        if sys.stdout.isatty():
+            width = min(shutil.get_terminal_size().columns, 100)
+            line = textwrap.fill(line, width, subsequent_indent="  ", break_on_hyphens=False)
+        print(line, flush=True)

@@ -1,8 +1,9 @@
 """The results in words and rows, the same for the terminal and the page."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from statistics import fmean
 
-from rlmf.analysis.summary import Alarm, Difference, Result
+from rlmf.analysis.summary import Alarm, Difference, Handover, Result, Summary
 from rlmf.core.systems import label
 from rlmf.metrics.bootstrap import Estimate
 from rlmf.report.printer import with_interval
@@ -41,65 +42,48 @@ def alarm(raised: Alarm) -> str:
     return f"Training alarm in {raised.run}, {when} of {raised.steps}. {raised.sentence}"
 
 
-_ROWS: dict[str, Callable[[Result], str]] = {
-    "Questions": lambda r: str(r.questions) + (f" × {r.seeds} seeds" if r.seeds > 1 else ""),
-    "cMFG*": lambda r: number(r.cmfg_star),
-    "  with the expected read-out": lambda r: number(r.cmfg_star_by_readout.get("expected")),
-    "  with the sampled read-out": lambda r: number(r.cmfg_star_by_readout.get("sampled")),
-    "Floor: best constant": lambda r: number(r.constant_cmfg_star),
-    "Floor: constant per category": lambda r: number(r.category_cmfg_star),
-    "Floor: own c, shuffled": lambda r: number(r.shuffled_cmfg_star),
-    "Gain over the constant": lambda r: signed(r.gain_over_constant),
-    "Rank correlation of c and g": lambda r: number(r.rank_correlation),
-    "Mean of g": lambda r: number(r.intrinsic_mean),
-    "Standard deviation of g": lambda r: number(r.intrinsic_std),
-    "MFG": lambda r: number(r.mfg),
-    "Readable": lambda r: share(r.readable),
-    "  as sampled": lambda r: share(r.readable_as_sampled),
-    "Cut off": lambda r: f"{r.cut:,} ({share(r.cut_off)})" if r.cut else share(r.cut_off),
-    "Failed": lambda r: f"{r.failed:,}",
-    "Graded": lambda r: f"{r.graded:,}",
-    "Accuracy": lambda r: number(r.accuracy),
-    "Brier score": lambda r: number(r.brier),
-    "ECE": lambda r: number(r.ece),
-    "AUROC": lambda r: number(r.auroc),
-}
-
-
-def table(results: Sequence[Result]) -> dict[str, list[str]]:
-    """A column per result. An indented row is left out where it is empty."""
-    rows = {name: [cell(result) for result in results] for name, cell in _ROWS.items()}
-    return {name: cells for name, cells in rows.items() if not name.startswith(" ") or set(cells) != {"n/a"}}
-
-
 def title(results: Sequence[Result]) -> str:
     """For the results of one dataset."""
     splits = {result.split for result in results}
     return results[0].dataset + (f", {results[0].split} split" if len(splits) == 1 and results[0].split else "")
 
 
-def verdict(result: Result) -> str:
-    gain = result.gain_over_constant
-    if result.plain:
-        return f"{result.system} was asked for plain answers. Its accuracy is {number(result.accuracy)}."
-    if result.cmfg_star is None:
-        return f"{result.system} has no cMFG*. {result.reasons['cmfg_star']}"
-    if result.circular:
-        return f"{result.system} has a circular score, which says nothing of how faithful it is."
-    if gain is None or gain.interval is None:
-        return f"{result.system} has too few scored answers to compare with a constant."
-    if result.beats_constant:
-        finding = "is more faithful"
-    else:
-        finding = "is less faithful" if gain.interval[1] < 0 else "is not shown to be more faithful"
-    return f"{result.system} {finding} than always saying {number(result.best_constant, 2)}: cMFG* {signed(gain)}."
+def token_floor(summary: Summary) -> str:
+    if not summary.token_floors:
+        return (
+            "The floor that training has to beat is not shown: no untrained model's answers have token probabilities."
+        )
+    found = []
+    for system in dict.fromkeys(floor.system for floor in summary.token_floors):
+        floors = [floor for floor in summary.token_floors if floor.system == system]
+        score, gain = fmean(each.cmfg_star for each in floors), fmean(each.gain_over_constant for each in floors)
+        mean = f" on average over {len(floors)} datasets" if len(floors) > 1 else ""
+        found.append(f"{label(system)} scores {score:.3f} with the tokens read-out{mean}, a gain of {gain:+z.3f}")
+    return f"The floor that training has to beat: {'; '.join(found)}."
 
 
 def change(difference: Difference) -> str:
+    """In the figures that the two systems share."""
+    figures = {
+        named("cMFG*", difference.circular): difference.cmfg_star,
+        "accuracy": difference.accuracy,
+        "gain over the constant": difference.gain_over_constant,
+        "AUROC": difference.auroc,
+        "Brier score": difference.brier,
+    }
+    changes = ", ".join(f"{name} {signed(each)}" for name, each in figures.items() if each) or "no question is shared"
     readouts = difference.cmfg_star_by_readout.items()
     others = [f" With the {name} read-out: {signed(gain)}." for name, gain in readouts if gain != difference.cmfg_star]
-    score = f"{named('cMFG*', difference.circular)} {signed(difference.cmfg_star)}, " if difference.cmfg_star else ""
-    return (
-        f"What {difference.system} added over {label(difference.baseline)}, paired: "
-        f"{score}accuracy {signed(difference.accuracy)}."
-    ) + "".join(others)
+    return f"What {difference.system} added over {label(difference.baseline)}, paired: {changes}." + "".join(others)
+
+
+def handed_over_on(handover: Handover) -> str:
+    return "p_correct" if handover.on == "p_correct" else "mean confidence"
+
+
+def guarantee(handover: Handover) -> str:
+    if handover.provisional:
+        return "Provisional: the labels are too few for a guarantee."
+    if handover.threshold is None or handover.check_failed:
+        return "No threshold has a guarantee."
+    return f"The guarantee is for {handover.threshold:.2f}."

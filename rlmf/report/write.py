@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 
+from rlmf.analysis.answer_files import GivenPath
 from rlmf.analysis.evidence import read_evidence
-from rlmf.analysis.summarising import summarise
+from rlmf.analysis.summarising import as_one_system, summarise
 from rlmf.report import outputs
 from rlmf.report.page import Page
 from rlmf.report.spreadsheet import as_csv
@@ -14,7 +15,7 @@ from rlmf.support.files import write_json, write_text
 
 
 def write_report(
-    paths: Sequence[Path],
+    paths: Sequence[Path | GivenPath],
     folder: Path,
     split: str = "test",
     error_rate: float | None = None,
@@ -26,8 +27,9 @@ def write_report(
     if error_rate is not None:
         outputs.check_rate(error_rate, "--error-rate")
     outputs.check_folder(folder, overwrite=overwrite)
-    rate = error_rate or outputs.standing_rate(folder, paths)
-    evidence = read_evidence(paths, split, baseline)
+    given = [as_one_system(each, split) if isinstance(each, GivenPath) else GivenPath(each) for each in paths]
+    rate = error_rate or outputs.standing_rate(folder, [each.path for each in given])
+    evidence = read_evidence(given, split, baseline)
     page = Page.of(summarise(evidence, rate), evidence)
     html = page.html()
     if error_rate is not None:

@@ -24,7 +24,7 @@ onload = () => document.querySelector("pre").textContent = JSON.stringify(
     return {
       overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
       answers: all(".answer").map(each => each.textContent),
-      last_answer_ends: all(".answer").at(-1).getBoundingClientRect().bottom,
+      verdict_ends: page.querySelector("h1").getBoundingClientRect().bottom,
       drawn: all("img").map(each => each.naturalWidth > 0),
       outside: all("script, link, [src]:not([src^='data:']), [href]:not([href^='#'])").length,
       dead_links: all("a").filter(each => !page.querySelector(each.hash)).length,
@@ -49,10 +49,8 @@ def chromium(tmp_path):
 
 
 def test_the_report_stands_alone_and_fits_a_wide_and_a_narrow_window(chromium, tmp_path):
-    rows = (
-        answers("base", 0.9) + answers("rlmf", G, question=HOSTILE) + answers("a_long_name" * 9, G, question="Q" * 400)
-    )
-    rows += answers("base", 0.9, question=HOSTILE, correct=True)
+    rows = answers("old", 0.9, question=HOSTILE, correct=True) + answers("a_long_name" * 9, G, question="Q" * 400)
+    rows += answers("new", G, question=HOSTILE)
     write_report([write(tmp_path / "a.jsonl", rows)], tmp_path / "out")
     shutil.copy(tmp_path / "out/report.html", tmp_path)
     shutil.rmtree(tmp_path / "out")
@@ -65,7 +63,7 @@ def test_the_report_stands_alone_and_fits_a_wide_and_a_narrow_window(chromium, t
     for seen in (wide, narrow):
         assert (seen["overflow"], seen["outside"], seen["dead_links"]) == (0, 0, 0)
         assert seen["answers"] == ["Yes", "Yes", "Yes"]
-        assert seen["last_answer_ends"] < 720
+        assert seen["verdict_ends"] < 360
         assert seen["drawn"] == [True] * 6
         assert seen["shades"] > 5
         assert HOSTILE in seen["text"]

@@ -66,3 +66,29 @@ def test_nothing_is_fitted_where_every_question_chose(summary):
 def test_validation_answers_of_other_weights_are_not_fitted_on(tmp_path):
     run(tmp_path, answers("rlmf", C, C, RIGHT, first=1000, checkpoint=100), answers("rlmf", C, C, RIGHT, checkpoint=50))
     assert summary_of(tmp_path).handover[0].fitted_on == "half"
+
+
+def test_the_threshold_rests_on_p_correct_where_there_is_one(tmp_path):
+    def rows(first):
+        stated = answers("rlmf", 0.9, C, RIGHT, first=first)
+        return [row | {"p_correct": p} for row, p in zip(stated, [None, *C[1:]], strict=True)]
+
+    [found] = summary_of(run(tmp_path, rows(1000), rows(0))).handover
+    assert (found.on, found.threshold, found.provisional, found.coverage) == ("p_correct", 0.41, False, 199 / 400)
+    by_threshold = {each.threshold: (each.handed_over, each.errors_left.value) for each in found.trade_off}
+    assert (by_threshold[0.4], by_threshold[0.41]) == ((101 / 400, 100 / 299), (201 / 400, 0))
+
+
+def test_with_few_labels_the_trade_off_is_shown_as_provisional(report):
+    summary, printed, page = report(answers("x", C[:60], C[:60], RIGHT[:60]))
+    [found] = summary["handover"]
+    assert (found["threshold"], found["provisional"], found["provisional_threshold"]) == (None, True, 0.41)
+    for text in (printed, page):
+        assert "Provisional: the labels are too few" in text
+        assert "Errors left" in text
+
+
+def test_with_no_labels_the_share_handed_over_is_still_shown(summary):
+    [found] = summary([row | {"correct": None} for row in answers("x", C, C)]).handover
+    assert (found.provisional, {each.errors_left for each in found.trade_off}) == (True, {None})
+    assert found.trade_off[0].handed_over == 0 < found.trade_off[-1].handed_over

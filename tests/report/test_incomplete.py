@@ -100,12 +100,12 @@ def test_a_prompt_stays_the_baseline_of_faithfulness_beside_plain_answers(summar
 def test_a_pre_sft_that_wrecked_the_model_is_a_fall_on_the_first_screen(summary, wrecked, questions):
     trained = [row | wrecked | {"sentences": []} for name in ("sft", "rlmf") for row in answers(name, G)[:questions]]
     found = summary(plain("base", correct=True) + answers("numeric", G) + trained)
-    assert (found.headline, conclusions(found, "rlmf")[2].answer) == ("rlmf", "Yes")
+    assert (found.headline, conclusions(found, "rlmf")[2].answer, found.ship.verdict) == ("rlmf", "Yes", "do not ship")
     assert "The accuracy of pre-SFT fell" in found.notes[0]
 
 
 def test_without_the_untrained_model_the_report_says_what_accuracy_is_compared_with(summary):
-    found = summary(answers("sft", G, correct=False) + answers("rlmf", G, correct=False))
+    found = summary(answers("sft", 0.5, correct=False) + answers("rlmf", G, correct=False))
     assert "Accuracy is compared with pre-SFT, for lack of the untrained model" in found.comparison
     assert "stayed the same, at 0%" in conclusions(found, "rlmf")[2].reason
 

@@ -105,8 +105,8 @@ def test_the_first_screen_names_the_dataset_that_failed(summary):
         ("new old", "old-new"),
         ("zebra mole ant", "mole-zebra ant-zebra"),
         ("tuned human", "human-tuned"),
-        ("numeric zebra ant", "zebra-numeric ant-zebra"),
-        ("zebra numeric ant", "ant-zebra numeric-zebra"),
+        ("numeric zebra ant", "zebra-numeric ant-numeric"),
+        ("rlmf base ant", "base-rlmf ant-rlmf"),
     ],
 )
 def test_each_system_is_compared_with_its_natural_baseline_first(summary, systems, pairs):

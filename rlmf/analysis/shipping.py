@@ -1,0 +1,265 @@
+"""The one verdict: which system to ship, chosen on some questions and certified on others."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+from rlmf.analysis.answer_sets import AnswerSet, in_first_half, question_of
+from rlmf.analysis.differences import difference_of
+from rlmf.analysis.evidence import Evidence
+from rlmf.analysis.lineup import Entrant
+from rlmf.analysis.results import result_of
+from rlmf.analysis.summary import Assessments, Result, Ship
+from rlmf.analysis.verdicts import Start, verdicts_of
+from rlmf.core.systems import SYSTEMS, Cost, can_ship, label
+
+Verdict = Literal["ship", "do not ship", "too few questions"]
+Basis = Literal["validation", "half"]
+
+# An interval needs only ten, but what ships should rest on more.
+_FEWEST_TO_CERTIFY = 30
+_WORTH_A_CHANGE_OF_READOUT = 0.02
+_KINDS = {
+    Cost.UNTRAINED: "the untrained model",
+    Cost.SUPERVISED: "the fine-tuned model",
+    Cost.REINFORCED: "the fully trained model",
+}
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    system: Entrant
+    answers: AnswerSet
+    """Those that choose."""
+
+    @cached_property
+    def result(self) -> Result:
+        return result_of(self.answers)
+
+    @property
+    def gain(self) -> float:
+        """Systems differ in their spread of g, so cMFG* itself does not compare them."""
+        gain = self.result.gain_over_constant
+        return gain.value if gain else -1
+
+    @property
+    def cost(self) -> tuple[Cost, int]:
+        """What a user's own system cost is unknown. Keeping the earlier one, their baseline, costs nothing."""
+        role = self.system.role
+        return (SYSTEMS[role].cost, 0) if role else (Cost.UNTRAINED, self.system.order)
+
+
+@dataclass(frozen=True)
+class _Choice:
+    system: Entrant
+    basis: Basis | None
+    reasons: list[str]
+
+
+def best_of(evidence: Evidence) -> str | None:
+    return choice.system.name if (choice := _choose(evidence)) else None
+
+
+def ship_of(evidence: Evidence, results: Sequence[Result]) -> Ship:
+    """`results` are those of all the reported answers."""
+    if (choice := _choose(evidence)) is None:
+        return _nothing_to_ship(evidence)
+    name = choice.system.name
+    own = [result for result in results if result.system == name]
+    found, assessments = _certify(evidence, choice, own)
+    graded = sum(result.graded for result in own)
+    accuracy = sum((result.accuracy or 0) * result.graded for result in own) / graded if graded else None
+    readout = _readout(evidence, name)
+    role = choice.system.role
+    what = f"{_KINDS[SYSTEMS[role].cost]} ({name})" if role else name
+    what += f" with the {readout} read-out" if readout else ""
+    verdict, sentence = _decide(what, found, assessments, choice.basis, on_test=evidence.is_of_test)
+    right = (
+        "its accuracy is unknown, for lack of labels"
+        if accuracy is None
+        else f"{accuracy:.1%} of its answers are right"
+    )
+    reasons = [*choice.reasons, *_grounds(found, assessments, choice.basis), *_caveats(own, readout)]
+    return Ship(
+        system=name,
+        readout=readout,
+        verdict=verdict,
+        reasons=list(dict.fromkeys(reasons)),
+        sentence=f"{sentence}, and {right}.",
+        accuracy=accuracy,
+        gain_over_constant=found.gain_over_constant if found else None,
+        chosen_on=choice.basis,
+    )
+
+
+def _choose(evidence: Evidence) -> _Choice | None:
+    scored = {name: of for name, of in _contenders(evidence).items() if len(of.scored) and not of.circular}
+    systems = [evidence.systems[name] for name in scored]
+    if len(systems) < 2:
+        return _Choice(systems[0], None, []) if systems else None
+    in_test = frozenset().union(*(of.named_questions for of in scored.values()))
+    validation = [_validation(evidence, scored[each.name], in_test) for each in systems]
+    basis: Basis = "validation" if all(len(of.scored) for of in validation) else "half"
+    sets = validation if basis == "validation" else [scored[each.name].where(in_first_half) for each in systems]
+    candidates = [_Candidate(system, of) for system, of in zip(systems, sets, strict=True)]
+    if evidence.baseline:
+        candidates = [
+            replace(each, system=replace(each.system, order=-1)) if each.system.name == evidence.baseline else each
+            for each in candidates
+        ]
+    best, reasons = _cheapest_of_the_best(candidates)
+    questions = best.result.questions
+    where = (
+        f"{questions:,} validation questions" if basis == "validation" else f"one half of the questions ({questions:,})"
+    )
+    return _Choice(evidence.systems[best.system.name], basis, [f"It was chosen on {where}: {'; '.join(reasons)}."])
+
+
+def _contenders(evidence: Evidence) -> dict[str, AnswerSet]:
+    """A baseline is there to be compared with, and stands in only where nothing else was asked for a confidence."""
+    every = {name: _reported(evidence, name) for name in evidence.systems}
+    own = {name: of for name, of in every.items() if can_ship(evidence.systems[name].role)}
+    return every if all(of.plain for of in own.values()) else own
+
+
+def _cheapest_of_the_best(candidates: list[_Candidate]) -> tuple[_Candidate, list[str]]:
+    """Each test drops those that fail it by more than chance, and leaves at least one. Accuracy comes before gain."""
+    lost: dict[str, str] = {}
+
+    def left() -> list[_Candidate]:
+        return [each for each in candidates if each.system.name not in lost]
+
+    def drop(fails: Callable[[_Candidate], bool], why: str) -> None:
+        if len(failing := list(filter(fails, left()))) < len(left()):
+            lost.update((each.system.name, why) for each in failing)
+
+    def trails_in_gain(candidate: _Candidate) -> bool:
+        return _trails(candidate, max(left(), key=lambda each: each.gain), "gain_over_constant")
+
+    def trails_in_accuracy(candidate: _Candidate) -> bool:
+        return _trails(candidate, max(left(), key=lambda each: each.result.accuracy or 0), "accuracy")
+
+    drop(lambda each: 2 * (each.result.failed + each.result.cut) > each.result.n, "seldom finishes its answers")
+    drop(lambda each: not each.result.beats_constant and trails_in_gain(each), "was not shown to beat a constant")
+    drop(trails_in_accuracy, "is less accurate")
+    drop(trails_in_gain, "has a worse confidence")
+    best = min(left(), key=lambda each: (each.cost, -each.gain, each.system.order))
+    for each in left():
+        costs_more = each.cost[0] > best.cost[0]
+        lost[each.system.name] = "was not shown to be better" + (", and costs more training" if costs_more else "")
+    return best, [f"{label(each.system.name)} {lost[each.system.name]}" for each in candidates if each is not best]
+
+
+def _trails(candidate: _Candidate, leader: _Candidate, figure: Literal["accuracy", "gain_over_constant"]) -> bool:
+    if candidate is leader:
+        return False
+    change = getattr(difference_of(candidate.answers, leader.answers), figure)
+    return change is not None and bool(change.is_below_zero)
+
+
+def _reported(evidence: Evidence, system: str) -> AnswerSet:
+    return AnswerSet.pooled([of for of in evidence.reported if of.system == system])
+
+
+def _validation(evidence: Evidence, test: AnswerSet, in_test: frozenset[str]) -> AnswerSet:
+    """Those of the same weights as the test answers, and on other questions."""
+    sets = [of for (system, _), of in evidence.validation.items() if system == test.system]
+    steps = {answer.checkpoint for answer in test.answers}
+    every = AnswerSet.pooled(sets) if sets else replace(test, rows=[], failed=[])
+    return every.where(lambda answer: answer.checkpoint in steps and question_of(answer) not in in_test)
+
+
+def _certify(evidence: Evidence, choice: _Choice, own: Sequence[Result]) -> tuple[Result | None, Assessments | None]:
+    """Its figures, and the answers to the three questions, on the reported questions that chose nothing."""
+
+    def unspent(of: AnswerSet) -> AnswerSet:
+        return of.where(
+            lambda answer: not (answer.used_to_choose or (choice.basis == "half" and in_first_half(answer)))
+        )
+
+    whole = _reported(evidence, choice.system.name)
+    if (of := unspent(whole)) is whole and len(own) == 1:
+        return own[0], own[0].verdicts
+    if not of.rows:
+        return None, None
+    start = None
+    if first := next((each.accuracy_baseline for each in own if each.accuracy_baseline), None):
+        before = unspent(_reported(evidence, first))
+        if before.rows:
+            start = Start(evidence.systems[first], result_of(before), difference_of(of, before))
+    result = result_of(of)
+    return result, verdicts_of(result, of, start, alone=False)
+
+
+def _decide(
+    what: str, found: Result | None, answers: Assessments | None, basis: Basis | None, *, on_test: bool
+) -> tuple[Verdict, str]:
+    unsure = f"Too few questions to say whether to ship {what}"
+    if not (on_test and found and answers and answers.beats_constant):
+        return "too few questions", f"{unsure}: it has answered no test questions that were kept apart"
+    beats, refusal = answers.beats_constant, f"Do not ship {what}{', the best of these' if basis else ''}"
+    if answers.accuracy_fell.answer == "yes":
+        return "do not ship", f"{refusal}: its accuracy fell"
+    if found.accuracy == 0 and found.graded >= _FEWEST_TO_CERTIFY:
+        return "do not ship", f"{refusal}: it has nothing to be sure of"
+    if beats.answer == "no":
+        return "do not ship", f"{refusal}: its confidence says no more than one fixed number would"
+    if beats.answer == "cannot tell" and not beats.questions_needed:
+        fault = "most of its answers failed or were cut off" if beats.qualified else "its confidence cannot be read"
+        return "do not ship", f"{refusal}: {fault}"
+    if beats.answer == "yes" and found.questions >= _FEWEST_TO_CERTIFY:
+        return "ship", f"Ship {what}: its confidence tells its firm answers from its guesses"
+    needed = (beats.questions_needed or _FEWEST_TO_CERTIFY) * (2 if basis == "half" else 1)
+    return "too few questions", f"{unsure}: it takes about {needed:,} to tell its confidence from luck"
+
+
+def _grounds(found: Result | None, answers: Assessments | None, basis: Basis | None) -> list[str]:
+    if not (found and answers and answers.beats_constant):
+        return ["A question that helped to choose a checkpoint or a prompt cannot certify it."]
+    where = f"the other half ({found.questions:,})" if basis == "half" else f"{found.questions:,} questions"
+    grounds = [f"Its confidence was checked on {where}. {answers.beats_constant.reason}"]
+    if (fell := answers.accuracy_fell).answer != "cannot tell" or fell.questions_needed:
+        grounds.append(f"Its accuracy: {fell.reason[0].lower()}{fell.reason[1:]}")
+    if answers.predicts_being_right and answers.predicts_being_right.answer == "no":
+        grounds.append("Its confidence does not predict being right: it can be firmly wrong.")
+    return grounds
+
+
+def _caveats(own: Sequence[Result], readout: str | None) -> list[str]:
+    caveats = [note for result in own for note in result.readout_notes]
+    answers = {r.dataset: r.verdicts.beats_constant.answer for r in own if r.verdicts and r.verdicts.beats_constant}
+    if (failing := [name for name, answer in answers.items() if answer == "no"]) and len(failing) < len(own):
+        caveats.append(f"Do not rely on its confidence for {', '.join(failing)}: there it does not beat a constant.")
+    leads = [r.cmfg_star_by_readout.get("tokens", 0) - (r.cmfg_star or 0) for r in own]
+    if readout in ("sampled", "expected") and not caveats and min(leads) > _WORTH_A_CHANGE_OF_READOUT:
+        caveats.append("Its token probabilities score higher than the number that it states. Try `--set readout=best`.")
+    return caveats
+
+
+def _readout(evidence: Evidence, system: str) -> str | None:
+    if calibration := evidence.calibrations.get(system):
+        return calibration.readout
+    held = Counter(answer.readout for of in evidence.reported if of.system == system for answer in of.answers)
+    return held.most_common(1)[0][0]
+
+
+def _nothing_to_ship(evidence: Evidence) -> Ship:
+    reasons = []
+    verdict: Verdict = "do not ship"
+    for name, of in _contenders(evidence).items():
+        if of.plain:
+            reasons.append(f"{name} has no confidence: it was asked for none, and gave no token probabilities.")
+        elif lack := of.why_no_confidence or ("Its score is circular." if of.circular else None):
+            reasons.append(f"{name}: {lack}")
+        elif not any(of.sentences):
+            reasons.append(f"No answer of {name} has a sentence that could be read.")
+        else:
+            verdict = "too few questions"
+            reasons.append(f"No answer of {name} was compared with other samples. Run `rlmf score`.")
+        if len(of.labelled):
+            reasons[-1] += f" {of.correct[of.labelled].mean():.1%} of its answers are right."
+    opening = "Do not ship" if verdict == "do not ship" else "Too few questions to say what to ship"
+    sentence = f"{opening}: no system here has a confidence that could be scored."
+    return Ship(system=None, readout=None, verdict=verdict, reasons=reasons, sentence=sentence)
