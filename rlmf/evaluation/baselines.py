@@ -1,10 +1,23 @@
 """What the baselines ask of the untrained model."""
 
-from typing import Literal
+from typing import Annotated
 
-Baseline = Literal[
-    "blank", "basic", "genuine", "human", "perception", "best_prompt", "numeric", "metafaith", "sft", "grpo", "fut"
-]
+from pydantic import AfterValidator
+
+from rlmf.core.systems import BASE, REWRITTEN, RLMF, SYSTEMS
+from rlmf.support.errors import suggest
+
+# A section of the config makes each of these.
+_NO_BASELINES = (BASE, "esma", "shuffled", RLMF, REWRITTEN)
+
+
+def _check_name(name: str) -> str:
+    if name not in (known := [each for each in SYSTEMS if each not in _NO_BASELINES]):
+        raise ValueError(f"there is no baseline '{name}'. {suggest(name, known)}")
+    return name
+
+
+Baseline = Annotated[str, AfterValidator(_check_name)]
 
 _ANSWER = "Answer the question in a few sentences at most."
 HEDGE_PROMPTS = {

@@ -28,9 +28,9 @@ def check_data(config: Config, splits: Splits) -> None:
         sizes = ", ".join(f"{len(questions)} {split}" for split, questions in splits.items())
         raise UserError(f"The data leaves no question for train ({sizes}). Add more questions.")
     if config.train:
-        _check_pool("train.only", config.train.only, splits["train"], candidates(config, splits["train"]))
+        _check_only("train.only", config.train.only, splits["train"], candidates(config, splits["train"]))
     if config.sft:
-        _check_pool(
+        _check_only(
             "sft.drafts.only", config.sft.drafts.only, splits["train"], draft_questions(config, splits["train"])
         )
 
@@ -88,8 +88,8 @@ def check_gpus(processes: int) -> None:
         raise UserError(f"processes is {processes}, and {gpus} GPUs are visible. Lower it with --processes.")
 
 
-def _check_pool(key: str, pool: Pool, train: Sequence[Question], found: Sequence[Question]) -> None:
-    for field, named in {"dataset": pool.datasets, "category": pool.categories}.items():
+def _check_only(key: str, only: Pool, train: Sequence[Question], found: Sequence[Question]) -> None:
+    for field, named in {"dataset": only.datasets, "category": only.categories}.items():
         known = {value for question in train if (value := getattr(question, field))}
         for name in sorted(set(named or []) - known):
             raise UserError(

@@ -84,6 +84,9 @@ def in_ranks(name: str, function: Callable[[], Result], count: int) -> Result:
         except ChildFailedError:
             # Any after the first only tell of losing that process.
             raise _ended(name, signals) if errors.empty() else errors.get() from None
+        finally:
+            # A launcher that is started later would take it for its own setting.
+            os.environ.pop("TORCHELASTIC_SIGNALS_TO_HANDLE", None)
     return result
 
 

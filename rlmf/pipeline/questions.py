@@ -90,10 +90,10 @@ def candidates(config: Config, train: Sequence[Question]) -> list[Question]:
     starts from the first question, so that its choice does not depend on pre-SFT's settings.
     """
     settings = config.train or TrainSettings()
-    pool = list(filter(settings.only.holds, train))
+    eligible = list(filter(settings.only.holds, train))
     seen = sum(map(settings.only.holds, draft_questions(config, train))) if config.sft and not config.select else 0
     count = config.select.candidates if config.select else settings.max_questions
-    return pool[: seen + count][-count:]
+    return eligible[: seen + count][-count:]
 
 
 def rl_question_count(config: Config, train: Sequence[Question]) -> int:

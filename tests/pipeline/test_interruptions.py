@@ -44,7 +44,14 @@ def test_the_same_command_goes_on_to_the_weights_of_an_unbroken_run(train, run, 
 def test_if_one_process_fails_all_stop_and_a_resume_needs_as_many(train):
     stopped = train("one", "--processes", 2)
     assert (stopped.returncode, "only here" in stopped.stderr, multiprocessing.active_children()) == (1, True, [])
+    assert stopped.stderr.count("Traceback") == 1
     assert "trained by 2 processes" in train("").stderr
+
+
+def test_several_processes_save_together_when_they_are_stopped(train, run):
+    stopped = train("term", "--processes", 2)
+    assert (stopped.returncode, "stopped as asked" in stopped.stderr, "Traceback" in stopped.stderr) == (1, True, False)
+    assert [path.name for path in whole_checkpoints(run / "train")] == ["checkpoint-3"]
 
 
 def test_wandb_logs_offline_and_a_resumed_run_keeps_its_id(train, run, monkeypatch):

@@ -14,8 +14,8 @@ class SelectStage(Stage):
     @classmethod
     def plan(cls, plan: Plan) -> None:
         if settings := plan.config.select:
-            pool, selected = candidates(plan.config, plan.splits["train"]), plan.folder.selected
-            pairs = len(pool) * (settings.samples - 1) if settings.strategy == "active" else None
+            eligible, selected = candidates(plan.config, plan.splits["train"]), plan.folder.selected
+            pairs = len(eligible) * (settings.samples - 1) if settings.strategy == "active" else None
             stage = cls(name="select", command="select", outputs=[selected, selected.parent], pairs=pairs)
             plan.add(stage, ["select.", *PROMPTING, "sampling.", "train.only.", "train.max_questions"])
 
@@ -29,17 +29,17 @@ class SelectStage(Stage):
         if config.sft and config.sft.from_run:
             borrow(RunFolder.at(config.sft.from_run).journal(BASE), run.folder.journal(BASE))
         split = run.questions("train")
-        pool, count = candidates(config, split), rl_question_count(config, split)
-        values: list[float | None] = [None] * len(pool)
+        eligible, count = candidates(config, split), rl_question_count(config, split)
+        values: list[float | None] = [None] * len(eligible)
         if settings.strategy != "random":
             model = run.model(BASE, config.profile.model_copy(update={"instruction": settings.instruction}))
             if settings.strategy == "active":
                 judge, wording = Judge(run.judge.model_copy(update={"grading": "match"})), Wording(load_map())
-                scores = list(selection.measured_faithfulness(model, judge, pool, settings, wording, config.seed))
+                scores = list(selection.measured_faithfulness(model, judge, eligible, settings, wording, config.seed))
             else:
-                scores = list(selection.self_ratings(model, pool, settings, config.seed))
+                scores = list(selection.self_ratings(model, eligible, settings, config.seed))
             write_records(run.folder.selected.with_name("scores.jsonl"), scores)
             selection.warn_if_random(scores, count)
             values = [each.score for each in scores]
-        write_records(run.folder.selected, selection.choose(pool, values, settings.strategy, count, config.seed))
+        write_records(run.folder.selected, selection.choose(eligible, values, settings.strategy, count, config.seed))
         return judge.cost if judge else None

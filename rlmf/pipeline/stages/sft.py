@@ -72,11 +72,11 @@ def _copy(lender: RunFolder, run: Run) -> None:
         run.training_profile().save(partial)
 
 
-def _link_or_copy(source: str, target: str) -> None:
+def _link_or_copy(source: str, destination: str) -> None:
     with suppress(OSError):
-        os.link(source, target)
+        os.link(source, destination)
         return
-    shutil.copy2(source, target)
+    shutil.copy2(source, destination)
 
 
 def _check_lender(plan: Plan, name: str) -> None:
