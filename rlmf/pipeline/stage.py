@@ -200,6 +200,10 @@ class Plan:
         is_a_folder = not self.config.endpoint and Path(self.config.model).expanduser().is_dir()
         return identity(model_in(self.config.model)) if is_a_folder else None
 
+    @property
+    def trained(self) -> list[TrainingStage]:
+        return [stage for stage in self.stages.values() if isinstance(stage, TrainingStage)]
+
     def of(self, kind: type[Kind]) -> list[Kind]:
         return [stage for stage in self.stages.values() if isinstance(stage, kind)]
 

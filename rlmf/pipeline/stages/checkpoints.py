@@ -11,7 +11,7 @@ from rlmf.judge.verdicts import JudgeCost
 from rlmf.models.model import Model
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.questions import ByDataset, for_choosing, seen_after
-from rlmf.pipeline.stage import Forecast, Plan, Run, Stage, TrainingStage
+from rlmf.pipeline.stage import Forecast, Plan, Run, Stage
 from rlmf.pipeline.stages.evaluate import ANSWERING, answers_of
 from rlmf.runs import RunRecord
 from rlmf.support.errors import UserError
@@ -31,7 +31,7 @@ class CheckpointsStage(Stage):
         settings = plan.config.evaluate
         if not (settings and settings.checkpoints):
             return
-        for training in (each for each in plan.of(TrainingStage) if each.has_checkpoints):
+        for training in (each for each in plan.trained if each.has_checkpoints):
             if not (questions := for_choosing(plan.splits["validation"], settings.max_questions)):
                 raise UserError(
                     "Checkpoints are chosen on validation, and the data leaves no question for it. Add more."

@@ -25,7 +25,7 @@ from rlmf.models.saved import identity, is_ours, model_in
 from rlmf.models.system import MeasuredSystem, read_system
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.questions import ByDataset, for_fitting, to_evaluate_on
-from rlmf.pipeline.stage import ASKING, JUDGING, Plan, Run, Stage, TrainingStage, digest
+from rlmf.pipeline.stage import ASKING, JUDGING, Plan, Run, Stage, digest
 from rlmf.readouts.table import BEST, READOUTS
 from rlmf.runs import RunRecord
 from rlmf.support.errors import UserError
@@ -141,7 +141,7 @@ class EvaluateStage(Stage):
     def make_way(cls, plan: Plan, outdated: Collection[str]) -> None:
         """No weight depends on the read-out, so a system that is already saved takes the config's."""
         readout = plan.config.readout
-        for training in (each for each in plan.of(TrainingStage) if not each.hedges_in_words):
+        for training in (each for each in plan.trained if not each.hedges_in_words):
             for model in filter(Path.is_dir, {training.outputs[0], plan.folder.model(training.name)}):
                 if (profile := saved_profile(model)).readout != readout:
                     profile.model_copy(update={"readout": readout}).save(model)
@@ -287,7 +287,7 @@ def _baselines(config: Config) -> list[EvaluatedSystem]:
 def _own_systems(plan: Plan, settings: EvaluateSettings) -> list[EvaluatedSystem]:
     """The config's model and all that the run makes of it. The main one comes last."""
     # The run's own RL is planned before the baselines that vary it.
-    stages = sorted(plan.of(TrainingStage), key=lambda each: (each.has_checkpoints, each.command != "evaluate"))
+    stages = sorted(plan.trained, key=lambda each: (each.has_checkpoints, each.command != "evaluate"))
     in_words = [EvaluatedSystem(name=s.system, made_by=s.name, form="words") for s in stages if s.hedges_in_words]
     in_tags = [EvaluatedSystem(name=s.system, made_by=s.name) for s in stages if not s.hedges_in_words]
     if plan.config.sft:
