@@ -35,6 +35,7 @@ def report(
     from rlmf.analysis.answer_files import GivenPath
     from rlmf.analysis.gate import falls_in
     from rlmf.report.terminal import print_results
+    from rlmf.report.wording import no_fall
     from rlmf.report.write import write_report
 
     if margin is not None and not (fail_if_worse and 0 <= margin < 1):
@@ -47,6 +48,6 @@ def report(
     print(printable(f"Report: {out / 'report.html'}"))
     if fail_if_worse:
         falls = falls_in(page.summary, margin or 0)
-        print(printable("\n".join(falls) or "No system is shown to be worse than its baseline."))
+        print(printable("\n".join(falls) or no_fall(page.summary)))
         if falls:
             raise typer.Exit(_WORSE)

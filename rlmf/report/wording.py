@@ -50,9 +50,7 @@ def title(results: Sequence[Result]) -> str:
 
 def token_floor(summary: Summary) -> str:
     if not summary.token_floors:
-        return (
-            "The floor that training has to beat is not shown: no untrained model's answers have token probabilities."
-        )
+        return "The floor that training has to beat is missing: there are no token probabilities of an untrained model."
     found = []
     for system in dict.fromkeys(floor.system for floor in summary.token_floors):
         floors = [floor for floor in summary.token_floors if floor.system == system]
@@ -75,6 +73,12 @@ def change(difference: Difference) -> str:
     readouts = difference.cmfg_star_by_readout.items()
     others = [f" With the {name} read-out: {signed(gain)}." for name, gain in readouts if gain != difference.cmfg_star]
     return f"What {difference.system} added over {label(difference.baseline)}, paired: {changes}." + "".join(others)
+
+
+def no_fall(summary: Summary) -> str:
+    """It names the pairs, since runs that differ only in their seed are pooled, and not compared."""
+    pairs = dict.fromkeys((each.system, each.baseline) for each in summary.differences if each.gated)
+    return " ".join(f"{system} is not shown to be worse than {baseline}." for system, baseline in pairs)
 
 
 def handed_over_on(handover: Handover) -> str:
