@@ -10,9 +10,15 @@ from rlmf.analysis.answer_sets import AnswerSet, question_of, question_text
 from rlmf.analysis.summary import Difference
 from rlmf.core.records import Answer
 from rlmf.metrics.arrays import Floats, Indices
-from rlmf.metrics.bootstrap import FEWEST_ROWS, Estimate, estimates
+from rlmf.metrics.bootstrap import (
+    FEWEST_ROWS,
+    Estimate,
+    ResampledCalibration,
+    ResampledFaithfulness,
+    ResampledMean,
+    estimates,
+)
 from rlmf.metrics.faithfulness import Confidences
-from rlmf.metrics.resampled import ResampledCalibration, ResampledFaithfulness, ResampledMean
 
 _Statistics = Callable[[Floats], dict[str, Floats]]
 _NONE_SHARED = "No question is {} in both."

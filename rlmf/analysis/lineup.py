@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rlmf.core.systems import BASE, SFT, SYSTEMS, Cost, comes_before_rl, label
+from rlmf.core.systems import BASE, BEST_PROMPT, NUMERIC, SFT, SYSTEMS, Cost, comes_before_rl, label
 
 _UNTRAINED = [name for name, system in SYSTEMS.items() if system.cost == Cost.UNTRAINED]
-_STAND_INS = tuple(dict.fromkeys([BASE, "numeric", "best_prompt", *_UNTRAINED]))
+_STAND_INS = tuple(dict.fromkeys([BASE, NUMERIC, BEST_PROMPT, *_UNTRAINED]))
 """The first of these that a report has stands for the untrained model."""
 
 

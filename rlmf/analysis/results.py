@@ -13,8 +13,14 @@ from rlmf.analysis.summary import Checkpoint, Result
 from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import is_valid, plain_text
 from rlmf.metrics.arrays import Floats, Indices
-from rlmf.metrics.bootstrap import FEWEST_ROWS, Estimate, estimates
-from rlmf.metrics.resampled import ResampledCalibration, ResampledFaithfulness, ResampledMean
+from rlmf.metrics.bootstrap import (
+    FEWEST_ROWS,
+    Estimate,
+    ResampledCalibration,
+    ResampledFaithfulness,
+    ResampledMean,
+    estimates,
+)
 from rlmf.readouts.calibration import Calibration
 from rlmf.text.refusals import declines
 

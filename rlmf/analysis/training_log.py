@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rlmf.analysis.summary import Alarm
+from rlmf.core.systems import GRPO
 from rlmf.support.files import check_format
 
 logger = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ def read_training_log(run: Path) -> TrainingLog | None:
             # A resumed run logs some steps again, and the later line is the one that it went on from.
             if _is_number(value):
                 curves[name][entry["step"]] = value
-    alarms = [*_alarms(entries, run), *_alarms(_entries(run / "grpo"), run / "grpo")]
+    alarms = [*_alarms(entries, run), *_alarms(_entries(run / GRPO), run / GRPO)]
     return TrainingLog(dict(curves), alarms) if curves or alarms else None
 
 

@@ -25,7 +25,8 @@ class System:
     """It is no baseline, which is there only to be compared with."""
 
 
-BASE, SFT, RLMF, REWRITTEN = "base", "sft", "rlmf", "rewritten"
+BASE, SFT, GRPO, RLMF, REWRITTEN = "base", "sft", "grpo", "rlmf", "rewritten"
+NUMERIC, BEST_PROMPT = "numeric", "best_prompt"
 
 _ROWS = (
     System(BASE, Cost.UNTRAINED, "the base model", can_ship=True),
@@ -34,15 +35,15 @@ _ROWS = (
     System("genuine", Cost.UNTRAINED),
     System("human", Cost.UNTRAINED),
     System("perception", Cost.UNTRAINED),
-    System("best_prompt", Cost.UNTRAINED),
-    System("numeric", Cost.UNTRAINED),
+    System(BEST_PROMPT, Cost.UNTRAINED),
+    System(NUMERIC, Cost.UNTRAINED),
     System("metafaith", Cost.UNTRAINED),
     System("fut", Cost.SUPERVISED),
     System(SFT, Cost.SUPERVISED, "pre-SFT", can_ship=True),
     System("esma", Cost.REINFORCED, can_ship=True),
-    System("grpo", Cost.REINFORCED, can_ship=True),
+    System(GRPO, Cost.REINFORCED, can_ship=True),
     System("shuffled", Cost.REINFORCED, can_ship=True),
-    System(RLMF, Cost.REINFORCED, compared_with=("grpo", "shuffled"), can_ship=True),
+    System(RLMF, Cost.REINFORCED, compared_with=(GRPO, "shuffled"), can_ship=True),
     System(REWRITTEN, Cost.REINFORCED, compared_with=(RLMF,)),
 )
 SYSTEMS = {system.name: system for system in _ROWS}

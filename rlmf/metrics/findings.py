@@ -9,8 +9,7 @@ from pydantic import BaseModel
 
 from rlmf.core.records import Question
 from rlmf.metrics.arrays import Floats
-from rlmf.metrics.bootstrap import Estimate, estimates
-from rlmf.metrics.resampled import ResampledCalibration
+from rlmf.metrics.bootstrap import Estimate, ResampledCalibration, estimates
 from rlmf.support.files import read_versioned, write_json
 
 FINDINGS_FORMAT = 1

@@ -1,17 +1,27 @@
 """Write report.html, and beside it summary.json, summary.csv and the plots."""
 
+import csv
+import io
 import re
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from rlmf.analysis.answer_files import GivenPath
 from rlmf.analysis.evidence import read_evidence
 from rlmf.analysis.summarising import as_one_system, summarise
+from rlmf.analysis.summary import Assessments, Result, Summary
+from rlmf.metrics.bootstrap import Estimate
+from rlmf.readouts.table import READOUTS
 from rlmf.report import outputs
 from rlmf.report.page import Page
-from rlmf.report.spreadsheet import as_csv
 from rlmf.support.files import write_json, write_text
+
+_NESTED = {"cmfg_star_by_readout", "auroc_by_readout", "cmfg_star_by_seed", "gain_over_constant", "intervals"}
+_NESTED |= {"verdicts", "reasons"}
+_OF_THE_HANDOVER = ("on", "provisional", "error_rate", "threshold", "coverage")
+_WITH_INTERVALS = ("cmfg_star", "accuracy", "brier", "ece", "auroc")
 
 
 def write_report(
@@ -35,7 +45,7 @@ def write_report(
     if error_rate is not None:
         outputs.name_rate(folder, error_rate)
     write_json(folder / outputs.SUMMARY, page.summary.model_dump(mode="json"))
-    write_text(folder / outputs.SPREADSHEET, as_csv(page.summary))
+    write_text(folder / outputs.SPREADSHEET, _as_csv(page.summary))
     _write_plots(page, folder)
     write_text(folder / outputs.PAGE, html)
     return page
@@ -52,3 +62,56 @@ def _write_plots(page: Page, folder: Path) -> None:
         stem = re.sub(r"[^a-z0-9_]+", "-", name.casefold())[-120:].strip("-")
         files = (target / f"{stem}{f'-{number}' if number > 1 else ''}.svg" for number in count(1))
         write_text(next(file for file in files if not file.exists()), plot.svg)
+
+
+def _as_csv(summary: Summary) -> str:
+    """A row per system and dataset."""
+    differences, changes = summary.natural_differences(), summary.accuracy_differences()
+    handovers = {(each.system, each.dataset): each for each in summary.handover}
+    ship, rows = summary.ship, []
+    for result in summary.results:
+        key = result.system, result.dataset
+        difference, change, handover = differences.get(key), changes.get(key), handovers.get(key)
+        rows.append(
+            _figures(result)
+            | {
+                "baseline": difference and difference.baseline,
+                "difference_circular": difference and difference.circular,
+            }
+            | _spread("cmfg_star_difference", difference.cmfg_star if difference else None)
+            | _spread("accuracy_difference", difference.accuracy if difference else None)
+            | _spread("accuracy_change", change.accuracy if change else None)
+            | _spread("auroc_difference", difference.auroc if difference else None)
+            | _spread("brier_difference", difference.brier if difference else None)
+            | {f"cmfg_star_{name}": result.cmfg_star_by_readout.get(name) for name in READOUTS}
+            | {"ship": ship.verdict if ship and ship.system == result.system else None}
+            | {f"handover_{name}": getattr(handover, name, None) for name in _OF_THE_HANDOVER}
+            | {"reasons": [f"{name}: {reason}" for name, reason in result.reasons.items()]}
+        )
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(rows[0])
+    writer.writerows(map(_cell, row.values()) for row in rows)
+    return text.getvalue()
+
+
+def _figures(result: Result) -> dict[str, Any]:
+    row = result.model_dump(exclude=_NESTED) | _spread("gain_over_constant", result.gain_over_constant)
+    for name in _WITH_INTERVALS:
+        row |= _spread(name, result.estimate(name))
+    verdicts = {name: getattr(result.verdicts, name) for name in Assessments.model_fields}
+    return row | {f"verdict_{name}": verdict and verdict.answer for name, verdict in verdicts.items()}
+
+
+def _spread(name: str, estimate: Estimate | None) -> dict[str, float | None]:
+    low, high = (estimate.interval if estimate else None) or (None, None)
+    return {name: estimate.value if estimate else None, f"{name}_low": low, f"{name}_high": high}
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list):
+        value = " | ".join(value)
+    # A spreadsheet would run such text as a formula. The apostrophe makes it text.
+    if isinstance(value, str) and (value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))):
+        return f"'{value}"
+    return value

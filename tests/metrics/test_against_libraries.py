@@ -5,9 +5,8 @@ from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
 from rlmf import metrics
-from rlmf.metrics.bootstrap import estimates
+from rlmf.metrics.bootstrap import ResampledCalibration, ResampledMean, estimates
 from rlmf.metrics.calibration import reliability
-from rlmf.metrics.resampled import ResampledCalibration, ResampledMean
 
 RANDOM = np.random.default_rng(0)
 SMOOTH = RANDOM.random(500)

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlmf import metrics
+from rlmf.metrics.bootstrap import ResampledCalibration, ResampledFaithfulness
 from rlmf.metrics.faithfulness import Confidences
-from rlmf.metrics.resampled import ResampledCalibration, ResampledFaithfulness
 
 
 def resamples(random, answers):
