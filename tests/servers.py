@@ -204,7 +204,7 @@ def written(places, body, logprobs=True):
 
     if not body.get("stream"):
         message = {"content": "".join(token for token, _ in places)}
-        return {"choices": [{"message": message, "logprobs": listed(places), "finish_reason": "stop"}]}
+        return Reply({"choices": [{"message": message, "logprobs": listed(places), "finish_reason": "stop"}]})
     choices = [{"delta": {"content": place[0]}, "logprobs": listed([place])} for place in places]
     events = [json.dumps({"choices": [choice]}) for choice in [*choices, {"delta": {}, "finish_reason": "stop"}]]
     stream = "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"])

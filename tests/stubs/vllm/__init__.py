@@ -27,17 +27,20 @@ class LLM:
 
     @torch.no_grad()
     def _greedy(self, model, prompt, asked):
-        assert (asked.get("logprobs") or 0) <= self._max_logprobs
+        def listed(tokens, count, own=None):
+            assert count <= self._max_logprobs
+            logs = model(torch.tensor([tokens])).logits[0, -1].log_softmax(-1)
+            first = [] if own is None else [own]
+            return {t: SimpleNamespace(logprob=float(logs[t])) for t in first + logs.topk(count).indices.tolist()}
+
         output = SimpleNamespace(token_ids=[], logprobs=[], finish_reason="length")
         while len(output.token_ids) < asked["max_tokens"] and output.finish_reason == "length":
-            top = (
-                model(torch.tensor([prompt + output.token_ids]))
-                .logits[0, -1]
-                .log_softmax(-1)
-                .topk(asked.get("logprobs") or 1)
-            )
-            output.token_ids.append(int(top.indices[0]))
-            output.logprobs.append({int(t): SimpleNamespace(logprob=float(v)) for v, t in zip(*top, strict=True)})
+            output.logprobs.append(listed(prompt + output.token_ids, asked.get("logprobs") or 1))
+            output.token_ids.append(next(iter(output.logprobs[-1])))
             if output.token_ids[-1] in asked.get("stop_token_ids", []):
                 output.finish_reason = "stop"
-        return SimpleNamespace(outputs=[output])
+        if asked.get("logprobs") is None:
+            output.logprobs = None
+        count = asked.get("prompt_logprobs")
+        of_prompt = count and [None, *(listed(prompt[:n], count, prompt[n]) for n in range(1, len(prompt)))]
+        return SimpleNamespace(outputs=[output], prompt_logprobs=of_prompt)

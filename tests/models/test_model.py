@@ -11,6 +11,7 @@ from rlmf.models.loading import load_model
 from rlmf.models.model import Model
 from rlmf.models.profile import Profile, Sampling
 from rlmf.models.saved import identity
+from rlmf.readouts.table import read_out
 from rlmf.support.errors import UserError
 from rlmf.support.journal import Journal
 from rlmf.transport.budget import Budget
@@ -132,11 +133,20 @@ def test_vllm_is_used_where_it_is_installed_with_every_sampling_setting(adapter,
     assert len({each["seed"] for each in asked}) == 8
 
 
+def test_vllm_tempers_its_log_probabilities_and_scores_a_text_as_transformers_does(tiny_model, vllm_stub):
+    profile = Profile(instruction=tiny.INSTRUCTION, sampling=Sampling(temperature=0.5, top_k=1, max_tokens=20))
+    theirs, ours = (Model(tiny_model, profile, engine=EngineSettings(name=name)) for name in ("vllm", "transformers"))
+    [[drawn]], [streamed] = theirs.sample(QUESTIONS[1:2], 1, 0, answers=1), theirs.stream(QUESTIONS[1], seed=0)
+    scored = [model.score(QUESTIONS[1:2], [drawn.text])[0] for model in (theirs, ours)]
+    found = [read_out(each, "tokens", tagged=True).sentences[0].expressed for each in (drawn, streamed, *scored)]
+    assert (found, found[0] < 0.9) == (pytest.approx(found[-1:] * 4, abs=0.03), True)
+
+
 @pytest.fixture
 def vllm_stub(monkeypatch):
     import sys
 
     monkeypatch.syspath_prepend(REPOSITORY / "tests/stubs")
     yield __import__("vllm")
-    for name in [name for name in sys.modules if name.split(".")[0] == "vllm" or name.endswith("under_vllm")]:
+    for name in [name for name in sys.modules if name.split(".")[0] == "vllm" or name.endswith("engines.vllm")]:
         del sys.modules[name]
