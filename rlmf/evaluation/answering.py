@@ -58,7 +58,7 @@ def answer_questions(
     """Draw 1 + `samples` completions per question, and score the first `answers_each` against the rest."""
     common = {"system": system, "seed": seed, "checkpoint": model.profile.step}
     failures: list[str] = []
-    for batch in in_batches(f"Answers of {system}", questions, "questions"):
+    for batch in in_batches(f"Answers of {system}", questions, "questions", model.questions_at_once(1 + samples)):
         with_tokens = answers_each if form in ("tags", "plain") else 0
         groups = model.sample(batch, 1 + samples, seed, with_tokens, tagged=form == "tags", more_room=more_room)
         answers = [

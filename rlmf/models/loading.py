@@ -89,11 +89,12 @@ def context_window(name: str) -> int | None:
     return getattr(config.get_text_config(), "max_position_embeddings", None)
 
 
-def load_model(name: str, *, training: bool = False) -> Any:
+def load_model(name: str) -> Any:
     if base := base_of(name):
         # The adapter stays apart: merging a small update into bf16 weights would round much of it away.
-        return PeftModel.from_pretrained(load_model(base), name)
-    return load_weights(name, **hardware.loading_arguments(training=training)).to(hardware.device())
+        # It takes the model's dtype, as under vLLM, which saves two casts in every layer.
+        return PeftModel.from_pretrained(load_model(base), name, autocast_adapter_dtype=False)
+    return load_weights(name, **hardware.loading_arguments(training=False)).to(hardware.device())
 
 
 def load_merged(name: str, dtype: Any, base: str | None = None) -> Any:

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _LOCAL_ROOM, _HOSTED_ROOM = (1, 4), (1, 4, 16)
 _FEWEST_TOKENS, _MOST_TOKENS = 32, 4096
 _REPLIES_AT_ONCE = 256
+_FEWEST_QUESTIONS, _MOST_QUESTIONS, _TOKENS_AT_ONCE = 32, 320, 2**17
 
 
 class Model:
@@ -115,6 +116,11 @@ class Model:
         """
         made = self._complete(self._wanted(questions, count, seed, answers, tagged), self.profile.sampling, more_room)
         return [made[start : start + count] for start in range(0, len(made), count)]
+
+    def questions_at_once(self, count: int) -> int:
+        """How many to give `sample`. A local model takes nearly as long over one cut answer as over a batch of them."""
+        fitting = 0 if self.endpoint else _TOKENS_AT_ONCE // (count * self.profile.sampling.max_tokens)
+        return max(_FEWEST_QUESTIONS, min(_MOST_QUESTIONS, fitting))
 
     def missing(self, questions: Sequence[Question], count: int, seed: int) -> set[str]:
         """The keys of the completions that `sample` would ask a hosted model for, if no new one is cut off."""

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from transformers import Cache, DynamicCache, DynamicLayer, MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
+from rlmf.models.attention import has_shared_attention, shared_attention, with_prefix
 from rlmf.models.chat import Tokens
 from rlmf.models.logits import Step, has_only_full_attention, next_token_logits, shared_length, steps_of
 from rlmf.models.profile import Sampling
@@ -24,9 +25,10 @@ def sample(
 
     `draws_pnt` holds the uniform random numbers, so that a sample does not depend on what it is batched with.
     """
-    decoding, per_prompt = Decoding(model, prompts, draws_pnt), draws_pnt.size(1)
-    for _ in decoding.passes(sampling, stop):
-        pass
+    with shared_attention(model):
+        decoding, per_prompt = Decoding(model, prompts, draws_pnt), draws_pnt.size(1)
+        for _ in decoding.passes(sampling, stop):
+            pass
     completions = decoding.completions
     return [completions[start : start + per_prompt] for start in range(0, len(completions), per_prompt)]
 
@@ -110,10 +112,11 @@ class _Batch:
     def __init__(self, model: Any, rows: int, tokens: int) -> None:
         self._model = model
         self.has_only_full_attention = has_only_full_attention(model.config.get_text_config())
-        self._cache = _branching_cache(model.config, rows, tokens)
+        self._cache: Any = _branching_cache(model.config, rows, tokens)
         self._mask_rt = torch.ones(1, 0, dtype=torch.long, device=model.device)
         bare = model.get_base_model() if hasattr(model, "get_base_model") else model
         self._cache_keyword = "cache" if "cache" in inspect.signature(bare.forward).parameters else "past_key_values"
+        self._options = {"shared_tokens": 0} if has_shared_attention(model) else {}
 
     def start(self, prompts: Sequence[Tokens], tokens_per_pass: int | None) -> Generator[None, None, Tensor]:
         shared = 0
@@ -124,6 +127,10 @@ class _Batch:
             tokens_per_pass = None
         if shared:
             yield from self._read(self._tensor([prompts[0][:shared]]), tokens_per_pass)
+        if self._options:
+            self._options["shared_tokens"] = shared
+            for layer in self._cache.layers:
+                layer.shared = shared
         width = max(map(len, prompts))
         token_rt = self._tensor([[-1] * (width - len(prompt)) + prompt[shared:] for prompt in prompts])
         return (yield from self._read(token_rt, tokens_per_pass))
@@ -163,6 +170,7 @@ class _Batch:
             # An index, unlike a count, leaves the hidden states contiguous, which a CPU multiplies far faster.
             logits_to_keep=self._tensor([token_rt.size(1) - 1]),
             **{self._cache_keyword: self._cache},
+            **self._options,
         )
         logits_rv: Tensor = output.logits[:, -1]
         return logits_rv
@@ -206,7 +214,8 @@ def _copy_of_a_row(cache: Any, row: int, place_t: Tensor) -> Cache:
     """A cache of one row, with only the tokens at these places."""
     copy = DynamicCache()
     for number, layer in enumerate(cache.layers):
-        copy.update(layer.keys[row : row + 1, :, place_t], layer.values[row : row + 1, :, place_t], number)
+        keys, values = (with_prefix(each, layer.shared, slice(row, row + 1)) for each in (layer.keys, layer.values))
+        copy.update(keys[:, :, place_t], values[:, :, place_t], number)
     return copy
 
 
@@ -224,6 +233,8 @@ class _Layer(DynamicLayer):
     def __init__(self, rows: int, tokens: int) -> None:
         super().__init__()
         self._rows, self._tokens = rows, tokens
+        self.shared = 0
+        """How many of the first tokens only row 0 holds, for all rows."""
 
     def update(self, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
         start = self.get_seq_length()
@@ -236,11 +247,11 @@ class _Layer(DynamicLayer):
         return self._show(len(keys), end)
 
     def reorder_cache(self, parent_r: Tensor) -> None:
-        end = self.get_seq_length()
+        own = slice(self.shared, self.get_seq_length())
         moved = (parent_r != torch.arange(len(parent_r), device=parent_r.device)).nonzero()[:, 0]
         for room_rhtd in self._room:
-            room_rhtd[moved, :, :end] = room_rhtd[parent_r[moved], :, :end]
-        self._show(len(parent_r), end)
+            room_rhtd[moved, :, own] = room_rhtd[parent_r[moved], :, own]
+        self._show(len(parent_r), own.stop)
 
     def _show(self, rows: int, end: int) -> tuple[Tensor, Tensor]:
         self.keys, self.values = (room_rhtd[:rows, :, :end] for room_rhtd in self._room)

@@ -5,6 +5,7 @@ from transformers import MistralConfig, MistralForCausalLM, Qwen3Config, Qwen3Fo
 from rlmf.core.records import Question
 from rlmf.core.tags import parse, tag
 from rlmf.models import logits, sampler
+from rlmf.models.attention import use_shared_attention
 from rlmf.models.chat import Chat
 from rlmf.models.model import Model
 from rlmf.models.numbers import NumberReader, confidence_tokens
@@ -29,10 +30,13 @@ def logits_after(model, tokens):
     return model(input_ids=torch.tensor([tokens])).logits[0, -1]
 
 
-def test_shared_decoding_draws_what_one_sample_at_a_time_would(model):
+@pytest.mark.parametrize("prompts", [PROMPTS, [[5], [6, 7], [8, 9, 10]], [[5, 6, 7]] * 3], ids=["some", "none", "all"])
+def test_shared_decoding_draws_what_one_sample_at_a_time_would(model, prompts):
+    model.set_attn_implementation("eager")
     draws, stop = torch.rand(3, 6, 8), range(0, 340, 9)
-    groups = sampler.sample(model, PROMPTS, draws, Sampling(temperature=0.5), stop)
-    for prompt, group, group_draws in zip(PROMPTS, groups, draws, strict=True):
+    groups = sampler.sample(model, prompts, draws, Sampling(temperature=0.5), stop)
+    assert model.config._attn_implementation == "eager"
+    for prompt, group, group_draws in zip(prompts, groups, draws, strict=True):
         for completion, uniforms in zip(group, group_draws, strict=True):
             alone = []
             while len(alone) < 8 and not (alone and alone[-1] in stop):
@@ -61,8 +65,10 @@ def test_packed_contexts_give_the_logits_and_gradients_of_separate_ones(model, t
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=0)
 
 
-def test_a_prompt_read_in_parts_and_a_look_aside_change_no_sample(model):
+@pytest.mark.parametrize("prepare", [use_shared_attention, lambda model: None], ids=["shared", "usual"])
+def test_a_prompt_read_in_parts_and_a_look_aside_change_no_sample(model, prepare):
     torch.manual_seed(0)
+    prepare(model)
     prompts, draws = [[5, 6, 7, 8], [5, 6, *range(20, 40)], [5, 6, 9]], torch.rand(3, 2, 6)
     decoding, gaps = sampler.Decoding(model, prompts, draws), []
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from rlmf.core.records import Candidates, Message, Token
+from rlmf.models.attention import use_shared_attention
 from rlmf.models.chat import Chat, Tokens, spellings_of
 from rlmf.models.engine import LISTED, Completion, Draw, Keep, KeepOdds, Odds, StreamRequest
 from rlmf.models.engines.batching import Batcher
@@ -23,13 +24,15 @@ from rlmf.models.sampler import Decoding
 from rlmf.support.errors import UserError
 from rlmf.transport.chat_reply import Finish
 
-_MOST_SAMPLES = 384
+# Each pass reads all the weights, so the more rows it serves the better.
+_MOST_LOGITS = 2**26
 _MOST_CACHED_TOKENS = 65536
 
 
 class TransformersEngine:
     def __init__(self, model: Any, chat: Chat) -> None:
         self.model, self.chat = model, chat
+        use_shared_attention(model)
         self.stop = stop_tokens(chat, model.generation_config)
         self.window: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         self.batcher = Batcher(self)
@@ -47,9 +50,13 @@ class TransformersEngine:
     def complete(self, draws: Sequence[Draw], sampling: Sampling, keep: Keep) -> None:
         groups = [list(same) for _, same in groupby(range(len(draws)), key=lambda number: draws[number][:2])]
         prompts = [self.chat.prompt(draws[group[0]].messages) for group in groups]
+        # Prompts of like length need the least padding.
+        order = sorted(range(len(groups)), key=lambda number: len(prompts[number]))
+        groups, prompts = [groups[number] for number in order], [prompts[number] for number in order]
         count = max(map(len, groups))
-        rows = min(_MOST_SAMPLES, _MOST_CACHED_TOKENS // (max(map(len, prompts)) + sampling.max_tokens))
-        at_once = max(1, rows // count)
+        vocabulary = self.model.config.get_text_config().vocab_size
+        rows = min(_MOST_LOGITS // vocabulary, _MOST_CACHED_TOKENS // (len(prompts[-1]) + sampling.max_tokens))
+        at_once = math.ceil(len(groups) / math.ceil(len(groups) / max(1, rows // count)))
         for start in range(0, len(groups), at_once):
             batch = slice(start, start + at_once)
             made = self._decode([[draws[n] for n in group] for group in groups[batch]], prompts[batch], count, sampling)
