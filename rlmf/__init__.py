@@ -12,12 +12,14 @@ if TYPE_CHECKING:
     from rlmf import metrics
     from rlmf.data.dataset import load_questions
     from rlmf.hedges.templates import hedge
+    from rlmf.scorer import Scorer
     from rlmf.training.config import RLMFConfig
     from rlmf.training.rl.trainer import RLMFTrainer
 
 __all__ = [
     "RLMFConfig",
     "RLMFTrainer",
+    "Scorer",
     "faithfulness_reward",
     "format_rewards",
     "hedge",
@@ -30,6 +32,7 @@ __all__ = [
 _HEAVY = {
     "RLMFConfig": "rlmf.training.config",
     "RLMFTrainer": "rlmf.training.rl.trainer",
+    "Scorer": "rlmf.scorer",
     "hedge": "rlmf.hedges.templates",
     "load_questions": "rlmf.data.dataset",
 }

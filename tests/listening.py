@@ -7,7 +7,7 @@ import time
 from contextlib import contextmanager
 from logging.handlers import BufferingHandler
 
-from rlmf.serving.listening import listen, server_for
+from rlmf.serving.app import listen, server_for
 
 
 @contextmanager

@@ -1,7 +1,8 @@
-"""The commands that put a trained model to use."""
+"""The commands that put a finished run to use."""
 
 import json
 import logging
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -11,14 +12,18 @@ from rlmf.support.errors import UserError
 from rlmf.support.terminal import printable, printable_json
 
 if TYPE_CHECKING:
-    from rlmf.serving.assistant import Assistant
+    from rlmf.scorer import Scorer
 
 logger = logging.getLogger(__name__)
 
 app = typer.Typer()
 
-Run = Annotated[str, typer.Argument(help="A run folder, or an exported model.")]
-BaseUrl = Annotated[str | None, typer.Option(help="A server that holds the exported model, in place of loading it.")]
+Run = Annotated[str, typer.Argument(help="A run folder, or an export.")]
+SystemName = Annotated[str | None, typer.Option(help="Which of the run's systems. By default, the one that it ships.")]
+ReadoutChoice = Annotated[
+    str | None, typer.Option(help="sampled, expected, tokens or fitted. By default, the one that the run ships.")
+]
+BaseUrl = Annotated[str | None, typer.Option(help="A server that holds the model, in place of the run's own.")]
 Model = Annotated[str | None, typer.Option(help="The model's name on that server, if it has several.")]
 ServerKey = Annotated[str | None, typer.Option(help="The variable with that server's key.")]
 HedgeMapFile = Annotated[Path | None, typer.Option(help="A hedge map of your own.")]
@@ -34,11 +39,15 @@ Threshold = Annotated[float | None, typer.Option(min=0, max=1, help="For handing
 
 @app.command()
 def ask(
+    context: typer.Context,
     run: Run,
     question: Annotated[str, typer.Argument(help="What to ask.")],
     numbers: Annotated[bool, typer.Option("--numbers", help="Also print each sentence's confidence.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
-    system: Annotated[str | None, typer.Option(help="A system prompt.")] = None,
+    passage: Annotated[list[str] | None, typer.Option(help="A text to answer from, or several.")] = None,
+    system_prompt: Annotated[str | None, typer.Option(help="It follows the run's own, if that has one.")] = None,
+    system: SystemName = None,
+    readout: ReadoutChoice = None,
     seed: Annotated[int | None, typer.Option(help="Makes the answer repeatable.")] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, help="By default, what the model was measured with.")] = None,
     hedge_map: HedgeMapFile = None,
@@ -49,31 +58,33 @@ def ask(
     model: Model = None,
     base_key_env: ServerKey = None,
 ) -> None:
-    """Ask a trained model, and get its answer with the confidence in words."""
-    from rlmf.core.records import Question
+    """Ask a finished run's model, and get its answer with the confidence in words."""
+    from rlmf.serving.protocol import confidences_of
 
     if not question.strip():
         raise UserError('The question is empty. Write it in quotes: rlmf ask RUN "What is the capital of Peru?"')
-    asked = Question(question=question, messages=[{"role": "system", "content": system}] if system else None)
-    assistant = _assistant(run, base_url, model, base_key_env, hedge_map, threshold, hedge_below, language)
-    *_, reply = assistant.replies(asked, max_tokens, seed)
+    scorer, messages = _scorer(context), [{"role": "system", "content": system_prompt}] if system_prompt else None
+    reply = scorer.ask(question, passage or None, messages, seed=seed, max_tokens=max_tokens)
     if as_json:
-        whole = {"hedged": reply.text, "text": reply.draft.text, "truncated": reply.draft.finish == "length"}
-        print(printable_json(json.dumps(whole | reply.details(), ensure_ascii=False)))
+        whole = {"hedged": reply.hedged, "text": reply.text, "truncated": reply.truncated}
+        print(printable_json(json.dumps(whole | confidences_of(reply, scorer), ensure_ascii=False)))
         return
-    print(printable(reply.text))
+    print(printable(reply.hedged))
     for sentence in reply.sentences if numbers else []:
-        print("   ?" if sentence.confidence is None else f"{sentence.confidence:.2f}", printable(sentence.original))
+        print("   ?" if sentence.confidence is None else f"{sentence.confidence:.2f}", printable(sentence.text))
+    if numbers and reply.p_correct is not None:
+        print(f"The chance that it is right is {reply.p_correct:.2f}.")
     if reply.below_threshold:
-        logger.warning("This is below the threshold of %s for handing over to a person.", reply.threshold)
-    if reply.draft.finish == "length":
+        logger.warning("This is below the threshold for handing over to a person, %s.", _threshold(scorer))
+    if reply.truncated:
         logger.warning("The answer was cut off. Raise --max-tokens.")
-    if reply.draft.finish == "filter":
+    if reply.finish == "filter":
         logger.warning("The server's content filter ended the answer.")
 
 
 @app.command()
 def serve(
+    context: typer.Context,
     run: Run,
     host: str = "127.0.0.1",
     port: Annotated[int, typer.Option(help="0 takes any that is free.")] = 8080,
@@ -81,6 +92,8 @@ def serve(
     no_api_key: Annotated[bool, typer.Option("--no-api-key", help="Listen beyond loopback with no key.")] = False,
     hand_over: Annotated[bool, typer.Option("--hand-over", help="Hold back answers below the threshold.")] = False,
     threshold: Threshold = None,
+    system: SystemName = None,
+    readout: ReadoutChoice = None,
     hedge_map: HedgeMapFile = None,
     hedge_below: HedgeBelow = None,
     language: Language = None,
@@ -91,19 +104,19 @@ def serve(
     max_bytes: Annotated[int, typer.Option(min=1, help="The largest request.")] = 200_000,
     max_tokens: Annotated[int, typer.Option(min=1, help="The most that a caller may ask for.")] = 2048,
 ) -> None:
-    """Serve a trained model's hedged answers through OpenAI's chat API."""
-    from rlmf.serving.app import Limits, create_app
-    from rlmf.serving.listening import listen, require_loopback, server_for
+    """Serve a run's hedged answers through OpenAI's chat API."""
+    from rlmf.serving.app import Limits, create_app, listen, require_loopback, server_for
     from rlmf.transport.endpoint import Endpoint
 
     key = Endpoint(api_key_env=api_key_env).api_key()
     if not (key or no_api_key):
         require_loopback(host)
     with listen(host, port) as listener:
-        assistant = _assistant(run, base_url, model, base_key_env, hedge_map, threshold, hedge_below, language)
-        server = server_for(create_app(assistant, Limits(max_bytes, max_tokens, max_callers), key, hand_over=hand_over))
+        scorer = _scorer(context)
+        server = server_for(create_app(scorer, Limits(max_bytes, max_tokens, max_callers), key, hand_over=hand_over))
         logger.info(
-            "The threshold for handing over is %s.", "not set" if assistant.threshold is None else assistant.threshold
+            "Serving %s with the %s read-out. The threshold for handing over is %s.",
+            *(scorer.system or scorer.name, scorer.readout, _threshold(scorer)),
         )
         print(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/v1", flush=True)
         server.run([listener])
@@ -116,40 +129,31 @@ def export(
     dtype: Annotated[
         Literal["float32", "float16", "bfloat16"], typer.Option(help="A 16-bit one loses some of what RL changed.")
     ] = "float32",
+    system: SystemName = None,
+    readout: ReadoutChoice = None,
 ) -> None:
-    """Write merged weights that plain transformers or vLLM can load, with a model card."""
+    """Write the system that a run ships: merged weights, its prompt, fits and threshold, and a model card."""
     _quiet_libraries()
     from rlmf.serving import export as exporting
 
-    exporting.export(run, out, dtype)
+    exporting.export(run, out, dtype, system, readout)
     print(printable(str(out)))
 
 
-def _assistant(
-    run: str,
-    url: str | None,
-    model: str | None,
-    key_env: str | None,
-    hedge_map: Path | None,
-    threshold: float | None,
-    hedge_below: float | None,
-    language: str | None,
-) -> "Assistant":
+def _scorer(context: typer.Context) -> "Scorer":
     _quiet_libraries()
-    from rlmf.pipeline.config import load_section
-    from rlmf.serving.assistant import Assistant
+    from rlmf.scorer import Scorer
 
-    if (model or key_env) and not url:
-        raise UserError("--model and --base-key-env are for a server. Name it with --base-url, or leave them out.")
-    # A caller is waiting, so an outage is not sat out.
-    flags = {"urls": url, "model": model, "api_key_env": key_env, "outage_seconds": 20}
-    endpoint = load_section("endpoint", flags, []) if url else None
-    return Assistant(run, endpoint, hedge_map, threshold, hedge_below=hedge_below, language=language)
+    same = ("system", "readout", "threshold", "base_url", "model", "hedge_map", "hedge_below", "language")
+    given = context.params
+    return Scorer(given["run"], api_key_env=given["base_key_env"], **{name: given[name] for name in same})
+
+
+def _threshold(scorer: "Scorer") -> str:
+    return "not set" if scorer.threshold is None else f"a {scorer.threshold_on} of {scorer.threshold:g}"
 
 
 def _quiet_libraries() -> None:
-    import os
-
     from rlmf.support.environment import prepare_environment
 
     prepare_environment()

@@ -1,22 +1,26 @@
-"""The routes of `rlmf serve`."""
+"""The server of `rlmf serve`: its routes, its limits and its socket."""
 
 import asyncio
+import ipaddress
 import json
 import logging
 import secrets
+import socket
 import threading
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import uvicorn
 from fastapi import Depends, FastAPI, Request
 from fastapi.responses import JSONResponse, Response, StreamingResponse
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from rlmf.serving.assistant import Assistant, Reply
+from rlmf.scorer import Reply, Scorer
 from rlmf.serving.protocol import ChatCompletion, ChatRequest, error_body
 from rlmf.support.errors import RLMFError, UserError
 from rlmf.support.files import explain
@@ -25,7 +29,7 @@ from rlmf.transport.faults import OutageError, RefusedError, TooLongError
 logger = logging.getLogger(__name__)
 
 _NO_THRESHOLD = (
-    "Handing over needs a threshold, and the run's report found none that passed its check. Pass --threshold, or "
+    "Handing over needs a threshold, and the run's report has none that holds for this model. Pass --threshold, or "
     "see the report's section on handing over."
 )
 _GONE = 408, "The caller has gone."
@@ -45,11 +49,11 @@ class ApiError(HTTPException):
         self.code = code
 
 
-def create_app(assistant: Assistant, limits: Limits, key: str | None = None, *, hand_over: bool = False) -> FastAPI:
-    if hand_over and assistant.threshold is None:
+def create_app(scorer: Scorer, limits: Limits, key: str | None = None, *, hand_over: bool = False) -> FastAPI:
+    if hand_over and scorer.threshold is None:
         raise UserError(_NO_THRESHOLD)
     app, places = FastAPI(title="rlmf", openapi_url=None), threading.Semaphore(limits.callers)
-    card = {"id": assistant.name, "object": "model", "created": 0, "owned_by": "rlmf"}
+    card = {"id": scorer.name, "object": "model", "created": 0, "owned_by": "rlmf"}
 
     async def check_key(request: Request) -> None:
         given = request.headers.get("authorization", "")
@@ -70,24 +74,30 @@ def create_app(assistant: Assistant, limits: Limits, key: str | None = None, *, 
 
     @app.get("/v1/models/{name:path}", dependencies=[Depends(check_key)])
     async def model(name: str) -> dict[str, Any]:
-        if name != assistant.name:
-            raise ApiError(404, f"There is no such model. The one served is {assistant.name}.", "model_not_found")
+        if name != scorer.name:
+            raise ApiError(404, f"There is no such model. The one served is {scorer.name}.", "model_not_found")
         return card
 
     @app.post("/v1/chat/completions", dependencies=[Depends(check_key)])
     async def chat(request: Request) -> Response:
         asked = await _read(request, limits.bytes)
-        if asked.hand_over and assistant.threshold is None:
+        if asked.hand_over and scorer.threshold is None:
             raise ApiError(400, _NO_THRESHOLD)
         if not places.acquire(blocking=False):
             raise ApiError(429, f"{limits.callers} callers are being answered already. Try again shortly.")
-        completion = ChatCompletion(assistant.name, hand_over or asked.hand_over)
-        replies = _in_a_thread(assistant, asked, request, limits.tokens, places.release)
+        completion = ChatCompletion(scorer, hand_over or asked.hand_over)
+        stream = partial(
+            scorer.stream,
+            asked.question,
+            seed=asked.seed,
+            max_tokens=min(asked.max_completion_tokens or asked.max_tokens or scorer.max_tokens, limits.tokens),
+            stop=asked.stop,
+            # An answer that may be held back cannot be sent before its last confidence is known.
+            by_sentence=asked.stream and not completion.hand_over,
+        )
+        replies = _in_a_thread(stream, request, places.release)
         # The first reply comes before the status, so that a prompt which is refused gets an error's.
         reply = await anext(replies)
-        # An answer that may be held back cannot be sent before its last confidence is known.
-        while (completion.hand_over or not asked.stream) and not reply.draft.finish:
-            reply = await anext(replies)
         if not asked.stream:
             await replies.aclose()
             return JSONResponse(completion.whole(reply))
@@ -95,6 +105,30 @@ def create_app(assistant: Assistant, limits: Limits, key: str | None = None, *, 
         return StreamingResponse(_events(completion, reply, replies, with_usage), media_type="text/event-stream")
 
     return app
+
+
+def require_loopback(host: str) -> None:
+    """For a server with no key."""
+    with suppress(ValueError):
+        if host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback:
+            return
+    raise UserError(
+        f"Anyone who can reach {host!r} could use the model. Put a key in a variable and name it with "
+        "--api-key-env, or pass --no-api-key if the network is yours alone."
+    )
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise UserError(f"Cannot listen on {host}:{port} ({error}). Choose another --port.") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def server_for(app: FastAPI) -> uvicorn.Server:
+    return uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=10))
 
 
 async def _read(request: Request, most_bytes: int) -> ChatRequest:
@@ -112,12 +146,11 @@ async def _read(request: Request, most_bytes: int) -> ChatRequest:
 
 
 async def _in_a_thread(
-    assistant: Assistant, asked: ChatRequest, request: Request, most_tokens: int, on_the_end: Callable[[], None]
+    stream: Callable[..., Iterator[Reply]], request: Request, on_the_end: Callable[[], None]
 ) -> AsyncGenerator[Reply]:
     """The thread holds the caller's place until the model has stopped, whatever becomes of the caller."""
     loop, called_off = asyncio.get_running_loop(), threading.Event()
     made: asyncio.Queue[Reply | ApiError] = asyncio.Queue()
-    wanted = asked.max_completion_tokens or asked.max_tokens or assistant.profile.sampling.max_tokens
 
     def deliver(item: Reply | ApiError) -> None:
         # The loop is closed if the server has stopped.
@@ -126,9 +159,7 @@ async def _in_a_thread(
 
     def work() -> None:
         try:
-            for reply in assistant.replies(
-                asked.question, min(wanted, most_tokens), asked.seed, called_off, asked.stop
-            ):
+            for reply in stream(called_off=called_off):
                 deliver(reply)
         except Exception as error:
             deliver(_as_api_error(error))
@@ -160,7 +191,7 @@ async def _events(
     async with aclosing(replies):
         try:
             yield _event(completion.chunk(reply, sent))
-            while not reply.draft.finish:
+            while not reply.finish:
                 sent, reply = completion.content(reply), await anext(replies)
                 yield _event(completion.chunk(reply, sent))
         except ApiError as error:

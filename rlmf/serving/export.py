@@ -1,38 +1,51 @@
-"""A run's model as a folder that plain transformers or vLLM can load, with its model card."""
+"""One system of a run as a folder of its own: for `Scorer`, and where it has weights, for transformers or vLLM."""
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from rlmf.analysis.shipped import ShippedSystem, shipped_system
+from rlmf.core.records import Question
 from rlmf.evaluation.trained_on import save_trained_on, trained_on
-from rlmf.models.chat import Chat
-from rlmf.models.loading import load_chat, load_merged, stop_tokens
-from rlmf.models.profile import Profile, saved_profile
-from rlmf.models.saved import our_model_in, recorded_stages
-from rlmf.serving.measured import Measured, measured
+from rlmf.models.profile import Profile
+from rlmf.models.saved import identity, model_in
+from rlmf.models.system import MeasuredSystem
+from rlmf.runs import RunFolder
+from rlmf.scorer import readout_of
 from rlmf.support.errors import UserError
-from rlmf.support.files import whole, write_json, write_text
+from rlmf.support.files import whole, write_text
 from rlmf.support.terminal import printable
 
-# It stands before the model's own template, and builds the same messages as core/prompt.py.
+if TYPE_CHECKING:
+    from rlmf.models.chat import Chat
+
+# It stands before the model's own template, and builds the same messages as `Profile.messages`. What a caller has
+# already put in is not added again.
 _PREAMBLE = """\
 {%- set enable_thinking = enable_thinking | default(false) -%}
-{%- set rlmf = namespace(instruction=INSTRUCTION, system=[], turns=[], told=false) -%}
+{%- set rlmf = namespace(system=[], turns=[], told=false, prompted=false) -%}
 {%- for turn in messages -%}
     {%- if turn.role == "system" -%}
         {%- set words = turn.content if turn.content is string else turn.content | map(attribute="text") | join -%}
         {%- set rlmf.system = rlmf.system + [words] -%}
-        {%- set rlmf.told = rlmf.told or rlmf.instruction in words -%}
+        {%- set rlmf.told = rlmf.told or rlmf_saved.instruction in words -%}
+        {%- set paragraphs = "\\n\\n" + words | trim + "\\n\\n" -%}
+        {%- set rlmf.prompted = rlmf.prompted or "\\n\\n" + rlmf_saved.prompt | trim + "\\n\\n" in paragraphs -%}
     {%- else -%}
         {%- set rlmf.turns = rlmf.turns + [turn] -%}
     {%- endif -%}
 {%- endfor -%}
-{%- set rlmf.system = (rlmf.system + ([] if rlmf.told else [rlmf.instruction])) | select | join("\\n\\n") -%}
+{%- if rlmf.turns[: rlmf_saved.examples | length] != rlmf_saved.examples -%}
+    {%- set rlmf.turns = rlmf_saved.examples + rlmf.turns -%}
+{%- endif -%}
+{%- set rlmf.system = ([] if rlmf.prompted else [rlmf_saved.prompt]) + rlmf.system -%}
+{%- set rlmf.system = (rlmf.system + ([] if rlmf.told else [rlmf_saved.instruction])) | select | join("\\n\\n") -%}
 {%- if not rlmf.system -%}
-{%- elif HAS_SYSTEM_ROLE -%}
+{%- elif rlmf_saved.has_system_role -%}
     {%- set rlmf.turns = [{"role": "system", "content": rlmf.system}] + rlmf.turns -%}
 {%- else -%}
     {%- set first = {"role": rlmf.turns[0].role, "content": rlmf.system + "\\n\\n" + rlmf.turns[0].content} -%}
@@ -44,14 +57,33 @@ _MARKUP = re.compile(r"[\\`*_\[\]|#~$@]|:(?=//)|(?<=www)\.")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
-def export(run: str, out: Path, dtype: str) -> None:
-    source = our_model_in(run)
+def export(run: str, out: Path, dtype: str, system: str | None = None, readout: str | None = None) -> None:
+    shipped = shipped_system(run, system)
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise UserError(f"{out} is in use. Name a new or empty folder with --out.")
-    profile, chat, found = saved_profile(source).model_copy(update={"base": None}), load_chat(source), measured(run)
+    measured, summary = shipped.measured, shipped.summary.shipping(shipped.name, readout_of(shipped, readout))
+    shipped = replace(shipped, summary=summary)
+    with whole(out.resolve()) as partial:
+        partial.mkdir()
+        if not measured.endpoint:
+            source, profile = model_in(shipped.model), measured.profile.model_copy(update={"base": None})
+            if measured.identity not in (None, identity(source)):
+                raise UserError(f"The weights in {source} have changed since they were measured. Evaluate them again.")
+            _save_weights(source, profile, dtype, partial)
+            place = {"model": ".", "is_in_run": True, "profile": profile, "identity": identity(str(partial))}
+            shipped = replace(shipped, measured=measured.model_copy(update=place))
+        shipped.save(partial)
+        write_text(partial / "README.md", model_card(out.resolve().name, _base_model(run, measured), shipped, dtype))
+
+
+def _save_weights(source: str, profile: Profile, dtype: str, folder: Path) -> None:
+    import torch
+
+    from rlmf.models.loading import load_chat, load_merged, stop_tokens
+
     # Merged in full precision, whatever it is saved in.
     model = load_merged(source, torch.float32).to(getattr(torch, dtype))
-    sampling = profile.sampling
+    chat, sampling = load_chat(source), profile.sampling
     model.generation_config.update(
         do_sample=True,
         temperature=sampling.temperature,
@@ -62,37 +94,35 @@ def export(run: str, out: Path, dtype: str) -> None:
         max_new_tokens=sampling.max_tokens,
         eos_token_id=sorted(stop_tokens(chat, model.generation_config)),
     )
-    chat.tokenizer.chat_template = template_with(profile.instruction, chat)
-    with whole(out.resolve()) as partial:
-        model.save_pretrained(partial)
-        chat.tokenizer.save_pretrained(partial)
-        profile.save(partial)
-        write_json(partial / "summary.json", found.model_dump())
-        save_trained_on(trained_on(source), partial)
-        write_text(partial / "README.md", model_card(out.resolve().name, _base_model(run), profile, found, dtype))
+    chat.tokenizer.chat_template = template_with(profile, chat)
+    model.save_pretrained(folder)
+    chat.tokenizer.save_pretrained(folder)
+    profile.save(folder)
+    save_trained_on(trained_on(source), folder)
 
 
-def template_with(instruction: str, chat: Chat) -> str:
-    preamble = _PREAMBLE.replace("HAS_SYSTEM_ROLE", str(chat.has_system_role).lower())
-    return preamble.replace("INSTRUCTION", json.dumps(instruction, ensure_ascii=False)) + str(
-        chat.tokenizer.get_chat_template()
-    )
+def template_with(profile: Profile, chat: "Chat") -> str:
+    saved = {
+        "prompt": profile.system_prompt or "",
+        "instruction": profile.instruction,
+        "examples": [turn for turn in profile.messages(Question())[:-1] if turn["role"] != "system"],
+        "has_system_role": chat.has_system_role,
+    }
+    settings = f"{{%- set rlmf_saved = {json.dumps(saved, ensure_ascii=False)} -%}}\n"
+    return settings + _PREAMBLE + str(chat.tokenizer.get_chat_template())
 
 
-def _base_model(run: str) -> str | None:
-    """Its Hub id. A path would mean nothing to the card's readers."""
-    stages = recorded_stages(Path(run).expanduser())
-    match stages.get("train") or stages.get("sft"):
-        case {"fingerprint": {"model": str(name)}} if name.count("/") == 1 and not Path(name).exists():
-            return name
-    return None
+def _base_model(run: str, measured: MeasuredSystem) -> str | None:
+    """Its Hub id, or a hosted model's name. A path would mean nothing to the card's readers."""
+    name = str(RunFolder.at(run).settings().get("model", "")) if measured.is_in_run else measured.model
+    return name if measured.endpoint or (name.count("/") == 1 and not Path(name).exists()) else None
 
 
 class _Quoted(str):
     """It stands in YAML or in Python, and not in Markdown."""
 
 
-def model_card(name: str, base: str | None, profile: Profile, measured: Measured, dtype: str) -> str:
+def model_card(name: str, base: str | None, shipped: ShippedSystem, dtype: str) -> str:
     """Names and warnings come from users' files, so each value is escaped for the place where it stands."""
     templates = Environment(
         loader=PackageLoader("rlmf.serving", "."),
@@ -101,7 +131,7 @@ def model_card(name: str, base: str | None, profile: Profile, measured: Measured
         finalize=_as_markdown,
     )
     templates.filters["quoted"] = _quoted
-    facts = {"name": name, "base": base, "profile": profile, "measured": measured, "dtype": dtype}
+    facts = {"name": name, "base": base, "shipped": shipped, "dtype": dtype}
     return templates.get_template("card.md.jinja").render(facts)
 
 

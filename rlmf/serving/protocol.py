@@ -2,14 +2,14 @@
 
 import time
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from itertools import groupby
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from rlmf.core.records import Message, Question
-from rlmf.serving.assistant import Reply
+from rlmf.scorer import Reply, Scorer
 
 HANDED_OVER = "I am not sure enough to answer this. Please ask a person."
 
@@ -66,6 +66,7 @@ class ChatRequest(_Sent):
     n: Literal[1] = 1
     tools: list[Any] = Field([], max_length=0)
     hand_over: bool = False
+    passages: list[str] = []
 
     @field_validator("stop", mode="before")
     @classmethod
@@ -82,7 +83,7 @@ class ChatRequest(_Sent):
     def question(self) -> Question:
         *earlier, last = self._turns()
         system = [{"role": "system", "content": each.content} for each in self._with_text("system", "developer")]
-        return Question(question=last["content"], messages=[*system, *earlier])
+        return Question(question=last["content"], messages=[*system, *earlier], context=self.passages or None)
 
     def _turns(self) -> list[Message]:
         """Neighbours of one role are joined, because many chat templates take only turns that alternate."""
@@ -97,13 +98,13 @@ class ChatRequest(_Sent):
 class ChatCompletion:
     """The bodies that answer one request."""
 
-    model: str
+    scorer: Scorer
     hand_over: bool
     id: str = field(default_factory=lambda: f"chatcmpl-{uuid.uuid4().hex}")
     created: int = field(default_factory=lambda: int(time.time()))
 
     def content(self, reply: Reply) -> str:
-        return HANDED_OVER if self._holds_back(reply) else reply.text
+        return HANDED_OVER if self._holds_back(reply) else reply.hedged
 
     def whole(self, reply: Reply) -> dict[str, Any]:
         message = {"role": "assistant", "content": self.content(reply)}
@@ -123,11 +124,24 @@ class ChatCompletion:
         return self.hand_over and bool(reply.below_threshold)
 
     def _details(self, reply: Reply) -> dict[str, Any]:
-        details = reply.details() | {"handed_over": self._holds_back(reply)}
+        details = confidences_of(reply, self.scorer) | {"handed_over": self._holds_back(reply)}
         return details | {"sentences": []} if self._holds_back(reply) else details
 
     def _body(self, kind: str, choices: list[Any]) -> dict[str, Any]:
-        return {"id": self.id, "object": kind, "created": self.created, "model": self.model, "choices": choices}
+        return {"id": self.id, "object": kind, "created": self.created, "model": self.scorer.name, "choices": choices}
+
+
+def confidences_of(reply: Reply, scorer: Scorer) -> dict[str, Any]:
+    """What an answer carries beside its text, here and in `rlmf ask --json`."""
+    return {
+        "sentences": list(map(asdict, reply.sentences)),
+        "confidence": reply.confidence,
+        "p_correct": reply.p_correct,
+        "readout": reply.readout,
+        "threshold": scorer.threshold,
+        "threshold_on": scorer.threshold_on,
+        "below_threshold": reply.below_threshold,
+    }
 
 
 def error_body(message: str, status: int, code: str | None = None) -> dict[str, Any]:
@@ -135,10 +149,10 @@ def error_body(message: str, status: int, code: str | None = None) -> dict[str, 
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
 
-def _usage(reply: Reply) -> dict[str, int]:
-    prompt, completion = reply.draft.prompt_tokens, reply.draft.completion_tokens
-    return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
-
-
 def _finish_reason(reply: Reply) -> str | None:
-    return "content_filter" if reply.draft.finish == "filter" else reply.draft.finish
+    return "content_filter" if reply.finish == "filter" else reply.finish
+
+
+def _usage(reply: Reply) -> dict[str, int]:
+    prompt, completion = reply.prompt_tokens, reply.completion_tokens
+    return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}

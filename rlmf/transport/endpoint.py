@@ -5,6 +5,7 @@ import re
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
+import httpx2
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from rlmf.support.errors import UserError
@@ -65,6 +66,11 @@ class Endpoint(Settings):
     @property
     def is_chat(self) -> bool:
         return self.kind == "chat" if self.kind else any("/v1" in urlsplit(url).path for url in self.urls)
+
+    @property
+    def origins(self) -> set[str]:
+        """The servers that its key goes to, as the client that sends it reads them."""
+        return {f"{url.scheme}://{url.netloc.decode()}" for url in map(httpx2.URL, self.urls)}
 
     def api_key(self) -> str | None:
         if self.api_key_env is None:

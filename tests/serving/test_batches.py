@@ -8,11 +8,10 @@ import httpx2
 import pytest
 import torch
 
-from rlmf.core.records import Question
+from rlmf import Scorer
 from rlmf.models.engines.batching import Size, next_batch
 from rlmf.models.profile import Profile, Sampling
 from rlmf.serving.app import Limits, create_app
-from rlmf.serving.assistant import Assistant
 from rlmf.support.errors import RLMFError
 from tests import tiny
 from tests.listening import caller, running, until
@@ -22,22 +21,20 @@ PATH = "/v1/chat/completions"
 
 @pytest.fixture
 def held(tmp_path):
-    """An assistant that never ends an answer, and whose passes wait to be released. It notes the shape of each."""
+    """A scorer that never ends an answer, and whose passes wait to be released. It notes the shape of each."""
     tiny.untrained(max_position_embeddings=8192).save_pretrained(tmp_path)
     tiny.tokenizer().save_pretrained(tmp_path)
     Profile(instruction="", sampling=Sampling(max_tokens=4)).save(tmp_path)
-    assistant, release, passes = Assistant(str(tmp_path)), threading.Event(), []
+    scorer, release, passes = Scorer(str(tmp_path)), threading.Event(), []
 
     def note(_, arguments, options):
         passes.append(options["input_ids"].shape)
         release.wait(60)
 
-    engine = assistant.model.engine
+    engine = scorer.model.engine
     engine.stop = {-1}
     engine.model.register_forward_pre_hook(note, with_kwargs=True)
-    return SimpleNamespace(
-        assistant=assistant, release=release.set, passes=passes, arrived=engine.batcher.arrived.qsize
-    )
+    return SimpleNamespace(scorer=scorer, release=release.set, passes=passes, arrived=engine.batcher.arrived.qsize)
 
 
 def body(question, **options):
@@ -57,11 +54,11 @@ def test_a_long_prompt_pads_no_short_one_and_is_read_in_parts(held):
     with ThreadPoolExecutor(len(questions)) as pool:
         replies = []
         for question in questions:
-            replies.append(pool.submit(list, held.assistant.replies(Question(question=question))))
+            replies.append(pool.submit(held.scorer.ask, question))
             until(lambda: held.passes)
         until(lambda: held.arrived() == 16)
         held.release()
-    needed = sum(reply.result()[-1].draft.prompt_tokens + 4 for reply in replies)
+    needed = sum(reply.result().prompt_tokens + 4 for reply in replies)
     sizes = [shape.numel() for shape in held.passes]
     assert (3000 < sum(sizes) <= needed, max(sizes), max(rows for rows, _ in held.passes)) == (True, 512, 15)
 
@@ -69,7 +66,7 @@ def test_a_long_prompt_pads_no_short_one_and_is_read_in_parts(held):
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("question", ["Q?", "7" * 5000], ids=["short", "long"])
 def test_the_model_does_no_more_for_callers_who_have_left_and_their_places_are_free(held, question, stream):
-    with running(create_app(held.assistant, Limits(callers=5))) as port:
+    with running(create_app(held.scorer, Limits(callers=5))) as port:
         with ExitStack() as callers:
             for _ in range(5):
                 callers.enter_context(caller(port, PATH, body(question, max_tokens=2000, stream=stream)))
@@ -84,14 +81,7 @@ def test_the_model_does_no_more_for_callers_who_have_left_and_their_places_are_f
 
 def test_a_batch_that_fails_takes_only_its_own_callers(held):
     held.release()
-    failing = held.assistant.model.engine.model.register_forward_pre_hook(lambda *_: torch.empty(2**62))
+    failing = held.scorer.model.engine.model.register_forward_pre_hook(lambda *_: torch.empty(2**62))
     with failing, pytest.raises(RLMFError, match="The model failed"):
-        list(held.assistant.replies(Question(question="Q?")))
-    assert list(held.assistant.replies(Question(question="Q?")))[-1].draft.completion_tokens == 4
-
-
-def test_the_served_confidence_is_the_one_that_evaluation_reads(finished):
-    assistant = Assistant(str(finished))
-    *_, reply = assistant.replies(Question(question=tiny.QUESTIONS[0]), seed=0)
-    [scored] = assistant.model.score([Question(question=tiny.QUESTIONS[0])], [reply.draft.text])
-    assert [reply.confidence] == pytest.approx(scored.expected, abs=0.011)
+        held.scorer.ask("Q?")
+    assert held.scorer.ask("Q?").completion_tokens == 4

@@ -8,14 +8,15 @@ from ruamel.yaml import YAML
 from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
 
 from rlmf import parse
+from rlmf.analysis.shipped import ShippedSystem, SummaryExcerpt
 from rlmf.core.prompt import build_messages
 from rlmf.core.records import Question
 from rlmf.evaluation.trained_on import hashes_of, trained_on
 from rlmf.models.chat import Chat
 from rlmf.models.loading import load_model
-from rlmf.models.profile import Profile
+from rlmf.models.profile import Example, Profile
+from rlmf.models.system import MeasuredSystem
 from rlmf.serving.export import model_card, template_with
-from rlmf.serving.measured import Measured
 from rlmf.support.files import read_records
 from tests import tiny
 from tests.runs import results
@@ -26,7 +27,7 @@ NO_SYSTEM_ROLE = (
 
 
 def test_plain_transformers_loads_the_export_and_gets_tagged_answers(cli, finished, tmp_path):
-    done = cli("export", finished, "-o", tmp_path / "out")
+    done = cli("export", finished, "-o", tmp_path / "out", "--system", "rlmf")
     assert done.returncode == 0, done.stderr
     torch.manual_seed(0)
     [reply] = pipeline("text-generation", model=str(tmp_path / "out"))([{"role": "user", "content": tiny.QUESTIONS[0]}])
@@ -47,7 +48,7 @@ def test_plain_transformers_loads_the_export_and_gets_tagged_answers(cli, finish
 
 def test_an_export_knows_what_it_was_trained_on_and_needs_no_sound_run_json(cli, run, tmp_path):
     (run / "run.json").write_text('{"stages": {"tr')
-    assert cli("export", run, "-o", tmp_path / "out").returncode == 0
+    assert cli("export", run, "-o", tmp_path / "out", "--system", "sft").returncode == 0
     questions = list(read_records(run / "data/train.jsonl", Question))
     assert trained_on(str(tmp_path / "out")) == hashes_of(questions) != set()
 
@@ -57,25 +58,37 @@ def test_an_export_knows_what_it_was_trained_on_and_needs_no_sound_run_json(cli,
 )
 def test_the_card_shows_a_name_as_it_is_and_nothing_more(name):
     figures = {"n": 3, "cmfg_star": 0.5, "constant_cmfg_star": 0.5, "accuracy": 1, "beats_constant": False}
-    found = Measured(results=[figures | {"dataset": name, "judge": name, "warnings": [name]}])
-    _, head, body = model_card(name, name, Profile(), found, "float32").split("---\n", 2)
+    results = [figures | {"dataset": name, "judge": name, "warnings": [name]}]
+    summary = SummaryExcerpt(results=results, ship={"verdict": "ship", "reasons": [name]})
+    measured = MeasuredSystem(model=".", engine="transformers", profile=Profile(), writes_tags=True)
+    _, head, body = model_card(name, name, ShippedSystem("rlmf", ".", measured, None, summary), "float32").split(
+        "---\n", 2
+    )
     front = YAML(typ="safe").load(head)
     assert (front["base_model"], "license" in front) == (name, False)
 
     tokens = MarkdownIt().enable("table").parse(body)
     [code] = [ast.parse(token.content) for token in tokens if token.type == "fence"]
-    assert code.body[1].value.keywords[0].value.value == name
+    assert code.body[1].value.func.value.args[0].value == name
     texts = [child.content for token in tokens for child in token.children or [] if child.type == "text"]
-    # In the title, the base model, two cells, the verdict and the warning.
-    assert "\n".join(texts).count(" ".join(name.split())) == 6
+    # In the title, the base model, the reason, two cells, the comparison and the warning.
+    assert "\n".join(texts).count(" ".join(name.split())) == 7
 
 
 @pytest.mark.parametrize("template", [tiny.TEMPLATE, NO_SYSTEM_ROLE])
 @pytest.mark.parametrize("earlier", ["", "system", "system user assistant"])
-def test_the_template_builds_the_prompt_that_was_measured_and_adds_the_instruction_once(template, earlier):
-    instruction, own = 'Use "tags",\nnot {{ this }}: é', Chat(tiny.tokenizer(template))
-    exported = Chat(tiny.tokenizer(template_with(instruction, own)))
+@pytest.mark.parametrize(
+    "profile",
+    [
+        Profile(instruction='Use "tags",\nnot {{ this }}: é'),
+        Profile(instruction="", system_prompt="Say {% raw %} -%} \\ 😀\n\nin a shop. "),
+        Profile(instruction="Be brief.", system_prompt="By", examples=[Example(question="Who?", answer="Me.")]),
+    ],
+)
+def test_the_template_builds_the_prompt_that_was_measured_and_adds_each_part_once(template, earlier, profile):
+    own = Chat(tiny.tokenizer(template))
+    exported = Chat(tiny.tokenizer(template_with(profile, own)))
     question = Question(question="Q?", messages=[{"role": role, "content": f"By {role}."} for role in earlier.split()])
-    measured = own.prompt(build_messages(question, instruction))
+    measured = own.prompt(profile.messages(question))
     assert exported.prompt(build_messages(question, "")) == measured
-    assert exported.prompt(build_messages(question, instruction)) == measured
+    assert exported.prompt(profile.messages(question)) == measured

@@ -10,16 +10,14 @@ import openai
 import pytest
 
 import rlmf
-from rlmf.core.records import Question
+from rlmf import Scorer
+from rlmf.analysis.shipped import shipped_system
 from rlmf.core.tags import tag
 from rlmf.hedges.map import load_map
 from rlmf.hedges.reading import find_cues
 from rlmf.models.profile import Profile
 from rlmf.serving.app import Limits, create_app
-from rlmf.serving.assistant import Assistant
-from rlmf.serving.measured import measured
 from rlmf.serving.protocol import HANDED_OVER, ChatRequest
-from rlmf.transport.endpoint import Endpoint
 from tests import tiny
 from tests.listening import caller, running, until
 from tests.servers import Reply, completion, hosting, serve
@@ -29,8 +27,8 @@ UNSCORED = ("The dose is 9 g.", "It was probably Pizarro.", "La ciudad fue funda
 
 
 @contextmanager
-def client_of(assistant, key="secret", hand_over=False, **limits):
-    with running(create_app(assistant, Limits(**limits), key, hand_over=hand_over)) as port:
+def client_of(scorer, key="secret", hand_over=False, **limits):
+    with running(create_app(scorer, Limits(**limits), key, hand_over=hand_over)) as port:
         yield openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="secret", max_retries=0)
 
 
@@ -72,15 +70,15 @@ def in_front_of(tmp_path):
             return "Hi" if "hello" in str(body) else write(body)
 
         with serve(hosting(respond)) as behind:
-            assistant = Assistant(str(tmp_path), Endpoint(urls=[behind.url]), threshold=threshold)
-            with client_of(assistant, **options) as client:
+            scorer = Scorer(tmp_path, base_url=behind.url, threshold=threshold)
+            with client_of(scorer, **options) as client:
                 yield client, behind
 
     return of
 
 
 def test_sixteen_callers_at_once_each_get_what_they_would_alone(finished):
-    assistant = Assistant(str(finished))
+    scorer = Scorer(finished, system="rlmf")
 
     def call(number):
         if number % 2:
@@ -89,17 +87,17 @@ def test_sixteen_callers_at_once_each_get_what_they_would_alone(finished):
         chunks = list(ask(client, tiny.QUESTIONS[number // 2], seed=number, stream=True))
         return "".join(chunk.choices[0].delta.content for chunk in chunks), chunks[-1].rlmf["confidence"]
 
-    with client_of(assistant) as client, ThreadPoolExecutor(16) as pool:
+    with client_of(scorer) as client, ThreadPoolExecutor(16) as pool:
         assert [model.id for model in client.models.list()] == ["run"]
         together = list(pool.map(call, range(16)))
         cut = ask(client, tiny.QUESTIONS[0], max_tokens=3)
         with pytest.raises(openai.BadRequestError) as refused:
             ask(client, "Far too long. " * 200)
     assert refused.value.code == "context_length_exceeded"
-    alone = [list(assistant.replies(Question(question=tiny.QUESTIONS[n // 2]), seed=n))[-1] for n in range(16)]
+    alone = [scorer.ask(tiny.QUESTIONS[n // 2], seed=n) for n in range(16)]
     assert [confidence for _, confidence in together] == pytest.approx([each.confidence for each in alone], abs=0.011)
     for (text, _), each in zip(together, alone, strict=True):
-        assert each.sentences[0].original.removesuffix(".") in text
+        assert each.sentences[0].text.removesuffix(".") in text
         assert "<" not in text
     assert (cut.choices[0].finish_reason, cut.usage.completion_tokens, cut.rlmf["confidence"]) == ("length", 3, None)
 
@@ -115,6 +113,15 @@ def test_it_streams_by_sentence_and_keeps_the_callers_prompt_and_history(in_fron
     assert ([s["confidence"] for s in whole.rlmf["sentences"]], whole.rlmf["below_threshold"]) == ([0.9, 0.3], False)
     sent = [message["content"] for message in behind.posts[-1].body["messages"]]
     assert sent == ["By system.\n\nUse tags.", "By user.", tag("By assistant.", "1.0"), "Q?"]
+
+
+def test_passages_reach_the_model_from_a_request_and_from_the_command_line(in_front_of, cli, tmp_path):
+    with in_front_of(lambda _: streamed(TWO)) as (client, behind):
+        ask(client, earlier=[{"role": "system", "content": "Be brief."}], extra_body={"passages": ["A.", "B."]})
+        flags = "--passage", "A.", "--passage", "B.", "--system-prompt", "Be brief.", "--base-url", behind.url
+        assert cli("ask", tmp_path, "Q?", *flags).returncode == 0
+    sent = [[message["content"] for message in post.body["messages"]] for post in behind.posts]
+    assert sent == [["Be brief.\n\nUse tags.", "A.\n\nB.\n\nQ?"]] * 2
 
 
 def test_its_own_hedged_answers_come_back_to_the_model_in_tags(in_front_of):
@@ -293,7 +300,7 @@ def test_one_failure_at_the_start_does_not_cost_the_log_probabilities(tmp_path):
     Profile(readout="expected").save(tmp_path)
     faults = [Reply({}, 500)]
     with serve(hosting(lambda body: faults.pop() if faults and "logprobs" in body else TWO)) as behind:
-        list(Assistant(str(tmp_path), Endpoint(urls=[behind.url])).replies(Question(question="Q?")))
+        Scorer(tmp_path, base_url=behind.url).ask("Q?")
     assert not faults
     assert behind.posts[-1].body.keys() >= {"logprobs", "stream_options"}
 
@@ -371,6 +378,7 @@ def test_ask_prints_no_terminal_escape(cli, tmp_path):
 
 def test_ask_prints_words_or_numbers_and_takes_the_reports_threshold(cli, run):
     summary = json.loads((run / "summary.json").read_text())
+    summary["ship"] = {"system": "rlmf", "readout": "expected", "verdict": "ship"}
     summary["handover"] = [{"system": "sft", "threshold": 0.01}, {"system": "rlmf", "threshold": 0.99}]
     (run / "summary.json").write_text(json.dumps(summary))
     words, numbers, as_json = (
@@ -378,10 +386,12 @@ def test_ask_prints_words_or_numbers_and_takes_the_reports_threshold(cli, run):
     )
     found = json.loads(as_json)
     assert (words, numbers) == (f"{found['hedged']}\n", f"{found['hedged']}\n{found['confidence']:.2f} Lima.\n")
+    other = json.loads(cli("ask", run, tiny.QUESTIONS[0], "--json", "--system", "sft", "--readout", "expected").stdout)
+    assert (other["threshold"], other["below_threshold"]) == (0.01, False)
     assert (found["threshold"], found["below_threshold"]) == (0.99, True)
     assert "Lima" in rlmf.hedge(found["text"]) != "Lima."
-    assert (measured(str(run / "train/model")).threshold, measured(str(run / "sft/model")).threshold) == (0.99, 0.01)
+    assert [shipped_system(run / stage / "model").summary.threshold for stage in ("train", "sft")] == [0.99, 0.01]
     summary["handover"][1]["check_failed"] = True
     (run / "summary.json").write_text(json.dumps(summary))
-    assert measured(str(run)).threshold is None
+    assert shipped_system(run).summary.threshold is None
     assert "neither a run folder" in cli("ask", run / "absent", "Q?").stderr

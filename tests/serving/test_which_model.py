@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from rlmf.analysis.shipped import shipped_system
 from rlmf.models.profile import Profile
-from rlmf.models.saved import model_in, our_model_in
-from rlmf.serving.measured import measured
+from rlmf.models.saved import model_in
 
 DAMAGED = ['{"stages": {"tr', "[]", '{"stages": {"train": 3}}', None]
 
@@ -26,7 +26,8 @@ def test_a_run_whose_rl_was_interrupted_is_refused_and_names_the_pre_sft_model(c
     run = a_run(tmp_path / "run", '{"stages": {"train": {"state": "started"}}}', "sft/model")
     done = cli(command[0], run, *command[1:])
     assert (done.returncode, f"name {run}/sft/model" in done.stderr) == (2, True)
-    assert (our_model_in(f"{run}/sft/model"), measured(f"{run}/sft/model").threshold) == (f"{run}/sft/model", 0.2)
+    for found in (shipped_system(f"{run}/sft/model"), shipped_system(run, "sft")):
+        assert (found.model, found.summary.threshold) == (f"{run}/sft/model", 0.2)
 
 
 @pytest.mark.parametrize("record", DAMAGED)
@@ -35,14 +36,25 @@ def test_a_damaged_run_json_strands_no_model_and_hides_no_interruption(tmp_path,
     with pytest.raises(ValueError, match="has not finished"):
         model_in(run)
     Profile().save(tmp_path / "train/model")
-    assert (model_in(run), measured(run).threshold) == (f"{run}/train/model", 0.4)
+    assert (shipped_system(run).model, shipped_system(run).summary.threshold) == (f"{run}/train/model", 0.4)
 
 
 def test_a_run_with_no_rl_gives_its_pre_sft_model_and_says_so(tmp_path, caplog):
     run = a_run(tmp_path, '{"stages": {"sft": {"state": "finished"}}}', "sft/model")
-    assert (our_model_in(run), "pre-SFT" in caplog.text) == (f"{run}/sft/model", True)
+    assert (shipped_system(run).model, "pre-SFT" in caplog.text) == (f"{run}/sft/model", True)
+
+
+def test_the_system_that_the_report_ships_comes_before_the_most_trained(tmp_path):
+    run = a_run(tmp_path, "{}", "sft/model", "train/model")
+    summary = json.loads((tmp_path / "summary.json").read_text()) | {"ship": {"system": "sft", "readout": "tokens"}}
+    (tmp_path / "summary.json").write_text(json.dumps(summary))
+    found = [shipped_system(run, system) for system in (None, "rlmf")]
+    assert [(each.model, each.readout) for each in found] == [
+        (f"{run}/sft/model", "tokens"),
+        (f"{run}/train/model", "sampled"),
+    ]
 
 
 @pytest.mark.parametrize(("model", "systems"), [("train/best", ["rlmf"]), ("sft/model", ["sft"]), ("esma/model", [])])
 def test_no_other_systems_results_are_taken_for_the_shipped_models(tmp_path, model, systems):
-    assert [result["system"] for result in measured(a_run(tmp_path, "{}", model)).results] == systems
+    assert [result["system"] for result in shipped_system(a_run(tmp_path, "{}", model)).summary.results] == systems

@@ -61,7 +61,7 @@ def test_pre_sft_its_saved_model_and_the_export_share_one_prompt_whose_thought_i
     [target] = build_targets(load_chat(thinker), [DRAFT], Profile(instruction="Tags."), with_tags(1))
     saved = load_chat(str(tmp_path / "model"))
     assert saved.prompt(build_messages(Question(question="Q?"), "Tags.")) == target.prompt
-    exported = rendered(tiny.tokenizer(template_with("Tags.", saved)))
+    exported = rendered(tiny.tokenizer(template_with(Profile(instruction="Tags."), saved)))
     assert exported == saved.tokenizer.decode(target.prompt)
     assert exported.endswith(CLOSED)
 

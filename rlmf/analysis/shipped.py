@@ -1,0 +1,233 @@
+"""What a finished run or an export holds of one system: how it is asked, its fits, and what its report found."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from rlmf.analysis.summary import SUMMARY_FORMAT
+from rlmf.core.systems import BASE, RLMF, SFT
+from rlmf.models.profile import Profile, saved_profile
+from rlmf.models.saved import is_a_run, is_ours, model_in, most_trained_in
+from rlmf.models.system import MeasuredSystem, read_system
+from rlmf.readouts.calibration import CALIBRATION_FILE, Calibration, read_calibration
+from rlmf.runs import RunFolder
+from rlmf.support.errors import UserError
+from rlmf.support.files import read_versioned, validated, write_json
+
+logger = logging.getLogger(__name__)
+
+ThresholdOn = Literal["confidence", "p_correct"]
+
+_SYSTEM_FILE, _SUMMARY_FILE = "system.json", "summary.json"
+
+
+class _StoredShip(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    system: str | None = None
+    readout: str | None = None
+    verdict: str | None = None
+    reasons: list[str] = []
+
+
+class _StoredHandover(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    system: str | None = None
+    on: ThresholdOn = "confidence"
+    threshold: float | None = None
+    check_failed: bool | None = None
+
+
+class SummaryExcerpt(BaseModel):
+    """The part of summary.json that is about using a system. An export's summary.json holds no more."""
+
+    format: int = SUMMARY_FORMAT
+    ship: _StoredShip | None = None
+    results: list[dict[str, Any]] = []
+    handover: list[_StoredHandover] = []
+
+    @property
+    def threshold(self) -> float | None:
+        """The strictest over the datasets. None unless every one of them has a threshold that passed its check."""
+        found = [
+            each.threshold
+            for each in self.handover
+            if each.threshold is not None and not each.check_failed and each.on == self.threshold_on
+        ]
+        return max(found) if found and len(found) == len(self.handover) else None
+
+    @property
+    def threshold_on(self) -> ThresholdOn:
+        return self.handover[0].on if self.handover else "confidence"
+
+    def of(self, system: str | None) -> "SummaryExcerpt":
+        return SummaryExcerpt(
+            ship=self.ship if system and self.ship and self.ship.system == system else None,
+            results=[each for each in self.results if each.get("system") == system],
+            handover=[each for each in self.handover if each.system == system],
+        )
+
+    def shipping(self, system: str | None, readout: str) -> "SummaryExcerpt":
+        """The verdict is kept only if it is about this read-out."""
+        if self.ship and self.ship.readout == readout:
+            return self
+        return self.model_copy(update={"ship": _StoredShip(system=system, readout=readout)})
+
+
+@dataclass(frozen=True)
+class ShippedSystem:
+    name: str | None
+    """None for a model that no report is about."""
+    model: str
+    """What to give `Model`."""
+    measured: MeasuredSystem
+    calibration: Calibration | None
+    summary: SummaryExcerpt
+    is_recorded: bool = True
+    """`measured` was written when it was evaluated, and not pieced together from what else there is."""
+
+    @property
+    def measured_readout(self) -> str:
+        """The one that the report's figures and threshold are of."""
+        reported = [each["readout"] for each in self.summary.results if each.get("readout")]
+        if self.calibration:
+            return self.calibration.readout
+        return str(reported[0]) if reported else self.measured.profile.readout
+
+    @property
+    def readout(self) -> str:
+        return (self.summary.ship and self.summary.ship.readout) or self.measured_readout
+
+    def save(self, folder: Path) -> None:
+        """As an export holds it."""
+        self.measured.save(folder / _SYSTEM_FILE)
+        write_json(folder / _SUMMARY_FILE, self.summary.model_dump(mode="json"))
+        if self.calibration:
+            self.calibration.save(folder / CALIBRATION_FILE)
+
+
+def shipped_system(path: str | Path, system: str | None = None) -> ShippedSystem:
+    """Of a run, the one named, or else the one that its report ships. An export or a model's folder holds only one."""
+    folder = Path(path).expanduser()
+    if is_ours(str(folder)) or (folder / _SYSTEM_FILE).is_file():
+        found = _of_a_model(folder)
+        if system not in (None, found.name):
+            raise UserError(f"{path} holds one model, which is not the system {system!r:.60}. Name its run instead.")
+        return found
+    if not (is_a_run(folder) or RunFolder(folder).has_been_run):
+        raise UserError(f"{path} is neither a run folder nor a model that rlmf saved. Name one, such as runs/demo.")
+    run = RunFolder(folder)
+    summary = _summary_in(folder)
+    systems = _systems_of(run, summary)
+    if system is None:
+        system = _default_system(run, summary, systems)
+    if system not in systems:
+        raise UserError(
+            f"{path} holds no system {system!r:.60} that can be asked. --system takes {', '.join(systems) or 'none'}. "
+            f"`rlmf evaluate {path}` records each one that it measures. A system prompt goes in --system-prompt."
+        )
+    return _in_a_run(run, system, systems[system], summary)
+
+
+def _default_system(run: RunFolder, summary: SummaryExcerpt, systems: dict[str, MeasuredSystem]) -> str:
+    # This also refuses a run whose RL was interrupted.
+    trained = Path(model_in(str(run.path))) if most_trained_in(run.path) else None
+    if summary.ship and summary.ship.system:
+        return summary.ship.system
+    if trained:
+        if trained.parent.name == SFT:
+            logger.warning("%s has had no RL, so this is its pre-SFT model.", run.path)
+        return _system_with(trained, run, systems) or trained.parent.name
+    if (audited := str(run.settings().get("evaluate.system", BASE))) not in systems or _trains(run.settings()):
+        raise UserError(f"The run {run.path} holds no trained or measured model yet. Finish it with `rlmf run`.")
+    return audited
+
+
+def _of_a_model(folder: Path) -> ShippedSystem:
+    run = RunFolder(folder.resolve().parent.parent)
+    if is_a_run(run.path):
+        summary = _summary_in(run.path)
+        systems = _systems_of(run, summary)
+        if name := _system_with(folder, run, systems):
+            return _in_a_run(run, name, systems[name], summary)
+    summary, recorded = _summary_in(folder), read_system(folder / _SYSTEM_FILE)
+    names = [summary.ship and summary.ship.system, *(each.get("system") for each in summary.results)]
+    measured = recorded or _trained(".", saved_profile(folder))
+    return ShippedSystem(
+        next(filter(None, names), None),
+        measured.model_name(RunFolder(folder)),
+        measured,
+        _calibration_at(folder / CALIBRATION_FILE),
+        summary,
+        is_recorded=recorded is not None,
+    )
+
+
+def _in_a_run(run: RunFolder, name: str, measured: MeasuredSystem, summary: SummaryExcerpt) -> ShippedSystem:
+    if measured.is_in_run and not (run.path / measured.model).is_dir():
+        raise UserError(f"The weights of {name} are gone from {run.path / measured.model}. Run `rlmf run {run.path}`.")
+    calibration, is_recorded = _calibration_at(run.calibration(name)), run.system(name).is_file()
+    return ShippedSystem(name, measured.model_name(run), measured, calibration, summary.of(name), is_recorded)
+
+
+def _system_with(model: Path, run: RunFolder, systems: dict[str, MeasuredSystem]) -> str | None:
+    own = (name for name, each in systems.items() if each.is_in_run)
+    return next((name for name in own if Path(systems[name].model_name(run)).resolve() == model.resolve()), None)
+
+
+def _systems_of(run: RunFolder, summary: SummaryExcerpt) -> dict[str, MeasuredSystem]:
+    """A run of the first release has recorded none, and nor has one that is not evaluated yet."""
+    recorded = {
+        folder.name: system
+        for folder in sorted(run.path.glob("eval/*"))
+        if (system := read_system(run.system(folder.name)))
+    }
+    settings, reported = run.settings(), {result.get("system") for result in summary.results}
+    by_rl = next((name for name in (RLMF, "shuffled", "grpo") if name in reported), RLMF)
+    others = {
+        name: _trained(str(model.relative_to(run.path)), saved_profile(model))
+        for name, stage in {SFT: "sft", "esma": "esma", "grpo": "grpo", by_rl: "train"}.items()
+        if is_ours(str(model := run.model(stage))) and not _system_with(model, run, recorded)
+    }
+    audited = str(settings.get("evaluate.system", BASE))
+    if audited not in recorded and "model" in settings and not _trains(settings) and run.evaluation(audited).is_dir():
+        others[audited] = _audited(settings, run.config)
+    return others | recorded
+
+
+def _trains(settings: dict[str, Any]) -> bool:
+    return any(key.startswith(("sft.", "train.")) for key in settings)
+
+
+def _trained(place: str, profile: Profile) -> MeasuredSystem:
+    return MeasuredSystem(model=place, is_in_run=True, engine="transformers", profile=profile, writes_tags=True)
+
+
+def _audited(settings: dict[str, Any], config: Path) -> MeasuredSystem:
+    """The first release asked every audited model for tags."""
+
+    def section(name: str) -> dict[str, Any]:
+        return {key.partition(".")[2]: value for key, value in settings.items() if key.startswith(f"{name}.")}
+
+    profile = {key: settings[key] for key in ("instruction", "readout") if key in settings}
+    values = {
+        "model": settings["model"],
+        "endpoint": section("endpoint") or None,
+        "engine": "hosted" if section("endpoint") else "transformers",
+        "profile": profile | {"sampling": section("sampling")},
+        "writes_tags": True,
+    }
+    return validated(MeasuredSystem, values, f"In {config}: ")
+
+
+def _summary_in(folder: Path) -> SummaryExcerpt:
+    path = folder / _SUMMARY_FILE
+    return read_versioned(path, SummaryExcerpt, SUMMARY_FORMAT) if path.is_file() else SummaryExcerpt()
+
+
+def _calibration_at(path: Path) -> Calibration | None:
+    return read_calibration(path) if path.is_file() else None
