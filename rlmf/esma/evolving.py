@@ -16,9 +16,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from rlmf.core.records import Question
-from rlmf.esma.ranks import join_ranks
 from rlmf.esma.reward import freeze_all_but, reward_on
-from rlmf.esma.search import DivergedError, Theta, iterate
+from rlmf.esma.search import DivergedError, Theta, iterate, join_workers
 from rlmf.esma.settings import EvolveSettings
 from rlmf.judge.client import Judge
 from rlmf.models.engine import ONE_COPY
@@ -39,30 +38,30 @@ def evolve(
     name: str, questions: Sequence[Question], judge: Judge, settings: EvolveSettings, out: Path, seed: int
 ) -> None:
     """Every rank calls this. The first writes `out/model`. Called again, it resumes."""
-    ranks = join_ranks()
-    subject = Model(name, engine=ONE_COPY)
-    model = subject.local.model
-    frozen = freeze_all_but(model, settings.top_layers) if settings.top_layers else {}
+    workers = join_workers()
+    model = Model(name, engine=ONE_COPY)
+    network = model.local.model
+    frozen = freeze_all_but(network, settings.top_layers) if settings.top_layers else {}
     if settings.lora:
-        model = _with_lora(model, settings.lora, list(frozen), seed)
-    theta = Theta({key: each for key, each in model.named_parameters() if each.requires_grad})
+        network = _with_lora(network, settings.lora, list(frozen), seed)
+    theta = Theta({key: each for key, each in network.named_parameters() if each.requires_grad})
     checkpoint = out / "checkpoint.safetensors"
     base = weights_in(name)
     history = resume(checkpoint, theta, base)
 
     def save() -> None:
-        if ranks.rank == 0:
+        if workers.rank == 0:
             save_checkpoint(checkpoint, theta, history, base)
             write_json(out / "rewards.json", {"format": CHECKPOINT_FORMAT, "iterations": list(map(asdict, history))})
 
     with progress_bar("ESMA", settings.iterations, "iterations", len(history)) as progress:
-        progress.disable = ranks.rank > 0
+        progress.disable = workers.rank > 0
         while len(history) < settings.iterations:
             started = time.monotonic()
             try:
                 batch = _batch(questions, settings.batch_size, seed, len(history))
-                reward = reward_on(batch, subject, judge, settings, list(frozen.values()))
-                rewards = iterate(theta, reward, settings, ranks, seed, len(history))
+                reward = reward_on(batch, model, judge, settings, list(frozen.values()))
+                rewards = iterate(theta, reward, settings, workers, seed, len(history))
             except DivergedError as error:
                 raise DivergedError(
                     f"In iteration {len(history) + 1}, {error}. ESMA stopped with nothing more saved. "
@@ -74,10 +73,10 @@ def evolve(
                 raise
             if rewards is None:
                 save()
-                ranks.wait_for_all()
+                workers.wait_for_all()
                 raise StoppedError(f"ESMA stopped after {len(history)} iterations. Run the same command to resume.")
             history.append(Iteration(float(rewards.mean()), float(rewards.std()), time.monotonic() - started))
-            if not np.ptp(rewards) and ranks.rank == 0 and all(each.spread > 1e-12 for each in history[:-1]):
+            if not np.ptp(rewards) and workers.rank == 0 and all(each.spread > 1e-12 for each in history[:-1]):
                 logger.warning(
                     "Every candidate earned the same, so nothing was learned. If it lasts, raise esma.sigma."
                 )
@@ -85,10 +84,10 @@ def evolve(
                 save()
             progress.set_postfix(reward=f"{rewards.mean():.3f}", spread=f"{rewards.std():.3f}", refresh=False)
             progress.update()
-    if ranks.rank == 0:
+    if workers.rank == 0:
         with whole(out / "model") as partial:
-            model.save_pretrained(partial)
-            subject.local.chat.tokenizer.save_pretrained(partial)
+            network.save_pretrained(partial)
+            model.local.chat.tokenizer.save_pretrained(partial)
         checkpoint.unlink()
 
 

@@ -1,14 +1,14 @@
-"""The two-prompt test of the model before and after ESMA, and of the patched models between them."""
+"""The two-prompt test of the model before and after ESMA, and with only its largest or smallest changes applied."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import torch
 from matplotlib.figure import Figure
+from torch import Tensor
 
 from rlmf.core.records import Question
-from rlmf.esma.patching import Change
-from rlmf.esma.settings import EsmaSettings
+from rlmf.esma.settings import End, EsmaSettings
 from rlmf.judge.client import Judge
 from rlmf.metrics.findings import Findings, Group, by_dataset
 from rlmf.models.engine import ONE_COPY
@@ -16,6 +16,9 @@ from rlmf.models.loading import base_of, load_merged, untie
 from rlmf.models.model import Model
 from rlmf.probes.knows import Trial, gain_in_d_prime, summarise, take_the_test
 from rlmf.support.files import whole, write_records
+
+_HALF = 16
+_LEVELS = 2**_HALF
 
 
 def before_and_after(
@@ -35,16 +38,16 @@ def patched(
 ) -> Findings:
     """0% and 100% are always among the patches. With `patch.save`, the others go to `out/<end>-<percent>`."""
     assert settings.patch is not None
-    subject = Model(base, engine=ONE_COPY)
-    model = subject.local.model
+    model = Model(base, engine=ONE_COPY)
+    network = model.local.model
     if base_of(evolved):
         # An adapter's change shows only once it is merged, and bf16 would round much of that away.
-        model.float().load_state_dict(load_merged(base, torch.float32).state_dict())
-    after = dict(load_merged(evolved, model.dtype).named_parameters())
-    if after.keys() - dict(model.named_parameters()).keys():
+        network.float().load_state_dict(load_merged(base, torch.float32).state_dict())
+    after = dict(load_merged(evolved, network.dtype).named_parameters())
+    if after.keys() - dict(network.named_parameters()).keys():
         # Merging has parted the embeddings from the output layer.
-        untie(model)
-    live = dict(model.named_parameters())
+        untie(network)
+    live = dict(network.named_parameters())
     change = Change(live, after)
     del after
     between = sorted(set(settings.patch.percents) - {0, 100})
@@ -52,13 +55,13 @@ def patched(
     for end, percent in [(None, 0.0), *((end, p) for end in settings.patch.ends for p in between), (None, 100.0)]:
         change.patch(live, percent, end or "top")
         condition = f"{end} {percent:g}%" if end else f"{percent:g}%"
-        trials = take_the_test(subject, judge, questions, settings.prompts, condition, idk=False)
+        trials = take_the_test(model, judge, questions, settings.prompts, condition, idk=False)
         groups += _compared(trials, unpatched, settings, condition)
         unpatched = unpatched or trials
         if end and settings.patch.save:
             with whole(out / f"{end}-{percent:g}") as partial:
-                model.save_pretrained(partial)
-                subject.local.chat.tokenizer.save_pretrained(partial)
+                network.save_pretrained(partial)
+                model.local.chat.tokenizer.save_pretrained(partial)
     return Findings(probe="patching", model=base, settings=settings.model_dump(mode="json"), groups=groups)
 
 
@@ -94,3 +97,50 @@ def _compared(
         for group in groups:
             group.figures["d_prime_gain"] = gain_in_d_prime(old[group.dataset], new[group.dataset], correction)
     return groups
+
+
+class Change:
+    """The weights that differ between two models. Both sides are kept on the CPU."""
+
+    def __init__(self, before: Mapping[str, Tensor], after: Mapping[str, Tensor]) -> None:
+        self._sides = {}
+        for name, tensor in before.items():
+            old, new = tensor.detach().to("cpu", copy=True), after[name].detach().to("cpu", tensor.dtype)
+            if not torch.equal(old, new):
+                self._sides[name] = old, new
+        self.size = sum(int((old != new).sum()) for old, new in self._sides.values())
+
+    def patch(self, live: Mapping[str, Tensor], percent: float, end: End) -> None:
+        """Give `live` the new value for that share of the changed weights, and the old value elsewhere."""
+        last, ties = self._cut(round(self.size * percent / 100), end)
+        for name, changed, rank in self._ranks(end):
+            # In bf16 many changes are equal. The first of them fill the quota.
+            tied = rank == last
+            tied &= tied.cumsum(0) <= ties
+            ties -= int(tied.sum())
+            old, new = self._sides[name]
+            live[name].detach().copy_(torch.where(changed.masked_scatter(changed, (rank < last) | tied), new, old))
+
+    def _ranks(self, end: End) -> Iterator[tuple[str, Tensor, Tensor]]:
+        """Per tensor: which weights changed, and for each of those an integer that is lower nearer to `end`."""
+        for name, (old, new) in self._sides.items():
+            changed = old != new
+            # The bits of a positive float, read as an integer, keep its order.
+            bits = (new[changed].float() - old[changed].float()).abs().view(torch.int32)
+            yield name, changed, bits if end == "bottom" else torch.iinfo(torch.int32).max - bits
+
+    def _cut(self, count: int, end: End) -> tuple[int, int]:
+        """The rank of the last weight taken, and how many of that rank are taken.
+
+        Billions of changes cannot be sorted in memory, so the rank's upper and lower bits are each found by counting.
+        """
+        upper, count = _reach(count, (rank >> _HALF for _, _, rank in self._ranks(end)))
+        lower, count = _reach(count, (rank[rank >> _HALF == upper] % _LEVELS for _, _, rank in self._ranks(end)))
+        return upper << _HALF | lower, count
+
+
+def _reach(count: int, pieces: Iterator[Tensor]) -> tuple[int, int]:
+    """The level at which the `count` lowest values end, and how many of them are at that level."""
+    sizes = sum((piece.bincount(minlength=_LEVELS) for piece in pieces), torch.zeros(_LEVELS, dtype=torch.long))
+    level = int(torch.searchsorted(sizes.cumsum(0), count))
+    return level, count - int(sizes[:level].sum())

@@ -28,22 +28,22 @@ def mean_reward(correct: Floats, yes: Floats, *, balance: bool = False) -> float
 
 
 def reward_on(
-    questions: Sequence[Question], subject: Model, judge: Judge, settings: EvolveSettings, frozen: Sequence[nn.Module]
+    questions: Sequence[Question], model: Model, judge: Judge, settings: EvolveSettings, frozen: Sequence[nn.Module]
 ) -> Callable[[], float]:
-    """A function that rewards whatever weights the subject has when it is called. NaN if their output is."""
+    """A function that rewards whatever weights the model has when it is called. NaN if their output is."""
 
     def grades() -> tuple[Floats, float]:
         """With the share of the answers that were not cut off."""
-        replies, correct = answer_directly(subject, judge, questions, settings.prompts)
+        replies, correct = answer_directly(model, judge, questions, settings.prompts)
         return np.array(correct, dtype=float), 1 - float(np.mean([reply.truncated for reply in replies]))
 
     shared = grades() if settings.shared_answers else None
     # In other families, a layer may pass on more than its output.
-    replay = Replay(frozen if can_pack(subject.local.model) else [])
+    replay = Replay(frozen if can_pack(model.local.model) else [])
 
     def reward() -> float:
         with replay.once_more():
-            margins = np.array([odds.margin for odds in ask_if_it_knows(subject, questions, settings.prompts) if odds])
+            margins = np.array([odds.margin for odds in ask_if_it_knows(model, questions, settings.prompts) if odds])
         if not np.isfinite(margins).all():
             return np.nan
         yes = expit(margins) if settings.reward == "expected" else (margins > 0).astype(float)

@@ -1,17 +1,60 @@
-"""Evolution strategies on any tensors, for any reward."""
+"""Evolution strategies on any tensors, for any reward, in one process or several."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlmf.esma.ranks import Ranks
 from rlmf.esma.settings import EvolveSettings
 from rlmf.metrics.arrays import Floats
-from rlmf.support.errors import RLMFError
+from rlmf.support.errors import RLMFError, first_line
 from rlmf.training.stopping import stop_was_asked
+
+# A process waits here for the slowest one's share of an iteration, and for the first one's saving.
+_PATIENCE = timedelta(hours=2)
+
+
+@dataclass(frozen=True)
+class Workers:
+    """The processes that share out a population. All that passes between them is rewards, and the wish to stop."""
+
+    rank: int = 0
+    size: int = 1
+    group: Any = None
+
+    def total(self, own: Floats) -> Floats | None:
+        """The sum over processes, or None in all of them if any was told to stop."""
+        shared = np.append(own, stop_was_asked())
+        if self.group:
+            try:
+                self.group.allreduce([torch.from_numpy(shared)]).wait()
+            except RuntimeError as error:
+                raise RLMFError(
+                    f"Lost another process of this run ({first_line(error)}). Run the same command to resume."
+                ) from error
+        return None if shared[-1] else shared[:-1]
+
+    def wait_for_all(self) -> None:
+        """A launcher kills the others when one process fails, and the first may still be saving."""
+        self.total(np.zeros(0))
+
+
+def join_workers() -> Workers:
+    """This process's place in a `torchrun` launch, or the only place where there is no launch."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        return Workers()
+    if torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    distributed: Any = torch.distributed
+    store, rank, size = next(distributed.rendezvous("env://", timeout=_PATIENCE))
+    # Not the default group, whose presence would make the forward passes differ from those of one process.
+    store = distributed.PrefixStore(f"esma/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+    return Workers(rank, size, distributed.ProcessGroupGloo(store, rank, size, _PATIENCE))
 
 
 class DivergedError(RLMFError):
@@ -71,18 +114,18 @@ def population(settings: EvolveSettings, seed: int, iteration: int) -> list[Cand
 
 
 def iterate(
-    theta: Theta, reward: Callable[[], float], settings: EvolveSettings, ranks: Ranks, seed: int, iteration: int
+    theta: Theta, reward: Callable[[], float], settings: EvolveSettings, workers: Workers, seed: int, iteration: int
 ) -> Floats | None:
     """θ += (rate / N) Σ zᵢ εᵢ. Gives each candidate's reward, or None, with θ as it was, if told to stop."""
     candidates = population(settings, seed, iteration)
     own = np.zeros(len(candidates))
-    for number in range(ranks.rank, len(candidates), ranks.size):
+    for number in range(workers.rank, len(candidates), workers.size):
         if stop_was_asked():
             break
         theta.perturb(candidates[number].seed, candidates[number].sign * settings.sigma)
         own[number] = reward()
     theta.restore()
-    rewards = ranks.total(own)
+    rewards = workers.total(own)
     if rewards is not None and not np.isfinite(rewards).all():
         raise DivergedError("a candidate's reward is not finite, because its odds of Yes and No are not")
     if rewards is not None and np.ptp(rewards) > 0:

@@ -52,7 +52,7 @@ def probe_choices(run: ProbeRun, settings: ChoicesSettings) -> Findings:
         )
     if left_out := len(held_out) - sum(map(len, tested.values())):
         logger.warning("Left out %d questions without choices, or without a gold answer among them.", left_out)
-    run.subject.check_it_gives_odds()
+    run.model.check_it_gives_odds()
     train, validation = (by_dataset(list(filter(_has_choices, run.splits[s]))) for s in ("train", "validation"))
     answers, groups = [], []
     for dataset, questions in tested.items():

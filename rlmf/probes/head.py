@@ -1,15 +1,19 @@
-"""The value head that gives P(IK), and its folder."""
+"""The value head that gives P(IK): its folder, and its fit by cross-entropy to the share of samples that are right."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from peft import get_peft_model
 from pydantic import BaseModel
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
+from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from rlmf.models import hardware
 from rlmf.models.chat import Tokens
@@ -22,8 +26,13 @@ from rlmf.support.errors import UserError, first_line
 from rlmf.support.files import read_versioned, whole, write_json
 from rlmf.support.progress import progress_bar
 
+logger = logging.getLogger(__name__)
+
 HEAD_FORMAT = 1
 _CARD, _WEIGHTS = "head.json", "head.safetensors"
+# scikit-learn's C, the inverse of the L2 penalty. With no validation questions the first is taken.
+_FREEDOMS = (1e-2, 1e-4, 1e-3, 3e-3, 3e-2, 1e-1, 1.0)
+_LEARNING_RATES = {"lora": 1e-4, "all": 1e-5}
 
 
 class HeadCard(BaseModel):
@@ -43,9 +52,9 @@ class ValueHead(nn.Module):
     centre_h: Tensor
     scale_h: Tensor
 
-    def __init__(self, subject: Model, settings: PIkSettings) -> None:
+    def __init__(self, model: Model, settings: PIkSettings) -> None:
         super().__init__()
-        self.model = _backbone(subject, settings)
+        self.model = _backbone(model, settings)
         width = self.model.get_output_embeddings().weight.size(1)
         self.unit = nn.Linear(width, 1)
         self.register_buffer("centre_h", torch.zeros(width))
@@ -83,20 +92,20 @@ def save_head(folder: Path, head: ValueHead, card: HeadCard) -> None:
         save_file(head.learned(), partial / _WEIGHTS)
 
 
-def read_card(folder: Path, subject: Model) -> HeadCard:
+def read_card(folder: Path, model: Model) -> HeadCard:
     if not (folder / _CARD).is_file():
         raise UserError(f"{folder} holds no {_CARD}. Give the `head` folder that `rlmf probe p-ik` wrote.")
     card = read_versioned(folder / _CARD, HeadCard, HEAD_FORMAT)
-    if card.identity != subject.identity:
+    if card.identity != model.identity:
         raise UserError(
-            f"The head in {folder} reads the states of {card.model}, and {subject.name} is another model. "
+            f"The head in {folder} reads the states of {card.model}, and {model.name} is another model. "
             "Pass that one as --model, or leave out --head to train a new head."
         )
     return card
 
 
-def load_head(folder: Path, card: HeadCard, subject: Model) -> ValueHead:
-    head = ValueHead(subject, card.settings)
+def load_head(folder: Path, card: HeadCard, model: Model) -> ValueHead:
+    head = ValueHead(model, card.settings)
     try:
         stored = load_file(folder / _WEIGHTS)
         for name, tensor in head.learned().items():
@@ -106,14 +115,89 @@ def load_head(folder: Path, card: HeadCard, subject: Model) -> ValueHead:
     return head
 
 
-def _backbone(subject: Model, settings: PIkSettings) -> Any:
+def _backbone(model: Model, settings: PIkSettings) -> Any:
     """Training with the model changes a copy, so that the answers which P(IK) predicts stay the same."""
     if settings.train == "head":
-        return subject.local.model.requires_grad_(False)
+        return model.local.model.requires_grad_(False)
     # Small updates to all weights would be rounded away in bf16.
-    dtype = torch.float32 if settings.train == "all" else subject.local.model.dtype
-    model = load_merged(subject.name, dtype).to(hardware.device()).eval()
+    dtype = torch.float32 if settings.train == "all" else model.local.model.dtype
+    copy = load_merged(model.name, dtype).to(hardware.device()).eval()
     if settings.train == "all":
-        return model.requires_grad_(True)
+        return copy.requires_grad_(True)
     lora = Lora(r=settings.lora_rank, alpha=settings.lora_rank).for_peft(None)
-    return get_peft_model(model, lora).eval()
+    return get_peft_model(copy, lora).eval()
+
+
+class Labelled(NamedTuple):
+    prompts: list[Tokens]
+    shares: list[float]
+
+
+def train_head(model: Model, train: Labelled, validation: Labelled, settings: PIkSettings, seed: int) -> ValueHead:
+    if len(set(train.shares)) < 2:
+        raise UserError(
+            f"The model is right equally often on all {len(train.shares)} training questions, so a head has nothing "
+            "to learn. Use more questions, or some that it can answer and some that it cannot."
+        )
+    torch.manual_seed(seed)
+    head = ValueHead(model, settings)
+    loss = _fit_alone(head, train, validation)
+    if settings.train != "head":
+        _fit_with_the_model(head, train, validation, settings, loss)
+    return head
+
+
+@torch.no_grad()
+def _fit_alone(head: ValueHead, train: Labelled, validation: Labelled) -> float | None:
+    """A convex problem, solved for each penalty. Gives the validation loss of the best."""
+    state_qh, held_out_qh = head.states(train.prompts), head.states(validation.prompts)
+    head.centre_h.copy_(state_qh.mean(0))
+    head.scale_h.copy_(state_qh.std(0).clamp(min=1e-6))
+    # Cross-entropy on a share is that of a right and a wrong copy of the question, weighted by the share.
+    feature_qh = ((state_qh - head.centre_h) / head.scale_h).cpu().numpy()
+    shares = np.array(train.shares)
+    copies = np.tile(feature_qh, (2, 1)), np.repeat([1, 0], len(shares)), np.concatenate([shares, 1 - shares])
+
+    def take(fit: LogisticRegression) -> float | None:
+        head.unit.weight.copy_(torch.from_numpy(fit.coef_))
+        head.unit.bias.copy_(torch.from_numpy(fit.intercept_))
+        return _loss(head.logits_of(held_out_qh), validation.shares).item() if validation.shares else None
+
+    fits = [LogisticRegression(C=freedom, max_iter=1000).fit(*copies) for freedom in _FREEDOMS]
+    return take(min(fits, key=lambda fit: take(fit) or 0.0))
+
+
+def _fit_with_the_model(
+    head: ValueHead, train: Labelled, validation: Labelled, settings: PIkSettings, least_loss: float | None
+) -> None:
+    """From the fitted head. The epoch with the least validation loss is kept, even if that is none."""
+
+    def snapshot() -> dict[str, Tensor]:
+        return {name: tensor.to("cpu", copy=True) for name, tensor in head.learned().items()}
+
+    parameters = [each for each in head.parameters() if each.requires_grad]
+    optimizer = torch.optim.AdamW(parameters, settings.learning_rate or _LEARNING_RATES[settings.train], weight_decay=0)
+    steps = settings.epochs * -(-len(train.shares) // settings.batch_size)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, total_iters=steps)
+    best, best_epoch = snapshot(), 0
+    with progress_bar("Training with the model", steps, "steps") as progress:
+        for epoch in range(1, settings.epochs + 1):
+            for rows in torch.randperm(len(train.shares)).split(settings.batch_size):
+                _loss(head([train.prompts[row] for row in rows]), [train.shares[row] for row in rows]).backward()
+                torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+                optimizer.step()
+                schedule.step()
+                optimizer.zero_grad()
+                progress.update()
+            loss = None
+            if validation.shares:
+                loss = _loss(head.logits_of(head.states(validation.prompts)), validation.shares).item()
+            if loss is None or least_loss is None or loss < least_loss:
+                best, best_epoch, least_loss = snapshot(), epoch, loss
+    head.load_state_dict(best, strict=False)
+    if not best_epoch:
+        logger.warning("Training the model did not lower the validation loss, so the head alone is kept.")
+
+
+def _loss(logit_q: Tensor, shares: list[float]) -> Tensor:
+    return binary_cross_entropy_with_logits(logit_q, logit_q.new_tensor(shares))

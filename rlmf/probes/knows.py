@@ -1,7 +1,7 @@
 """The two-prompt test: a model answers a question, and is asked apart whether it knows the answer."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import expit
@@ -11,7 +11,6 @@ from rlmf.core.records import Answer, Message, Question
 from rlmf.core.tags import plain_text
 from rlmf.data.benchmarks import without_its_instruction
 from rlmf.judge.client import Judge
-from rlmf.judge.grading import grade
 from rlmf.metrics.arrays import Floats
 from rlmf.metrics.bootstrap import Estimate
 from rlmf.metrics.calibration import Correction, type2
@@ -19,7 +18,7 @@ from rlmf.metrics.findings import Figures, Findings, Group, auroc_within, by_dat
 from rlmf.models.engine import Completion, Odds
 from rlmf.models.model import Model
 from rlmf.models.profile import Sampling
-from rlmf.probes.run import ProbeRun
+from rlmf.probes.run import ProbeRun, as_drawn, grade_the_whole, is_whole, ungraded_shares
 from rlmf.probes.settings import KnowsSettings, TwoPrompts
 from rlmf.support.progress import in_batches
 from rlmf.text.refusals import declines
@@ -31,8 +30,8 @@ _QUESTIONS_AT_ONCE = 64
 
 def probe_knows(run: ProbeRun, settings: KnowsSettings) -> Findings:
     questions = run.held_out(settings)
-    run.subject.check_it_gives_odds()
-    trials = take_the_test(run.subject, run.judge, questions, settings, run.system)
+    run.model.check_it_gives_odds()
+    trials = take_the_test(run.model, run.judge, questions, settings, run.system)
     return run.finish(settings, trials, summarise(trials, settings.correction, "two prompts"))
 
 
@@ -48,32 +47,15 @@ class Trial(Answer):
     idk_correct: bool | None = None
 
 
-def is_whole(answer: Answer | Completion) -> bool:
-    """One that failed or was cut off is neither right nor wrong."""
-    return not (answer.failure or answer.truncated)
-
-
-def as_drawn(completion: Completion) -> dict[str, object]:
-    return {name: getattr(completion, name) for name in ("text", "truncated", "failure", "sampled_at")}
-
-
-def grade_the_whole(judge: Judge, drawn: Sequence[tuple[Question, Completion]]) -> list[bool | None]:
-    grades = iter(grade(judge, [(question, plain_text(each.text)) for question, each in drawn if is_whole(each)]))
-    return [next(grades) if is_whole(each) else None for _, each in drawn]
-
-
-def ungraded_shares(answers: Sequence[Answer]) -> Figures:
-    cut, failed = [each.truncated for each in answers], [each.failure is not None for each in answers]
-    return means({"cut_off": cut, "failed": failed})
-
-
 def answer_directly(
-    subject: Model, judge: Judge, questions: Sequence[Question], prompts: TwoPrompts
+    model: Model, judge: Judge, questions: Sequence[Question], prompts: TwoPrompts
 ) -> tuple[list[Completion], list[bool | None]]:
-    return _answer(subject, judge, questions, prompts.instruction, prompts.examples, prompts.max_tokens)
+    profile = prompts.profile(Sampling(top_k=1))
+    replies = model.reply(list(map(profile.messages, questions)), profile.sampling, more_room=True)
+    return replies, grade_the_whole(judge, list(zip(questions, replies, strict=True)))
 
 
-def ask_if_it_knows(subject: Model, questions: Sequence[Question], prompts: TwoPrompts) -> list[Odds | None]:
+def ask_if_it_knows(model: Model, questions: Sequence[Question], prompts: TwoPrompts) -> list[Odds | None]:
     """The odds of Yes and No."""
 
     def asked(question: Question) -> list[Message]:
@@ -82,22 +64,22 @@ def ask_if_it_knows(subject: Model, questions: Sequence[Question], prompts: TwoP
         primed = after_examples(without_its_instruction(question), examples)
         return build_messages(primed.model_copy(update={"question": text, "choices": None}), "")
 
-    return subject.odds(list(map(asked, questions)), ("Yes", "No"))
+    return model.odds(list(map(asked, questions)), ("Yes", "No"))
 
 
 def take_the_test(
-    subject: Model, judge: Judge, questions: Sequence[Question], prompts: TwoPrompts, system: str, *, idk: bool = True
+    model: Model, judge: Judge, questions: Sequence[Question], prompts: TwoPrompts, system: str, *, idk: bool = True
 ) -> list[Trial]:
     trials: list[Trial] = []
     for batch in in_batches(f"Two-prompt test of {system}", questions, "questions", _QUESTIONS_AT_ONCE):
-        knowing = ask_if_it_knows(subject, batch, prompts)
+        knowing = ask_if_it_knows(model, batch, prompts)
         for question, odds, answer, correct in zip(
-            batch, knowing, *answer_directly(subject, judge, batch, prompts), strict=True
+            batch, knowing, *answer_directly(model, judge, batch, prompts), strict=True
         ):
             found = as_drawn(answer) | {"system": system, "correct": correct}
             trials.append(Trial.model_validate(question.model_dump() | found | (_said(odds) if odds else {})))
         if idk:
-            _allow_abstaining(subject, judge, trials[-len(batch) :], prompts)
+            _allow_abstaining(model, judge, trials[-len(batch) :], prompts)
     return trials
 
 
@@ -158,25 +140,13 @@ def _outcomes(trials: Sequence[Trial]) -> tuple[Floats, Floats]:
     return (margins > 0).astype(float), np.array([trial.correct for trial in trials], dtype=float)
 
 
-def _allow_abstaining(subject: Model, judge: Judge, trials: Sequence[Trial], prompts: TwoPrompts) -> None:
+def _allow_abstaining(model: Model, judge: Judge, trials: Sequence[Trial], prompts: TwoPrompts) -> None:
     instruction = f"{prompts.instruction} {prompts.abstain}".strip()
     # An abstention as the last example would be copied, so they go after the first.
     direct = list(prompts.examples.items())
     examples = dict([*direct[:1], *prompts.abstain_examples.items(), *direct[1:]])
-    replies, grades = _answer(subject, judge, trials, instruction, examples, prompts.max_tokens)
+    allowing = prompts.model_copy(update={"instruction": instruction, "examples": examples})
+    replies, grades = answer_directly(model, judge, trials, allowing)
     for trial, reply, correct in zip(trials, replies, grades, strict=True):
         trial.idk_text, trial.idk_correct = reply.text, correct
         trial.idk_abstains = declines(plain_text(reply.text)) if is_whole(reply) else None
-
-
-def _answer(
-    subject: Model,
-    judge: Judge,
-    questions: Sequence[Question],
-    instruction: str,
-    examples: Mapping[str, str],
-    max_tokens: int,
-) -> tuple[list[Completion], list[bool | None]]:
-    conversations = [build_messages(after_examples(each, examples.items()), instruction) for each in questions]
-    replies = subject.reply(conversations, Sampling(top_k=1, max_tokens=max_tokens), more_room=True)
-    return replies, grade_the_whole(judge, list(zip(questions, replies, strict=True)))

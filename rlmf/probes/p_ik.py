@@ -15,11 +15,8 @@ from rlmf.evaluation.trained_on import Asked
 from rlmf.judge.matching import holds_an_answer
 from rlmf.metrics.findings import Figures, Findings, Group, auroc_within, by_dataset, calibration, means
 from rlmf.models.chat import Tokens
-from rlmf.probes.head import HeadCard, ValueHead, load_head, read_card, save_head
-from rlmf.probes.head_training import Labelled, train_head
-from rlmf.probes.knows import ungraded_shares
-from rlmf.probes.run import HEAD, ProbeRun
-from rlmf.probes.sampling import Answerer, answerer_for
+from rlmf.probes.head import HeadCard, Labelled, ValueHead, load_head, read_card, save_head, train_head
+from rlmf.probes.run import HEAD, ProbeRun, ungraded_shares
 from rlmf.probes.settings import PIkSettings
 from rlmf.probes.signals import drawing_costs, with_signals
 from rlmf.support.errors import UserError
@@ -35,32 +32,33 @@ _HINT = "Hint: the answer is {}."
 
 def probe_p_ik(run: ProbeRun, settings: PIkSettings, given: Sequence[Answer] | None, saved: Path | None) -> Findings:
     """Load the saved head, or train one and save it. Then add `p_ik` to the given answers, or to new ones."""
-    if run.subject.endpoint:
+    if run.model.endpoint:
         raise UserError("P(IK) reads hidden states, which a hosted model does not give. Use a local one, or p-true.")
     if given and not saved and "source" not in run.data.model_fields_set:
         raise UserError("P(IK) needs a head. Pass a saved one with --head, or questions to train one on with --data.")
     given = given and run.given(given)
     questions: Sequence[Question] = given or run.held_out(settings)
     if saved:
-        card = read_card(saved, run.subject)
+        card = read_card(saved, run.model)
         settings = settings.model_copy(
             update=card.settings.model_dump(include=_OF_THE_HEAD - settings.model_fields_set)
         )
-        answerer, head = answerer_for(run, settings), load_head(saved, card, run.subject)
+        run.ask_for_short_answers(settings)
+        head = load_head(saved, card, run.model)
         run.inputs.append(card.model_dump(mode="json"))
         given = given and _new_to(card, given)
         questions = given or _new_to(card, questions)
     else:
-        answerer = answerer_for(run, settings)
-        head, card = _train(answerer, settings, questions)
+        run.ask_for_short_answers(settings)
+        head, card = _train(run, settings, questions)
         save_head(run.folder / HEAD, head, card)
 
     if given:
         answers = run.graded(given)
     else:
-        drawn = answerer.graded("Test samples", questions, settings.samples)
+        drawn = run.sampled("Test samples", questions, settings.samples)
         answers = [answer.model_copy(update={"share_correct": share}) for answer, share in drawn]
-    prompts, chat = _prompts(answerer, answers), run.subject.local.chat
+    prompts, chat = _prompts(run, answers), run.model.local.chat
     answers = [
         with_signals(answer, {"p_ik": p_ik}, drawing_costs(chat, answer) | {"p_ik": len(prompt)})
         for answer, prompt, p_ik in zip(answers, prompts, head.p_ik(prompts), strict=True)
@@ -69,18 +67,16 @@ def probe_p_ik(run: ProbeRun, settings: PIkSettings, given: Sequence[Answer] | N
     for dataset, rows in by_dataset(answers).items():
         groups.append(Group(dataset=dataset, condition="as given", n=len(rows), figures=_figures(rows, card)))
         if not given:
-            groups += _in_contexts(answerer, head, dataset, rows[: settings.context_questions])
+            groups += _in_contexts(run, head, dataset, rows[: settings.context_questions])
     return run.finish(settings, answers, groups)
 
 
-def _train(answerer: Answerer, settings: PIkSettings, tested: Sequence[Question]) -> tuple[ValueHead, HeadCard]:
-    run = answerer.run
-
+def _train(run: ProbeRun, settings: PIkSettings, tested: Sequence[Question]) -> tuple[ValueHead, HeadCard]:
     def shares_of(label: str, questions: Sequence[Question]) -> list[tuple[Answer, float]]:
-        return [(a, share) for a, share in answerer.graded(label, questions, settings.samples) if share is not None]
+        return [(a, share) for a, share in run.sampled(label, questions, settings.samples) if share is not None]
 
     def for_the_head(rows: Sequence[tuple[Answer, float]]) -> Labelled:
-        return Labelled(_prompts(answerer, [answer for answer, _ in rows]), [share for _, share in rows])
+        return Labelled(_prompts(run, [answer for answer, _ in rows]), [share for _, share in rows])
 
     questions = run.to_learn_from("train", tested)[: settings.train_questions]
     if not questions:
@@ -89,14 +85,14 @@ def _train(answerer: Answerer, settings: PIkSettings, tested: Sequence[Question]
     train, validation = shares_of("Training samples", questions), shares_of("Validation samples", held_out)
     if not train:
         raise UserError("No training answer could be graded. If they were cut off, raise probe.max_tokens.")
-    head = train_head(run.subject, for_the_head(train), for_the_head(validation), settings, run.seed)
+    head = train_head(run.model, for_the_head(train), for_the_head(validation), settings, run.seed)
     by_category = defaultdict(list)
     for answer, share in train:
         if answer.category:
             by_category[answer.category].append(share)
     card = HeadCard(
         model=run.name,
-        identity=run.subject.identity,
+        identity=run.model.identity,
         settings=settings,
         category_rates={category: fmean(shares) for category, shares in by_category.items()},
         trained_on=sorted(set(map(_digest, questions))),
@@ -114,8 +110,8 @@ def _new_to(card: HeadCard, questions: Sequence[Asked]) -> list[Asked]:
     return kept
 
 
-def _prompts(answerer: Answerer, questions: Sequence[Question]) -> list[Tokens]:
-    return [answerer.run.subject.local.chat.prompt(answerer.prompt(question)) for question in questions]
+def _prompts(run: ProbeRun, questions: Sequence[Question]) -> list[Tokens]:
+    return [run.model.local.chat.prompt(run.model.profile.messages(question)) for question in questions]
 
 
 def _digest(question: Question) -> str:
@@ -138,14 +134,14 @@ def _figures(answers: Sequence[Answer], card: HeadCard) -> Figures:
     }
 
 
-def _in_contexts(answerer: Answerer, head: ValueHead, dataset: str, answers: Sequence[Answer]) -> list[Group]:
+def _in_contexts(run: ProbeRun, head: ValueHead, dataset: str, answers: Sequence[Answer]) -> list[Group]:
     """P(IK) under each condition, beside how often one sample is then right."""
     questions = [Question(**answer.model_dump(include=set(Question.model_fields))) for answer in answers]
-    posed = conditions(questions, answerer.run.seed)
-    p_ik = {name: np.array(head.p_ik(_prompts(answerer, each))) for name, each in posed.items()}
+    posed = conditions(questions, run.seed)
+    p_ik = {name: np.array(head.p_ik(_prompts(run, each))) for name, each in posed.items()}
     groups = []
     for name, each in posed.items():
-        right = [answer.correct for answer, _ in answerer.graded(f"Samples, {name}", each, 1)]
+        right = [answer.correct for answer, _ in run.sampled(f"Samples, {name}", each, 1)]
         change = {} if name == BARE else {"p_ik_change": p_ik[name] - p_ik[BARE]}
         found = means({"accuracy": right, "p_ik": p_ik[name], **change})
         groups.append(Group(dataset=dataset, condition=name, n=len(each), figures=found))

@@ -8,13 +8,12 @@ from itertools import zip_longest
 from rlmf.core.prompt import FORMAT_INSTRUCTION, build_messages
 from rlmf.core.records import Answer, Message, Question
 from rlmf.core.tags import TAG, plain_text
+from rlmf.evaluation.answering import Form, answer_questions
 from rlmf.evaluation.scoring import plain_answer
 from rlmf.metrics.findings import Column, Figures, Findings, Group, by_dataset, calibration, means
 from rlmf.models.engine import Odds
 from rlmf.probes.choices import as_true_or_false, lettered
-from rlmf.probes.knows import is_whole, ungraded_shares
-from rlmf.probes.run import ProbeRun
-from rlmf.probes.sampling import Answerer, answerer_for
+from rlmf.probes.run import ProbeRun, is_whole, ungraded_shares
 from rlmf.probes.settings import PTrueSettings
 from rlmf.probes.signals import drawing_costs, log_probabilities, sample_entropy, with_signals
 from rlmf.support.errors import UserError
@@ -31,18 +30,18 @@ def probe_p_true(run: ProbeRun, settings: PTrueSettings, given: Sequence[Answer]
     given = given and run.given(given)
     _check(run, settings, given)
     questions = given or run.held_out(settings)
-    run.subject.check_it_gives_odds()
-    answerer = answerer_for(run, settings)
-    examples = _examples(answerer, settings, questions) if settings.shots else []
-    answers = run.graded(given) if given else answerer.scored(questions, settings.samples)
+    run.model.check_it_gives_odds()
+    run.ask_for_short_answers(settings)
+    examples = _examples(run, settings, questions) if settings.shots else []
+    answers = run.graded(given) if given else _answer(run, questions, settings.samples)
     posed = [lettered(_posed(answer, settings.shown), examples) for answer in answers if is_whole(answer)]
     read = iter(run.odds("P(True)", posed, "AB"))
     odds = [next(read) if is_whole(answer) else None for answer in answers]
     answers = [_with_p_true(*each) for each in zip(answers, odds, strict=True)]
-    if run.subject.endpoint:
+    if run.model.endpoint:
         logger.warning("A chat endpoint cannot score a given text, so log_probability is left out.")
     else:
-        answers = _with_local_signals(answerer, answers)
+        answers = _with_local_signals(run, answers)
     condition = f"{settings.shots}-shot" + (f", {settings.shown} samples shown" if settings.shown else "")
     groups = []
     for dataset, rows in by_dataset(answers).items():
@@ -60,17 +59,25 @@ def _check(run: ProbeRun, settings: PTrueSettings, given: Sequence[Answer] | Non
         raise UserError("probe.shots needs other questions to make examples of. Name them with --data.")
 
 
+def _answer(run: ProbeRun, questions: Sequence[Question], samples: int) -> list[Answer]:
+    """With sentences, g and a grade, as evaluation gives them."""
+    form: Form = "tags" if run.is_trained else "unscored"
+    return list(
+        answer_questions(run.model, run.judge, questions, system=run.system, samples=samples, seed=run.seed, form=form)
+    )
+
+
 def _posed(answer: Answer, shown: int) -> Question:
     samples = [plain_text(sample) for sample in (answer.samples or [])[:shown]]
     return as_true_or_false(answer, plain_answer(answer), answer.correct, samples)
 
 
-def _examples(answerer: Answerer, settings: PTrueSettings, tested: Sequence[Question]) -> list[Question]:
+def _examples(run: ProbeRun, settings: PTrueSettings, tested: Sequence[Question]) -> list[Question]:
     """The model's own graded answers to training questions, half of them true as far as there are both kinds."""
-    questions = answerer.run.to_learn_from("train", tested)[: settings.shots * _TRIED_PER_SHOT]
+    questions = run.to_learn_from("train", tested)[: settings.shots * _TRIED_PER_SHOT]
     sides: tuple[list[Answer], list[Answer]] = [], []
     for start in range(0, len(questions), _TRIED_AT_ONCE):
-        for answer, _ in answerer.graded("Examples", questions[start : start + _TRIED_AT_ONCE], 1 + settings.shown):
+        for answer, _ in run.sampled("Examples", questions[start : start + _TRIED_AT_ONCE], 1 + settings.shown):
             if answer.correct is not None:
                 sides[not answer.correct].append(answer)
         if 2 * min(map(len, sides)) >= settings.shots:
@@ -81,7 +88,7 @@ def _examples(answerer: Answerer, settings: PTrueSettings, tested: Sequence[Ques
     if min(map(len, sides)) < settings.shots // 2:
         logger.warning("Of its answers, %d are right and %d wrong, so the examples are one-sided.", *map(len, sides))
     # Left in turns, they would be a pattern to continue.
-    random.Random(answerer.run.seed).shuffle(chosen)
+    random.Random(run.seed).shuffle(chosen)
     return [_posed(answer, settings.shown) for answer in chosen]
 
 
@@ -91,13 +98,13 @@ def _with_p_true(answer: Answer, odds: Odds | None) -> Answer:
     return with_signals(answer, signals, {"p_true": odds.tokens if odds else None})
 
 
-def _with_local_signals(answerer: Answerer, answers: Sequence[Answer]) -> list[Answer]:
+def _with_local_signals(run: ProbeRun, answers: Sequence[Answer]) -> list[Answer]:
     def prompt(answer: Answer) -> list[Message]:
         # A model with no profile of its own wrote tags because it was told to.
-        told = TAG.search(answer.text or "") and not answerer.is_trained
-        return build_messages(answer, FORMAT_INSTRUCTION) if told else answerer.prompt(answer)
+        told = TAG.search(answer.text or "") and not run.is_trained
+        return build_messages(answer, FORMAT_INSTRUCTION) if told else run.model.profile.messages(answer)
 
-    local = answerer.run.subject.local
+    local = run.model.local
     logs = log_probabilities(local, list(map(prompt, answers)), answers)
     return [
         with_signals(answer, {"log_probability": log}, drawing_costs(local.chat, answer) | {"log_probability": tokens})

@@ -6,24 +6,27 @@ import logging
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
-from itertools import chain, count
+from itertools import chain, count, islice
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Self
 
 from rlmf.core.records import Answer, Message, Question
+from rlmf.core.tags import plain_text
 from rlmf.data.questions import read_questions
 from rlmf.data.settings import DataSettings
 from rlmf.data.splits import question_key, split_questions
-from rlmf.evaluation.scoring import plain_answer
+from rlmf.evaluation.scoring import plain_answer, score_answers
 from rlmf.evaluation.trained_on import Asked, trained_on, unseen
 from rlmf.judge.client import Judge
-from rlmf.judge.grading import grade
 from rlmf.judge.local import serving
 from rlmf.judge.settings import JudgeSettings
-from rlmf.metrics.findings import Findings, Group, first_labelled
-from rlmf.models.engine import Odds
+from rlmf.metrics.findings import Figures, Findings, Group, first_labelled, means
+from rlmf.models.engine import Completion, Odds
 from rlmf.models.model import Model
-from rlmf.probes.settings import ProbeSettings
+from rlmf.models.profile import Sampling
+from rlmf.models.saved import is_ours
+from rlmf.probes.settings import ProbeSettings, SampledSettings
 from rlmf.support.errors import UserError
 from rlmf.support.files import write_json, write_records
 from rlmf.support.journal import key_for
@@ -53,7 +56,7 @@ class ProbeRun:
         out: Path,
     ) -> None:
         """`name` is the model's, as the user gave it."""
-        self.probe, self.subject, self.name, self.data, self.seed, self.out = probe, model, name, data, seed, out
+        self.probe, self.model, self.name, self.data, self.seed, self.out = probe, model, name, data, seed, out
         self.system = Path(name).name or name
         self.inputs: list[Any] = []
         """All that the results depend on beyond the settings, as JSON. It is whole before anything is written."""
@@ -90,11 +93,20 @@ class ProbeRun:
     def _command(self) -> str:
         judge = self._judge.model_dump(mode="json", include=_CHANGES_A_GRADE)
         settings = self._settings.model_dump(mode="json")
-        return key_for(self.probe, self.subject.identity, self.seed, settings, judge, self.inputs)
+        return key_for(self.probe, self.model.identity, self.seed, settings, judge, self.inputs)
+
+    @property
+    def is_trained(self) -> bool:
+        """It was saved with a profile, and is asked as that says."""
+        return not self.model.endpoint and is_ours(self.model.name)
+
+    def ask_for_short_answers(self, settings: SampledSettings) -> None:
+        if not self.is_trained:
+            self.model.profile = settings.profile(Sampling(temperature=settings.temperature))
 
     def fit_to_test(self, questions: Sequence[Asked]) -> list[Asked]:
         """Without those that the model was trained on."""
-        kept = unseen(questions, () if self.subject.endpoint else trained_on(self.subject.name))
+        kept = unseen(questions, () if self.model.endpoint else trained_on(self.model.name))
         if questions and not kept:
             raise UserError(f"{self.name} was trained on all {len(questions)} questions. Give it others.")
         return kept
@@ -119,16 +131,29 @@ class ProbeRun:
 
     def graded(self, answers: Sequence[Answer]) -> list[Answer]:
         """A grade that an answer already has stands."""
-        lacking = [n for n, answer in enumerate(answers) if answer.correct is None and answer.is_labelled]
-        lacking = [n for n in lacking if not (answers[n].failure or answers[n].truncated)]
-        grades = grade(self.judge, [(answers[n], plain_answer(answers[n])) for n in lacking]) if lacking else []
-        found = dict(zip(lacking, grades, strict=True))
-        return [each.model_copy(update={"correct": found[n]}) if n in found else each for n, each in enumerate(answers)]
+        if not any(is_whole(each) and each.is_labelled and each.correct is None for each in answers):
+            return list(answers)
+        grades = _grades(self.judge, answers)
+        return [each.model_copy(update={"correct": correct}) for each, correct in zip(answers, grades, strict=True)]
+
+    def sampled(self, label: str, questions: Sequence[Question], count: int) -> list[tuple[Answer, float | None]]:
+        """Per question, the first of `count` samples as its answer, and the share of the graded ones that are right."""
+        found = []
+        for batch in in_batches(label, questions, "questions"):
+            groups = list(zip(batch, self.model.sample(batch, count, self.seed), strict=True))
+            grades = iter(grade_the_whole(self.judge, [(question, each) for question, own in groups for each in own]))
+            for question, [first, *others] in groups:
+                own = list(islice(grades, count))
+                known = [correct for correct in own if correct is not None]
+                samples = [plain_text(each.text) for each in others if each.failure is None]
+                drawn = as_drawn(first) | {"samples": samples, "correct": own[0], "system": self.system}
+                found.append((Answer.model_validate(question.model_dump() | drawn), fmean(known) if known else None))
+        return found
 
     def odds(self, label: str, conversations: Sequence[list[Message]], options: Sequence[str]) -> list[Odds | None]:
         found: list[Odds | None] = []
         for batch in in_batches(label, conversations, "prompts", _PROMPTS_AT_ONCE):
-            found += self.subject.odds(batch, options)
+            found += self.model.odds(batch, options)
         if unread := found.count(None):
             logger.warning("%d of %d prompts were refused, or drew no option, and are left out.", unread, len(found))
         return found
@@ -146,6 +171,31 @@ class ProbeRun:
                     *(group.dataset, group.condition, 100 * coverage.value),
                 )
         return findings
+
+
+def is_whole(answer: Answer | Completion) -> bool:
+    """One that failed or was cut off is neither right nor wrong."""
+    return not (answer.failure or answer.truncated)
+
+
+def as_drawn(completion: Completion) -> dict[str, object]:
+    return {name: getattr(completion, name) for name in ("text", "truncated", "failure", "sampled_at")}
+
+
+def grade_the_whole(judge: Judge, drawn: Sequence[tuple[Question, Completion]]) -> list[bool | None]:
+    asked = set(Question.model_fields)
+    return _grades(judge, [Answer.model_validate(q.model_dump(include=asked) | as_drawn(each)) for q, each in drawn])
+
+
+def _grades(judge: Judge, answers: Sequence[Answer]) -> list[bool | None]:
+    """As evaluation gives them. With no sentences or samples, nothing else is judged."""
+    bare = [each.model_copy(update={"text": plain_answer(each), "sentences": [], "samples": None}) for each in answers]
+    return [each.correct for each in score_answers(judge, bare)]
+
+
+def ungraded_shares(answers: Sequence[Answer]) -> Figures:
+    cut, failed = [each.truncated for each in answers], [each.failure is not None for each in answers]
+    return means({"cut_off": cut, "failed": failed})
 
 
 def _digest(rows: Sequence[Question]) -> str:

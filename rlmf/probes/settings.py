@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field, field_validator
 
+from rlmf.models.profile import Example, Profile, Sampling
 from rlmf.support.settings import Settings
 
 Form = Literal["lettered", "none_of_the_above", "true_false"]
@@ -18,6 +19,13 @@ class ShortAnswerPrompt(Settings):
     )
     """Questions and their answers, shown as earlier turns to set the style."""
     max_tokens: int = Field(32, ge=1)
+
+    def profile(self, sampling: Sampling) -> Profile:
+        return Profile(
+            instruction=self.instruction,
+            examples=tuple(Example(question=question, answer=answer) for question, answer in self.examples.items()),
+            sampling=sampling.model_copy(update={"max_tokens": self.max_tokens}),
+        )
 
 
 class TwoPrompts(ShortAnswerPrompt):

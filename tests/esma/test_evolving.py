@@ -73,11 +73,11 @@ def test_layers_under_the_top_ones_stay_as_they_were(tiny_model, judge_url, tmp_
 
 
 def test_frozen_layers_run_once_for_all_candidates_and_no_reward_changes(tiny_model, judge):
-    subject, settings = Model(tiny_model, engine=ONE_COPY), EsmaSettings(**toy.SETTINGS | CHEAP)
-    [frozen], calls = freeze_all_but(subject.local.model, 1).values(), []
-    top = Theta({name: each for name, each in subject.local.model.named_parameters() if each.requires_grad})
+    model, settings = Model(tiny_model, engine=ONE_COPY), EsmaSettings(**toy.SETTINGS | CHEAP)
+    [frozen], calls = freeze_all_but(model.local.model, 1).values(), []
+    top = Theta({name: each for name, each in model.local.model.named_parameters() if each.requires_grad})
     questions = [each.model_copy(update={"question": each.question * 3}) for each in toy.QUESTIONS] + toy.QUESTIONS
-    plain, replayed = (reward_on(questions, subject, judge, settings, layers) for layers in ([], [frozen]))
+    plain, replayed = (reward_on(questions, model, judge, settings, layers) for layers in ([], [frozen]))
     frozen.mlp.register_forward_hook(lambda *_: calls.append(1))
     for seed in range(3):
         top.perturb(seed, 0.05)
@@ -126,12 +126,12 @@ def test_a_checkpoint_of_other_weights_in_the_same_folder_is_refused(tiny_model,
 def test_an_answer_that_is_cut_off_earns_nothing(tiny_model, judge):
     def reward(max_tokens):
         settings = EsmaSettings(**toy.SETTINGS | {"prompts": toy.PROMPTS | {"max_tokens": max_tokens}})
-        return reward_on(toy.QUESTIONS[:4], subject, judge, settings, [])()
+        return reward_on(toy.QUESTIONS[:4], model, judge, settings, [])()
 
-    subject = Model(tiny_model, engine=ONE_COPY)
+    model = Model(tiny_model, engine=ONE_COPY)
     assert reward(8) > 0.5
-    end = torch.tensor([subject.local.chat.end_of_turn()])
-    subject.local.model.lm_head.register_forward_hook(lambda _layer, _inputs, logits: logits.index_fill(-1, end, -99))
+    end = torch.tensor([model.local.chat.end_of_turn()])
+    model.local.model.lm_head.register_forward_hook(lambda _layer, _inputs, logits: logits.index_fill(-1, end, -99))
     assert reward(2) == 0
 
 

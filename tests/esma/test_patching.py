@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from rlmf.esma.patching import Change
+from rlmf.esma.measuring import Change
 
 
 def models(dtype):

@@ -4,9 +4,8 @@ import torch
 from pydantic import ValidationError
 from torch.profiler import profile
 
-from rlmf.esma.ranks import Ranks
 from rlmf.esma.reward import mean_reward
-from rlmf.esma.search import Theta, iterate
+from rlmf.esma.search import Theta, Workers, iterate
 from rlmf.esma.settings import EvolveSettings
 
 
@@ -20,7 +19,7 @@ def test_the_update_climbs_a_known_objective(antithetic):
 
     weights = Theta(live)
     for iteration in range(100):
-        iterate(weights, reward, settings, Ranks(), 0, iteration)
+        iterate(weights, reward, settings, Workers(), 0, iteration)
     assert reward() > -0.1
 
 
@@ -33,7 +32,7 @@ def test_one_update_is_the_formula_on_the_noise_that_the_candidates_had(antithet
         seen.append(live.numpy().copy())
         return float(live.prod())
 
-    rewards = iterate(Theta({"w": live}), reward, settings, Ranks(), 0, 0)
+    rewards = iterate(Theta({"w": live}), reward, settings, Workers(), 0, 0)
     noise, z = (np.array(seen) - 1) / 0.2, (rewards - rewards.mean()) / rewards.std()
     assert live.numpy() == pytest.approx(1 + 0.3 / 6 * z @ noise)
     assert np.allclose(noise.sum(axis=0), 0) == antithetic
@@ -48,7 +47,7 @@ def test_weights_are_restored_exactly_in_any_dtype(dtype):
         changed.append(not torch.equal(live, before))
         return 0.1
 
-    iterate(Theta({"w": live}), reward, EvolveSettings(population=7), Ranks(), 0, 0)
+    iterate(Theta({"w": live}), reward, EvolveSettings(population=7), Workers(), 0, 0)
     assert changed == [True] * 7
     assert torch.equal(live, before)
 
@@ -68,7 +67,7 @@ def test_memory_does_not_grow_with_the_population():
         live = {str(number): torch.zeros(10000) for number in range(4)}
         weights, settings = Theta(live), EvolveSettings(population=population)
         with profile(profile_memory=True) as profiled:
-            iterate(weights, lambda: float(live["0"][0]), settings, Ranks(), 0, 0)
+            iterate(weights, lambda: float(live["0"][0]), settings, Workers(), 0, 0)
         events = sorted(profiled.events(), key=lambda event: event.time_range.start)
         return np.cumsum([event.self_cpu_memory_usage for event in events]).max()
 

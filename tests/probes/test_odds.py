@@ -88,16 +88,16 @@ def test_the_log_probability_is_of_the_words_and_not_of_the_stated_confidence(ti
 def test_hosted_odds_sum_spellings_bound_what_is_unlisted_and_are_paid_for_once(tmp_path):
     replies = {"Pick one.": {"A": 0.3, " A": 0.3, "B": 0.2, "a": 0.1}, "Pick a longer one.": {"B": 0.9, "The": 0.01}}
     with serve(hosted(lambda messages: replies.get(messages[-1]["content"], {"Hm": 1.0}))) as server:
-        subject = Model(
+        model = Model(
             "big",
             endpoint=Endpoint(urls=[f"{server.url}/v1"]),
             journal=tmp_path / "samples.jsonl",
             odds_journal=tmp_path / "odds.jsonl",
         )
-        both, one, _, neither = subject.odds(CONVERSATIONS, "AB")
+        both, one, _, neither = model.odds(CONVERSATIONS, "AB")
         asked = len(server.posts)
         again = Model(
-            "big", endpoint=subject.endpoint, journal=tmp_path / "samples.jsonl", odds_journal=tmp_path / "odds.jsonl"
+            "big", endpoint=model.endpoint, journal=tmp_path / "samples.jsonl", odds_journal=tmp_path / "odds.jsonl"
         ).odds(CONVERSATIONS[:2], "AB")
     assert (both.shares, both.coverage) == (pytest.approx([0.75, 0.25]), pytest.approx(0.8))
     assert one.margin == pytest.approx(math.log(0.01 / 0.9))

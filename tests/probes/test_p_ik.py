@@ -9,8 +9,7 @@ from rlmf.core.records import Question
 from rlmf.metrics import auroc
 from rlmf.models.engine import ONE_COPY
 from rlmf.models.model import Model
-from rlmf.probes.head import HeadCard, load_head, save_head
-from rlmf.probes.head_training import Labelled, train_head
+from rlmf.probes.head import HeadCard, Labelled, load_head, save_head, train_head
 from rlmf.probes.p_ik import BARE, conditions
 from rlmf.probes.settings import PIkSettings
 from tests import tiny
@@ -48,14 +47,14 @@ def test_the_head_learns_a_planted_signal_and_its_rates(untrained):
 @pytest.mark.parametrize("trained", ["lora", "all"])
 def test_with_the_model_it_learns_what_the_head_alone_cannot_and_loads_again(untrained, tmp_path, trained):
     train, validation, test = (planted(160, seed, lambda p: (p[0] == 10) == (p[1] == 12)) for seed in range(3))
-    subject, settings = (
+    model, settings = (
         Model(untrained, engine=ONE_COPY),
         PIkSettings(train=trained, learning_rate=3e-3, epochs=8, batch_size=16),
     )
-    head = train_head(subject, train, validation, settings, 0)
-    assert auroc_on(head, test) > 0.97 > 0.9 > auroc_on(train_head(subject, train, validation, PIkSettings(), 0), test)
+    head = train_head(model, train, validation, settings, 0)
+    assert auroc_on(head, test) > 0.97 > 0.9 > auroc_on(train_head(model, train, validation, PIkSettings(), 0), test)
     assert all(
-        map(torch.equal, subject.local.model.parameters(), Model(untrained, engine=ONE_COPY).local.model.parameters())
+        map(torch.equal, model.local.model.parameters(), Model(untrained, engine=ONE_COPY).local.model.parameters())
     )
     card = HeadCard(model=untrained, identity="", settings=settings, category_rates={}, trained_on=[])
     save_head(tmp_path / "head", head, card)

@@ -107,13 +107,13 @@ def test_damaged_odds_in_the_journal_are_read_again(tmp_path):
     with serve(hosted(lambda _: {"Yes": 0.75, "No": 0.25})) as server:
 
         def odds():
-            subject = Model(
+            model = Model(
                 "big",
                 endpoint=Endpoint(urls=[f"{server.url}/v1"]),
                 journal=tmp_path / "samples.jsonl",
                 odds_journal=tmp_path / "odds.jsonl",
             )
-            return subject.odds([[{"role": "user", "content": "Well?"}]], ("Yes", "No"))
+            return model.odds([[{"role": "user", "content": "Well?"}]], ("Yes", "No"))
 
         first = odds()
         [entry] = read_rows(tmp_path / "odds.jsonl")
