@@ -33,8 +33,9 @@ _PREAMBLE = """\
         {%- set words = turn.content if turn.content is string else turn.content | map(attribute="text") | join -%}
         {%- set rlmf.system = rlmf.system + [words] -%}
         {%- set rlmf.told = rlmf.told or rlmf_saved.instruction in words -%}
-        {%- set paragraphs = "\\n\\n" + words | trim + "\\n\\n" -%}
-        {%- set rlmf.prompted = rlmf.prompted or "\\n\\n" + rlmf_saved.prompt | trim + "\\n\\n" in paragraphs -%}
+        {%- for prompt in [rlmf_saved.prompt, rlmf_saved.prompt | trim] -%}
+            {%- set rlmf.prompted = rlmf.prompted or "\\n\\n" + prompt + "\\n\\n" in "\\n\\n" + words + "\\n\\n" -%}
+        {%- endfor -%}
     {%- else -%}
         {%- set rlmf.turns = rlmf.turns + [turn] -%}
     {%- endif -%}
