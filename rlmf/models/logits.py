@@ -43,10 +43,6 @@ class Logits:
     def log_probability(self, token_c: Tensor) -> Tensor:
         return self.distinct_dv.float().log_softmax(-1)[self.row_c, token_c]
 
-    def log_probability_and_entropy(self, token_c: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
-        log_dv = (self.distinct_dv.float() / temperature).log_softmax(-1)
-        return log_dv[self.row_c, token_c], -(log_dv.exp() * log_dv).sum(-1)[self.row_c]
-
 
 class Step(NamedTuple):
     """A token's log-probability, and those of K candidates for its place. The first `LISTED` are the likeliest."""

@@ -47,8 +47,9 @@ class NumberReader:
         return [context for prefix in prefixes for context in (prefix, prefix + self.zero_point)]
 
     def from_logits(self, logits: Logits, temperature: float = 1.0) -> Numbers:
-        leading_n2 = (logits[0::2].of([self._zero, self._one]) / temperature).softmax(-1)
-        digits_nd = (logits[1::2].of(self.digits) / temperature).softmax(-1)
+        # Taken at once, since going back through each choice of tokens costs a tensor as wide as the vocabulary.
+        logit_ck = logits.of([self._zero, self._one, *self.digits]) / temperature
+        leading_n2, digits_nd = logit_ck[0::2, :2].softmax(-1), logit_ck[1::2, 2:].softmax(-1)
         probability_nk = torch.cat([leading_n2[:, :1] * digits_nd, leading_n2[:, 1:]], dim=1)
         return Numbers(probability_nk, probability_nk.new_tensor(self._values))
 

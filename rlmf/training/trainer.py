@@ -1,10 +1,14 @@
 """What the trainers of pre-SFT and RL share. Every process comes to the same verdicts, so all stop together."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import torch
 from accelerate.utils import gather_object
+from peft import LoraConfig
+from peft.helpers import disable_input_dtype_casting
 from torch import Tensor
 from transformers import Trainer, TrainerCallback, TrainerState
 
@@ -27,6 +31,17 @@ class BaseTrainer(Trainer):
 
     def _send_telemetry(self) -> None:
         """TRL would report each run to the Hub."""
+
+    @contextmanager
+    def mixed_precision(self) -> Iterator[None]:
+        """Autocast, in which PEFT need not widen a LoRA's input to fp32 only to have it narrowed again."""
+        adapters = getattr(self.model, "peft_config", {}).values()
+        # Dropout and DoRA would compute on the input before it is narrowed.
+        is_plain = all(isinstance(each, LoraConfig) and not (each.lora_dropout or each.use_dora) for each in adapters)
+        with self.accelerator.autocast():
+            is_needless = is_plain and torch.is_autocast_enabled(self.args.device.type)
+            with disable_input_dtype_casting(self.model, active=is_needless):
+                yield
 
     def check_finite(self, what: str, value: Tensor) -> Tensor:
         for each in gather_object([value.item()]):
@@ -62,6 +77,8 @@ class _FiniteWeights(TrainerCallback):
 
 def _first_not_finite(weights: Iterable[tuple[str, Tensor]]) -> str | None:
     # All are asked for before any is read, so that a GPU is waited for once.
-    sound = {name: weight.isfinite().all() for name, weight in weights if weight.dtype.itemsize > 1}
-    names: list[str] = gather_object([name for name, is_sound in sound.items() if not is_sound][:1])
+    summed = [(name, weight, weight.detach().sum()) for name, weight in weights if weight.dtype.itemsize > 1]
+    # A sum is quick, and is finite only if its terms are. But it may also overflow.
+    faulty = [name for name, weight, total in summed if not (math.isfinite(total) or weight.isfinite().all())]
+    names: list[str] = gather_object(faulty[:1])
     return next(iter(names), None)

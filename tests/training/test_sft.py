@@ -1,5 +1,6 @@
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from rlmf.core.records import Answer, Question, Sentence
 from rlmf.core.rewards import balancing_weight, counts_by_level
@@ -7,11 +8,11 @@ from rlmf.core.tags import tag
 from rlmf.models.chat import Chat
 from rlmf.models.model import Model
 from rlmf.models.numbers import NumberReader
-from rlmf.models.profile import Profile, Sampling
+from rlmf.models.profile import Profile, Sampling, saved_profile
 from rlmf.support.errors import UserError
 from rlmf.training.settings import Drafts, SftSettings
 from rlmf.training.sft.drafts import draw_drafts, marked_target, with_tags
-from rlmf.training.sft.train import fine_tune
+from rlmf.training.sft.train import fine_tune, rehearse
 from rlmf.training.sft.trainer import build_targets, sft_loss
 from rlmf.transport.endpoint import Endpoint
 from tests import tiny
@@ -36,6 +37,56 @@ def test_the_plain_loss_is_cross_entropy_on_the_completion_alone():
     tokens, labels = target.prompt + target.completion, [-100] * len(target.prompt) + target.completion
     expected = model(input_ids=torch.tensor([tokens]), labels=torch.tensor([labels])).loss
     assert sft_loss(model, [target], NumberReader(chat), SftSettings()).item() == pytest.approx(expected.item(), 1e-4)
+
+
+@pytest.mark.parametrize("packs", [True, False])
+def test_the_loss_runs_the_output_layer_only_where_it_is_read(monkeypatch, packs):
+    monkeypatch.setattr("rlmf.models.logits.can_pack", lambda model: packs)
+    chat, model, rows = Chat(tiny.tokenizer()), tiny.untrained(), []
+    targets = build_targets(chat, [DRAFT, DRAFT.model_copy(update={"question": "Q " * 40})], Profile(), with_tags(2))
+    model.lm_head.register_forward_hook(lambda layer, inputs, logits: rows.append(logits.shape[:-1].numel()))
+    sft_loss(model, targets, NumberReader(chat), SftSettings())
+    assert sum(rows) == sum(len(target.completion) for target in targets)
+
+
+def test_trls_settings_reach_the_trainer(tiny_model, tmp_path):
+    def trained(name, **given):
+        drafts = [DRAFT.model_copy(update={"question": text}) for text in tiny.QUESTIONS[:2]]
+        fine_tune(tiny_model, drafts, SftSettings(learning_rate=1e-2, **given), Profile(), tmp_path / name, seed=0)
+        return load_file(tmp_path / name / "model/model.safetensors")["model.layers.0.mlp.up_proj.weight"]
+
+    # The only step is the first of the warm-up, where the learning rate is 0.
+    assert not torch.equal(trained("idle", max_steps=1), trained("moved", max_steps=1, warmup_steps=0))
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"warmup_step": 3}, "unknown key 'warmup_step'.*warmup_steps"),
+        ({"max_steps": "many"}, "sft.max_steps"),
+        ({"packing": True}, "sft.packing cannot be set"),
+        ({"gradient_accumulation_steps": 0}, "1 or more"),
+    ],
+)
+def test_a_setting_that_would_fail_or_be_ignored_is_refused_before_any_draft(given, message):
+    with pytest.raises(UserError, match=message):
+        rehearse(SftSettings(**given), processes=1)
+
+
+def test_the_users_prompt_holds_in_drafts_and_targets_and_is_saved(tiny_model, judge, tmp_path):
+    profile = Profile(instruction="Tags.", system_prompt="BANK", passage_template="<d>{passages}</d> {question}")
+    settings, sent = Drafts(samples=1, instruction="Briefly.", examples=[{"question": "E?", "answer": "E."}]), []
+    with serve(lambda request: sent.append(request.body) or completion("One is here.")) as server:
+        model = Model("big", settings.applied_to(profile), endpoint=Endpoint(urls=[server.url]))
+        drafts = list(draw_drafts(model, judge, [Question(question="Q?", context=["P"])], settings, seed=0))
+    assert [turn["content"] for turn in sent[-1]["messages"]] == ["BANK\n\nBriefly.", "E?", "E.", "<d>P</d> Q?"]
+
+    chat = Chat(tiny.tokenizer())
+    [target] = build_targets(chat, drafts, profile, with_tags(1))
+    taught = [{"role": "system", "content": "BANK\n\nTags."}, {"role": "user", "content": "<d>P</d> Q?"}]
+    assert target.prompt == chat.prompt(taught)
+    fine_tune(tiny_model, drafts, SftSettings(max_steps=1), profile, tmp_path, seed=0)
+    assert saved_profile(tmp_path / "model") == profile
 
 
 def test_balancing_gives_a_rare_level_of_g_about_the_weight_of_a_common_one():

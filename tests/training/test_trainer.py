@@ -15,17 +15,26 @@ from transformers import GenerationConfig
 from trl import GRPOTrainer
 
 from rlmf import RLMFConfig, RLMFTrainer, format_rewards, score_group
+from rlmf.core.records import Question
 from rlmf.core.tags import parse, plain_text
 from rlmf.models.chat import Chat
 from rlmf.models.loading import load_model
 from rlmf.models.model import Model
+from rlmf.models.profile import Profile
 from rlmf.support.errors import UserError
 from rlmf.training.rl.rollouts import Rollout, with_shuffled_judgments
+from rlmf.training.rl.train import build_config
+from rlmf.training.settings import TrainSettings
 from tests import tiny
 from tests.shared import REPOSITORY
 from tests.training.toy import DATASET, SETTINGS, Watched, recorder, trainer_for
 
 ONE_LARGE_BATCH = {"per_device_train_batch_size": 32, "gradient_accumulation_steps": 1}
+OWN_PROMPT = {
+    "system_prompt": "BANK",
+    "passage_template": "<d>{passages}</d>",
+    "examples": [{"question": "HAMLET?", "answer": "Yes."}],
+}
 
 
 @pytest.fixture
@@ -61,7 +70,9 @@ def scored_by_hand(seen, **options):
 )
 def test_trl_still_has_the_private_methods_that_we_rest_on(method, parameters):
     found = list(inspect.signature(getattr(GRPOTrainer, method)).parameters)[:6]
-    assert found == parameters.split(), f"TRL changed GRPOTrainer.{method}. Update rlmf/training/trainer.py to match."
+    assert found == parameters.split(), (
+        f"TRL changed GRPOTrainer.{method}. Update rlmf/training/rl/trainer.py to match."
+    )
 
 
 def test_the_defaults_are_the_papers_method(tmp_path):
@@ -163,6 +174,20 @@ def test_the_cpu_path_gives_trls_log_probabilities_and_entropies(make):
         torch.testing.assert_close(ours[part], trls[part] * batch["completion_mask"], atol=1e-4, rtol=0)
 
 
+def test_one_pass_for_both_losses_gives_the_gradient_of_two(make):
+    trainer = make(temperature=0.7, confidence_loss=30, confidence_balance=True)
+    trainer.train()
+    trainer.model.train()
+
+    def gradient(*, on_cpu):
+        trainer._on_cpu = on_cpu
+        loss = trainer.compute_loss(trainer.model, trainer.in_the_loss[0])
+        return torch.autograd.grad(loss, [weight for weight in trainer.model.parameters() if weight.requires_grad])
+
+    torch.testing.assert_close(gradient(on_cpu=True), gradient(on_cpu=False), atol=1e-4, rtol=1e-3)
+    assert trainer._metrics["train"]["rlmf/confidence_loss"][-1] > 0.01
+
+
 def test_trls_own_generation_and_loss_train_too(make):
     trainer = make(generation_kwargs={"min_new_tokens": 1}, credit="confidence", confidence_loss=1, max_steps=2)
     trainer.train()
@@ -193,23 +218,38 @@ def test_a_dataset_of_prompts_without_labels_trains_and_evaluates(make):
     assert logged(trainer, "rewards/correctness_calibration/mean") == [0]
 
 
-def test_passages_and_history_reach_the_rollouts_and_the_self_judgment(make, monkeypatch):
+def test_the_users_prompt_passages_and_history_reach_the_rollouts_and_the_self_judgment(make, monkeypatch):
     read, original = [], Chat.prompt
     monkeypatch.setattr(Chat, "prompt", lambda chat, messages: read.append(str(messages)) or original(chat, messages))
     row = {"question": "Q?", "context": ["PASSAGE"], "messages": [{"role": "system", "content": "PERSONA"}]}
-    trainer = make(dataset=Dataset.from_list([row] * 2))
+    trainer = make(dataset=Dataset.from_list([row] * 2), **OWN_PROMPT)
     assert "messages" not in trainer.train_dataset.column_names, "TRL may then miss the end of a turn"
     trainer.train()
     assert len(read) == 2 * 16
-    assert all("PASSAGE" in prompt and "PERSONA" in prompt for prompt in read)
+    assert all(prompt.count(part) == 1 for prompt in read for part in ("BANK", "PERSONA", "HAMLET", "<d>PASSAGE</d>"))
 
 
 def test_a_saved_model_carries_its_prompt_and_sampling(make, tmp_path):
-    trainer = make(temperature=0.6, reward_form=lambda c, g: c)
+    trainer = make(temperature=0.6, reward_form=lambda c, g: c, **OWN_PROMPT)
     trainer.train()
     trainer.save_model(str(tmp_path / "saved"))
     profile = Model(str(tmp_path / "saved")).profile
     assert (profile.instruction, profile.sampling.temperature) == (tiny.INSTRUCTION, 0.6)
+    assert profile.model_dump(mode="json").items() >= OWN_PROMPT.items()
+
+
+def test_a_system_prompt_that_every_row_brings_is_saved_with_the_model(make, tmp_path):
+    chats = [[{"role": "system", "content": "PERSONA"}, {"role": "user", "content": text}] for text in ("A?", "B?")]
+    trainer = make(dataset=Dataset.from_dict({"prompt": chats}))
+    trainer.save_model(str(tmp_path / "saved"))
+    served = Model(str(tmp_path / "saved")).profile.messages(Question(question="A?"))
+    assert served == trainer.train_dataset[0]["prompt"]
+    assert served[0]["content"].count("PERSONA") == 1
+
+
+def test_a_runs_prompt_takes_the_place_of_the_one_that_its_first_model_was_saved_with(tmp_path):
+    config = build_config(TrainSettings(), Profile(instruction="I"), 0, output_dir=str(tmp_path))
+    assert config.applied_to(Profile(**OWN_PROMPT)) == Profile(instruction="I")
 
 
 def test_a_group_split_over_two_processes_is_scored_whole(tiny_model, judge_url, tmp_path):
@@ -232,6 +272,7 @@ def test_a_group_split_over_two_processes_is_scored_whole(tiny_model, judge_url,
         ({"scale_rewards": "group"}, "Set it to 'none'"),
         ({"credit": "tokens"}, "'all' or 'confidence'"),
         ({"weights": (3, 3, 1, float("inf"))}, "must be finite"),
+        ({"passage_template": "Read this."}, "must hold {passages}"),
         ({"anchor": True}, "column 'anchor'"),
         ({"reward_weights": [1, 2]}, "0 reward_funcs"),
         ({"dataset": Dataset.from_dict({"text": ["a"]})}, "'question' or 'prompt'"),

@@ -8,6 +8,7 @@ from torch import Tensor
 from transformers.trainer_callback import ExportableState, TrainerCallback
 
 from rlmf.core.rewards import LEVELS, balancing_weight, counts_by_level
+from rlmf.models.logits import Logits
 from rlmf.models.numbers import NumberReader
 
 
@@ -46,17 +47,23 @@ def locate(
     return mask_bt, intrinsic_bt
 
 
-def squared_gap(model: Any, numbers: NumberReader, batch: dict[str, Tensor], counts: list[int] | None) -> Tensor:
+class ConfidenceLoss:
     """(E[c] - g)², averaged over each completion's sentences and then over the batch. `counts` balances it over g."""
-    completion_bt = batch["completion_ids"]
-    intrinsic_bt = batch["intrinsic"][:, : completion_bt.size(1)]
-    known_bt = ~intrinsic_bt.isnan() & batch["completion_mask"].bool()
-    prompts = [ids[mask.bool()].tolist() for ids, mask in zip(batch["prompt_ids"], batch["prompt_mask"], strict=True)]
-    prefixes = [prompts[row] + completion_bt[row, :place].tolist() for row, place in known_bt.nonzero().tolist()]
-    if not prefixes:
+
+    def __init__(self, numbers: NumberReader, batch: dict[str, Tensor], counts: list[int] | None) -> None:
+        completion_bt = batch["completion_ids"]
+        intrinsic_bt = batch["intrinsic"][:, : completion_bt.size(1)]
+        known_bt = ~intrinsic_bt.isnan() & batch["completion_mask"].bool()
+        prompts = [row[on.bool()].tolist() for row, on in zip(batch["prompt_ids"], batch["prompt_mask"], strict=True)]
+        prefixes = [prompts[row] + completion_bt[row, :place].tolist() for row, place in known_bt.nonzero().tolist()]
         # Sharded weights are gathered in every forward pass, so no process may skip one.
-        return numbers.read(model, prompts[:1]).expected().sum() * 0
-    share_n = (known_bt / known_bt.sum(1, keepdim=True).clamp(min=1))[known_bt] / len(completion_bt)
-    if counts is not None:
-        share_n *= share_n.new_tensor([balancing_weight(g, counts) for g in intrinsic_bt[known_bt].tolist()])
-    return (share_n * (numbers.read(model, prefixes).expected() - intrinsic_bt[known_bt]) ** 2).sum()
+        self.contexts = numbers.contexts(prefixes or prompts[:1])
+        self._numbers, self._intrinsic_n = numbers, intrinsic_bt[known_bt]
+        self._share_n = (known_bt / known_bt.sum(1, keepdim=True).clamp(min=1))[known_bt] / len(completion_bt)
+        if counts is not None:
+            self._share_n *= self._share_n.new_tensor([balancing_weight(g, counts) for g in self._intrinsic_n.tolist()])
+
+    def __call__(self, logits: Logits) -> Tensor:
+        """Given the logits after its `contexts`."""
+        expected_n = self._numbers.from_logits(logits).expected()[: len(self._intrinsic_n)]
+        return (self._share_n * (expected_n - self._intrinsic_n) ** 2).sum()

@@ -1,5 +1,6 @@
 """Rollouts and their log-probabilities on a CPU, where TRL would pay for a group's prompt once per completion."""
 
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
@@ -7,8 +8,8 @@ import torch
 from torch import Tensor
 
 from rlmf.models import sampler
-from rlmf.models.chat import Chat
-from rlmf.models.logits import can_pack, next_token_logits
+from rlmf.models.chat import Chat, Tokens
+from rlmf.models.logits import Logits, can_pack, logits_at
 from rlmf.training.config import RLMFConfig
 
 
@@ -36,7 +37,8 @@ def roll_out(prompts: list[Any], trainer: Any) -> dict[str, Any]:
     was_training = model.training
     model.eval()
     try:
-        groups = sampler.sample(model, [prompt for prompt, _ in runs], draws_pnt, sampling, trainer.eos_token_ids)
+        with trainer.mixed_precision():
+            groups = sampler.sample(model, [prompt for prompt, _ in runs], draws_pnt, sampling, trainer.eos_token_ids)
     finally:
         model.train(was_training)
     completions = [tokens for group, (_, count) in zip(groups, runs, strict=True) for tokens in group[:count]]
@@ -44,15 +46,29 @@ def roll_out(prompts: list[Any], trainer: Any) -> dict[str, Any]:
 
 
 def log_probabilities(
-    model: Any, token_bt: Tensor, mask_bt: Tensor, last: int, temperature: float
-) -> tuple[Tensor, Tensor]:
-    """The log-probability and entropy at each of the `last` columns, and 0 where it is masked."""
-    rows = [tokens[mask.bool()].tolist() for tokens, mask in zip(token_bt, mask_bt, strict=True)]
-    before_bl, scored_bl = (mask_bt.cumsum(1) - 1)[:, -last:], mask_bt[:, -last:].bool()
-    places = zip(scored_bl.nonzero()[:, 0].tolist(), before_bl[scored_bl].tolist(), strict=True)
-    contexts = [rows[row][:length] for row, length in places]
+    model: Any,
+    token_bt: Tensor,
+    mask_bt: Tensor,
+    last: int,
+    temperature: float,
+    *,
+    with_entropy: bool,
+    also_after: Sequence[Tokens],
+) -> tuple[Tensor, Tensor | None, Logits]:
+    """The log-probability and entropy at each of the `last` columns, and 0 where it is masked.
+
+    The same pass gives the logits after the contexts in `also_after`, which cost nothing where they begin a row.
+    """
+    scored_bl = mask_bt[:, -last:].bool()
+    rows = [tokens[mask.bool()].tolist()[:-1] for tokens, mask in zip(token_bt, mask_bt, strict=True)]
+    scored = [(row, range(-count, 0)) for row, count in zip(rows, scored_bl.sum(1).tolist(), strict=True) if count]
     # With every completion masked, the loss still needs a graph to go back through.
-    logits = next_token_logits(model, contexts or [rows[0]])[: len(contexts)]
-    log_c, entropy_c = logits.log_probability_and_entropy(token_bt[:, -last:][scored_bl], temperature)
-    zeros_bl = log_c.new_zeros(scored_bl.shape)
-    return zeros_bl.masked_scatter(scored_bl, log_c), zeros_bl.masked_scatter(scored_bl, entropy_c)
+    wanted = scored + [(context, range(-1, 0)) for context in also_after] or [(rows[0], range(-1, 0))]
+    logits = logits_at(model, [tokens for tokens, _ in wanted], [places for _, places in wanted])
+
+    token_c = token_bt[:, -last:][scored_bl]
+    row_c, log_dv = logits.row_c[: len(token_c)], (logits.distinct_dv.float() / temperature).log_softmax(-1)
+    zeros_bl, entropy_bl = log_dv.new_zeros(scored_bl.shape), None
+    if with_entropy:
+        entropy_bl = zeros_bl.masked_scatter(scored_bl, -(log_dv.exp() * log_dv).sum(-1)[row_c])
+    return zeros_bl.masked_scatter(scored_bl, log_dv[row_c, token_c]), entropy_bl, logits[len(token_c) :]

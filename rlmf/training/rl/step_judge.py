@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from accelerate.utils import gather_object
@@ -56,11 +57,15 @@ class StepJudge:
     def __call__(
         self, mine: list[tuple[Question, str]], group_size: int, meanwhile: Callable[[], Result]
     ) -> tuple[Judged, Result]:
-        """The verdicts, and the result of what this process did while the judge worked."""
+        """The verdicts, and the result of this process's own work, which a GPU does while the judge is at its."""
         # A process holds only a slice of each group, and agreement needs all of it.
         answered = gather_object(mine)
-        asking = self._start(self.judge, answered, group_size) if self.judge else None
-        result = meanwhile()
+        start = partial(self._start, answered, group_size)
+        if self._config.use_cpu:
+            # A judge on this machine needs the same cores, and threads that share one wait for each other.
+            result, asking = meanwhile(), start()
+        else:
+            asking, result = start(), meanwhile()
         # The processes meet often, so that none times out on a slow judge, and a request to stop is heard.
         while True:
             done = asking is not None and wait([asking], _SECONDS_BETWEEN_MEETINGS).done
@@ -75,8 +80,10 @@ class StepJudge:
                 return outcomes[0], result
 
     def _start(
-        self, judge: Judge, answered: Sequence[tuple[Question, str]], group_size: int
-    ) -> Future[Judged | JudgeFailedError]:
+        self, answered: Sequence[tuple[Question, str]], group_size: int
+    ) -> Future[Judged | JudgeFailedError] | None:
+        if (judge := self.judge) is None:
+            return None
         plain = [(question, plain_text(text)) for question, text in answered]
         compared = comparisons(answered, group_size, anchor=self._config.anchor)
         outcome: Future[Judged | JudgeFailedError] = Future()

@@ -20,9 +20,7 @@ from rlmf.training.rl.watching import StepLines, one_wandb_run
 from rlmf.training.runner import WITHOUT_HARDWARE, make_config, train_or_resume, trainer_arguments
 from rlmf.training.settings import TrainSettings
 
-_NOT_TAKEN = {key: f"It holds for every stage, so set it as {key}." for key in ("judge", *PROMPT_FIELDS)} | {
-    "examples": "They set the style of the answers before pre-SFT, so set them as sft.drafts.examples."
-}
+_NOT_TAKEN = {key: f"It holds for every stage, so set it as {key}." for key in ("judge", *PROMPT_FIELDS)}
 
 
 def build_config(settings: TrainSettings, profile: Profile, seed: int, **fixed: Any) -> RLMFConfig:

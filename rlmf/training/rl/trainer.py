@@ -17,8 +17,9 @@ from trl import GRPOTrainer
 from rlmf.core.advantages import REWARDS
 from rlmf.core.records import Question
 from rlmf.core.rewards import RewardNotFiniteError
-from rlmf.models.chat import Chat
+from rlmf.models.chat import Chat, Tokens
 from rlmf.models.loading import adapts_tied_embeddings, without_sampling_defaults
+from rlmf.models.logits import Logits, next_token_logits
 from rlmf.models.numbers import NumberReader, confidence_tokens
 from rlmf.models.profile import Profile, base_as_seen_from, saved_profile
 from rlmf.support.errors import RLMFError, UserError
@@ -110,6 +111,8 @@ class RLMFTrainer(BaseTrainer, GRPOTrainer):
         self._marker, self._alarms = resuming.Marker(self._source), Alarms()
         for callback in (self._marker, self._last_save, self._levels, self._alarms, MetricsFile()):
             self.add_callback(callback)
+        self._number_contexts: list[Tokens] = []
+        self._number_logits: Logits | None = None
         self._on_cpu = on_cpu.suits(self.model, args) and not self.tools
         if self._on_cpu and self.rollout_func is None:
             self.rollout_func = on_cpu.roll_out
@@ -181,7 +184,7 @@ class RLMFTrainer(BaseTrainer, GRPOTrainer):
         was_training = self.model.training
         self.model.eval()
         try:
-            with self.accelerator.autocast():
+            with self.mixed_precision():
                 return [
                     value
                     for start in range(0, len(answers), size)
@@ -239,13 +242,16 @@ class RLMFTrainer(BaseTrainer, GRPOTrainer):
             return super()._get_per_token_logps_and_entropies(
                 model, input_ids, attention_mask, logits_to_keep, *more, **options
             )
-        size = options.get("batch_size") or len(input_ids)
-        with self.accelerator.autocast():
+        size, with_entropy = options.get("batch_size") or len(input_ids), bool(options.get("compute_entropy"))
+        score = partial(on_cpu.log_probabilities, with_entropy=with_entropy, also_after=self._number_contexts)
+        with self.mixed_precision():
             scored = [
-                on_cpu.log_probabilities(model, token_bt, mask_bt, logits_to_keep, self.temperature)
+                score(model, token_bt, mask_bt, logits_to_keep, self.temperature)
                 for token_bt, mask_bt in zip(input_ids.split(size), attention_mask.split(size), strict=True)
             ]
-        return *map(torch.cat, zip(*scored, strict=True)), None
+        logs, entropies, logits = zip(*scored, strict=True)
+        self._number_logits = logits[0] if self._number_contexts else None
+        return torch.cat(logs), torch.cat(entropies) if with_entropy else None, None
 
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
@@ -253,18 +259,24 @@ class RLMFTrainer(BaseTrainer, GRPOTrainer):
         if inputs["advantages"].dim() == 2:
             # TRL trims each micro-batch to its longest completion, but only in the tensors that it knows.
             inputs = inputs | {"advantages": inputs["advantages"][:, : inputs["completion_ids"].size(1)]}
-        loss = self.check_finite("the loss", super().compute_loss(model, inputs, return_outputs, num_items_in_batch))
-        if self.args.confidence_loss:
-            with self.accelerator.autocast():
-                gap = confidences.squared_gap(
-                    model, self._numbers, inputs, self._levels.counts if self.args.confidence_balance else None
-                )
-            self.check_finite("the confidence loss", gap)
-            mode = "train" if self.model.training else "eval"
-            self._metrics[mode]["rlmf/confidence_loss"].append(gap.item())
-            accumulated = self.current_gradient_accumulation_steps if self.model.training else 1
-            loss = loss + self.args.confidence_loss * gap / accumulated
-        return loss
+        policy_loss = partial(super().compute_loss, model, inputs, return_outputs, num_items_in_batch)
+        if not self.args.confidence_loss:
+            return self.check_finite("the loss", policy_loss())
+
+        counts = self._levels.counts if self.args.confidence_balance else None
+        confidence_loss = confidences.ConfidenceLoss(self._numbers, inputs, counts)
+        # On a CPU, the pass that TRL asks for gives their logits too.
+        self._number_contexts = confidence_loss.contexts
+        try:
+            loss, logits = self.check_finite("the loss", policy_loss()), self._number_logits
+        finally:
+            self._number_contexts, self._number_logits = [], None
+        with self.accelerator.autocast():
+            gap = confidence_loss(logits or next_token_logits(model, confidence_loss.contexts))
+        self.check_finite("the confidence loss", gap)
+        self._metrics["train" if self.model.training else "eval"]["rlmf/confidence_loss"].append(gap.item())
+        accumulated: int = self.current_gradient_accumulation_steps if self.model.training else 1
+        return loss + self.args.confidence_loss * gap / accumulated
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """Also saves the prompt and sampling settings that the model was trained under."""

@@ -56,7 +56,9 @@ class PreSftTrainer(BaseTrainer, SFTTrainer):
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Tensor:
-        return self.check_finite("the loss", sft_loss(model, inputs["targets"], self._numbers, self._settings))
+        with self.mixed_precision():
+            loss = sft_loss(model, inputs["targets"], self._numbers, self._settings)
+        return self.check_finite("the loss", loss)
 
 
 def build_targets(chat: Chat, drafts: Iterable[Answer], profile: Profile, mark: Marking) -> list[Target]:
