@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rlmf.analysis.shipped import shipped_system
 from rlmf.core.systems import can_ship
 from rlmf.data.formats.text import read_text
 from rlmf.models.profile import Profile, saved_profile
@@ -111,7 +112,14 @@ def _as_it_is(name: str, given: dict[str, Any], assignments: Sequence[str]) -> C
 
 
 def _as_saved(model: str) -> dict[str, Any]:
-    """The settings that ask a model of ours as it was measured."""
+    """The settings that ask a model of ours as it was measured. For a run, that is the system that it ships."""
+    folder = Path(model).expanduser()
+    is_measured = (folder / "system.json").is_file() or any(folder.glob("eval/*/system.json"))
+    if is_measured and (shipped := shipped_system(folder)).is_recorded:
+        measured, own = shipped.measured, {"model": shipped.model, "writes_tags": shipped.measured.writes_tags}
+        own |= {"evaluate.system": shipped.name} if shipped.name else {}
+        logger.info("%s ships %s.", model, shipped.name or shipped.model)
+        return own | {"endpoint": measured.endpoint and measured.endpoint.model_dump()} | _settings_of(measured.profile)
     return _settings_of(saved_profile(model_in(model))) if is_ours(model_in(model)) else {}
 
 

@@ -125,7 +125,7 @@ def test_another_read_out_redoes_only_the_calibration(cli, run, finished):
     kept = written_at(run, "**/*.safetensors") | written_at(run, ".samples/*")
     for readout in ("tokens", "expected"):
         pending = cli("run", run, "--set", f"readout={readout}", "--dry-run").stdout
-        assert "# Stages to run: calibrate:base, calibrate:sft, calibrate:rlmf\n" in pending
+        assert "# Stages to run: calibrate:base:test, calibrate:sft:test, calibrate:rlmf:test\n" in pending
         done = cli("run", run, "--set", f"readout={readout}")
         assert done.returncode == 0, done.stderr
         assert (
