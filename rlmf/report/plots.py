@@ -139,18 +139,18 @@ def _distribution(of_what: str, x: str, sets: Sequence[AnswerSet], axes: Axes) -
 
 
 def _reliability(sets: Sequence[AnswerSet], axes: Axes) -> None:
-    for number, of in enumerate(sets):
-        if bins := reliability(of.stated, of.correct):
-            axes.plot(bins.confidence, bins.accuracy, **line(number, _name(of)), zorder=9 - number)
+    for number, (name, values, correct) in enumerate(_predictors(sets)):
+        if bins := reliability(values, correct):
+            axes.plot(bins.confidence, bins.accuracy, **line(number, name), zorder=9 - number)
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=1, label="calibrated")
     unit_square(axes, _C, "share that is right")
 
 
 def _risk_against_coverage(error_rate: float, sets: Sequence[AnswerSet], axes: Axes) -> None:
-    for number, of in enumerate(sets):
-        if curve := risk_coverage(of.stated, of.correct):
+    for number, (name, values, correct) in enumerate(_predictors(sets)):
+        if curve := risk_coverage(values, correct):
             x, y = _thinned(curve.coverage), _thinned(curve.risk)
-            axes.plot(x, y, **line(number, _name(of)), markevery=max(1, len(x) // 8), zorder=9 - number)
+            axes.plot(x, y, **line(number, name), markevery=max(1, len(x) // 8), zorder=9 - number)
     axes.axhline(error_rate, color=GREY, linewidth=1, linestyle=":", label=f"error rate of {100 * error_rate:g}%")
     unit_square(axes, "share answered, surest first", "share of those that is wrong")
 
@@ -174,6 +174,13 @@ def _right_against_wrong(values: dict[str, Floats], right: np.ndarray, axes: Axe
             axes.plot(median, place + offset, **line(number, outcome), linestyle="")
     axes.set(xlim=(-0.03, 1.03), ylim=(len(values) - 0.55, -0.6), yticks=[], xlabel="confidence")
     axes.spines["left"].set_visible(False)
+
+
+def _predictors(sets: Sequence[AnswerSet]) -> list[tuple[str, Floats, Floats]]:
+    """Each system's confidence with its grades, and then the p_correct of the one in focus."""
+    focus = sets[0]
+    every = [(_name(of), of.stated, of.correct) for of in sets]
+    return [*every, (f"p_correct, {_name(focus)}", focus.p_correct, focus.correct)]
 
 
 def _name(of: AnswerSet) -> str:
