@@ -19,7 +19,7 @@ Verdict = Literal["ship", "do not ship", "too few questions"]
 Basis = Literal["validation", "half"]
 
 # An interval needs only ten, but what ships should rest on more.
-_FEWEST_TO_CERTIFY = 30
+_FEWEST_QUESTIONS = 30
 _WORTH_A_CHANGE_OF_READOUT = 0.02
 _KINDS = {
     Cost.UNTRAINED: "the untrained model",
@@ -82,6 +82,9 @@ def ship_of(evidence: Evidence, results: Sequence[Result]) -> Ship:
         else f"{accuracy:.1%} of its answers are right"
     )
     reasons = [*choice.reasons, *_grounds(found, assessments, choice.basis), *_caveats(own, readout)]
+    others = (r.system for r in results if r.beats_constant and can_ship(evidence.systems[r.system].role))
+    if not any(result.beats_constant for result in own) and (passing := ", ".join(dict.fromkeys(others))):
+        reasons.append(f"On these questions {passing} did beat a constant, but to choose by them would flatter it.")
     return Ship(
         system=name,
         readout=readout,
@@ -101,7 +104,9 @@ def _choose(evidence: Evidence) -> _Choice | None:
         return _Choice(systems[0], None, []) if systems else None
     in_test = frozenset().union(*(of.named_questions for of in scored.values()))
     validation = [_validation(evidence, scored[each.name], in_test) for each in systems]
-    basis: Basis = "validation" if all(len(of.scored) for of in validation) else "half"
+    # On a handful of questions everything ties, and the cheapest would win however bad it is.
+    enough = min(_FEWEST_QUESTIONS, *(len(of.scored) / 2 for of in scored.values()))
+    basis: Basis = "validation" if all(len(of.scored) >= enough for of in validation) else "half"
     sets = validation if basis == "validation" else [scored[each.name].where(in_first_half) for each in systems]
     candidates = [_Candidate(system, of) for system, of in zip(systems, sets, strict=True)]
     if evidence.baseline:
@@ -172,23 +177,20 @@ def _validation(evidence: Evidence, test: AnswerSet, in_test: frozenset[str]) ->
 
 
 def _certify(evidence: Evidence, choice: _Choice, own: Sequence[Result]) -> tuple[Result | None, Assessments | None]:
-    """Its figures, and the answers to the three questions, on the reported questions that chose nothing."""
+    """Its figures, and the answers to the three questions, on the reported questions that chose nothing.
 
-    def unspent(of: AnswerSet) -> AnswerSet:
-        return of.where(
-            lambda answer: not (answer.used_to_choose or (choice.basis == "half" and in_first_half(answer)))
-        )
-
+    A fall in accuracy is looked for in all of them. It can only count against the choice, and a half might hide it.
+    """
     whole = _reported(evidence, choice.system.name)
-    if (of := unspent(whole)) is whole and len(own) == 1:
+    of = whole.where(lambda each: not (each.used_to_choose or (choice.basis == "half" and in_first_half(each))))
+    if of is whole and len(own) == 1:
         return own[0], own[0].verdicts
     if not of.rows:
         return None, None
     start = None
     if first := next((each.accuracy_baseline for each in own if each.accuracy_baseline), None):
-        before = unspent(_reported(evidence, first))
-        if before.rows:
-            start = Start(evidence.systems[first], result_of(before), difference_of(of, before))
+        before = _reported(evidence, first)
+        start = Start(evidence.systems[first], result_of(before), difference_of(whole, before))
     result = result_of(of)
     return result, verdicts_of(result, of, start, alone=False)
 
@@ -199,19 +201,19 @@ def _decide(
     unsure = f"Too few questions to say whether to ship {what}"
     if not (on_test and found and answers and answers.beats_constant):
         return "too few questions", f"{unsure}: it has answered no test questions that were kept apart"
-    beats, refusal = answers.beats_constant, f"Do not ship {what}{', the best of these' if basis else ''}"
+    beats, refusal = answers.beats_constant, f"Do not ship {what}{', the best candidate' if basis else ''}"
     if answers.accuracy_fell.answer == "yes":
         return "do not ship", f"{refusal}: its accuracy fell"
-    if found.accuracy == 0 and found.graded >= _FEWEST_TO_CERTIFY:
+    if found.accuracy == 0 and found.graded >= _FEWEST_QUESTIONS:
         return "do not ship", f"{refusal}: it has nothing to be sure of"
     if beats.answer == "no":
         return "do not ship", f"{refusal}: its confidence says no more than one fixed number would"
     if beats.answer == "cannot tell" and not beats.questions_needed:
         fault = "most of its answers failed or were cut off" if beats.qualified else "its confidence cannot be read"
         return "do not ship", f"{refusal}: {fault}"
-    if beats.answer == "yes" and found.questions >= _FEWEST_TO_CERTIFY:
+    if beats.answer == "yes" and found.questions >= _FEWEST_QUESTIONS:
         return "ship", f"Ship {what}: its confidence tells its firm answers from its guesses"
-    needed = (beats.questions_needed or _FEWEST_TO_CERTIFY) * (2 if basis == "half" else 1)
+    needed = (beats.questions_needed or _FEWEST_QUESTIONS) * (2 if basis == "half" else 1)
     return "too few questions", f"{unsure}: it takes about {needed:,} to tell its confidence from luck"
 
 

@@ -82,8 +82,9 @@ def _add_dataset(
         result.warnings = warnings_of(result, of, [sets[each] for each in differences], [*results.values()], handover)
         summary.results.append(result)
         tokens, constant = result.cmfg_star_by_readout.get("tokens"), result.constant_cmfg_star
-        # In an audit, the model as it came is the only system, under a name of its own.
-        if (system.role == BASE or (system.is_the_users and len(sets) == 1)) and tokens is not None and constant:
+        # Under a name of the user's, the model as it came is the only system of an audit, or one that writes no tags.
+        is_untrained = system.is_the_users and (len(sets) == 1 or result.expressed_by == ["tokens"])
+        if (system.role == BASE or is_untrained) and tokens is not None and constant:
             floor = TokenFloor(system=name, dataset=of.dataset, cmfg_star=tokens, gain_over_constant=tokens - constant)
             summary.token_floors.append(floor)
         summary.differences += differences.values()

@@ -62,6 +62,18 @@ def test_without_validation_answers_the_half_that_chooses_does_not_certify(summa
     assert f"the other half ({np.sum(~first)})" in ship.reasons[1]
 
 
+def test_a_handful_of_validation_answers_does_not_choose(tmp_path):
+    few, test = (G[:8], G[:8], RIGHT[:8]), {"base": (0.9, G, RIGHT), "rlmf": (CLOSE, G, RIGHT)}
+    ship = summary_of(run(tmp_path, {"base": few, "rlmf": few}, test)).ship
+    assert (ship.system, ship.chosen_on, ship.verdict) == ("rlmf", "half", "ship")
+
+
+def test_a_fall_in_accuracy_counts_on_whichever_half_it_shows(summary):
+    first = np.array([in_first_half(Answer(**row)) for row in answers("rlmf", G, G)])
+    ship = summary(answers("sft", 0.9, G, RIGHT) + answers("rlmf", CLOSE, G, RIGHT & ~first)).ship
+    assert (ship.system, ship.verdict, "accuracy fell" in ship.sentence) == ("rlmf", "do not ship", True)
+
+
 def test_validation_answers_certify_nothing(tmp_path):
     ship = summary_of(run(tmp_path, {"rlmf": (CLOSE, G, RIGHT)}), split="validation").ship
     assert (ship.system, ship.verdict) == ("rlmf", "too few questions")
