@@ -1,16 +1,17 @@
 """What was fitted and chosen for one system, as plain numbers: its `calibration.json`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from rlmf.core.records import Answer
-from rlmf.core.tags import sentences_of, with_confidences
-from rlmf.models.profile import Readout, Sampling
-from rlmf.readouts.fitted import Regression, fitted_confidences, sentence_features
+from rlmf.core.tags import plain_text
+from rlmf.models.profile import Sampling
+from rlmf.readouts.fitted import Regression, fitted_confidences, has_tokens, sentence_features, weakest
+from rlmf.readouts.table import BEST, ReadoutName, with_readout
 from rlmf.support.files import read_versioned, write_json
+from rlmf.text.refusals import declines
 
 CALIBRATION_FILE = "calibration.json"
 CALIBRATION_FORMAT = 1
@@ -18,11 +19,13 @@ CALIBRATION_FORMAT = 1
 
 class Calibration(BaseModel):
     format: int = CALIBRATION_FORMAT
-    readout: Readout
+    readout: ReadoutName
     """The one chosen, which is never `best`."""
-    asked: Readout = "best"
+    asked: ReadoutName = BEST
     fitted: Regression | None = None
     p_correct: Regression | None = None
+    refusals_right: float = Field(0.0, ge=0, le=1)
+    """The `p_correct` of a refusal, whose likely words say nothing of its being right."""
     engine: str
     sampling: Sampling
     """Log-probabilities and g differ with the engine and the sampling, so the fits hold for these alone."""
@@ -36,16 +39,14 @@ class Calibration(BaseModel):
     def apply(self, answer: Answer) -> Answer:
         """The answer with its fitted read-out, its `p_correct`, and the chosen read-out in its sentences."""
         readouts = {name: values for name, values in (answer.readouts or {}).items() if name != "fitted"}
-        if self.fitted:
-            readouts["fitted"] = fitted_confidences(self.fitted, answer)
-        weakest = min(filter(None, sentence_features(answer)), key=lambda row: row.get("product", 1), default=None)
-        p_correct = self.p_correct.predict(weakest) if self.p_correct and weakest else None
-        answer = answer.model_copy(update={"readouts": readouts, "p_correct": p_correct})
-        if (values := readouts.get(self.readout)) is None:
-            return answer
-        sentences = [replace(each, expressed=c) for each, c in zip(sentences_of(answer), values, strict=True)]
-        text = answer.text and with_confidences(answer.text, values)
-        return answer.model_copy(update={"sentences": sentences, "text": text, "readout": self.readout})
+        rows = sentence_features(answer)
+        if self.fitted and any(map(has_tokens, rows)):
+            readouts["fitted"] = fitted_confidences(self.fitted, rows)
+        p_correct = None
+        if self.p_correct and (features := weakest(rows)):
+            p_correct = self.refusals_right if is_a_refusal(answer) else self.p_correct.predict(features)
+        answer = answer.model_copy(update={"readouts": readouts or None, "p_correct": p_correct})
+        return with_readout(answer, self.readout)
 
     def mismatch(self, engine: str, sampling: Sampling) -> str | None:
         """Why the fits do not hold for a model that is asked in this way. A limit on length changes no probability."""
@@ -56,6 +57,10 @@ class Calibration(BaseModel):
 
     def save(self, path: Path) -> None:
         write_json(path, self.model_dump(mode="json"))
+
+
+def is_a_refusal(answer: Answer) -> bool:
+    return declines(plain_text(answer.text or "")) if answer.refused is None else answer.refused
 
 
 def read_calibration(path: Path) -> Calibration:

@@ -1,8 +1,7 @@
 """The `fitted` read-out: a small regression to g on what one generation tells of a sentence."""
 
 import math
-from collections.abc import Mapping
-from statistics import fmean
+from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel, ConfigDict
 
@@ -10,6 +9,11 @@ from rlmf.core.records import Answer
 from rlmf.core.tags import is_valid, sentences_of
 
 Features = Mapping[str, float]
+
+# A feature that hardly varies would otherwise get a weight that throws a later answer far off.
+_LEAST_SPREAD = 0.05
+# Targets that are all 0 or all 1 have no finite fit.
+_NEVER = 1e-3
 
 
 class Regression(BaseModel):
@@ -27,18 +31,55 @@ class Regression(BaseModel):
         return (1 + math.tanh(logit / 2)) / 2
 
 
+def fit_regression(
+    rows: Sequence[Features], targets: Sequence[float], shares: Sequence[float], penalty: float
+) -> Regression:
+    """Ridge logistic regression to targets from 0 to 1. `shares` says how much each row counts."""
+    import numpy as np
+    from sklearn.linear_model import LogisticRegression
+
+    names = sorted({name for row in rows for name in row})
+    values = np.array([[row.get(name, np.nan) for name in names] for row in rows])
+    means, spreads = np.nanmean(values, axis=0), np.maximum(np.nanstd(values, axis=0), _LEAST_SPREAD)
+    standard = np.nan_to_num((values - means) / spreads)
+    y, share = np.clip(targets, _NEVER, 1 - _NEVER), np.asarray(shares) / np.mean(shares)
+    # Each row counts as a yes by its target, and as a no by the rest.
+    curve = LogisticRegression(C=1 / penalty, solver="newton-cholesky").fit(
+        np.tile(standard, (2, 1)), np.repeat([1, 0], len(y)), np.concatenate([share * y, share * (1 - y)])
+    )
+    return Regression(
+        intercept=float(curve.intercept_[0]),
+        weights=dict(zip(names, (curve.coef_[0] / spreads).tolist(), strict=True)),
+        means=dict(zip(names, means.tolist(), strict=True)),
+    )
+
+
 def sentence_features(answer: Answer) -> list[Features]:
-    """Empty for a sentence of which nothing is known."""
+    """Each lies from 0 to 1. Empty for a sentence of which nothing is known."""
     rows: list[dict[str, float]] = [{} for _ in sentences_of(answer)]
     for row, logs in zip(rows, answer.word_logprobs or [], strict=False):
         if logs:
-            summaries = {"product": sum(logs), "least": min(logs), "mean": fmean(logs), "first": logs[0]}
+            summaries = {"product": sum(logs), "least": min(logs), "mean": sum(logs) / len(logs), "first": logs[0]}
             row |= {name: math.exp(log) for name, log in summaries.items()}
-    for row, number in zip(rows, (answer.readouts or {}).get("expected", []), strict=False):
+    readouts = answer.readouts or {}
+    # The number that was written is the expected one with noise added.
+    stated = "expected" if "expected" in readouts else "sampled"
+    for row, number in zip(rows, readouts.get(stated, []), strict=False):
         if is_valid(number):
-            row["expected"] = number
+            row[stated] = number
     return list(rows)
 
 
-def fitted_confidences(fit: Regression, answer: Answer) -> list[float | None]:
-    return [fit.predict(row) if row else None for row in sentence_features(answer)]
+def has_tokens(features: Features) -> bool:
+    return "product" in features
+
+
+def weakest(rows: Sequence[Features]) -> Features:
+    """An answer is right only if its least likely sentence is."""
+    if with_tokens := list(filter(has_tokens, rows)):
+        return min(with_tokens, key=lambda row: row["product"])
+    return min(filter(None, rows), key=lambda row: min(row.values()), default={})
+
+
+def fitted_confidences(fit: Regression, rows: Sequence[Features]) -> list[float | None]:
+    return [fit.predict(row) if has_tokens(row) else None for row in rows]

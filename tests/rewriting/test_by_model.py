@@ -6,7 +6,7 @@ import pytest
 
 from rlmf.core.records import Answer
 from rlmf.core.tags import tag
-from rlmf.rewriting.prompts import Job, read_reply
+from rlmf.rewriting.prompts import Edit, read_reply
 from rlmf.rewriting.record import rewriting_of
 from rlmf.rewriting.rewrite import rewrite
 from rlmf.rewriting.settings import RewriteSettings
@@ -178,4 +178,4 @@ def test_what_a_local_model_gets_wrong_falls_back_to_the_template(tiny_model, mo
 
 @pytest.mark.parametrize("reply", ["1. FC Köln won, I think.", "[1] 1. FC Köln won, I think."])
 def test_a_number_that_begins_the_sentence_is_not_taken_for_its_label(reply):
-    assert read_reply(reply, [Job("1. FC Köln won.", 0.7, [], "")]) == ["1. FC Köln won, I think."]
+    assert read_reply(reply, [Edit("1. FC Köln won.", 0.7, [], "")]) == ["1. FC Köln won, I think."]

@@ -3,6 +3,7 @@
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.stage import Plan, Splits, Stage
 from rlmf.pipeline.stages.anchors import AnchorsStage
+from rlmf.pipeline.stages.calibrate import CalibrateStage
 from rlmf.pipeline.stages.checkpoints import CheckpointsStage
 from rlmf.pipeline.stages.data import DataStage
 from rlmf.pipeline.stages.drafts import DraftsStage
@@ -29,6 +30,7 @@ STAGES: tuple[type[Stage], ...] = (
     EsmaStage,
     CheckpointsStage,
     EvaluateStage,
+    CalibrateStage,
     RewriteStage,
     ReportStage,
 )

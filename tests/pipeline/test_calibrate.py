@@ -1,0 +1,105 @@
+import json
+import math
+import re
+from pathlib import Path
+
+import pytest
+
+from rlmf.readouts.calibration import read_calibration
+from tests.runs import results, rows, settings
+from tests.servers import overconfident, serve
+
+AUDITED = Path("run/eval/big")
+
+
+def odds_of(asked):
+    """The rest goes to three rivals, so that an answer's odds run from near 0 to near 1."""
+    p = (int(re.search(r"\d+", asked)[0]) * 37 % 100 + 0.5) / 100
+    return {"Lima": p} | dict.fromkeys(("Cusco", "Quito", "Oslo"), (1 - p) / 3)
+
+
+def questions(name, numbers):
+    Path(name).write_text("question,answer\n" + "".join(f"Which is city {n}?,Lima\n" for n in numbers))
+    return name
+
+
+@pytest.fixture
+def audit(cli, judge_url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def audit(server, *more, recipe="audit"):
+        done = cli("run", recipe, "--model", "big", "--base-url", server.url, "--judge", judge_url, "-o", "run", *more)
+        assert done.returncode == 0, done.stderr
+        return read_calibration(AUDITED / "calibration.json")
+
+    return audit
+
+
+def true_odds(row):
+    return odds_of(row["question"])[row["sentences"][0]["text"].rstrip(".")]
+
+
+def test_an_audit_of_an_overconfident_server_ships_its_true_odds(audit):
+    data = ["--data", questions("cities.csv", range(160)), *settings("evaluate.samples=5")]
+    with serve(overconfident(odds_of)) as server:
+        calibration = audit(server, *data)
+        answers, asked = rows(AUDITED / "cities.jsonl"), len(server.posts)
+        assert (calibration.fitted_on, calibration.questions, calibration.notes) == ("halves", 160, [])
+        assert sum(abs(row["sentences"][0]["expressed"] - true_odds(row)) for row in answers) / len(answers) < 0.05
+        assert all(0 <= row["p_correct"] <= 1 for row in answers)
+        ship = json.loads(Path("run/summary.json").read_text())["ship"]
+        assert (ship["system"], ship["readout"], ship["verdict"]) == ("big", calibration.readout, "ship")
+        assert calibration.readout in ("tokens", "fitted")
+        assert {"tokens", "fitted"} <= results(Path("run"))["big", "cities"]["cmfg_star_by_readout"].keys()
+
+        assert audit(server, *data, *settings("readout=fitted", "writes_tags=true")).readout == "fitted"
+        assert {row["readout"] for row in rows(AUDITED / "cities.jsonl")} == {"fitted"}
+        assert len(server.posts) == asked
+
+
+def test_a_server_without_log_probabilities_gets_its_stated_number_and_the_report_says_why(audit):
+    with serve(overconfident(odds_of, logprobs=False)) as server:
+        calibration = audit(server, "--data", questions("cities.csv", range(20)), *settings("evaluate.samples=2"))
+    assert calibration.readout == "sampled"
+    assert {row["sentences"][0]["expressed"] for row in rows(AUDITED / "cities.jsonl")} == {0.9}
+    assert "gave no usable log-probabilities" in Path("run/report.html").read_text()
+
+
+@pytest.mark.parametrize("broken", [None, -math.inf, math.nan])
+def test_a_log_probability_that_is_no_number_is_left_out_and_told(audit, broken):
+    honest = overconfident(odds_of)
+
+    def respond(request):
+        reply = honest(request)
+        if request.body and "city 7?" in str(request.body) and (listed := reply["choices"][0]["logprobs"]):
+            for token in listed["content"]:
+                token["logprob"] = broken
+        return reply
+
+    with serve(respond) as server:
+        audit(server, "--data", questions("cities.csv", range(20)), *settings("evaluate.samples=2"))
+    assert "1 of 20 sentences have no word token" in Path("run/report.html").read_text()
+    assert "tokens" in results(Path("run"))["big", "cities"]["cmfg_star_by_readout"]
+    for path in Path("run").rglob("*.json*"):
+        assert not re.search("NaN|Infinity", path.read_text()), path
+
+
+def test_other_data_is_scored_by_the_runs_own_fit_unless_the_sampling_differs(audit):
+    own = {"source": questions("own.csv", range(100)), "validation": 0.6, "test": 0.1}
+    config = {"data": own, "readout": "fitted", "sft": None, "train": None, "evaluate": {"samples": 3, "system": "big"}}
+    Path("own.yaml").write_text(json.dumps(config))
+    with serve(overconfident(odds_of)) as server:
+        calibration = audit(server, recipe="own.yaml")
+        kept = {path: path.read_bytes() for path in AUDITED.rglob("*.json*")}
+        assert (calibration.fitted_on, calibration.questions) == ("validation", 60)
+
+        other = settings(f"evaluate.data={questions('other.csv', range(200, 212))}")
+        audit(server, *other, recipe="own.yaml")
+        assert {path: path.read_bytes() for path in kept} == kept
+        for row in rows(AUDITED / "other.jsonl"):
+            features = dict.fromkeys(("product", "least", "mean", "first"), true_odds(row))
+            assert row["sentences"][0]["expressed"] == pytest.approx(calibration.fitted.predict(features), abs=1e-4)
+
+        hotter = settings(f"evaluate.data={questions('hotter.csv', range(300, 312))}", "sampling.temperature=1.5")
+        refitted = audit(server, *hotter, recipe="own.yaml")
+        assert (refitted.sampling.temperature, refitted.fitted_on, refitted.readout) == (1.5, "halves", "tokens")
