@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -12,10 +13,9 @@ from rlmf.core.records import Message
 from rlmf.core.tags import without_thinking
 from rlmf.judge.verdicts import Claim, Replies, Unreadable, Verdict
 from rlmf.support.errors import RLMFError
-from rlmf.transport.chat import Body, UnansweredError, ask, post_or_blame
-from rlmf.transport.chat_reply import ChatReply, read_chat
+from rlmf.transport.chat import Body, Trials, UnansweredError, ask
+from rlmf.transport.chat_reply import ChatReply
 from rlmf.transport.client import Client
-from rlmf.transport.faults import ForbiddenError, PersistentError, RefusedError
 from rlmf.transport.listing import served_model
 
 _ONE_TOKEN = {"max_tokens": 1, "temperature": 0}
@@ -82,23 +82,19 @@ class ChatBackend:
         return {"model": self.name, "messages": messages_for(claim, self._consistency), **dialect}
 
     def _find_the_dialect(self) -> dict[str, Any]:
-        refusals, unreadable = [], []
-        bare = self._body(_TRIAL, {})
-        for dialect in _DIALECTS:
-            try:
-                reply = post_or_blame(self._client, self._body(_TRIAL, dialect), bare, is_first_contact=True)
-            except (RefusedError, ForbiddenError, PersistentError) as error:
-                refusals.append(error)
-                continue
-            if isinstance(verdict := read_verdict(read_chat(reply)), Verdict):
-                return dialect
-            unreadable.append(verdict.reply or reply)
-        if not unreadable:
-            raise refusals[-1]
+        trials = Trials(self._client, self._body(_TRIAL, {}), is_first_contact=True)
+        if dialect := trials.first(_DIALECTS, partial(self._body, _TRIAL), _is_readable):
+            return dialect
+        if not trials.replies:
+            raise trials.refusals[-1]
         raise RLMFError(
-            f"The verdicts of {self.name} are unreadable. Asked for Yes or No, it replied {unreadable[-1]!r:.300}.\n"
-            "Use an instruction-tuned model whose thinking can be switched off."
+            f"The verdicts of {self.name} are unreadable. Asked for Yes or No, it replied "
+            f"{trials.replies[-1].text!r:.300}.\nUse an instruction-tuned model whose thinking can be switched off."
         )
+
+
+def _is_readable(reply: ChatReply) -> bool:
+    return isinstance(read_verdict(reply), Verdict)
 
 
 def read_verdict(reply: ChatReply) -> Verdict | Unreadable:

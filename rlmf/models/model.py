@@ -20,8 +20,7 @@ from rlmf.support.errors import UserError
 from rlmf.support.journal import key_for
 from rlmf.support.progress import progress_bar
 from rlmf.text.sentences import split_sentences
-from rlmf.transport.budget import Budget
-from rlmf.transport.client import Client
+from rlmf.transport.client import Budget, Client
 from rlmf.transport.endpoint import Endpoint
 
 if TYPE_CHECKING:

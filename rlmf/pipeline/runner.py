@@ -25,7 +25,7 @@ from rlmf.runs import RunRecord
 from rlmf.support.environment import prepare_environment
 from rlmf.support.errors import UserError
 from rlmf.support.files import write_text
-from rlmf.transport.budget import Budget
+from rlmf.transport.client import Budget
 
 if TYPE_CHECKING:
     from rlmf.metrics.findings import Findings

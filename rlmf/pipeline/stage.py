@@ -22,8 +22,7 @@ from rlmf.models.saved import identity, model_in
 from rlmf.pipeline.config import Config
 from rlmf.runs import RULES, RunFolder, RunRecord, StageRecord, by_key_path
 from rlmf.support.files import read_records
-from rlmf.transport.budget import Budget
-from rlmf.transport.client import Client
+from rlmf.transport.client import Budget, Client
 from rlmf.transport.endpoint import Endpoint
 from rlmf.transport.listing import served_model
 

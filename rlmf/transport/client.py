@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
@@ -22,11 +23,9 @@ from tenacity import (
 
 from rlmf.support.errors import UserError
 from rlmf.transport import loop
-from rlmf.transport.budget import Budget
 from rlmf.transport.endpoint import Endpoint
 from rlmf.transport.exchange import Exchange
 from rlmf.transport.faults import OutageError, PersistentError, RateLimitError, UnreachableError
-from rlmf.transport.replicas import Replica, best
 
 logger = logging.getLogger(__name__)
 
@@ -36,13 +35,64 @@ FIRST_CONTACT_SECONDS = 20.0
 _SECONDS_BETWEEN_GLANCES = 0.1
 _SECONDS_BETWEEN_WARNINGS = 30
 _BACK_OFF = wait_exponential(multiplier=0.1, max=5) + wait_random(0, 0.1)
+_FIRST_AVOIDANCE, _LONGEST_AVOIDANCE = 15.0, 3600.0
+
+
+class Budget:
+    """A cap on a command's requests. Every attempt counts, since a server may bill for one that timed out."""
+
+    def __init__(self, most: int | None = None) -> None:
+        self.most, self.spent, self._lock = most, 0, threading.Lock()
+
+    def spend(self) -> None:
+        with self._lock:
+            if self.spent == self.most:
+                raise UserError(
+                    f"Stopped at the cap of {self.most} requests, retries included. The replies so far are "
+                    "kept. Run the same command to go on."
+                )
+            self.spent += 1
+
+
+@dataclass
+class _Replica:
+    url: str
+    identity: object = None
+    """What it said that it serves."""
+    has_failed: bool = False
+    _failed_at: float = -float("inf")
+    _avoid_for: float = 0.0
+    _not_before: float = 0.0
+
+    def fail(self, asked_at: float, wait: float) -> None:
+        """Each failure in a row doubles the time that it is avoided. Requests that failed together count as one."""
+        now = time.monotonic()
+        if asked_at > self._failed_at:
+            self._avoid_for = min(_LONGEST_AVOIDANCE, 2 * self._avoid_for or _FIRST_AVOIDANCE)
+        self.has_failed, self._failed_at, self._not_before = True, now, max(self._not_before, now + wait)
+
+    def recover(self) -> None:
+        self.has_failed, self._avoid_for = False, 0.0
+
+    def wait(self) -> float:
+        """What is left of the wait that it asked for."""
+        return max(0.0, self._not_before - time.monotonic())
+
+    def reluctance(self) -> tuple[float, float]:
+        avoided = time.monotonic() < self._failed_at + self._avoid_for
+        return self.wait(), self._failed_at if avoided else -float("inf")
+
+
+def _best(replicas: Sequence[_Replica]) -> _Replica:
+    """The first that is well, or else the one that failed longest ago."""
+    return min(replicas, key=_Replica.reluctance)
 
 
 class Client:
     def __init__(self, endpoint: Endpoint, budget: Budget | None = None) -> None:
         self.endpoint, self._budget = endpoint, budget or Budget()
         self._exchange = Exchange(endpoint.api_key())
-        self._replicas = [Replica(url) for url in endpoint.urls]
+        self._replicas = [_Replica(url) for url in endpoint.urls]
         self._greeting: tuple[str, Callable[[Any], object]] | None = None
         self._warned_at = -float("inf")
 
@@ -50,7 +100,7 @@ class Client:
         """GET the path from every replica. One that later comes back from a failure must be identified as the same."""
         replies: dict[str, Any] = {}
 
-        def ask(replica: Replica) -> None:
+        def ask(replica: _Replica) -> None:
             replies[replica.url] = loop.call(partial(self._persist, [replica], path, None, is_first_contact=True))
 
         if self.endpoint.has_answered:
@@ -86,7 +136,7 @@ class Client:
 
         It is not retried, since its first words may have been passed on.
         """
-        replica, asked_at = best(self._replicas), time.monotonic()
+        replica, asked_at = _best(self._replicas), time.monotonic()
         chunks: SimpleQueue[Any] = SimpleQueue()
         request = loop.start(
             partial(self._exchange.stream, replica.url + path, body, self.endpoint.timeout, chunks.put)
@@ -114,7 +164,7 @@ class Client:
 
     async def _persist(
         self,
-        replicas: Sequence[Replica],
+        replicas: Sequence[_Replica],
         path: str,
         body: Any,
         is_first_contact: bool = False,
@@ -129,7 +179,7 @@ class Client:
 
         async def attempt() -> Any:
             nonlocal tries
-            replica = best(replicas)
+            replica = _best(replicas)
             await anyio.sleep(replica.wait() if replica.wait() <= patience else 0)
             asked_at = time.monotonic()
             timeout = min(self.endpoint.timeout, max(1, deadline - asked_at))
@@ -146,7 +196,7 @@ class Client:
                 raise
 
         def pause(state: RetryCallState) -> float:
-            fault, replica = state.outcome and state.outcome.exception(), best(replicas)
+            fault, replica = state.outcome and state.outcome.exception(), _best(replicas)
             left = max(0, patience - (state.seconds_since_start or 0))
             if replica.wait() > patience:
                 raise OutageError(f"{fault}\nIt asks for a wait of {replica.wait():.0f} s. Try again then.")
@@ -170,7 +220,7 @@ class Client:
             retry_error_callback=give_up,
         )(attempt)
 
-    async def _recognise(self, replica: Replica, timeout: float) -> None:
+    async def _recognise(self, replica: _Replica, timeout: float) -> None:
         if self._greeting:
             path, identify = self._greeting
             if (now := identify(await self._send(replica.url + path, None, timeout))) != replica.identity:

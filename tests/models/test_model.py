@@ -14,7 +14,7 @@ from rlmf.models.saved import identity
 from rlmf.readouts.table import read_out
 from rlmf.support.errors import UserError
 from rlmf.support.journal import Journal
-from rlmf.transport.budget import Budget
+from rlmf.transport.client import Budget
 from rlmf.transport.endpoint import Endpoint
 from tests import tiny
 from tests.servers import Reply, hosting, like_gemini, like_openai, serve

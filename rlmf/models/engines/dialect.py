@@ -9,11 +9,10 @@ from rlmf.core.tags import without_thinking
 from rlmf.models.engine import LISTED
 from rlmf.models.profile import Sampling
 from rlmf.support.errors import RLMFError
-from rlmf.transport.chat import BAD_REQUEST, HELLO, LIMITS, PATH, Body
+from rlmf.transport.chat import BAD_REQUEST, HELLO, LIMITS, PATH, Body, Trials
 from rlmf.transport.chat_reply import ChatReply, read_chat
 from rlmf.transport.client import Client
 from rlmf.transport.faults import RefusedError
-from rlmf.transport.trials import Trials
 
 # In the order that they are kept, where a server takes only some together.
 _SAMPLING_FIELDS = ("temperature", "top_p", "top_k", "min_p", "seed")
