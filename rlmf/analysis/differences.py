@@ -113,14 +113,14 @@ def _faithfulness(
     """In cMFG* and in the gain over the constant, and then in cMFG* under each read-out that both have."""
     our_questions, their_questions = of.questions(ours), baseline.questions(theirs)
 
-    def gain(a: Confidences, b: Confidences) -> dict[str, Estimate]:
+    def gain(a: Confidences, b: Confidences, *, with_constant: bool = False) -> dict[str, Estimate]:
         now = ResampledFaithfulness(a.take(np.searchsorted(of.scored, ours)), our_questions)
         before = ResampledFaithfulness(b.take(np.searchsorted(baseline.scored, theirs)), their_questions)
         effective = min(now.effective_questions, before.effective_questions)
-        change = _less(now.against_the_constant, before.against_the_constant)
-        return estimates(change, of.count_questions(ours), effective)
+        sides = (each.against_the_constant if with_constant else each.cmfg_star for each in (now, before))
+        return estimates(_less(*sides), of.count_questions(ours), effective)
 
-    as_written, by_readout = gain(of.confidences, baseline.confidences), {}
+    as_written, by_readout = gain(of.confidences, baseline.confidences, with_constant=True), {}
     for name, a in of.under_each_readout.items():
         if (b := baseline.under_each_readout.get(name)) is not None:
             is_as_written = _same(a.c, of.confidences.c) and _same(b.c, baseline.confidences.c)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal
 
 from rlmf.analysis.answer_sets import AnswerSet, in_first_half, question_of
@@ -11,7 +11,7 @@ from rlmf.analysis.differences import difference_of
 from rlmf.analysis.evidence import Evidence
 from rlmf.analysis.lineup import Entrant
 from rlmf.analysis.results import result_of
-from rlmf.analysis.summary import Assessments, Result, Ship
+from rlmf.analysis.summary import Assessments, Difference, Result, Ship
 from rlmf.analysis.verdicts import Start, verdicts_of
 from rlmf.core.systems import SYSTEMS, Cost, can_ship, label
 
@@ -28,7 +28,7 @@ _KINDS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Candidate:
     system: Entrant
     answers: AnswerSet
@@ -133,6 +133,10 @@ def _cheapest_of_the_best(candidates: list[_Candidate]) -> tuple[_Candidate, lis
     """Each test drops those that fail it by more than chance, and leaves at least one. Accuracy comes before gain."""
     lost: dict[str, str] = {}
 
+    @cache
+    def less(candidate: _Candidate, leader: _Candidate) -> Difference | None:
+        return None if candidate is leader else difference_of(candidate.answers, leader.answers)
+
     def left() -> list[_Candidate]:
         return [each for each in candidates if each.system.name not in lost]
 
@@ -141,10 +145,12 @@ def _cheapest_of_the_best(candidates: list[_Candidate]) -> tuple[_Candidate, lis
             lost.update((each.system.name, why) for each in failing)
 
     def trails_in_gain(candidate: _Candidate) -> bool:
-        return _trails(candidate, max(left(), key=lambda each: each.gain), "gain_over_constant")
+        change = less(candidate, max(left(), key=lambda each: each.gain))
+        return bool(change and change.gain_over_constant and change.gain_over_constant.is_below_zero)
 
     def trails_in_accuracy(candidate: _Candidate) -> bool:
-        return _trails(candidate, max(left(), key=lambda each: each.result.accuracy or 0), "accuracy")
+        change = less(candidate, max(left(), key=lambda each: each.result.accuracy or 0))
+        return bool(change and change.accuracy and change.accuracy.is_below_zero)
 
     drop(lambda each: 2 * (each.result.failed + each.result.cut) > each.result.n, "seldom finishes its answers")
     drop(lambda each: not each.result.beats_constant and trails_in_gain(each), "was not shown to beat a constant")
@@ -155,13 +161,6 @@ def _cheapest_of_the_best(candidates: list[_Candidate]) -> tuple[_Candidate, lis
         costs_more = each.cost[0] > best.cost[0]
         lost[each.system.name] = "was not shown to be better" + (", and costs more training" if costs_more else "")
     return best, [f"{label(each.system.name)} {lost[each.system.name]}" for each in candidates if each is not best]
-
-
-def _trails(candidate: _Candidate, leader: _Candidate, figure: Literal["accuracy", "gain_over_constant"]) -> bool:
-    if candidate is leader:
-        return False
-    change = getattr(difference_of(candidate.answers, leader.answers), figure)
-    return change is not None and bool(change.is_below_zero)
 
 
 def _reported(evidence: Evidence, system: str) -> AnswerSet:

@@ -111,6 +111,9 @@ class ResampledFaithfulness:
         self._cell_g, self._cell_level = sentence_g[cells // len(self._g)], cells % len(self._g)
         self._cells = _Sums(1 / scores.lengths[owner], cell, question[owner])
 
+    def cmfg_star(self, counts: Floats) -> dict[str, Floats]:
+        return {"cmfg_star": np.vecdot(self._weights(counts), self._faithfulness(counts))}
+
     def against_the_constant(self, counts: Floats) -> dict[str, Floats]:
         """cMFG*, and its gain over the best constant, which each resample fits anew."""
         weights = self._weights(counts)

@@ -23,7 +23,9 @@ def test_faithfulness_from_counts_is_that_of_the_drawn_answers(answers, levels, 
     c[random.random(len(c)) < 0.1] = np.nan
     g[np.setdiff1d(np.flatnonzero(random.random(len(g)) < 0.2), lengths.cumsum() - 1)] = np.nan
     scores, (question, counts, drawn) = Confidences(c, g, lengths), resamples(random, answers)
-    found = ResampledFaithfulness(scores, question).against_the_constant(counts)
+    resampled = ResampledFaithfulness(scores, question)
+    found = resampled.against_the_constant(counts)
+    assert resampled.cmfg_star(counts)["cmfg_star"] == pytest.approx(found["cmfg_star"])
     plain = [scores.take(rows) for rows in drawn]
     assert found["cmfg_star"] == pytest.approx([each.cmfg_star() for each in plain], abs=1e-9)
     assert found["gain"] == pytest.approx([each.cmfg_star() - each.constant_floor() for each in plain], abs=1e-9)

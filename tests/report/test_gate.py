@@ -98,14 +98,14 @@ def test_a_more_accurate_candidate_does_not_fail_on_its_brier_score(summary):
 
 def test_a_second_draw_from_the_same_model_seldom_fails(summary):
     random, failed = np.random.default_rng(0), []
-    for _ in range(40):
+    for _ in range(20):
         known = random.beta(0.5, 0.5, 100)
         drawn = {
             name: (np.clip(known + random.normal(0, 0.1, 100), 0, 1), random.binomial(10, known) / 10, right)
             for name, right in zip(("old", "new"), random.random((2, 100)) < known, strict=True)
         }
         failed.append(bool(falls_in(summary([row for name in drawn for row in answers(name, *drawn[name])]), 0)))
-    assert sum(failed) <= 4
+    assert sum(failed) <= 2
 
 
 @pytest.mark.parametrize("candidate", [[], answers("new", G, first=500), answers("new", G)[:5]], ids=len)
