@@ -117,6 +117,8 @@ class SftSettings(TrainerSettings):
     lora: SftLora | None = SftLora()
     deepspeed: str | None = None
     num_train_epochs: float = Field(5, gt=0, validation_alias=AliasChoices("num_train_epochs", "epochs"))
+    min_steps: PositiveInt | None = None
+    """Few questions are gone over again until so many steps are made, since the format takes steps to learn."""
     batch_size: int = Field(8, ge=1)
     """In questions, over all processes and accumulated batches, each with its `answers_each` targets."""
     learning_rate: float = Field(3e-5, gt=0)

@@ -12,8 +12,8 @@ from rlmf.models.profile import Profile, Sampling, saved_profile
 from rlmf.support.errors import UserError
 from rlmf.training.settings import Drafts, SftSettings
 from rlmf.training.sft.drafts import draw_drafts, marked_target, with_tags
-from rlmf.training.sft.train import fine_tune, rehearse
-from rlmf.training.sft.trainer import build_targets, sft_loss
+from rlmf.training.sft.train import build_config, fine_tune, rehearse
+from rlmf.training.sft.trainer import PreSftTrainer, build_targets, sft_loss
 from rlmf.transport.endpoint import Endpoint
 from tests import tiny
 from tests.servers import completion, serve
@@ -87,6 +87,17 @@ def test_the_users_prompt_holds_in_drafts_and_targets_and_is_saved(tiny_model, j
     assert target.prompt == chat.prompt(taught)
     fine_tune(tiny_model, drafts, SftSettings(max_steps=1), profile, tmp_path, seed=0)
     assert saved_profile(tmp_path / "model") == profile
+
+
+@pytest.mark.parametrize(
+    ("given", "steps"), [({}, 2), ({"min_steps": 5}, 5), ({"min_steps": 1}, 2), ({"min_steps": 5, "max_steps": 3}, 3)]
+)
+def test_few_questions_are_gone_over_again_until_the_least_number_of_steps(tmp_path, given, steps):
+    chat, settings = Chat(tiny.tokenizer()), SftSettings(num_train_epochs=1, batch_size=2, **given)
+    drafts = [DRAFT.model_copy(update={"question": text}) for text in tiny.QUESTIONS[:3]]
+    config = build_config(settings, 0, 1, output_dir=str(tmp_path), save_strategy="no")
+    targets = build_targets(chat, drafts, Profile(), with_tags(1))
+    assert PreSftTrainer(tiny.untrained(), config, chat, targets, settings).train().global_step == steps
 
 
 def test_balancing_gives_a_rare_level_of_g_about_the_weight_of_a_common_one():

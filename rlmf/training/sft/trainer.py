@@ -1,5 +1,6 @@
 """Pre-SFT's targets and loss, on TRL's SFTTrainer."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import groupby
@@ -45,6 +46,10 @@ class PreSftTrainer(BaseTrainer, SFTTrainer):
             counts = counts_by_level(g for target in targets for g in target.intrinsic)
             targets = [replace(t, weights=[balancing_weight(g, counts) for g in t.intrinsic]) for t in targets]
         by_question = [list(map(asdict, same)) for _, same in groupby(targets, key=lambda target: target.prompt)]
+        a_step = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
+        steps = args.num_train_epochs * math.ceil(len(by_question) / a_step)
+        if args.max_steps < 0 and settings.min_steps and steps < settings.min_steps:
+            args.max_steps = settings.min_steps
         head = model.get_output_embeddings()
         # TRL refuses a LoRA on the output layer, which its own loss goes around. Ours goes through it.
         model.get_output_embeddings = getattr(head, "get_base_layer", lambda: head)
