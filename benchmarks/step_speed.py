@@ -16,7 +16,6 @@ from transformers.trainer_callback import PrinterCallback
 from trl import GRPOConfig, GRPOTrainer
 
 from rlmf import RLMFConfig, RLMFTrainer, format_rewards, load_questions
-from rlmf.core.prompt import build_messages
 from rlmf.core.records import Question
 from rlmf.judge.local import serving
 from rlmf.judge.settings import JudgeSettings
@@ -57,7 +56,7 @@ def seconds_a_step(
     """The first step is left out, since it warms the caches."""
     profile, clock = saved_profile(model), Clock()
     dataset = load_questions("facts", split="train").select(range(4 * STEPS))
-    prompts = [build_messages(Question(question=text), profile.instruction) for text in dataset["question"]]
+    prompts = [profile.messages(Question(question=text)) for text in dataset["question"]]
     with tempfile.TemporaryDirectory() as folder:
         config = config_class(
             output_dir=folder,
