@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from rlmf.core.fencing import IT_IS_DATA, as_data, from_data
+from rlmf.core.prompt import IT_IS_DATA, as_data, from_data
 from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import has_content, is_valid, read_number
 from rlmf.evaluation.scoring import plain_answer

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from rlmf.core.fencing import IT_IS_DATA, as_data
+from rlmf.core.prompt import IT_IS_DATA, as_data
 from rlmf.core.records import Message
 from rlmf.core.tags import without_thinking
 from rlmf.judge.verdicts import Claim, Replies, Unreadable, Verdict

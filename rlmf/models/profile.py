@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field
 
@@ -21,7 +21,6 @@ from rlmf.support.settings import Settings
 PROFILE_FILE = "rlmf.json"
 PROFILE_FORMAT = 2
 
-Readout = Literal["sampled", "expected", "tokens", "fitted", "best"]
 PassageTemplate = Annotated[str, AfterValidator(check_passage_template)]
 
 
@@ -56,7 +55,8 @@ class Profile(Settings):
     examples: tuple[Example, ...] = ()
     """Turns shown before each question, to set the style of the answers."""
     sampling: Sampling = Sampling()
-    readout: Readout = "sampled"
+    readout: str = "sampled"
+    """A row of `readouts.table`, or `best`."""
     base: str | None = None
     """For an adapter: its base model's folder."""
     step: int | None = None

@@ -14,7 +14,7 @@ from rlmf.pipeline.config import Config
 from rlmf.pipeline.questions import candidates, draft_questions
 from rlmf.pipeline.stage import Splits
 from rlmf.support.errors import UserError, suggest
-from rlmf.training.settings import Pool
+from rlmf.training.settings import QuestionFilter
 from rlmf.transport.client import Client
 from rlmf.transport.listing import served_model
 
@@ -88,7 +88,7 @@ def check_gpus(processes: int) -> None:
         raise UserError(f"processes is {processes}, and {gpus} GPUs are visible. Lower it with --processes.")
 
 
-def _check_only(key: str, only: Pool, train: Sequence[Question], found: Sequence[Question]) -> None:
+def _check_only(key: str, only: QuestionFilter, train: Sequence[Question], found: Sequence[Question]) -> None:
     for field, named in {"dataset": only.datasets, "category": only.categories}.items():
         known = {value for question in train if (value := getattr(question, field))}
         for name in sorted(set(named or []) - known):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
-from rlmf.core.fencing import IT_IS_DATA, as_data
+from rlmf.core.prompt import IT_IS_DATA, as_data
 from rlmf.core.tags import has_content
 from rlmf.data.formats.rows import Reading
 from rlmf.hedges.map import BINS, CLAIM, Hedge, HedgeMap, language_code, load_map

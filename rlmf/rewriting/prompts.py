@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from rlmf.core.fencing import IT_IS_DATA, as_data, from_data
+from rlmf.core.prompt import IT_IS_DATA, as_data, from_data
 from rlmf.core.records import Message
 from rlmf.rewriting.checks import Fault
 

@@ -43,7 +43,7 @@ class TrainerSettings(Settings):
         return dict(self.model_extra or {})
 
 
-class Pool(Settings):
+class QuestionFilter(Settings):
     """A part of the training split."""
 
     datasets: list[str] | None = None
@@ -81,7 +81,7 @@ class Drafts(Settings):
     """Turns shown before each question, to set the style of the answers."""
     temperature: float | None = Field(None, gt=0)
     max_tokens: int | None = Field(None, ge=1)
-    only: Pool = Pool()
+    only: QuestionFilter = QuestionFilter()
     lengths: list[PositiveInt | None] | None = Field(None, min_length=1)
     """Each question draws one: the most sentences that its prompt allows, or null for no direction."""
 
@@ -135,6 +135,6 @@ class TrainSettings(TrainerSettings):
     """Any other key is a field of RLMFConfig, and so of TRL's GRPOConfig."""
 
     max_questions: int = Field(2000, ge=1)
-    only: Pool = Pool()
+    only: QuestionFilter = QuestionFilter()
     reward_funcs: list[str] | None = None
     """Your own, each as `module:function`."""

@@ -15,8 +15,8 @@ from rlmf.support.errors import UserError, first_line
 from rlmf.training import checkpoints, weights
 from rlmf.training.config import PROMPT_FIELDS, RLMFConfig, check_whole_groups
 from rlmf.training.resuming import final_checkpoint
+from rlmf.training.rl.monitoring import StepLines, one_wandb_run
 from rlmf.training.rl.trainer import RLMFTrainer
-from rlmf.training.rl.watching import StepLines, one_wandb_run
 from rlmf.training.runner import WITHOUT_HARDWARE, make_config, train_or_resume, trainer_arguments
 from rlmf.training.settings import TrainSettings
 

@@ -26,11 +26,11 @@ from rlmf.support.errors import RLMFError, UserError
 from rlmf.training import resuming
 from rlmf.training.config import RLMFConfig
 from rlmf.training.rl import confidences, on_cpu
+from rlmf.training.rl.monitoring import Alarms, MetricsFile
 from rlmf.training.rl.prompts import keeping_system_prompt, question_in, with_prompts
 from rlmf.training.rl.rollouts import RewardWatch, Rollout, score_step, step_metrics, with_shuffled_judgments
 from rlmf.training.rl.self_judgment import judge_itself, messages_for
 from rlmf.training.rl.step_judge import StepJudge
-from rlmf.training.rl.watching import Alarms, MetricsFile
 from rlmf.training.stopping import StoppedError
 from rlmf.training.trainer import BaseTrainer
 from rlmf.training.weights import start_deepspeed
