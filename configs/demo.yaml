@@ -24,6 +24,7 @@ sft:
       - {question: "Which city is the Louvre in?", answer: Paris.}
   lora: {r: 16, alpha: 32, dropout: 0}
   num_train_epochs: 1
+  min_steps: 100  # For a small file of your own. With far fewer, the model does not learn the tags.
   batch_size: 4
   learning_rate: 7e-4
   decimals: 1

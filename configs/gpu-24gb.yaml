@@ -12,6 +12,7 @@ sft:
     instruction: Answer in one or two short sentences.  # What the NLI judge can compare.
   quantize: 4bit
   num_train_epochs: 2
+  min_steps: 100
   learning_rate: 1e-4
   confidence_loss: 10
   confidence_balance: true

@@ -100,6 +100,15 @@ def test_few_questions_are_gone_over_again_until_the_least_number_of_steps(tmp_p
     assert PreSftTrainer(tiny.untrained(), config, chat, targets, settings).train().global_step == steps
 
 
+def test_a_lora_on_a_tied_output_layer_is_trained_and_leaves_the_embeddings_alone(tiny_model, tmp_path):
+    settings = SftSettings(lora={"target_modules": ["lm_head"]}, max_steps=2, learning_rate=1e-2)
+    fine_tune(tiny_model, [DRAFT], settings, Profile(), tmp_path, seed=0)
+    before, after = (load_file(f"{each}/model.safetensors") for each in (tiny_model, tmp_path / "model"))
+    embeddings = before["model.embed_tokens.weight"].to(after["lm_head.weight"].dtype)
+    assert torch.equal(after["model.embed_tokens.weight"], embeddings)
+    assert not torch.equal(after["lm_head.weight"], embeddings)
+
+
 def test_balancing_gives_a_rare_level_of_g_about_the_weight_of_a_common_one():
     values = [0.0] * 80 + [1.0] * 20
     weights = [balancing_weight(g, counts_by_level(values)) for g in values]
