@@ -4,6 +4,7 @@ readout: expected
 
 sft:
   drafts: {max_questions: 1150}
+  min_steps: null
 
 train:
   max_questions: 120

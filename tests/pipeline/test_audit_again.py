@@ -8,7 +8,7 @@ import pytest
 from rlmf.core.tags import tag
 from rlmf.support.journal import key_for
 from tests.runs import results, rows
-from tests.servers import Reply, hosting, serve
+from tests.servers import Reply, hosting, overconfident, serve
 
 TOWNS = [f"Where is town {number}?" for number in range(6)]
 EACH = 3
@@ -66,6 +66,14 @@ def test_samples_that_a_release_filed_by_row_number_are_found_after_a_row_is_ins
     (audit.out / ".samples/base.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
     audit.write(["Where is the new town?", *TOWNS])
     assert (audit(), audit.result["accuracy"]) == (EACH, pytest.approx(1 / 7))
+
+
+@pytest.mark.parametrize(("first", "second"), [("best", "tokens"), ("fitted", "best")])
+def test_another_read_out_buys_no_sample_unasked(cli, judge_url, tmp_path, first, second):
+    audit = Audit(cli, judge_url, tmp_path)
+    with serve(overconfident(lambda _: {"Peru": 0.7, "Chile": 0.3})) as audit.server:
+        assert [audit("--set", f"readout={each}") for each in (first, second)] == [6 * EACH, 0]
+        assert audit("--set", "readout=sampled", code=0 if first == "best" else 2) == 0
 
 
 def test_a_removed_row_is_not_dropped_unasked(audit):

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -45,7 +46,7 @@ def test_each_step_is_logged_to_the_terminal_and_to_a_file(finished):
 def test_a_second_run_repeats_no_stage(cli, config, run):
     before = written_at(run, "*/*/*.*")
     done = cli("run", config, "-o", run, "--set", "train.logging_steps=3")
-    assert (done.returncode, done.stderr.count("already done")) == (0, 7)
+    assert (done.returncode, done.stderr.count("already done")) == (0, 13)
     assert "What rlmf added over pre-SFT" in done.stdout
     assert written_at(run, "*/*/*.*") == before
 
@@ -64,7 +65,7 @@ def test_training_resumes_from_its_last_whole_checkpoint_to_the_same_weights(cli
 def test_a_run_that_stopped_after_its_last_step_takes_no_more_and_is_evaluated_anew(cli, config, run, finished):
     shutil.rmtree(run / "train/model")
     done = cli("run", config, "-o", run)
-    assert done.stderr.count("already done") == 5
+    assert done.stderr.count("already done") == 9
     assert sorted(path.name for path in run.glob("train/checkpoint-*")) == ["checkpoint-2", "checkpoint-4"]
     torch.testing.assert_close(*(load_file(each / "train/model/adapter_model.safetensors") for each in (run, finished)))
 
@@ -197,7 +198,9 @@ def test_other_weights_in_the_models_folder_are_noticed(cli, config, run, tiny_m
 
 def test_a_released_run_keeps_its_answers_until_overwrite_which_keeps_its_weights(cli, run):
     record = json.loads((run / "run.json").read_text())
-    del record["stages"]["evaluate:base:test"]
+    record["stages"] = {
+        name: each for name, each in record["stages"].items() if not re.search("base|valid|calib", name)
+    }
     shutil.rmtree(run / "eval/base")
     for stage in record["stages"].values():
         del stage["rules"], stage["lines"]
@@ -205,7 +208,7 @@ def test_a_released_run_keeps_its_answers_until_overwrite_which_keeps_its_weight
     (run / "run.json").write_text(json.dumps(record))
     assert "# Stages to run: none" in cli("run", run, "--dry-run").stdout
     redone = ", ".join(f"evaluate:{system}:test" for system in ("base", "sft", "rlmf"))
-    assert f"# Stages to run: {redone}\n" in cli("run", run, "--dry-run", "--overwrite").stdout
+    assert f"# Stages to run: {redone}, evaluate:base:validation" in cli("run", run, "--dry-run", "--overwrite").stdout
 
 
 def test_a_damaged_record_costs_neither_weights_nor_samples(cli, run, finished):
@@ -229,7 +232,7 @@ def test_a_run_folder_from_a_later_release_is_refused(cli, config, run):
     [
         ("run --data {tmp}/absent.csv", "absent.csv"),
         ("run --data {tmp}/empty.csv", "holds no questions"),
-        ("run --set sft.epoch=2", "'epochs'"),
+        ("run --set sft.num_train_epoch=2", "'num_train_epochs'"),
         ("run --set train.learning_rat=1", "'learning_rate'"),
         ("run --set train.max_steps=many", "train.max_steps"),
         ("run --set train.output_dir=x", "Set it as out"),

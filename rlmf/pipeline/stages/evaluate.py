@@ -99,7 +99,8 @@ class EvaluateStage(Stage):
                 place="here" if config.endpoint else "alone",
                 pairs=answers * samples,
                 is_dispensable=is_dispensable,
-                free=("readout", "writes_tags"),
+                # Another prompt takes new samples, which a hosted model charges for.
+                free=("readout",) if config.endpoint else ("readout", "writes_tags"),
                 system=system,
                 split=split,
                 questions=questions,
@@ -292,18 +293,25 @@ def _own_systems(plan: Plan, settings: EvaluateSettings) -> list[EvaluatedSystem
     in_tags = [EvaluatedSystem(name=s.system, made_by=s.name) for s in stages if not s.hedges_in_words]
     if plan.config.sft:
         return [EvaluatedSystem(name=BASE, form="plain"), *in_words, *in_tags]
-    untrained = EvaluatedSystem(name=settings.system or BASE, form="tags" if _writes_tags(plan.config) else "plain")
+    name = settings.system or BASE
+    untrained = EvaluatedSystem(name=name, form="tags" if _writes_tags(plan, name) else "plain")
     return [*in_words, *([untrained] if untrained.name not in {s.system for s in stages} else []), *in_tags]
 
 
-def _writes_tags(config: Config) -> bool:
+def _writes_tags(plan: Plan, system: str) -> bool:
     """Of the config's own model. Under `best` it may as well, unless that would change the user's system prompt."""
+    config = plan.config
     if config.writes_tags is not None:
         return config.writes_tags
     if config.readout != BEST and READOUTS[config.readout].needs_tags:
         return True
-    was_trained_to = not config.endpoint and is_ours(model_in(config.model))
-    return was_trained_to or (config.readout == BEST and not config.system_prompt)
+    if not config.endpoint and is_ours(model_in(config.model)):
+        return True
+    if config.system_prompt:
+        return False
+    # Either form gives token probabilities, so the answers that are there can stay.
+    earlier = (each for name, each in plan.record.stages.items() if name.startswith(f"evaluate:{system}:"))
+    return next((each.fingerprint.get("writes_tags", True) for each in earlier), config.readout == BEST)
 
 
 def _needed_by(system: EvaluatedSystem, plan: Plan) -> list[str]:
