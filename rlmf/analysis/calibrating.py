@@ -73,7 +73,7 @@ def _fit_and_choose(
     held_out = [folds[fold_of[_key(answer)]].apply(answer) for answer in answers]
     readout, scores, notes = _choose(unfitted.asked, held_out)
     if lacks.fitted and unfitted.asked in ("fitted", BEST) and any("tokens" in (a.readouts or {}) for a in answers):
-        notes.insert(0, f"The `fitted` read-out was not fitted: {lacks.fitted}.")
+        notes.insert(0, f"There is no `fitted` read-out: {lacks.fitted}.")
     if lacks.p_correct:
         notes.append(f"There is no `p_correct`, the chance of being right: {lacks.p_correct}.")
     chosen = {"readout": readout, "scores": scores, "notes": notes, "questions": len(keys)}
@@ -139,7 +139,7 @@ def _sentences_under(name: str, answers: Sequence[Answer]) -> Iterable[list[Sent
 def _lacks(whole: Sequence[Answer], *halves: Sequence[Answer]) -> _Lacks:
     def first(why_not: Callable[[Sequence[Answer]], str | None]) -> str | None:
         in_a_half = next(filter(None, map(why_not, halves)), None)
-        return f"each half of the questions needs a fit of its own, {in_a_half}" if in_a_half else why_not(whole)
+        return f"in each half of the questions {in_a_half}" if in_a_half else why_not(whole)
 
     return _Lacks(first(_why_no_fitted), first(_why_no_p_correct))
 

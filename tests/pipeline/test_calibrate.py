@@ -71,7 +71,7 @@ def test_a_log_probability_that_is_no_number_is_left_out_and_told(audit, broken)
 
     def respond(request):
         reply = honest(request)
-        if request.body and "city 7?" in str(request.body) and (listed := reply["choices"][0]["logprobs"]):
+        if request.body and "city 7?" in str(request.body) and (listed := reply.body["choices"][0]["logprobs"]):
             for token in listed["content"]:
                 token["logprob"] = broken
         return reply
@@ -103,3 +103,15 @@ def test_other_data_is_scored_by_the_runs_own_fit_unless_the_sampling_differs(au
         hotter = settings(f"evaluate.data={questions('hotter.csv', range(300, 312))}", "sampling.temperature=1.5")
         refitted = audit(server, *hotter, recipe="own.yaml")
         assert (refitted.sampling.temperature, refitted.fitted_on, refitted.readout) == (1.5, "halves", "tokens")
+
+
+def test_a_trained_run_keeps_its_calibration_when_another_engine_answers_other_data(cli, run, tmp_path):
+    for path in run.glob("eval/*/*.json"):
+        path.write_text(path.read_text().replace('"transformers"', '"vllm"'))
+    kept = {path: path.read_bytes() for path in run.glob("eval/*/*.json")}
+    done = cli("evaluate", run, "--data", questions(tmp_path / "other.csv", range(3)))
+    assert done.returncode == 0, done.stderr
+    assert "fitted with engine vllm, not transformers" in done.stderr
+    assert {path: path.read_bytes() for path in kept} == kept
+    anew = read_calibration(run / "eval/rlmf/other.calibration.json")
+    assert (anew.engine, anew.fitted_on, anew.questions) == ("transformers", "halves", 3)

@@ -6,9 +6,10 @@ from itertools import islice
 from pathlib import Path
 
 from rlmf.core.records import Answer
+from rlmf.models.profile import Sampling
 from rlmf.models.system import read_system
 from rlmf.pipeline.stage import Plan, Run, Stage
-from rlmf.pipeline.stages.evaluate import EvaluateStage
+from rlmf.pipeline.stages.evaluate import EvaluatedSystem, EvaluateStage
 from rlmf.readouts.calibration import Calibration, read_calibration
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_records, write_records
@@ -17,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 class CalibrateStage(Stage):
-    system: str
+    system: EvaluatedSystem
     validation: list[Path]
     test: list[Path]
     earlier: list[Path]
@@ -40,7 +41,7 @@ class CalibrateStage(Stage):
                 after=[each.name for each in sources],
                 place="here",
                 is_dispensable=True,
-                system=system,
+                system=source.system,
                 validation=[path for each in sources if each.split == "validation" for path in each.outputs],
                 test=[path for each in sources if each.split != "validation" for path in each.outputs],
                 earlier=earlier,
@@ -55,28 +56,38 @@ class CalibrateStage(Stage):
     def run(self, run: Run) -> None:
         from rlmf.analysis.calibrating import calibrate
 
-        if (measured := read_system(run.folder.system(self.system))) is None:
-            raise UserError(
-                f"{run.folder.system(self.system)} is gone. Restore it, or remove {(self.test or self.validation)[0]}, "
-                "and both are made again from the samples."
-            )
-        asked, saved = run.config.readout, run.folder.calibration(self.system)
-        unfitted = Calibration(readout=asked, asked=asked, engine=measured.engine, sampling=measured.profile.sampling)
+        asked, saved = run.config.readout, run.folder.calibration(self.system.name)
+        shipped = self._as_shipped(run)
+        engine, sampling = shipped
+        own = read_calibration(saved) if self.earlier and saved.is_file() else None
+        if own:
+            model = run.model(self.system.made_by, self.system.profile(run))
+            engine, sampling = model.engine_name, model.profile.sampling
+        unfitted = Calibration(readout=asked, asked=asked, engine=engine, sampling=sampling)
         validation, test = _read(self.validation), _read(self.test)
-        is_kept = bool(self.earlier) and saved.is_file()
-        if is_kept and (why := read_calibration(saved).mismatch(unfitted.engine, unfitted.sampling)):
-            logger.warning("%s It is fitted anew on these answers.", why)
-            is_kept = False
-        if is_kept:
+        if own and not own.mismatch(engine, sampling):
             done = calibrate(unfitted, _joined(_read(self.earlier)), _joined(validation | test))
             _write(validation | test, done.test)
         else:
+            if own:
+                logger.warning("%s It is fitted anew on these answers.", own.mismatch(engine, sampling))
             done = calibrate(unfitted, _joined(validation), _joined(test))
             _write(validation | test, [*done.validation, *done.test])
+        if own is None or own.mismatch(*shipped):
             done.calibration.save(saved)
         if self.outputs[0] != saved:
             done.calibration.save(self.outputs[0])
-        logger.info("The read-out of %s is %s.", self.system, done.calibration.readout)
+        logger.info("The read-out of %s is %s.", self.system.name, done.calibration.readout)
+
+    def _as_shipped(self, run: Run) -> tuple[str, Sampling]:
+        """The engine and the sampling that calibration.json must hold for."""
+        path = run.folder.system(self.system.name)
+        if (measured := read_system(path)) is None:
+            raise UserError(
+                f"{path} is gone. Restore it, or remove {(self.test or self.validation)[0]}, "
+                "and both are made again from the samples."
+            )
+        return measured.engine, measured.profile.sampling
 
 
 def _fitted_on_earlier(plan: Plan, system: str, stage: str) -> list[Path]:
