@@ -1,6 +1,5 @@
 """The commands that put confidence into words."""
 
-import gc
 import json
 import logging
 import sys
@@ -83,8 +82,6 @@ def rewrite(
     endpoint = _endpoint(base_url, api_key_env, concurrency)
     settings = _validated(RewriteSettings, model=model, endpoint=endpoint, **wording, **steering)
     rating = _policy(rater, _endpoint(rater_url, rater_key_env, concurrency), _journal(out), "--rater")
-    # Tens of thousands of small records would otherwise be searched for cycles again and again.
-    gc.set_threshold(100_000)
     given = read_input(answers, per_line=per_line)
 
     rewritten = rewriting.rewrite(given.answers, settings, seed, _journal(out))
