@@ -58,11 +58,11 @@ def _config_for(
     if command == "select" and load_config(name or "demo", given, assignments).select is None:
         given["select"] = {}
     if command == "evaluate" and "endpoint.urls" in given:
-        return _as_it_is(name or "audit", given, assignments)
+        return _as_it_is(command, name or "audit", given, assignments)
 
     config = load_config(name or "demo", given, assignments)
     if config.evaluate and config.evaluate.data and not (config.sft or config.train or config.esma):
-        return _as_it_is(name or "demo", given, assignments)
+        return _as_it_is(command, name or "demo", given, assignments)
     if command != "evaluate" or watching:
         return config
     folder = config.folder
@@ -70,7 +70,7 @@ def _config_for(
     has_trained = record.is_lost and any((folder.path / section).is_dir() for section in TRAINING_SECTIONS)
     if not (has_trained or record.stages.keys() & {"drafts", *TRAINING_SECTIONS}):
         is_pointed_elsewhere = given.keys() & {"model", "data.source"}
-        return _as_it_is(name or "audit", given, assignments) if is_pointed_elsewhere else config
+        return _as_it_is(command, name or "audit", given, assignments) if is_pointed_elsewhere else config
     stored = load_config(str(folder.path / "config.yaml"))
     if "data.source" in given and _resolved(given["data.source"]) != _resolved(stored.data.sources):
         others = {"out": config.out, "data.source": stored.data.source, "evaluate.data": given["data.source"]}
@@ -93,14 +93,14 @@ def to_store(config: Config, command: str) -> Config:
     return config.model_copy(update={name: getattr(stored, name) for name in kept})
 
 
-def _as_it_is(name: str, given: dict[str, Any], assignments: Sequence[str]) -> Config:
+def _as_it_is(command: str, name: str, given: dict[str, Any], assignments: Sequence[str]) -> Config:
     """No training. The data is all for evaluation, and a model that we trained is used as it was saved."""
     flags = {"evaluate.data" if key == "data.source" else key: value for key, value in given.items()}
     untrained = [f"{section}=null" for section in TRAINING_SECTIONS]
     config = load_config(name, flags, [*untrained, *assignments])
     # A run's config.yaml already holds the saved settings, with the user's changes to them.
     is_stored = name == str(config.folder.config) and "model" not in given
-    own = {} if config.endpoint or is_stored else _as_saved(config.model)
+    own = {} if config.endpoint or is_stored else _as_saved(config.model, as_shipped=command == "run")
     if config.evaluate and config.evaluate.system:
         own.pop("evaluate.system", None)
     elif "evaluate.system" not in own:
@@ -111,10 +111,13 @@ def _as_it_is(name: str, given: dict[str, Any], assignments: Sequence[str]) -> C
     return load_config(name, own | flags, [*untrained, *assignments])
 
 
-def _as_saved(model: str) -> dict[str, Any]:
-    """The settings that ask a model of ours as it was measured. For a run, that is the system that it ships."""
+def _as_saved(model: str, *, as_shipped: bool) -> dict[str, Any]:
+    """The settings that ask a model of ours as it was measured.
+
+    Of a run it is the most trained, or with `as_shipped` the system that its report ships.
+    """
     folder = Path(model).expanduser()
-    is_measured = (folder / "system.json").is_file() or any(folder.glob("eval/*/system.json"))
+    is_measured = (folder / "system.json").is_file() or (as_shipped and any(folder.glob("eval/*/system.json")))
     if is_measured and (shipped := shipped_system(folder)).is_recorded:
         measured, own = shipped.measured, {"model": shipped.model, "writes_tags": shipped.measured.writes_tags}
         own |= {"evaluate.system": shipped.name} if shipped.name else {}

@@ -52,7 +52,7 @@ def test_an_audit_of_an_overconfident_server_ships_its_true_odds(audit):
         assert calibration.readout in ("tokens", "fitted")
         assert {"tokens", "fitted"} <= results(Path("run"))["big", "cities"]["cmfg_star_by_readout"].keys()
 
-        assert audit(server, *data, *settings("readout=fitted", "writes_tags=true")).readout == "fitted"
+        assert audit(server, *data, *settings("readout=fitted")).readout == "fitted"
         assert {row["readout"] for row in rows(AUDITED / "cities.jsonl")} == {"fitted"}
         assert len(server.posts) == asked
 

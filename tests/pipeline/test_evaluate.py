@@ -116,7 +116,8 @@ def test_a_run_named_as_the_model_is_audited_as_it_ships(cli, run, finished, jud
     result = results(tmp_path / "out")[system, "cities"]
     assert (result["n"], result["readout"], result["readable"] > 0.5) == (5, readout, True)
     theirs, ours = (read_system(RunFolder(each).system(system)) for each in (run, tmp_path / "out"))
-    assert (ours.identity, ours.profile, ours.writes_tags) == (theirs.identity, theirs.profile, theirs.writes_tags)
+    assert (ours.identity, ours.writes_tags) == (theirs.identity, theirs.writes_tags)
+    assert ours.profile == theirs.profile.model_copy(update={"base": None, "step": None})
     assert "# Stages to run: none" in cli("run", tmp_path / "out", "--dry-run").stdout
 
 
@@ -260,7 +261,7 @@ def test_a_hosted_model_evaluated_into_a_run_leaves_its_config(cli, run, questio
     with serve(hosting(by_prompt)) as server:
         done = cli("evaluate", run, "--model", "big", "--base-url", f"{server.url}/v1", "--data", questions)
     assert done.returncode == 0, done.stderr
-    assert (("big", "mine") in results(run), (run / "config.yaml").read_text()) == (True, before)
+    assert ("big" in {system for system, _ in results(run)}, (run / "config.yaml").read_text()) == (True, before)
 
 
 def test_a_trained_model_does_not_stand_in_for_the_untrained_baselines(cli, finished, questions, tmp_path):
