@@ -3,6 +3,7 @@
 import logging
 import secrets
 import threading
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -23,11 +24,11 @@ from rlmf.hedges.reading import decisiveness, find_cues, without_cues, without_u
 from rlmf.hedges.templates import Flag, HedgedSentence, Hedger
 from rlmf.models.engine import Completion, EngineSettings
 from rlmf.models.model import Model
+from rlmf.readouts.fitted import has_tokens
 from rlmf.readouts.table import READOUTS, read_out
 from rlmf.support.errors import UserError, first_line
 from rlmf.support.files import validated
 from rlmf.text.markdown import blocks
-from rlmf.text.refusals import declines
 from rlmf.text.sentences import split_sentences
 from rlmf.transport.chat_reply import Finish
 from rlmf.transport.endpoint import Endpoint
@@ -202,8 +203,10 @@ class Scorer:
         if max_tokens is not None and max_tokens < 1:
             raise UserError(f"max_tokens is {max_tokens}. Give 1 or more.")
         seed, limit = secrets.randbelow(2**31) if seed is None else seed % 2**31, max_tokens or self.max_tokens
+        # Under one seed, different questions would otherwise share their luck.
+        luck = zlib.crc32(asked.question.encode(errors="replace"), seed) % 2**31
         completions = self.model.stream(
-            self._as_asked(asked), seed=seed, max_tokens=limit, called_off=called_off, tagged=self._tagged
+            self._as_asked(asked), seed=luck, max_tokens=limit, called_off=called_off, tagged=self._tagged
         )
         stops = [stop] if isinstance(stop, str) else stop
         return self._replies(asked, completions, seed, list(filter(None, stops)), by_sentence=by_sentence)
@@ -299,11 +302,11 @@ class Scorer:
 
     def _read(self, completion: Completion) -> Answer:
         answer = read_out(completion, self.readout, tagged=self._tagged)
-        has_tokens = any(answer.word_logprobs or [])
-        # A fit that was made on tokens says nothing of an answer that comes without them.
-        if self._calibration and (has_tokens or not self._calibration.scores.keys() & {"tokens"}):
-            answer.refused = declines(plain_text(completion.text))
-            answer = self._calibration.model_copy(update={"readout": self.readout}).apply(answer)
+        if calibration := self._calibration:
+            answer = calibration.model_copy(update={"readout": self.readout}).apply(answer)
+            # A fit that was made on tokens says nothing of an answer that comes without them.
+            if calibration.p_correct and has_tokens(calibration.p_correct.weights) and not answer.word_logprobs:
+                answer.p_correct = None
         if completion.finish and answer.sentences and answer.readout != self.readout and not self._has_warned:
             self._has_warned = True
             standing = f"the {answer.readout} one stands" if answer.readout else "its confidence is unknown"
@@ -398,7 +401,7 @@ def _other_model(shipped: ShippedSystem, model: Model) -> str | None:
 def _question(query: Query, context: Passages = None, messages: History = None) -> Question:
     if not isinstance(query, str | Mapping | Question):
         raise UserError(f"A question is a text, or a row with the key 'question', and not {query!r:.60}.")
-    row = {"question": query} if isinstance(query, str) else dict(query)
+    row: dict[str, Any] = {"question": query} if isinstance(query, str) else dict(query)
     row |= {key: value for key, value in {"context": context, "messages": messages}.items() if value is not None}
     if isinstance(row.get("context"), str):
         row["context"] = [row["context"]] if row["context"].strip() else None

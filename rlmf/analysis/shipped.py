@@ -155,7 +155,7 @@ def _of_a_model(folder: Path) -> ShippedSystem:
         if name := _system_with(folder, run, systems):
             return _in_a_run(run, name, systems[name], summary)
     summary, recorded = _summary_in(folder), read_system(folder / _SYSTEM_FILE)
-    names = [summary.ship and summary.ship.system, *(each.get("system") for each in summary.results)]
+    names = [summary.ship.system if summary.ship else None, *(each.get("system") for each in summary.results)]
     measured = recorded or _trained(".", saved_profile(folder))
     return ShippedSystem(
         next(filter(None, names), None),

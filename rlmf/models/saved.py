@@ -1,7 +1,6 @@
 """What can be told of a saved model without loading it."""
 
 import hashlib
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +8,6 @@ from pydantic import BaseModel, ValidationError
 
 from rlmf.models.profile import PROFILE_FILE, saved_profile
 from rlmf.support.errors import UserError
-
-logger = logging.getLogger(__name__)
 
 # From the most trained to the least.
 _IN_A_RUN = ("train/best", "train/model", "sft/model", "esma/model")
@@ -60,14 +57,6 @@ def _has_begun_rl(run: Path) -> bool:
 def is_ours(model: str) -> bool:
     """Whether it was saved with the prompt and sampling that it is to be asked with."""
     return Path(model, PROFILE_FILE).is_file()
-
-
-def our_model_in(name: str) -> str:
-    if not is_ours(model := model_in(name)):
-        raise UserError(f"{name} is neither a run folder nor a model that rlmf saved. Name one, such as runs/demo.")
-    if Path(model) == Path(name).expanduser() / "sft/model":
-        logger.warning("%s has had no RL, so this is its pre-SFT model.", name)
-    return model
 
 
 def identity(name: str) -> str:

@@ -40,7 +40,7 @@ def a_run(path, measured, on="p_correct", verdict="ship"):
     """What evaluating, calibrating and reporting leave of the system `bot`."""
     run = RunFolder(path)
     measured.save(run.system("bot"))
-    fits = {"fitted": FITTED, "p_correct": P_CORRECT, "scores": {"tokens": 0.8, "fitted": 0.9}}
+    fits = {"fitted": FITTED, "p_correct": P_CORRECT}
     Calibration(readout="fitted", engine=measured.engine, sampling=measured.profile.sampling, **fits).save(
         run.calibration("bot")
     )
@@ -209,6 +209,12 @@ def test_a_local_model_scores_a_text_as_it_would_have_its_own_in_every_form(tiny
         anyio.run(scorer.score_many_async, [question], ["Oslo."]),
     )
     assert one == many == scorer.score(question, "Oslo.")
+
+
+def test_one_seed_gives_different_questions_different_luck(tiny_model, tmp_path):
+    scorer, questions = Scorer(local_run(tmp_path, tiny_model)), tiny.QUESTIONS[1::2]
+    first, again = ([reply.text for reply in scorer.ask_many(questions, seed=0)] for _ in range(2))
+    assert (first == again, len(set(first)) > 2) == (True, True)
 
 
 def test_a_cancelled_call_does_not_wait_for_the_model(tmp_path):
