@@ -1,13 +1,17 @@
 """The answers files that some paths hold, in the order that decides the baseline."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 
 from rlmf.analysis.variants import SystemFolder
+from rlmf.readouts.calibration import Calibration, read_calibration
 from rlmf.runs import RunFolder, StageRecord
-from rlmf.support.errors import UserError
+from rlmf.support.errors import DamagedError, UserError
+
+logger = logging.getLogger(__name__)
 
 Part = str | int
 """`test`, `validation`, a checkpoint's step, or `file` for a row outside a run folder that names no split."""
@@ -51,6 +55,19 @@ class AnswersFile:
     def origin(self) -> Path:
         """Its run, or else the path that the user gave."""
         return (self.source.run.path if self.source else self.given.path).resolve()
+
+    def calibration(self, *, of_the_file: bool = False) -> Calibration | None:
+        """Its system's, or the one that a run keeps beside its answers on other data. A released run has neither."""
+        if self.source is None:
+            return None
+        beside = self.path.with_suffix(".calibration.json")
+        path = beside if of_the_file and beside.is_file() else self.source.run.calibration(self.source.folder)
+        try:
+            return read_calibration(path) if path.is_file() else None
+        except DamagedError:
+            # No score rests on it.
+            logger.warning("%s is damaged, so the report cannot say how the read-out was chosen.", path)
+            return None
 
     def system_of(self, written: str | None) -> str:
         """The system of a row, before the user names it otherwise."""

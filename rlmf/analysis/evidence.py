@@ -15,7 +15,6 @@ from rlmf.core.records import Answer
 from rlmf.core.systems import BASE, RLMF, SFT, SYSTEMS
 from rlmf.data.answers import read_answers
 from rlmf.data.splits import SPLIT_NAMES
-from rlmf.readouts.calibration import Calibration
 from rlmf.support.errors import UserError
 
 Name = tuple[str, str]
@@ -39,8 +38,8 @@ class Evidence:
     training: list[TrainingLog]
     notes: list[str]
     systems: dict[str, Entrant]
-    calibrations: dict[str, Calibration]
-    """By system. Of seeds that are pooled, the first's."""
+    files: dict[Name, AnswersFile]
+    """The first that holds each one's answers, and so leads to its calibration."""
     baseline: str | None
     """The system that the user named as such."""
 
@@ -56,6 +55,7 @@ class _Gathered:
     parts: dict[Part, list[SeededAnswer]] = field(default_factory=lambda: defaultdict(list))
     sources: dict[tuple[Part, str, str], AnswersFile] = field(default_factory=dict)
     notes: set[str] = field(default_factory=set)
+    files: list[AnswersFile] = field(default_factory=list)
 
     def add(self, name: Name, part: Part, row: SeededAnswer, file: AnswersFile, *, may_repeat: bool) -> None:
         question = question_of(row.answer)
@@ -69,6 +69,8 @@ class _Gathered:
                 "compare them, name them: old=PATH new=PATH. To pool them, give them different 'seed' numbers."
             )
         self.parts[part].append(row)
+        if not self.files or self.files[-1] is not file:
+            self.files.append(file)
 
     def of_split(self, split: str) -> list[SeededAnswer]:
         if split == "validation":
@@ -137,7 +139,7 @@ def read_evidence(paths: Sequence[Path | GivenPath], split: str, baseline: str |
         training=[log for path in folders if path.is_dir() and (log := read_training_log(path))],
         notes=list(dict.fromkeys(notes)),
         systems=reported,
-        calibrations=_calibrations(names),
+        files={name: gathered[name].files[0] for name in order},
         baseline=None if baseline is None else _named(baseline, reported, names),
     )
 
@@ -145,11 +147,6 @@ def read_evidence(paths: Sequence[Path | GivenPath], split: str, baseline: str |
 def _asked_for(file: AnswersFile) -> list[Answer]:
     answers, only = read_answers(file.path), file.given.only
     return [each for each in answers if _folded(file.system_of(each.system)) == _folded(only)] if only else answers
-
-
-def _calibrations(names: _Names) -> dict[str, Calibration]:
-    sources = dict.fromkeys((system.name, file.source) for (file, _), system in names.items())
-    return {name: found for name, source in reversed(sources) if source and (found := source.calibration())}
 
 
 def _systems(found: _Found) -> tuple[dict[str, Entrant], _Names, list[str]]:

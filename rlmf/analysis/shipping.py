@@ -240,7 +240,7 @@ def _caveats(own: Sequence[Result], readout: str | None) -> list[str]:
 
 
 def _readout(evidence: Evidence, system: str) -> str | None:
-    if calibration := evidence.calibrations.get(system):
+    if calibration := next(file for (name, _), file in evidence.files.items() if name == system).calibration():
         return calibration.readout
     held = Counter(answer.readout for of in evidence.reported if of.system == system for answer in of.answers)
     return held.most_common(1)[0][0]

@@ -64,7 +64,8 @@ def as_one_system(given: GivenPath, split: str) -> GivenPath:
 def _add_dataset(
     summary: Summary, sets: dict[str, AnswerSet], lineup: Lineup, evidence: Evidence, error_rate: float | None
 ) -> None:
-    results = {name: result_of(of, evidence.calibrations.get(name)) for name, of in sets.items()}
+    files = {name: evidence.files[name, of.dataset] for name, of in sets.items()}
+    results = {name: result_of(of, files[name].calibration(of_the_file=True)) for name, of in sets.items()}
     for name, of in sets.items():
         result, system = results[name], lineup[name]
         differences = {each.name: difference_of(of, sets[each.name]) for each in lineup.baselines(system)}

@@ -1,6 +1,5 @@
 """Which runs may be pooled: those that differ only in their seed. The others become systems of their own."""
 
-import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,11 +9,8 @@ from typing import Any
 
 from rlmf.core.systems import comes_before_rl
 from rlmf.models.saved import identity, model_in
-from rlmf.readouts.calibration import Calibration, read_calibration
 from rlmf.runs import RunFolder, StageRecord
-from rlmf.support.errors import DamagedError, UserError
-
-logger = logging.getLogger(__name__)
+from rlmf.support.errors import UserError
 
 Recipe = dict[str, Any]
 """By key path, the settings that a system's answers rest on."""
@@ -51,15 +47,6 @@ class SystemFolder:
     def rules(self) -> int | None:
         """The version of the rules by which its answers were judged and graded."""
         return min((stage.rules for stage in self.stages), default=None)
-
-    def calibration(self) -> Calibration | None:
-        """No score rests on it, so damage does not stop the report. A run of the first release has none."""
-        path = self.run.calibration(self.folder)
-        try:
-            return read_calibration(path) if path.is_file() else None
-        except DamagedError:
-            logger.warning("%s is damaged, so the report cannot say how the read-out was chosen.", path)
-            return None
 
 
 def variants_of(role: str, sources: Sequence[SystemFolder]) -> tuple[dict[SystemFolder, str], list[str]]:

@@ -147,6 +147,17 @@ def test_the_first_screen_and_the_terminal_hold_the_verdict_the_floor_and_the_no
     assert summary_of(tmp_path).ship.readout == "fitted"
 
 
+def test_answers_on_other_data_show_their_own_notes_and_the_runs_read_out_ships(tmp_path):
+    for dataset, file, readout in (("a", "a.calibration.json", "tokens"), ("b", "calibration.json", "fitted")):
+        write(tmp_path / f"eval/x/{dataset}.jsonl", answers("x", G, G, dataset=dataset))
+        Calibration(readout=readout, engine="hosted", sampling=Sampling(), notes=[file]).save(
+            tmp_path / "eval/x" / file
+        )
+    found = summary_of(tmp_path)
+    assert [each.readout_notes for each in found.results] == [["a.calibration.json"], ["calibration.json"]]
+    assert found.ship.readout == "fitted"
+
+
 def test_the_tables_fit_80_columns_with_every_figure_whole(report, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     rows = [row for name in ("an/organisation-and-a-long-name-" * 3, "b") for row in answers(name, CLOSE, G)]
