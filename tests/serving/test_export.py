@@ -4,6 +4,7 @@ import json
 import pytest
 import torch
 from markdown_it import MarkdownIt
+from peft import PeftModel
 from ruamel.yaml import YAML
 from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
 
@@ -13,7 +14,7 @@ from rlmf.core.prompt import build_messages
 from rlmf.core.records import Question
 from rlmf.evaluation.trained_on import hashes_of, trained_on
 from rlmf.models.chat import Chat
-from rlmf.models.loading import load_model
+from rlmf.models.loading import base_of, load_merged
 from rlmf.models.profile import Example, Profile
 from rlmf.models.system import MeasuredSystem
 from rlmf.serving.export import model_card, template_with
@@ -35,9 +36,9 @@ def test_plain_transformers_loads_the_export_and_gets_tagged_answers(cli, finish
 
     tokens = torch.tensor([AutoTokenizer.from_pretrained(tmp_path / "out").encode(tiny.QUESTIONS[1])])
     exported = AutoModelForCausalLM.from_pretrained(tmp_path / "out")(tokens).logits
-    torch.testing.assert_close(
-        exported, load_model(str(finished / "train/model")).float()(tokens).logits, atol=1e-3, rtol=0
-    )
+    adapter = str(finished / "train/model")
+    adapted = PeftModel.from_pretrained(load_merged(base_of(adapter), torch.float32), adapter, torch_device="cpu")
+    torch.testing.assert_close(exported, adapted(tokens).logits, atol=2e-4, rtol=0)
     sampling = json.loads((tmp_path / "out/generation_config.json").read_text())
     assert (sampling["do_sample"], sampling["top_k"], sampling["max_new_tokens"]) == (True, 0, 20)
     card = (tmp_path / "out/README.md").read_text()
