@@ -61,7 +61,7 @@ def _by_letter(reading: ParsedAnswer, by_text: dict[WordRange, str], choices: Se
     words, lettered = reading.words, dict(zip(ascii_uppercase, choices, strict=False))
     taken = {place for span in by_text for place in range(*span)}
     symbols = {span.end for span in by_text if span.end < len(words) and "(" in words[span.end].gap}
-    named, in_names = {}, {}
+    named, in_names = dict[WordRange, str](), dict[WordRange, str]()
     for place, word in enumerate(words):
         if word.text.upper() not in lettered or place in taken or word.gap in ("'", "-", "."):
             continue
