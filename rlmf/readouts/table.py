@@ -55,7 +55,8 @@ def read_out(completion: Completion, readout: str, *, tagged: bool) -> Answer:
     needs_tags = readout in READOUTS and READOUTS[readout].needs_tags
     if tagged and not (sentences or needs_tags) and any((plain := _values(completion, False)).values()):
         # The model ignored the format, which this read-out can do without.
-        tagged, found = False, {name: [None] * len(plain["tokens"]) for name in found} | plain
+        unstated: Readouts = {name: [None] * len(plain["tokens"]) for name in found}
+        tagged, found = False, unstated | plain
     if not tagged:
         sentences = list(map(Sentence, tokens.plain_sentences(completion)))
     answer = Answer(

@@ -47,7 +47,7 @@ def read_chat(value: Any) -> ChatReply:
 
 def read_prompt_tokens(value: Any) -> list[Token]:
     """From vLLM's `prompt_logprobs`, in which each place lists the prompt's own token first."""
-    places = [
+    places: list[list[tuple[Any, Any]]] = [
         [(each.get("decoded_token"), each.get("logprob")) for each in map(_fields, _fields(place).values())]
         for place in _items(_fields(value).get("prompt_logprobs"))
     ]

@@ -29,6 +29,8 @@ MOST_PADDING = 512
 _LONG_PROMPT = 512
 _TOKENS_PER_PASS = 512
 _SECONDS_PER_TURN = 0.5
+# Of callers who come together, the first would otherwise be a batch alone, and the others would wait for it.
+_SECONDS_TO_GATHER = 0.02
 
 
 class Size(NamedTuple):
@@ -118,6 +120,9 @@ class Batcher:
                 turn_ends = time.monotonic() + _SECONDS_PER_TURN
                 while time.monotonic() < turn_ends:
                     self._take_stock()
+                    if lane.waiting and not lane.running:
+                        time.sleep(_SECONDS_TO_GATHER)
+                        self._take_stock()
                     if not lane.has_work:
                         break
                     self._advance(lane)
