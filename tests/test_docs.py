@@ -16,6 +16,7 @@ from rlmf import RLMFConfig
 from rlmf.cli.main import app
 from rlmf.pipeline.config import Config
 from rlmf.probes import settings as probes
+from rlmf.runs import RENAMED_KEYS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("demos/*.md"))]
@@ -50,7 +51,7 @@ def keys_of(model, prefix=""):
                 yield from keys_of(kind, f"{prefix}{name}.")
 
 
-KEYS = {*keys_of(Config), *(f"train.{field.name}" for field in dataclasses.fields(RLMFConfig))}
+KEYS = {*keys_of(Config), *RENAMED_KEYS, *(f"train.{field.name}" for field in dataclasses.fields(RLMFConfig))}
 for each in (probes.KnowsSettings, probes.ChoicesSettings, probes.PTrueSettings, probes.PIkSettings):
     KEYS |= set(keys_of(each, "probe."))
 SECTIONS = "|".join(sorted({key.partition(".")[0] for key in KEYS if "." in key}))
@@ -67,7 +68,7 @@ def test_the_checks_notice_what_does_not_exist():
     assert unknown_in_command("judge serve --model M") == []
     assert unknown_in_command("judge start") == ["start"]
     assert unknown_in_command("run demo --epochs 2") == ["--epochs"]
-    assert unknown_keys("rlmf run --set sft.epochs=2 --set sft.drafts.count=3") == ["sft.drafts.count"]
+    assert unknown_keys("rlmf run --set sft.batch_size=2 --set sft.drafts.count=3") == ["sft.drafts.count"]
 
 
 @each_page
