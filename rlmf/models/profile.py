@@ -68,9 +68,9 @@ class Profile(Settings):
         return build_messages(primed, self.instruction, self.system_prompt, self.passage_template)
 
     def plain(self, instruction: str = "", examples: Iterable[Example] = ()) -> Self:
-        """For answers without tags. Nothing is added to a user's system prompt, so that it is measured as it ships."""
+        """For answers without tags. A user's system prompt gets only their own examples, to be measured as it ships."""
         if self.system_prompt:
-            instruction, examples = "", ()
+            instruction, examples = "", self.examples
         return self.model_copy(update={"instruction": instruction, "examples": tuple(examples)})
 
     def keeping_system_prompt_of(self, questions: Iterable[Question]) -> Self:

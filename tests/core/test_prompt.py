@@ -44,6 +44,11 @@ def test_without_tags_nothing_is_added_to_a_users_prompt():
     assert seen(Profile().plain("Briefly.", [HAMLET]), told()) == ["Briefly.", HAMLET.question, HAMLET.answer, "Q?"]
 
 
+def test_a_users_own_examples_stay_beside_their_system_prompt():
+    profile = Profile(system_prompt=BANK, examples=(HAMLET,))
+    assert seen(profile.plain(), told()) == [BANK, HAMLET.question, HAMLET.answer, "Q?"]
+
+
 def test_braces_and_backslashes_stay_text():
     profile = Profile(instruction="", passage_template='{"a": {b}} {passages} | {question}')
     question = Question(question="{passages}?", context=[r"{question} \1 {0}"])
