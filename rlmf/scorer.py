@@ -21,6 +21,7 @@ from rlmf.core.tags import TAG, is_valid, plain_text, tag
 from rlmf.hedges.layout import Piece, listed_pieces, tagged_pieces
 from rlmf.hedges.map import HedgeMap, language_code, load_map
 from rlmf.hedges.reading import decisiveness, find_cues, without_cues, without_unknown
+from rlmf.hedges.streaming import before_a_stop, not_yet_sent
 from rlmf.hedges.templates import Flag, HedgedSentence, Hedger
 from rlmf.models.engine import Completion, EngineSettings
 from rlmf.models.model import Model
@@ -28,7 +29,6 @@ from rlmf.readouts.fitted import has_tokens
 from rlmf.readouts.table import READOUTS, read_out
 from rlmf.support.errors import UserError, first_line
 from rlmf.support.files import validated
-from rlmf.text.markdown import blocks
 from rlmf.text.sentences import split_sentences
 from rlmf.transport.chat_reply import Finish
 from rlmf.transport.endpoint import Endpoint
@@ -287,9 +287,9 @@ class Scorer:
             if not (completion.finish or by_sentence or stops):
                 continue
             answer = self._read(completion)
-            pieces, is_stopped = _before_a_stop(_pieces(answer, completion), stops, is_whole=bool(completion.finish))
+            pieces, is_stopped = before_a_stop(_pieces(answer, completion), stops, is_whole=bool(completion.finish))
             finish = "stop" if is_stopped else completion.finish
-            new = _not_yet_sent(pieces, sentences)
+            new = not_yet_sent(pieces, sentences)
             if not (finish or (by_sentence and new)):
                 continue
             for piece in new:
@@ -456,43 +456,3 @@ def _pieces(answer: Answer, completion: Completion) -> list[Piece]:
     while not completion.finish and pieces and pieces[-1].number is None:
         pieces.pop()
     return pieces
-
-
-def _not_yet_sent(pieces: Sequence[Piece], sent: Sequence[HedgedSentence]) -> list[Piece]:
-    """Later words can move a sentence's end, so what was sent is counted in characters other than space."""
-    left = sum(len("".join(each.original.split())) for each in sent)
-    for place, piece in enumerate(pieces):
-        marks = [at for at, character in enumerate(piece.text) if not character.isspace()]
-        if not left:
-            return list(pieces[place:])
-        if left < len(marks):
-            gap, rest = piece.text[marks[left - 1] + 1 : marks[left]], piece.text[marks[left] :]
-            return [piece._replace(gap=gap, text=rest, blocks=tuple(blocks(rest))), *pieces[place + 1 :]]
-        left -= len(marks)
-    return []
-
-
-def _before_a_stop(pieces: Sequence[Piece], stops: Sequence[str], *, is_whole: bool) -> tuple[list[Piece], bool]:
-    """The pieces that may be sent, and whether a stop was met.
-
-    A stop is sought in the model's own words, before they are hedged: so it meets no tag, and cuts off no hedge.
-    Until the answer is whole, a piece is kept back if a stop may begin in it.
-    """
-    text = "".join(piece.gap + piece.text for piece in pieces)
-    met = [text.index(stop) for stop in stops if stop in text]
-    begun = [
-        start
-        for stop in ([] if is_whole or met else stops)
-        for start in range(max(0, len(text) - len(stop) + 1), len(text))
-        if stop.startswith(text[start:])
-    ]
-    left, kept = min(met or begun, default=len(text)), []
-    for piece in pieces:
-        left -= len(piece.gap)
-        if left < len(piece.text):
-            if met and (words := piece.text[: max(0, left)].rstrip()):
-                kept.append(piece._replace(text=words))
-            break
-        kept.append(piece)
-        left -= len(piece.text)
-    return kept, bool(met)
