@@ -4,11 +4,13 @@ import logging
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rlmf.analysis.answer_sets import AnswerSet
+from rlmf.analysis.cautions import kind_of
 from rlmf.analysis.conclusions import conclusions
-from rlmf.analysis.summary import Summary
+from rlmf.analysis.summary import Difference, Handover, Result, Summary
+from rlmf.metrics.bootstrap import Estimate
 from rlmf.report import tables, wording
 from rlmf.report.examples import evenly_spaced
 from rlmf.report.page import Page, Section
@@ -28,13 +30,13 @@ def print_results(page: Page) -> None:
         _print_lines([f"Handing over: {handover.system} on {handover.dataset}. {handover.reason}"])
         # The page has the trade-off on every dataset.
         if handover is page.handovers[0] and handover.trade_off:
-            _print_lines([wording.guarantee(handover)])
-            _print(tables.trade_off(handover), with_small_print=True)
+            _print_lines([""] if handover.outcome == "none" else [wording.guarantee(handover), ""])
+            _print(tables.trade_off(_without_repeats(handover)), with_small_print=True)
     if page.handovers and not summary.error_rate_named:
-        _print_lines(["For another error rate, pass --error-rate to `rlmf report`.", ""])
+        _print_lines(["For another error rate, pass --error-rate to `rlmf report`."])
     _print_lines([*map(wording.alarm, summary.alarms), *summary.notes, *page.readout_notes()])
     _print_lines(filter(None, [summary.comparison, wording.token_floor(summary)]))
-    _print_lines([f"Can the confidence of {summary.headline} be trusted?"])
+    _print_lines(["", f"Can the confidence of {summary.headline} be trusted?"])
     _print_lines(f"- {each.question} {each.answer}. {each.reason}" for each in conclusions(summary, summary.headline))
     if summary.ship:
         _print_lines(["", summary.ship.sentence, *(f"- {reason}" for reason in summary.ship.reasons), ""])
@@ -48,21 +50,51 @@ def _print_dataset(summary: Summary, section: Section) -> None:
     _print(tables.at_a_glance(summary, results), words=2, with_small_print=True)
     _print(tables.by_readout(summary, results), first="cMFG* by read-out")
     _print(tables.p_correct(summary, results), first="p_correct")
+    _print_differences([each for each in summary.differences if each.dataset == section.dataset and not each.circular])
     lines = [
-        wording.change(each) for each in summary.differences if each.dataset == section.dataset and not each.circular
+        f"{result.system} has no cMFG*. {result.reasons['cmfg_star']}"
+        for result in results
+        if result.cmfg_star is None and not (result.plain or result.circular)
     ]
+    if circular := [wording.named(result.system, True) for result in results if result.circular]:
+        lines.append(f"Left out, since a hedge map both wrote and read the text: {', '.join(circular)}.")
+    _print_lines([*lines, *_dates(results), ""])
     for result in results:
-        if result.circular:
-            lines.append(
-                f"{wording.named(result.system, True)} is left out: its score says nothing of how faithful it is."
-            )
-        elif result.cmfg_star is None and not result.plain:
-            lines.append(f"{result.system} has no cMFG*. {result.reasons['cmfg_star']}")
-        lines.append(f"{result.system} was sampled {wording.sampled([result])}.")
-    _print_lines([*lines, ""])
-    for result in results:
-        for warning in result.warnings:
+        for warning in (each for each in result.warnings if kind_of(each) != "Circular score"):
             logger.warning(printable(f"Warning, {result.system} on {result.dataset}. {warning}"))
+
+
+def _print_differences(differences: Sequence[Difference]) -> None:
+    def marked(change: Estimate | None) -> str:
+        if change is None:
+            return "n/a "
+        return f"{change.value:+z.3f}{'!' if change.is_above_zero or change.is_below_zero else ' '}"
+
+    rows = [
+        [
+            f"{each.system} over {each.baseline}",
+            wording.signed(each.cmfg_star),
+            *map(marked, (each.gain_over_constant, each.accuracy, each.auroc, each.brier)),
+        ]
+        for each in differences
+    ]
+    if rows:
+        print_table(["Paired change", "cMFG*", "Gain", "Right", "AUROC", "Brier"], rows, width=_WIDTH)
+        _print_lines(["A change with a ! is more than chance. A lower Brier score is better."])
+
+
+def _without_repeats(of: Handover) -> Handover:
+    """Of the thresholds that hand over the same answers: the lowest, and any that was chosen."""
+    lowest = {each.handed_over: each.threshold for each in reversed(of.trade_off)}
+    kept = {*lowest.values(), of.threshold, of.provisional_threshold}
+    return of.model_copy(update={"trade_off": [each for each in of.trade_off if each.threshold in kept]})
+
+
+def _dates(results: Sequence[Result]) -> list[str]:
+    """One line, unless the systems were sampled on different days: a hosted model may have changed in between."""
+    if len({(result.first_sampled or "")[:10] for result in results}) == 1:
+        return [f"Sampled {wording.sampled(results)}."]
+    return [f"{result.system} was sampled {wording.sampled([result])}." for result in results]
 
 
 def _print(table: tables.Table, *, first: str = "", words: int = 1, with_small_print: bool = False) -> None:

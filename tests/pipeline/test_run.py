@@ -47,7 +47,7 @@ def test_a_second_run_repeats_no_stage(cli, config, run):
     before = written_at(run, "*/*/*.*")
     done = cli("run", config, "-o", run, "--set", "train.logging_steps=3")
     assert (done.returncode, done.stderr.count("already done")) == (0, 13)
-    assert "What rlmf added over pre-SFT" in done.stdout
+    assert "rlmf over sft" in done.stdout
     assert written_at(run, "*/*/*.*") == before
 
 

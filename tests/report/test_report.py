@@ -57,9 +57,9 @@ def test_shuffled_rows_give_the_same_files_byte_for_byte(report, tmp_path):
 def test_a_loss_against_pre_sft_is_shown_with_its_interval(report, tmp_path):
     summary, printed, page = report(answers("rlmf", np.abs(G - 0.1))[::-1] + answers("sft", G))
     assert summary["differences"][0]["cmfg_star"]["value"] == pytest.approx(-0.1)
-    for text in (printed, page):
-        assert "What rlmf added over pre-SFT, paired: cMFG* -0.100 [-0.100, -0.100]" in text
-        assert "--error-rate" in text
+    assert "What rlmf added over pre-SFT, paired: cMFG* -0.100 [-0.100, -0.100]" in page
+    assert "rlmf over sft -0.100 [-0.100, -0.100] -0.100!" in " ".join(printed.split())
+    assert all("--error-rate" in text for text in (printed, page))
     with (tmp_path / "out/summary.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert [(row["system"], row["baseline"], row["cmfg_star_difference"]) for row in rows] == [
