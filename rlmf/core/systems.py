@@ -23,6 +23,8 @@ class System:
     """Besides the untrained model and, for one that comes after it, pre-SFT."""
     can_ship: bool = False
     """It is no baseline, which is there only to be compared with."""
+    stage: str | None = None
+    """For a trained baseline: the stage that trains it, as `file:Class` in `pipeline/stages/`."""
 
 
 BASE, SFT, GRPO, RLMF, REWRITTEN = "base", "sft", "grpo", "rlmf", "rewritten"
@@ -38,10 +40,10 @@ _ROWS = (
     System(BEST_PROMPT, Cost.UNTRAINED),
     System(NUMERIC, Cost.UNTRAINED),
     System("metafaith", Cost.UNTRAINED),
-    System("fut", Cost.SUPERVISED),
+    System("fut", Cost.SUPERVISED, stage="fut:FutStage"),
     System(SFT, Cost.SUPERVISED, "pre-SFT", can_ship=True),
     System("esma", Cost.REINFORCED, can_ship=True),
-    System(GRPO, Cost.REINFORCED, can_ship=True),
+    System(GRPO, Cost.REINFORCED, can_ship=True, stage="grpo:GrpoStage"),
     System("shuffled", Cost.REINFORCED, can_ship=True),
     System(RLMF, Cost.REINFORCED, compared_with=(GRPO, "shuffled"), can_ship=True),
     System(REWRITTEN, Cost.REINFORCED, compared_with=(RLMF,)),

@@ -92,7 +92,7 @@ class Forecast(NamedTuple):
 
 
 class Stage(BaseModel):
-    """A kind of stage is a subclass, with `plan` and `run`, and a row in `stages.STAGES`.
+    """A kind of stage is a subclass, with `plan` and `run`, and a row in `stages.STAGES` or in `SYSTEMS`.
 
     Its fields reach the process that runs it as JSON, so they hold data and no functions.
     """

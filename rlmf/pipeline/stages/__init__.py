@@ -1,5 +1,8 @@
 """The kinds of stage, one file each, in the order in which they run."""
 
+from pkgutil import resolve_name
+
+from rlmf.core.systems import SYSTEMS, Cost
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.stage import Plan, Splits, Stage
 from rlmf.pipeline.stages.anchors import AnchorsStage
@@ -9,8 +12,6 @@ from rlmf.pipeline.stages.data import DataStage
 from rlmf.pipeline.stages.drafts import DraftsStage
 from rlmf.pipeline.stages.esma import EsmaStage
 from rlmf.pipeline.stages.evaluate import EvaluateStage
-from rlmf.pipeline.stages.fut import FutStage
-from rlmf.pipeline.stages.grpo import GrpoStage
 from rlmf.pipeline.stages.report import ReportStage
 from rlmf.pipeline.stages.rewrite import RewriteStage
 from rlmf.pipeline.stages.select import SelectStage
@@ -18,15 +19,21 @@ from rlmf.pipeline.stages.sft import SftStage
 from rlmf.pipeline.stages.train import RlStage
 from rlmf.runs import RunRecord
 
+
+def _trained_baselines(cost: Cost) -> list[type[Stage]]:
+    """Their rows are in the table of systems."""
+    return [resolve_name(f"{__name__}.{row.stage}") for row in SYSTEMS.values() if row.stage and row.cost == cost]
+
+
 STAGES: tuple[type[Stage], ...] = (
     DataStage,
     SelectStage,
     DraftsStage,
     SftStage,
-    FutStage,
+    *_trained_baselines(Cost.SUPERVISED),
     AnchorsStage,
     RlStage,
-    GrpoStage,
+    *_trained_baselines(Cost.REINFORCED),
     EsmaStage,
     CheckpointsStage,
     EvaluateStage,
