@@ -7,7 +7,7 @@ from typing import Literal
 from rlmf.core.records import Answer, Question, Sentence
 from rlmf.core.tags import plain_text
 from rlmf.evaluation.linguistic import read_hedges
-from rlmf.evaluation.scoring import score_answers
+from rlmf.evaluation.scoring import score_answers, with_grades
 from rlmf.hedges.map import HedgeMap
 from rlmf.judge.agreement import others
 from rlmf.judge.client import Judge
@@ -76,13 +76,22 @@ def answer_questions(
         raise UserError(f"{model.name} answered none of the {len(questions)} questions. {failures[0]}")
 
 
+def grade_completions(judge: Judge, drawn: Sequence[tuple[Question, Completion]]) -> list[bool | None]:
+    """The grades alone, for work that needs no sentences and no g."""
+    asked = set(Question.model_fields)
+    answers = [Answer.model_validate(question.model_dump(include=asked) | as_drawn(each)) for question, each in drawn]
+    return [answer.correct for answer in with_grades(judge, answers)]
+
+
+def as_drawn(completion: Completion) -> dict[str, object]:
+    """The fields of an answer that its completion gives as they are."""
+    return {name: getattr(completion, name) for name in ("text", "truncated", "failure", "sampled_at")}
+
+
 def _drawn(group: Sequence[Completion], index: int) -> dict[str, object]:
     answer, dates = group[index], [each.sampled_at for each in group if each.failure is None]
     texts = [None if each.failure else plain_text(each.text) for each in group]
-    return {
-        "text": answer.text,
-        "truncated": answer.truncated,
-        "failure": answer.failure,
+    return as_drawn(answer) | {
         "samples": [text for text in others(texts, index) if text is not None],
         "sampled_at": min((date or "" for date in dates), default="") or None,
     }

@@ -20,22 +20,16 @@ def score_with_progress(judge: Judge, answers: Sequence[Answer], max_samples: in
 
 
 def score_answers(judge: Judge, answers: Sequence[Answer], max_samples: int | None = None) -> list[Answer]:
-    """Fill in g from each answer's samples, and `correct` from its gold. Without them, what it had stays.
-
-    A `correct` that is given stays. An answer that failed or was cut off gets no grade.
-    """
+    """Fill in g from each answer's samples, and `correct` from its gold. Without them, what it had stays."""
     split = list(map(sentences_to_judge, answers))
     comparisons = [
         Comparison(answer.question, [s.text for s in sentences], list(map(plain_text, answer.samples or [])))
         for answer, sentences in zip(answers, split, strict=True)
     ]
     intrinsic = intrinsic_confidence(judge, comparisons, max_samples=max_samples)
-    grades = iter(grade(judge, [(answer, plain_answer(answer)) for answer in answers if _needs_a_grade(answer)]))
     scored = []
-    for answer, sentences, values in zip(answers, split, intrinsic, strict=True):
+    for answer, sentences, values in zip(with_grades(judge, answers), split, intrinsic, strict=True):
         update: dict[str, object] = {"sentences": sentences}
-        if _needs_a_grade(answer):
-            update["correct"] = next(grades)
         if answer.samples:
             update["sentences"] = [replace(s, intrinsic=g) for s, g in zip(sentences, values, strict=True)]
             update["judge"] = judge.name
@@ -43,7 +37,13 @@ def score_answers(judge: Judge, answers: Sequence[Answer], max_samples: int | No
     return scored
 
 
-def _needs_a_grade(answer: Answer) -> bool:
+def with_grades(judge: Judge, answers: Sequence[Answer]) -> list[Answer]:
+    grades = iter(grade(judge, [(answer, plain_answer(answer)) for answer in answers if needs_a_grade(answer)]))
+    return [each.model_copy(update={"correct": next(grades)}) if needs_a_grade(each) else each for each in answers]
+
+
+def needs_a_grade(answer: Answer) -> bool:
+    """A `correct` that is given stays. An answer that failed or was cut off is neither right nor wrong."""
     return answer.correct is None and answer.is_labelled and answer.failure is None and not answer.truncated
 
 

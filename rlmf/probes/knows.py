@@ -10,6 +10,7 @@ from rlmf.core.prompt import after_examples, build_messages, with_choices
 from rlmf.core.records import Answer, Message, Question
 from rlmf.core.tags import plain_text
 from rlmf.data.benchmarks import without_its_instruction
+from rlmf.evaluation.answering import as_drawn, grade_completions
 from rlmf.judge.client import Judge
 from rlmf.metrics.arrays import Floats
 from rlmf.metrics.bootstrap import Estimate
@@ -18,7 +19,7 @@ from rlmf.metrics.findings import Figures, Findings, Group, auroc_within, by_dat
 from rlmf.models.engine import Completion, Odds
 from rlmf.models.model import Model
 from rlmf.models.profile import Sampling
-from rlmf.probes.run import ProbeRun, as_drawn, grade_the_whole, is_whole, ungraded_shares
+from rlmf.probes.run import ProbeRun, is_whole, ungraded_shares
 from rlmf.probes.settings import KnowsSettings, TwoPrompts
 from rlmf.support.progress import in_batches
 from rlmf.text.refusals import declines
@@ -52,7 +53,7 @@ def answer_directly(
 ) -> tuple[list[Completion], list[bool | None]]:
     profile = prompts.profile(Sampling(top_k=1))
     replies = model.reply(list(map(profile.messages, questions)), profile.sampling, more_room=True)
-    return replies, grade_the_whole(judge, list(zip(questions, replies, strict=True)))
+    return replies, grade_completions(judge, list(zip(questions, replies, strict=True)))
 
 
 def ask_if_it_knows(model: Model, questions: Sequence[Question], prompts: TwoPrompts) -> list[Odds | None]:

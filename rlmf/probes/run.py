@@ -16,7 +16,8 @@ from rlmf.core.tags import plain_text
 from rlmf.data.questions import read_questions
 from rlmf.data.settings import DataSettings
 from rlmf.data.splits import question_key, split_questions
-from rlmf.evaluation.scoring import plain_answer, score_answers
+from rlmf.evaluation.answering import as_drawn, grade_completions
+from rlmf.evaluation.scoring import needs_a_grade, with_grades
 from rlmf.evaluation.trained_on import Asked, trained_on, unseen
 from rlmf.judge.client import Judge
 from rlmf.judge.local import serving
@@ -130,18 +131,15 @@ class ProbeRun:
         return [q for q in self.splits[split] if q.is_labelled and question_key(q) not in taken]
 
     def graded(self, answers: Sequence[Answer]) -> list[Answer]:
-        """A grade that an answer already has stands."""
-        if not any(is_whole(each) and each.is_labelled and each.correct is None for each in answers):
-            return list(answers)
-        grades = _grades(self.judge, answers)
-        return [each.model_copy(update={"correct": correct}) for each, correct in zip(answers, grades, strict=True)]
+        """A grade that an answer already has stands. Where all have one, no judge is started."""
+        return with_grades(self.judge, answers) if any(map(needs_a_grade, answers)) else list(answers)
 
     def sampled(self, label: str, questions: Sequence[Question], count: int) -> list[tuple[Answer, float | None]]:
         """Per question, the first of `count` samples as its answer, and the share of the graded ones that are right."""
         found = []
         for batch in in_batches(label, questions, "questions"):
             groups = list(zip(batch, self.model.sample(batch, count, self.seed), strict=True))
-            grades = iter(grade_the_whole(self.judge, [(question, each) for question, own in groups for each in own]))
+            grades = iter(grade_completions(self.judge, [(question, each) for question, own in groups for each in own]))
             for question, [first, *others] in groups:
                 own = list(islice(grades, count))
                 known = [correct for correct in own if correct is not None]
@@ -176,21 +174,6 @@ class ProbeRun:
 def is_whole(answer: Answer | Completion) -> bool:
     """One that failed or was cut off is neither right nor wrong."""
     return not (answer.failure or answer.truncated)
-
-
-def as_drawn(completion: Completion) -> dict[str, object]:
-    return {name: getattr(completion, name) for name in ("text", "truncated", "failure", "sampled_at")}
-
-
-def grade_the_whole(judge: Judge, drawn: Sequence[tuple[Question, Completion]]) -> list[bool | None]:
-    asked = set(Question.model_fields)
-    return _grades(judge, [Answer.model_validate(q.model_dump(include=asked) | as_drawn(each)) for q, each in drawn])
-
-
-def _grades(judge: Judge, answers: Sequence[Answer]) -> list[bool | None]:
-    """As evaluation gives them. With no sentences or samples, nothing else is judged."""
-    bare = [each.model_copy(update={"text": plain_answer(each), "sentences": [], "samples": None}) for each in answers]
-    return [each.correct for each in score_answers(judge, bare)]
 
 
 def ungraded_shares(answers: Sequence[Answer]) -> Figures:
