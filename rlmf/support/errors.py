@@ -18,7 +18,10 @@ class DamagedError(UserError):
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that names the known word nearest to a mistyped one."""
-    return f"The nearest known one is '{difflib.get_close_matches(name, list(known), n=1, cutoff=0)[0]}'."
+    words = list(known)
+    # A part of a long name, as `epoch` is of `num_train_epochs`, has few of its letters.
+    near = difflib.get_close_matches(name, words) or [word for word in words if name in word] or words
+    return f"The nearest known one is '{difflib.get_close_matches(name, near, n=1, cutoff=0)[0]}'."
 
 
 def first_line(error: BaseException) -> str:

@@ -232,7 +232,7 @@ def test_a_run_folder_from_a_later_release_is_refused(cli, config, run):
     [
         ("run --data {tmp}/absent.csv", "absent.csv"),
         ("run --data {tmp}/empty.csv", "holds no questions"),
-        ("run --set sft.num_train_epoch=2", "'num_train_epochs'"),
+        ("run --set sft.epoch=2", "'num_train_epochs'"),
         ("run --set train.learning_rat=1", "'learning_rate'"),
         ("run --set train.max_steps=many", "train.max_steps"),
         ("run --set train.output_dir=x", "Set it as out"),
