@@ -17,13 +17,6 @@ _LIST_KEYS = (*_TEXT_KEYS, "passage_text", "contexts", "sentences")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": None}
 
 
-def read_question(row: Mapping[str, Any]) -> Question:
-    """A row whose keys are a question's own, or TRL's `prompt`. Raises ValueError for a value of the wrong shape."""
-    cells = {name: row[name] for name in ("context", "choices", "grading", "answerable") if row.get(name) is not None}
-    cells |= {"question": row.get("prompt") or row.get("question"), "answer": row.get("gold")}
-    return as_question({"messages": row.get("messages")} | fields_of(cells, None))
-
-
 def as_question(fields: Mapping[str, Any]) -> Question:
     try:
         question = Question.model_validate(fields)

@@ -2,11 +2,9 @@
 
 import hashlib
 from pathlib import Path
-from typing import Any
-
-from pydantic import BaseModel, ValidationError
 
 from rlmf.models.profile import PROFILE_FILE, saved_profile
+from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
 
 # From the most trained to the least.
@@ -38,20 +36,8 @@ def model_in(name: str) -> str:
     return str(model)
 
 
-def recorded_stages(run: Path) -> dict[str, Any]:
-    """Empty if run.json is damaged, since a model is whole without it."""
-    try:
-        return _Record.model_validate_json((run / "run.json").read_bytes()).stages
-    except (OSError, ValidationError):
-        return {}
-
-
-class _Record(BaseModel):
-    stages: dict[str, dict[str, Any]] = {}
-
-
 def _has_begun_rl(run: Path) -> bool:
-    return (run / "train").is_dir() or bool(recorded_stages(run).keys() & {"anchors", "train"})
+    return (run / "train").is_dir() or bool(RunFolder(run).recorded_stages().keys() & {"anchors", "train"})
 
 
 def is_ours(model: str) -> bool:

@@ -3,9 +3,7 @@ import logging
 
 import pytest
 
-from rlmf.core.records import Question
 from rlmf.data.columns import ROWS_LOOKED_AT
-from rlmf.data.fields import read_question
 from rlmf.support.errors import UserError
 
 ASKED, GOLD, REPLY = "When does the pool open?", "At seven", "At noon"
@@ -199,12 +197,3 @@ def test_a_column_of_chats_as_pandas_writes_it_is_a_row_for_each(read):
 def test_a_plain_question_takes_nothing_from_the_objects_beside_it(read):
     [question] = read([{"question": "{1, 2} has how many subsets?", "metadata": {"id": "x", "answer": "4"}}])
     assert (question.id, question.gold) == ("1", [])
-
-
-def test_a_row_in_memory_is_read_as_a_file_s_row_is():
-    turns = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Where?"}]
-    read = read_question({"prompt": turns, "gold": 1932, "context": "A passage.", "answerable": None})
-    assert read == Question(question="Where?", messages=turns[:1], gold=["1932"], context=["A passage."])
-    assert read_question(read.model_dump()) == read
-    with pytest.raises(ValueError, match="neither maths nor match"):
-        read_question({"question": "Where?", "grading": "kind"})
