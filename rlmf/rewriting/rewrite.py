@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlmf.core.records import Answer, Sentence
+from rlmf.core.systems import REWRITTEN
 from rlmf.core.tags import TAG, sentences_of
 from rlmf.hedges.layout import Piece, joined, listed_pieces, tagged_pieces
 from rlmf.hedges.map import HedgeMap, load_map
@@ -15,8 +16,6 @@ from rlmf.rewriting.settings import RewriteSettings
 
 if TYPE_CHECKING:
     from rlmf.models.model import Model
-
-SYSTEM = "rewritten"
 
 
 def rewrite(answers: Sequence[Answer], settings: RewriteSettings, seed: int, journal: Path | None) -> list[Answer]:
@@ -62,7 +61,7 @@ def as_system(rewritten: Sequence[Answer], hedge_map: HedgeMap, rater: "Model | 
     system = []
     for answer, account, each in zip(rewritten, accounts, claims, strict=True):
         update = {
-            "system": SYSTEM,
+            "system": REWRITTEN,
             "text": answer.hedged,
             "sentences": [replace(sentence, expressed=next(values) if record else None) for sentence, record in each],
             "refused": not each and any("refusal" in record.flags for record in account.sentences),
@@ -74,7 +73,7 @@ def as_system(rewritten: Sequence[Answer], hedge_map: HedgeMap, rater: "Model | 
 
 def _pieces(answer: Answer) -> list[Piece]:
     # A rewritten answer's text has its hedges already, and its sentences are bare.
-    text = "" if answer.sentences and answer.system == SYSTEM else answer.text or ""
+    text = "" if answer.sentences and answer.system == REWRITTEN else answer.text or ""
     if not TAG.search(text):
         return listed_pieces(answer.sentences, text) if answer.sentences else tagged_pieces(text)
     pieces, stored = tagged_pieces(text), answer.sentences

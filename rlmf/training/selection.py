@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from rlmf.core.prompt import with_choices
 from rlmf.core.records import Message, Question
+from rlmf.core.systems import BASE
 from rlmf.core.tags import without_thinking
 from rlmf.evaluation.answering import Wording, answer_questions
 from rlmf.evaluation.choosing import faithfulness_of
@@ -61,7 +62,7 @@ def measured_faithfulness(
 ) -> Iterator[Score]:
     """Of the first of the same answers, against the others."""
     samples = settings.samples - 1
-    for answer in answer_questions(model, judge, questions, system="base", samples=samples, seed=seed, form=wording):
+    for answer in answer_questions(model, judge, questions, system=BASE, samples=samples, seed=seed, form=wording):
         yield Score(id=answer.id, dataset=answer.dataset, score=faithfulness_of(answer))
 
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from rlmf.core.prompt import FORMAT_INSTRUCTION
 from rlmf.core.records import Answer, Question
-from rlmf.core.systems import BASE, can_ship
+from rlmf.core.systems import BASE, BEST_PROMPT, NUMERIC, can_ship
 from rlmf.evaluation.answering import Form, Wording, answer_questions
 from rlmf.evaluation.baselines import HEDGE_PROMPTS, IN_WORDS
 from rlmf.evaluation.choosing import best_of
@@ -38,7 +38,7 @@ logger = logging.getLogger(__name__)
 ANSWERING = ("evaluate.max_questions", "evaluate.samples", "endpoint.urls", *JUDGING, *ASKING)
 _DRAFTING = ("sft.drafts.instruction", "sft.drafts.examples")
 # The best prompt comes after the others, whose samples it can use.
-_PROMPTS = IN_WORDS | {"best_prompt": HEDGE_PROMPTS["blank"], "numeric": FORMAT_INSTRUCTION}
+_PROMPTS = IN_WORDS | {BEST_PROMPT: HEDGE_PROMPTS["blank"], NUMERIC: FORMAT_INSTRUCTION}
 
 
 class EvaluatedSystem(BaseModel):
@@ -279,7 +279,7 @@ def _baselines(config: Config) -> list[EvaluatedSystem]:
             name=name,
             form="tags" if _PROMPTS[name] == FORMAT_INSTRUCTION else "words",
             instruction=_PROMPTS[name],
-            chooses_its_prompt=name == "best_prompt",
+            chooses_its_prompt=name == BEST_PROMPT,
         )
         for name in names
     ]

@@ -1,5 +1,6 @@
 """The baseline GRPO: the run's RL with plain advantages."""
 
+from rlmf.core.systems import GRPO
 from rlmf.pipeline.stage import Plan
 from rlmf.pipeline.stages.train import RlStage, trained_system
 
@@ -8,5 +9,5 @@ class GrpoStage(RlStage):
     @classmethod
     def plan(cls, plan: Plan) -> None:
         settings = plan.config.train
-        if settings and "grpo" in plan.config.baselines and trained_system(settings) != "grpo":
-            cls.add_to(plan, name="grpo", command="evaluate", system="grpo", changes={"advantage": "grpo"})
+        if settings and GRPO in plan.config.baselines and trained_system(settings) != GRPO:
+            cls.add_to(plan, name=GRPO, command="evaluate", system=GRPO, changes={"advantage": "grpo"})

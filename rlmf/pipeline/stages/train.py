@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from rlmf.core.records import Question
-from rlmf.core.systems import BASE, RLMF, SFT
+from rlmf.core.systems import BASE, GRPO, RLMF, SFT
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.pipeline.checks import keeping_the_environment, need
 from rlmf.pipeline.config import Config
@@ -69,7 +69,7 @@ class RlStage(TrainingStage):
 
 def trained_system(settings: TrainSettings) -> str:
     if settings.trainer_arguments.get("advantage") == "grpo":
-        return "grpo"
+        return GRPO
     return "shuffled" if settings.trainer_arguments.get("shuffle_self_judgments") else RLMF
 
 

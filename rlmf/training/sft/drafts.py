@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from rlmf.core.records import Answer, Question
+from rlmf.core.systems import BASE
 from rlmf.core.tags import tag
 from rlmf.evaluation.answering import answer_questions
 from rlmf.judge.client import Judge
@@ -25,7 +26,7 @@ def draw_drafts(
         model,
         judge,
         list(map(settings.directed, questions)),
-        system="base",
+        system=BASE,
         samples=settings.samples,
         seed=seed,
         form="unscored",
