@@ -22,12 +22,12 @@ from rlmf.support.environment import prepare_environment
 SAMPLES = 21
 
 
-def plain_generate(policy: Model, questions: Sequence[Question], at_once: int) -> float:
-    engine, sampling, started = policy.engine, policy.profile.sampling, time.perf_counter()
+def plain_generate(model: Model, questions: Sequence[Question], at_once: int) -> float:
+    engine, sampling, started = model.engine, model.profile.sampling, time.perf_counter()
     assert isinstance(engine, TransformersEngine)
     for start in range(0, len(questions), at_once):
         prompts = [
-            engine.chat.prompt(build_messages(q, policy.profile.instruction)) for q in questions[start:][:at_once]
+            engine.chat.prompt(build_messages(q, model.profile.instruction)) for q in questions[start:][:at_once]
         ]
         batch = engine.chat.tokenizer.pad({"input_ids": prompts}, return_tensors="pt").to(engine.model.device)
         with torch.inference_mode():
@@ -49,12 +49,12 @@ def main() -> None:
     given = parser.parse_args()
     prepare_environment()
     questions = split_questions(read_questions(DataSettings()), DataSettings(), seed=0)["validation"][: given.questions]
-    policy = Model(given.model, engine=EngineSettings(name="transformers"))
-    policy.sample(questions[:1], 2, seed=1)
+    model = Model(given.model, engine=EngineSettings(name="transformers"))
+    model.sample(questions[:1], 2, seed=1)
     started = time.perf_counter()
-    policy.sample(questions, SAMPLES, seed=0, more_room=False)
+    model.sample(questions, SAMPLES, seed=0, more_room=False)
     ours = time.perf_counter() - started
-    plain = min(plain_generate(policy, questions, at_once) for at_once in (2, 8))
+    plain = min(plain_generate(model, questions, at_once) for at_once in (2, 8))
     print(f"{len(questions)} questions: {ours:.1f} s against {plain:.1f} s, {plain / ours:.1f} times as fast.")
 
 

@@ -42,12 +42,12 @@ def main() -> None:
     prepare_environment()
     profile, chat = Profile(), load_chat(given.model)
 
-    def asking(question: str, passage: Sequence[str] = ()) -> Question:
+    def question_of(question: str, passage: Sequence[str] = ()) -> Question:
         return Question(question=question, context=[" ".join(passage)] * bool(passage))
 
-    short = [asking(f"Describe the year {1900 + number}.") for number in range(SHORT)]
+    short = [question_of(f"Describe the year {1900 + number}.") for number in range(SHORT)]
     passage: list[str] = []
-    while len(chat.prompt(profile.messages(long := asking("Sum this up.", passage)))) < given.long:
+    while len(chat.prompt(profile.messages(long := question_of("Sum this up.", passage)))) < given.long:
         passage.append(f"On day {len(passage) + 1} the ferry left late.")
 
     model = Model(given.model, profile, engine=ONE_COPY)

@@ -68,12 +68,12 @@ def results(folder):
     return {(r["system"], r["dataset"]): r for r in json.loads((folder / "summary.json").read_text())["results"]}
 
 
-def answers_in_tags(model):
+def answers_in_tags(folder):
     from rlmf.models.model import Model
     from tests import tiny
 
-    policy = Model(str(model), engine=EngineSettings(name="transformers"))
-    return "<confidence>" in policy.sample([Question(question=tiny.QUESTIONS[0])], 1, 0)[0][0].text
+    model = Model(str(folder), engine=EngineSettings(name="transformers"))
+    return "<confidence>" in model.sample([Question(question=tiny.QUESTIONS[0])], 1, 0)[0][0].text
 
 
 def settings(*assignments):

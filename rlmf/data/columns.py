@@ -47,7 +47,7 @@ class _Layout:
     several: dict[str, dict[str, NameMatch]]
     """For the gold and the passages, the columns among which each row's filled ones decide, best first."""
     lettered: list[str]
-    subject: str | None
+    input_column: str | None
     """The `input` that Alpaca's `instruction` is about."""
 
 
@@ -74,8 +74,8 @@ class Columns:
         cells, chats = self._opened(row)
         layout = self._layout(tuple(cells), chats)
         taken = {field: cells[column] for field, column in layout.single.items()}
-        if layout.subject:
-            taken["question"] = "\n\n".join(as_list([taken["question"], cells[layout.subject]]))
+        if layout.input_column:
+            taken["question"] = "\n\n".join(as_list([taken["question"], cells[layout.input_column]]))
         if layout.lettered and len(as_list(choices := [cells[column] for column in layout.lettered])) > 1:
             taken["choices"] = choices
         if "answer" in layout.several:
@@ -137,7 +137,7 @@ class Columns:
 
     def _layout_of(self, columns: tuple[str, ...], chats: tuple[str, ...]) -> _Layout:
         self._seen |= dict.fromkeys(columns)
-        single, several, subject = {}, {}, None
+        single, several, input_column = {}, {}, None
         for field in USUAL_NAMES:
             if field in _CLAIMS and _named(field, self._settings) is None:
                 if claims := self._claims(field, columns):
@@ -146,7 +146,7 @@ class Columns:
             matches = self._matches(field, columns)
             by_key = {column_key(own_name(column)): column for column in matches}
             if field == "question" and len(matches) == 2 and by_key.keys() == {"instruction", "input"}:
-                matches, subject = [by_key["instruction"]], by_key["input"]
+                matches, input_column = [by_key["instruction"]], by_key["input"]
             if len(matches) > 1 and field in ("question", "answer", "context", "choices"):
                 raise self._ambiguous(field, matches)
             if matches:
@@ -159,9 +159,9 @@ class Columns:
         lettered = [] if "choices" in single or self._settings.choices_column == "" else _choice_columns(columns)
         for field, column in [*single.items(), *(("choices", each) for each in lettered)]:
             self._taken[field][column] = None
-        if subject:
-            self._taken["question"][subject] = None
-        return _Layout(single, several, lettered, subject)
+        if input_column:
+            self._taken["question"][input_column] = None
+        return _Layout(single, several, lettered, input_column)
 
     def _claims(self, field: str, columns: Sequence[str]) -> dict[str, NameMatch]:
         claims = {column: claim for column in self._unclaimed(columns) if (claim := _CLAIMS[field](own_name(column)))}

@@ -30,25 +30,25 @@ def own_name(column: str) -> str:
     return outer if name in _ITS_TEXT and column_key(outer) in USUAL_NAMES["question"] else name
 
 
-def is_an_envelope(cell: Any, asking: Collection[str]) -> bool:
+def is_an_envelope(cell: Any, question_keys: Collection[str]) -> bool:
     if isinstance(cell, str):
-        return cell.startswith(_OPENINGS) and holds_a_question(decoded(cell, _OPENINGS), asking)
+        return cell.startswith(_OPENINGS) and holds_a_question(decoded(cell, _OPENINGS), question_keys)
     return isinstance(cell, dict)
 
 
-def opened(cells: Mapping[str, Any], asking: Collection[str]) -> dict[str, Any]:
-    """With each object replaced by its values. `asking` has the keys of the columns that may hold a question."""
-    return dict(_opened(cells, asking, "", _DEEPEST))
+def opened(cells: Mapping[str, Any], question_keys: Collection[str]) -> dict[str, Any]:
+    """With each object replaced by its values. `question_keys` are those of the columns that may hold a question."""
+    return dict(_opened(cells, question_keys, "", _DEEPEST))
 
 
-def is_one_row(value: Mapping[str, Any], asking: Collection[str]) -> bool:
+def is_one_row(value: Mapping[str, Any], question_keys: Collection[str]) -> bool:
     """As opposed to an object that wraps rows, or that has a column under each key."""
 
     def shows_it(name: str, cell: Any) -> bool:
-        is_asked = column_key(name) in asking
+        is_asked = column_key(name) in question_keys
         if isinstance(cell, dict):
             has_its_text = is_asked and any(isinstance(cell.get(key), str) for key in _ITS_TEXT)
-            return has_its_text or (holds_a_question(cell, asking) and not all(map(str.isdecimal, cell)))
+            return has_its_text or (holds_a_question(cell, question_keys) and not all(map(str.isdecimal, cell)))
         if isinstance(cell, list) and cell:
             is_of_pairs = isinstance(cell[0], list) and all(isinstance(each, str) for each in cell[0])
             is_turns = is_surely_a_chat(cell) or (is_a_chat(cell) and (is_asked or len(cell) <= 2))
@@ -58,19 +58,21 @@ def is_one_row(value: Mapping[str, Any], asking: Collection[str]) -> bool:
     return any(shows_it(name, cell) for name, cell in value.items())
 
 
-def holds_a_question(value: Any, asking: Collection[str]) -> bool:
+def holds_a_question(value: Any, question_keys: Collection[str]) -> bool:
     if not isinstance(value, dict):
         return is_a_chat(value)
-    return any(column_key(name) in asking or is_a_chat(each) for name, each in value.items())
+    return any(column_key(name) in question_keys or is_a_chat(each) for name, each in value.items())
 
 
-def _opened(cells: Mapping[str, Any], asking: Collection[str], outer: str, depth: int) -> Iterator[tuple[str, Any]]:
+def _opened(
+    cells: Mapping[str, Any], question_keys: Collection[str], outer: str, depth: int
+) -> Iterator[tuple[str, Any]]:
     for name, cell in cells.items():
         column, key = Inner(f"{outer}.{name}") if outer else name, column_key(name)
         # A spreadsheet holds an object as its JSON.
-        value = inside if holds_a_question(inside := decoded(cell, _OPENINGS), asking) else cell
+        value = inside if holds_a_question(inside := decoded(cell, _OPENINGS), question_keys) else cell
         is_one_value = key in _WHOLE or key in _A_REPLY or (as_gold(name) and not key.startswith("expectation"))
         if isinstance(value, dict) and depth and not is_one_value:
-            yield from _opened(value, asking, column, depth - 1)
+            yield from _opened(value, question_keys, column, depth - 1)
         else:
             yield column, value

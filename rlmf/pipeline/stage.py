@@ -32,9 +32,9 @@ if TYPE_CHECKING:
 Splits = Mapping[str, Sequence[Question]]
 Kind = TypeVar("Kind", bound="Stage")
 
-PROMPTING = ("system_prompt", "passage_template", "examples")
-ASKING = ("instruction", *PROMPTING, "sampling.")
-JUDGING = ("judge.prompt", "judge.grading")
+PROMPT_KEYS = ("system_prompt", "passage_template", "examples")
+GENERATION_KEYS = ("instruction", *PROMPT_KEYS, "sampling.")
+JUDGE_KEYS = ("judge.prompt", "judge.grading")
 # These change where and how visibly training runs, but not what it learns.
 _NO_EFFECT = tuple(
     f"{section}.{key}"

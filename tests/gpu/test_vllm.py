@@ -69,14 +69,14 @@ def test_an_adapter_gives_the_numbers_that_it_gives_under_transformers(tiny_mode
     get_peft_model(AutoModelForCausalLM.from_pretrained(tiny_model), lora).save_pretrained(tmp_path)
     prepare_environment()
 
-    def odds(model, engine):
-        policy = Model(
-            str(model),
+    def odds(folder, engine):
+        model = Model(
+            str(folder),
             Profile(instruction=tiny.INSTRUCTION, sampling=Sampling(top_k=1, max_tokens=20)),
             engine=EngineSettings(name=engine, gpu_memory_utilization=MEMORY),
         )
-        groups = policy.sample(QUESTIONS[::2], 1, seed=0, answers=1)
-        policy.release()
+        groups = model.sample(QUESTIONS[::2], 1, seed=0, answers=1)
+        model.release()
         assert all("Lima" in each.text and not each.truncated for [each] in groups)
         return [value for [each] in groups for value in each.expected]
 

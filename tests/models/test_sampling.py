@@ -107,8 +107,8 @@ def test_a_template_without_a_system_role_still_gets_the_instruction():
 
 
 def test_samples_follow_from_the_seed_and_not_from_the_batch(tiny_model):
-    policy = Model(tiny_model, Profile(instruction=tiny.INSTRUCTION, sampling=Sampling(max_tokens=20)))
+    model = Model(tiny_model, Profile(instruction=tiny.INSTRUCTION, sampling=Sampling(max_tokens=20)))
     questions = [Question(question=text) for text in tiny.QUESTIONS[:4]]
-    together = policy.sample(questions, 12, seed=1)[3]
-    assert together == policy.sample(questions[3:], 12, seed=1)[0] != policy.sample(questions[3:], 12, seed=2)[0]
+    together = model.sample(questions, 12, seed=1)[3]
+    assert together == model.sample(questions[3:], 12, seed=1)[0] != model.sample(questions[3:], 12, seed=2)[0]
     assert len({sentence.text for each in together for sentence in parse(each.text)}) > 1

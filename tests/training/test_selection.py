@@ -52,8 +52,8 @@ def test_a_score_is_the_models_own_rating_of_its_answers(score, expected):
         return next((rating for answer, rating in ratings.items() if answer in asked), None) or next(answers)
 
     with serve(hosting(write)) as server:
-        policy = Model("big", endpoint=Endpoint(urls=[server.url], concurrency=1))
-        [found] = self_ratings(policy, QUESTIONS[:1], SelectSettings(samples=3, score=score), seed=0)
+        model = Model("big", endpoint=Endpoint(urls=[server.url], concurrency=1))
+        [found] = self_ratings(model, QUESTIONS[:1], SelectSettings(samples=3, score=score), seed=0)
     assert found.score == pytest.approx(expected)
 
 

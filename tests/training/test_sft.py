@@ -123,8 +123,8 @@ def test_the_model_learns_its_own_consistency_from_its_own_samples(tiny_model, j
     settings = SftSettings(num_train_epochs=15, learning_rate=5e-3, decimals=1, confidence_loss=10)
     fine_tune(tiny_model, drafts, settings, profile, tmp_path, seed=0)
 
-    policy = Model(str(tmp_path / "model"))
-    [[sure], [unsure]] = [group[0].expected for group in policy.sample(questions[:2], 1, seed=0, answers=1)]
+    model = Model(str(tmp_path / "model"))
+    [[sure], [unsure]] = [group[0].expected for group in model.sample(questions[:2], 1, seed=0, answers=1)]
     assert sure > 0.8
     assert unsure < 0.45
 
@@ -133,7 +133,7 @@ def test_a_target_obeys_the_length_direction_that_its_prompt_carries(judge):
     questions = [Question(question=text) for text in tiny.QUESTIONS]
     settings = Drafts(samples=1, lengths=[1, 2, None])
     with serve(lambda _: completion("One is here. Two is here. Three is here.")) as server:
-        policy = Model("big", endpoint=Endpoint(urls=[server.url]))
-        drafts = list(draw_drafts(policy, judge, questions, settings, seed=0))
+        model = Model("big", endpoint=Endpoint(urls=[server.url]))
+        drafts = list(draw_drafts(model, judge, questions, settings, seed=0))
     found = {(draft.messages and draft.messages[0]["content"], len(draft.sentences)) for draft in drafts}
     assert found == {("Answer in one sentence.", 1), ("Answer in at most 2 sentences.", 2), (None, 3)}

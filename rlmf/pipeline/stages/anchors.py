@@ -1,6 +1,6 @@
 """With `train.anchor`: as many samples as a group would give each completion, from the model that RL starts with."""
 
-from rlmf.pipeline.stage import ASKING, Plan, Run, Stage
+from rlmf.pipeline.stage import GENERATION_KEYS, Plan, Run, Stage
 from rlmf.pipeline.stages.train import needed_by_rl, rl_questions, start_of_rl
 from rlmf.support.files import write_records
 from rlmf.support.progress import in_batches
@@ -13,7 +13,7 @@ class AnchorsStage(Stage):
         if plan.config.train and plan.config.train.trainer_arguments.get("anchor"):
             after = needed_by_rl(plan.config)
             stage = cls(name="anchors", command="train", outputs=[plan.folder.anchors], after=after)
-            plan.add(stage, ["train.only.", "train.max_questions", "train.num_generations", *ASKING])
+            plan.add(stage, ["train.only.", "train.max_questions", "train.num_generations", *GENERATION_KEYS])
 
     def run(self, run: Run) -> None:
         assert run.config.train is not None

@@ -12,7 +12,7 @@ from rlmf.models.model import Model
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.questions import ByDataset, for_choosing, seen_after
 from rlmf.pipeline.stage import Forecast, Plan, Run, Stage
-from rlmf.pipeline.stages.evaluate import ANSWERING, answers_of
+from rlmf.pipeline.stages.evaluate import EVALUATION_KEYS, answers_of
 from rlmf.runs import RunRecord
 from rlmf.support.errors import UserError
 from rlmf.support.files import write_records
@@ -46,7 +46,7 @@ class CheckpointsStage(Stage):
                 trained_by=training.name,
                 questions=questions,
             )
-            plan.add(stage, ANSWERING, {"evaluate.checkpoints": True, "readout": _stated(plan.config)})
+            plan.add(stage, EVALUATION_KEYS, {"evaluate.checkpoints": True, "readout": _stated(plan.config)})
 
     def check(self, plan: Plan, processes: int) -> Forecast:
         return Forecast(f"{self.pairs:,} a checkpoint")

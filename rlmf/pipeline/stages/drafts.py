@@ -4,7 +4,7 @@ from rlmf.judge.client import Judge
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.models.model import Model
 from rlmf.pipeline.questions import draft_questions
-from rlmf.pipeline.stage import PROMPTING, Plan, Run, Stage
+from rlmf.pipeline.stage import PROMPT_KEYS, Plan, Run, Stage
 from rlmf.support.files import remove, write_records
 from rlmf.training.settings import SftSettings
 
@@ -20,7 +20,7 @@ class DraftsStage(Stage):
         settings = (plan.config.sft or SftSettings()).drafts
         pairs = len(draft_questions(plan.config, plan.splits["train"])) * settings.answers_each * settings.samples
         stage = cls(name="drafts", command=command, outputs=[plan.folder.drafts], pairs=pairs)
-        plan.add(stage, ["sft.drafts.", *PROMPTING, "sampling.", "judge.prompt"])
+        plan.add(stage, ["sft.drafts.", *PROMPT_KEYS, "sampling.", "judge.prompt"])
 
     def run(self, run: Run) -> JudgeCost:
         from rlmf.training.sft.drafts import draw_drafts

@@ -25,7 +25,7 @@ from rlmf.models.saved import identity, is_ours, model_in
 from rlmf.models.system import MeasuredSystem, read_system
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.questions import ByDataset, for_fitting, to_evaluate_on
-from rlmf.pipeline.stage import ASKING, JUDGING, Plan, Run, Stage, digest
+from rlmf.pipeline.stage import GENERATION_KEYS, JUDGE_KEYS, Plan, Run, Stage, digest
 from rlmf.readouts.table import BEST, READOUTS
 from rlmf.runs import RunRecord
 from rlmf.support.errors import UserError
@@ -35,8 +35,8 @@ from rlmf.transport.listing import served_model
 
 logger = logging.getLogger(__name__)
 
-ANSWERING = ("evaluate.max_questions", "evaluate.samples", "endpoint.urls", *JUDGING, *ASKING)
-_DRAFTING = ("sft.drafts.instruction", "sft.drafts.examples")
+EVALUATION_KEYS = ("evaluate.max_questions", "evaluate.samples", "endpoint.urls", *JUDGE_KEYS, *GENERATION_KEYS)
+_DRAFT_KEYS = ("sft.drafts.instruction", "sft.drafts.examples")
 # The best prompt comes after the others, whose samples it can use.
 _PROMPTS = IN_WORDS | {BEST_PROMPT: HEDGE_PROMPTS["blank"], NUMERIC: FORMAT_INSTRUCTION}
 
@@ -107,7 +107,7 @@ class EvaluateStage(Stage):
                 samples=samples,
                 choosing_on=validation if system.chooses_its_prompt else {},
             )
-            keys, also = list(ANSWERING), given | {"evaluate.split": split, "evaluate.samples": samples}
+            keys, also = list(EVALUATION_KEYS), given | {"evaluate.split": split, "evaluate.samples": samples}
             if settings.checkpoints and split == "validation":
                 # Choosing a checkpoint takes half of the validation questions away.
                 also["evaluate.checkpoints"] = True
@@ -115,7 +115,7 @@ class EvaluateStage(Stage):
                 keys.append("evaluate.hedge_map")
                 also |= plan.rater | {"the hedge map": load_map(settings.hedge_map).name}
             if system.form == "plain":
-                keys += _DRAFTING
+                keys += _DRAFT_KEYS
                 also["writes_tags"] = False
             if stage._holds_one_readout(plan.record):
                 keys.append("readout")

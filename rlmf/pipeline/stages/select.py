@@ -4,7 +4,7 @@ from rlmf.core.systems import BASE
 from rlmf.judge.client import Judge
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.pipeline.questions import candidates, rl_question_count
-from rlmf.pipeline.stage import PROMPTING, Plan, Run, Stage
+from rlmf.pipeline.stage import PROMPT_KEYS, Plan, Run, Stage
 from rlmf.pipeline.stages.sft import borrow
 from rlmf.runs import RunFolder
 from rlmf.support.files import write_records
@@ -17,7 +17,7 @@ class SelectStage(Stage):
             eligible, selected = candidates(plan.config, plan.splits["train"]), plan.folder.selected
             pairs = len(eligible) * (settings.samples - 1) if settings.strategy == "active" else None
             stage = cls(name="select", command="select", outputs=[selected, selected.parent], pairs=pairs)
-            plan.add(stage, ["select.", *PROMPTING, "sampling.", "train.only.", "train.max_questions"])
+            plan.add(stage, ["select.", *PROMPT_KEYS, "sampling.", "train.only.", "train.max_questions"])
 
     def run(self, run: Run) -> JudgeCost | None:
         from rlmf.evaluation.answering import Wording

@@ -10,7 +10,7 @@ from rlmf.core.systems import SFT
 from rlmf.data.splits import question_key
 from rlmf.models.profile import saved_profile
 from rlmf.pipeline.checks import keeping_the_environment
-from rlmf.pipeline.stage import ASKING, Forecast, Plan, Run, TrainingStage
+from rlmf.pipeline.stage import GENERATION_KEYS, Forecast, Plan, Run, TrainingStage
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_records, whole
@@ -28,10 +28,12 @@ class SftStage(TrainingStage):
         if settings and settings.from_run:
             outputs = [folder / "model", plan.folder.drafts]
             stage = cls(name=SFT, command="sft", outputs=outputs, place="here", system=SFT, from_run=settings.from_run)
-            plan.add(stage, ["sft.from_run", *ASKING])
+            plan.add(stage, ["sft.from_run", *GENERATION_KEYS])
         elif settings:
             outputs = [folder / "model", folder / "checkpoints"]
-            plan.add(cls(name=SFT, command="sft", outputs=outputs, after=["drafts"], system=SFT), ["sft.", *ASKING])
+            plan.add(
+                cls(name=SFT, command="sft", outputs=outputs, after=["drafts"], system=SFT), ["sft.", *GENERATION_KEYS]
+            )
 
     def check(self, plan: Plan, processes: int) -> Forecast:
         if self.from_run:

@@ -10,7 +10,7 @@ from rlmf.judge.verdicts import JudgeCost
 from rlmf.pipeline.checks import keeping_the_environment, need
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.questions import candidates, rl_question_count
-from rlmf.pipeline.stage import ASKING, JUDGING, Forecast, Plan, Run, Splits, TrainingStage
+from rlmf.pipeline.stage import GENERATION_KEYS, JUDGE_KEYS, Forecast, Plan, Run, Splits, TrainingStage
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_records
 from rlmf.training.settings import TrainSettings
@@ -44,7 +44,9 @@ class RlStage(TrainingStage):
             system=system,
             changes=changes,
         )
-        plan.add(stage, ["train.", *JUDGING, *ASKING], {f"train.{key}": value for key, value in changes.items()})
+        plan.add(
+            stage, ["train.", *JUDGE_KEYS, *GENERATION_KEYS], {f"train.{key}": value for key, value in changes.items()}
+        )
 
     def check(self, plan: Plan, processes: int) -> Forecast:
         assert plan.config.train is not None

@@ -63,14 +63,14 @@ class StepJudge:
         start = partial(self._start, answered, group_size)
         if self._config.use_cpu:
             # A judge on this machine needs the same cores, and threads that share one wait for each other.
-            result, asking = meanwhile(), start()
+            result, pending = meanwhile(), start()
         else:
-            asking, result = start(), meanwhile()
+            pending, result = start(), meanwhile()
         # The processes meet often, so that none times out on a slow judge, and a request to stop is heard.
         while True:
-            done = asking is not None and wait([asking], _SECONDS_BETWEEN_MEETINGS).done
+            done = pending is not None and wait([pending], _SECONDS_BETWEEN_MEETINGS).done
             outcomes, stops = zip(
-                *gather_object([(asking.result() if asking and done else None, stop_was_asked())]), strict=True
+                *gather_object([(pending.result() if pending and done else None, stop_was_asked())]), strict=True
             )
             if any(stops):
                 raise StoppedError("Stopping, as asked.")
