@@ -2,17 +2,16 @@
 
 import logging
 import time
-from functools import partial
 from pathlib import Path
 
 from rlmf.judge.client import Judge
 from rlmf.judge.local import serving
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.pilot import with_earlier_limits
-from rlmf.pipeline.processes import in_own_process
 from rlmf.pipeline.questions import for_choosing
+from rlmf.pipeline.ranks import OwnRanks, run_stage
 from rlmf.pipeline.stage import Run
-from rlmf.pipeline.stages.checkpoints import evaluate_checkpoint
+from rlmf.pipeline.stages.checkpoints import CheckpointsStage
 from rlmf.pipeline.stages.train import trained_system
 from rlmf.support.environment import prepare_environment
 from rlmf.support.errors import RLMFError, UserError
@@ -45,7 +44,7 @@ def evaluate_checkpoints(config: Config, *, until_the_end: bool) -> int:
                 # The run may have sized its limits since the watch began.
                 run = Run(with_earlier_limits(config, folder.record()) or config, judge)
                 try:
-                    in_own_process(checkpoint.name, partial(_evaluate, run, checkpoint))
+                    _evaluate(run, checkpoint)
                     done.append(checkpoint)
                 except RLMFError:
                     if is_whole(checkpoint):
@@ -64,5 +63,14 @@ def evaluate_checkpoints(config: Config, *, until_the_end: bool) -> int:
 def _evaluate(run: Run, checkpoint: Path) -> None:
     assert run.config.train is not None
     assert run.config.evaluate is not None
-    questions = for_choosing(run.questions("validation"), run.config.evaluate.max_questions)
-    evaluate_checkpoint(run, Judge(run.judge), trained_system(run.config.train), checkpoint, questions)
+    stage = CheckpointsStage(
+        name=f"watch:{checkpoint.name}",
+        command="evaluate",
+        outputs=[],
+        system=trained_system(run.config.train),
+        trained_by=checkpoint.parent.name,
+        questions=for_choosing(run.questions("validation"), run.config.evaluate.max_questions),
+        only=checkpoint,
+    )
+    with run.folder.locked(stage.name, wait=True):
+        run_stage(stage, run, OwnRanks(1))

@@ -25,6 +25,8 @@ class CheckpointsStage(Stage):
     system: str
     trained_by: str
     questions: ByDataset
+    only: Path | None = None
+    """For a watcher: this one checkpoint answers, and none is chosen."""
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
@@ -57,8 +59,11 @@ class CheckpointsStage(Stage):
 
     def run(self, run: Run) -> JudgeCost:
         judge, folder = Judge(run.judge), run.folder.path / self.trained_by
+        if self.only:
+            _evaluate(run, judge, self.system, self.only, self.questions)
+            return judge.cost
         answers = {
-            checkpoint: evaluate_checkpoint(run, judge, self.system, checkpoint, self.questions)
+            checkpoint: _evaluate(run, judge, self.system, checkpoint, self.questions)
             for checkpoint in reversed(whole_checkpoints(folder))
         }
         if not answers:
@@ -68,7 +73,7 @@ class CheckpointsStage(Stage):
         return judge.cost
 
 
-def evaluate_checkpoint(run: Run, judge: Judge, system: str, checkpoint: Path, datasets: ByDataset) -> list[Answer]:
+def _evaluate(run: Run, judge: Judge, system: str, checkpoint: Path, datasets: ByDataset) -> list[Answer]:
     marks, trained_by = {"checkpoint": step_of(checkpoint), "used_to_choose": True}, checkpoint.parent.name
     every = []
     # A watcher may be at the same checkpoint. Whoever comes second finds its samples in the journal.
