@@ -4,8 +4,8 @@ python -m benchmarks.evaluation_scaling runs/demo/sft/model [--questions 32]
 """
 
 import argparse
-import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -15,9 +15,11 @@ from pathlib import Path
 
 import psutil
 
+from rlmf.runs import RunFolder
+
 
 def measure(model: str, questions: int) -> tuple[float, float, float]:
-    """The seconds of the command and of its evaluation stage, and the gigabytes of all its processes together."""
+    """The seconds of the command and of its stage on the test split, and the gigabytes of all its processes."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "rlmf", "evaluate", f"--model={model}", "--data=facts", f"--out={folder}/run"]
         command += [f"--set=evaluate.max_questions={questions}", "--set=judge.grading=match"]
@@ -28,8 +30,10 @@ def measure(model: str, questions: int) -> tuple[float, float, float]:
                     family = [process, *process.children(recursive=True)]
                     peak = max(peak, sum(each.memory_info().rss for each in family))
                 time.sleep(0.2)
-        [stage] = json.loads(Path(folder, "run/run.json").read_text())["stages"].values()
-        return time.perf_counter() - started, stage["seconds"], peak / 1e9
+        stages = RunFolder(Path(folder, "run")).record().stages
+        [seconds] = (stage.seconds for name, stage in stages.items() if re.match("evaluate:.+:test", name))
+        assert seconds is not None
+        return time.perf_counter() - started, seconds, peak / 1e9
 
 
 def main() -> None:
