@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from rlmf.analysis.summary import SUMMARY_FORMAT
-from rlmf.core.systems import BASE, RLMF, SFT
+from rlmf.core.systems import BASE, GRPO, RLMF, SFT
 from rlmf.models.profile import Profile, saved_profile
 from rlmf.models.saved import is_a_run, is_ours, model_in, most_trained_in
 from rlmf.models.system import MeasuredSystem, read_system
@@ -187,10 +187,10 @@ def _systems_of(run: RunFolder, summary: SummaryExcerpt) -> dict[str, MeasuredSy
         if (system := read_system(run.system(folder.name)))
     }
     settings, reported = run.settings(), {result.get("system") for result in summary.results}
-    by_rl = next((name for name in (RLMF, "shuffled", "grpo") if name in reported), RLMF)
+    by_rl = next((name for name in (RLMF, "shuffled", GRPO) if name in reported), RLMF)
     others = {
         name: _trained(str(model.relative_to(run.path)), saved_profile(model))
-        for name, stage in {SFT: "sft", "esma": "esma", "grpo": "grpo", by_rl: "train"}.items()
+        for name, stage in {SFT: "sft", "esma": "esma", GRPO: "grpo", by_rl: "train"}.items()
         if is_ours(str(model := run.model(stage))) and not _system_with(model, run, recorded)
     }
     audited = str(settings.get("evaluate.system", BASE))

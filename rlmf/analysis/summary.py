@@ -1,12 +1,10 @@
 """The records of summary.json. A figure that is undefined is null, and `reasons` says why."""
 
-from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
 from rlmf.metrics.bootstrap import Estimate
-from rlmf.support.files import read_versioned
 
 SUMMARY_FORMAT = 1
 
@@ -270,7 +268,3 @@ class Summary(BaseModel):
         """By system and dataset, the difference that says whether accuracy fell."""
         starts = {(each.system, each.dataset): each.accuracy_baseline for each in self.results}
         return {(d.system, d.dataset): d for d in self.differences if d.baseline == starts[d.system, d.dataset]}
-
-
-def read_summary(path: Path) -> Summary:
-    return read_versioned(path, Summary, SUMMARY_FORMAT)
