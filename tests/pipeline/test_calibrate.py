@@ -65,6 +65,15 @@ def test_a_server_without_log_probabilities_gets_its_stated_number_and_the_repor
     assert "gave no usable log-probabilities" in Path("run/report.html").read_text()
 
 
+def test_naming_the_stated_number_that_a_server_fell_back_on_buys_no_sample(audit):
+    data = "--data", questions("cities.csv", range(12)), "--system-prompt", "Be brief.", *settings("evaluate.samples=2")
+    with serve(overconfident(odds_of, logprobs=False)) as server:
+        audit(server, *data)
+        server.requests.clear()
+        assert audit(server, *data, *settings("readout=sampled")).asked == "sampled"
+        assert not [request for request in server.posts if "city" in str(request.body)]
+
+
 @pytest.mark.parametrize("broken", [None, -math.inf, math.nan])
 def test_a_log_probability_that_is_no_number_is_left_out_and_told(audit, broken):
     honest = overconfident(odds_of)

@@ -91,6 +91,9 @@ class EvaluateStage(Stage):
         def add(system: EvaluatedSystem, split: str, questions: ByDataset, *, is_dispensable: bool) -> None:
             answers = sum(map(len, questions.values())) * (1 + len(HEDGE_PROMPTS) * system.chooses_its_prompt)
             samples = (split != settings.split and settings.validation_samples) or settings.samples
+            # A server with no log-probabilities was asked for tags whatever the read-out.
+            measured = read_system(plan.folder.system(system.name)) if config.endpoint else None
+            keeps_its_prompt = bool(measured and measured.writes_tags and system.form == "tags")
             stage = cls(
                 name=":".join(["evaluate", system.name, split, *(questions if settings.data else [])]),
                 command="evaluate",
@@ -100,7 +103,7 @@ class EvaluateStage(Stage):
                 pairs=answers * samples,
                 is_dispensable=is_dispensable,
                 # Another prompt takes new samples, which a hosted model charges for.
-                free=("readout",) if config.endpoint else ("readout", "writes_tags"),
+                free=("readout",) if config.endpoint and not keeps_its_prompt else ("readout", "writes_tags"),
                 system=system,
                 split=split,
                 questions=questions,
