@@ -44,8 +44,8 @@ def main() -> None:
         # A user has the words, and none of the numbers.
         replies = scorer.score_many(batch, [plain_text(each.text or "") for each in batch])
         for answer, reply in zip(batch, replies, strict=True):
-            if reply.confidence is not None:
-                gaps.append(abs(reply.confidence - stored_confidence(answer)))
+            if reply.confidence is not None and (before := stored_confidence(answer)) is not None:
+                gaps.append(abs(reply.confidence - before))
             if reply.p_correct is not None and answer.p_correct is not None:
                 chances.append(abs(reply.p_correct - answer.p_correct))
     print(f"The system {scorer.system} with the read-out {scorer.readout}, on {len(stored)} answers.")
