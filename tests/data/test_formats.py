@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from openpyxl import Workbook
 
 from rlmf.data.formats import rows as limits
+from rlmf.data.formats.text import read_text
 from rlmf.data.questions import read_questions
 from rlmf.data.settings import DataSettings
 from rlmf.support.errors import UserError
@@ -312,3 +313,19 @@ def test_a_question_cannot_steer_the_terminal(cli, tmp_path):
     (tmp_path / "odd.jsonl").write_text(json.dumps({"question": "Why\x1b[2J?", "category": "\x1b[2J"}))
     shown = cli("data", "show", tmp_path / "odd.jsonl").stdout
     assert ("Why" in shown, "\x1b[2J" in shown) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "text", ["You are the help desk of a hotel.", "Be brief and kind", "Answer in one sentence.\n"]
+)
+def test_a_stray_nul_is_named_and_does_not_turn_the_file_into_utf_16(tmp_path, text):
+    for end in ("", " "):
+        (tmp_path / "prompt.txt").write_text(f"{text[:9]}\0{text[9:]}{end}")
+        with pytest.raises(UserError, match="a NUL character"):
+            read_text(tmp_path / "prompt.txt")
+
+
+@pytest.mark.parametrize("text", ["Where?", "Где Лима?\n" * 2])
+def test_utf_16_without_a_mark_is_read_though_it_is_valid_utf_8(tmp_path, text):
+    (tmp_path / "questions.txt").write_text(text, encoding="utf-16-le")
+    assert read_text(tmp_path / "questions.txt") == text

@@ -62,10 +62,14 @@ def _decode(raw: bytes, path: Path, advice: str) -> str:
 
 def _doubt(name: str, match: CharsetMatch) -> float:
     """No other text is valid UTF-8 by chance, or has the line ends of UTF-16. The rest is as the library rates it."""
-    is_certain = match.bom or (
-        "\0" not in str(match).rstrip("\0") if name == "utf_8" else name != "cp1252" and "\n" in str(match)
-    )
-    return 0 if is_certain else match.chaos
+    is_certain = _is_not_utf_16(str(match)) if name == "utf_8" else name != "cp1252" and "\n" in str(match)
+    return 0 if match.bom or is_certain else match.chaos
+
+
+def _is_not_utf_16(as_utf_8: str) -> bool:
+    """UTF-16 that passes for UTF-8 has many NULs, or other control characters with them. A stray NUL is damage."""
+    nuls = as_utf_8.rstrip("\0").count("\0")
+    return not nuls or (4 * nuls < len(as_utf_8) and not re.search(r"[\x01-\x08\x0e-\x19]", as_utf_8))
 
 
 def _is_outdone(western: CharsetMatch, found: dict[str, CharsetMatch]) -> bool:
