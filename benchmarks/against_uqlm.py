@@ -94,7 +94,7 @@ class Contest:
         found.add("rlmf p_correct", [reply.p_correct for reply in replies], seconds)
 
         # It would have written the answer itself, so it is charged for one generation and not for reading ours.
-        _, writing = timed(partial(model.sample, questions, 1, 0, 1, tagged=False, more_room=False))
+        _, writing = timed(partial(model.sample, questions, 1, 0, 1, tagged=False))
         read = model.score(questions, [reply.text for reply in replies], tagged=self._tagged)
         logprobs = [logprobs_of(each, self._tagged) for each in read]
         result, seconds = timed(lambda: asyncio.run(self._white_box.score(logprobs, show_progress_bars=False)))
@@ -117,7 +117,7 @@ class Contest:
         sampling = profile.sampling.model_copy(update={"temperature": temperature})
         model.profile = profile.model_copy(update={"sampling": sampling})
         try:
-            groups = model.sample(questions, 1 + SAMPLES, 0, more_room=False)
+            groups = model.sample(questions, 1 + SAMPLES, 0)
         finally:
             model.profile = profile
         return [[plain_text(each.text) for each in group[1:]] for group in groups]

@@ -3,7 +3,13 @@ extends: demo
 readout: expected
 
 sft:
-  drafts: {max_questions: 1150}
+  drafts:
+    max_questions: 1150
+    examples:
+      - {question: "Who wrote Hamlet?", answer: Shakespeare.}
+      - {question: "Which ocean is the largest?", answer: Pacific.}
+      - {question: "How many legs has a spider?", answer: "8."}
+      - {question: "Which city is the Louvre in?", answer: Paris.}
   min_steps: null
 
 train:

@@ -22,6 +22,12 @@ sft:
       - {question: "Which ocean is the largest?", answer: Pacific.}
       - {question: "How many legs has a spider?", answer: "8."}
       - {question: "Which city is the Louvre in?", answer: Paris.}
+      - {question: "What is the airport code of Heathrow?", answer: LHR.}
+      - {question: "What is the main language of Brazil?", answer: Portuguese.}
+      - {question: "Which planet has the moon Titan?", answer: Saturn.}
+      - {question: "What is the Roman numeral for fifty?", answer: L.}
+      - {question: "What is the national flower of the Netherlands?", answer: Tulip.}
+      - {question: "What is the square root of 144?", answer: "12."}
   lora: {r: 16, alpha: 32, dropout: 0}
   num_train_epochs: 1
   min_steps: 100  # For a small file of your own. With far fewer, the model does not learn the tags.
@@ -52,6 +58,5 @@ train:
 evaluate:
   max_questions: 224
   samples: 10
-  validation_samples: 3  # A fit averages the noise of g away.
 
 rewrite: {}
