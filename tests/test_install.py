@@ -18,7 +18,7 @@ def test_the_wheel_runs_smoke_outside_the_checkout(tmp_path):
     assert done.returncode == 0, done.stderr
     results = json.loads((tmp_path / "runs/smoke/summary.json").read_text())["results"]
     found = [(result["system"], bool(result["readable"]), result["graded"] > 0) for result in results]
-    assert found == [("base", False, True), ("sft", True, True), ("rlmf", True, True)]
+    assert found == [("base", True, True), ("sft", True, True), ("rlmf", True, True)]
 
 
 def test_the_method_the_help_and_the_report_load_no_torch():

@@ -42,8 +42,10 @@ def test_the_same_command_goes_on_to_the_weights_of_an_unbroken_run(train, run, 
 
 
 def test_if_one_process_fails_all_stop_and_a_resume_needs_as_many(train):
+    earlier = set(multiprocessing.active_children())
     stopped = train("one", "--processes", 2)
-    assert (stopped.returncode, "only here" in stopped.stderr, multiprocessing.active_children()) == (1, True, [])
+    assert (stopped.returncode, "only here" in stopped.stderr) == (1, True)
+    assert set(multiprocessing.active_children()) <= earlier
     assert stopped.stderr.count("Traceback") == 1
     assert "trained by 2 processes" in train("").stderr
 
