@@ -286,7 +286,7 @@ class Scorer:
         for completion in completions:
             if not (completion.finish or by_sentence or stops):
                 continue
-            answer = self._read(completion)
+            answer = self._read(question, completion)
             pieces, is_stopped = before_a_stop(_pieces(answer, completion), stops, is_whole=bool(completion.finish))
             finish = "stop" if is_stopped else completion.finish
             new = not_yet_sent(pieces, sentences)
@@ -300,9 +300,10 @@ class Scorer:
             if finish:
                 return
 
-    def _read(self, completion: Completion) -> Answer:
+    def _read(self, question: Question, completion: Completion) -> Answer:
         answer = read_out(completion, self.readout, tagged=self._tagged)
         if calibration := self._calibration:
+            answer.question = question.question
             answer = calibration.model_copy(update={"readout": self.readout}).apply(answer)
             # A fit that was made on tokens says nothing of an answer that comes without them.
             if calibration.p_correct and has_tokens(calibration.p_correct.weights) and not answer.word_logprobs:

@@ -1,6 +1,7 @@
 """The `fitted` read-out: a small regression to g on what one generation tells of a sentence."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel, ConfigDict
@@ -56,11 +57,14 @@ def fit_regression(
 
 def sentence_features(answer: Answer) -> list[Features]:
     """Each lies from 0 to 1. Empty for a sentence of which nothing is known."""
-    rows: list[dict[str, float]] = [{} for _ in sentences_of(answer)]
-    for row, logs in zip(rows, answer.word_logprobs or [], strict=False):
+    sentences, asked = sentences_of(answer), _words(answer.question)
+    rows: list[dict[str, float]] = [{} for _ in sentences]
+    for row, sentence, logs in zip(rows, sentences, answer.word_logprobs or [], strict=False):
         if logs:
             summaries = {"product": sum(logs), "least": min(logs), "mean": sum(logs) / len(logs), "first": logs[0]}
             row |= {name: math.exp(log) for name, log in summaries.items()}
+            # Words that are copied from the question are likely whether or not the model knows the answer.
+            row |= {"brevity": 1 / len(logs), "echo": float(_words(sentence.text) <= asked)}
     readouts = answer.readouts or {}
     # The number that was written is the expected one with noise added.
     stated = "expected" if "expected" in readouts else "sampled"
@@ -83,3 +87,7 @@ def weakest(rows: Sequence[Features]) -> Features:
 
 def fitted_confidences(fit: Regression, rows: Sequence[Features]) -> list[float | None]:
     return [fit.predict(row) if has_tokens(row) else None for row in rows]
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.casefold()))

@@ -131,6 +131,16 @@ def test_another_read_out_can_be_put_in_place_again_and_again():
     assert [(each.text, each.sentences) for each in back] == [(each.text, each.sentences) for each in original]
 
 
+def test_an_answer_that_only_repeats_its_question_is_learned_to_be_wrong():
+    def echoing(answer):
+        return answer.model_copy(update={"question": f"Where is LIMA, {answer.question}", "correct": False})
+
+    done = calibrated([*answers(200), *map(echoing, answers(100, seed=1))])
+    sure = max(answers(200, seed=2), key=lambda answer: answer.readouts["tokens"])
+    assert done.calibration.apply(sure).p_correct > 0.7
+    assert done.calibration.apply(echoing(sure)).p_correct < 0.4
+
+
 def test_a_refusal_in_likely_words_is_not_likely_to_be_right():
     done = calibrated(answers(200))
     sure = max(answers(200), key=lambda answer: answer.readouts["tokens"])

@@ -17,7 +17,7 @@ from rlmf.hedges.reading import find_cues
 from rlmf.models.profile import Profile, Sampling
 from rlmf.models.saved import identity
 from rlmf.models.system import MeasuredSystem
-from rlmf.readouts.calibration import Calibration
+from rlmf.readouts.calibration import Calibration, read_calibration
 from rlmf.readouts.fitted import Regression
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
@@ -120,6 +120,14 @@ def test_it_asks_with_the_runs_prompt_and_template_and_leaves_a_plain_history_as
     assert sent == ["You work in a shop.", "Hi.", "It is probably late.", "<A.\n\nB.> Which other city?"]
     assert (reply.confidence, reply.p_correct) == pytest.approx((0.5, P_CORRECT.predict({"product": 0.5})), abs=1e-4)
     assert (reply.readout, reply.below_threshold, reply.sentences[0].hedged) == ("fitted", True, reply.hedged)
+
+
+def test_a_fit_sees_whether_the_answer_repeats_the_question(server, tmp_path):
+    run = hosted_run(tmp_path, server)
+    saved, wary = RunFolder(run).calibration("bot"), Regression(intercept=0, weights={"echo": -8}, means={"echo": 0.5})
+    read_calibration(saved).model_copy(update={"p_correct": wary}).save(saved)
+    replies = Scorer(run).ask_many(["Are you sure of the city?", "Are you sure of Lima?"])
+    assert [each.p_correct for each in replies] == pytest.approx([1, 0], abs=0.05)
 
 
 @pytest.mark.parametrize(("on", "threshold"), [("p_correct", 0.4), ("confidence", None)])
