@@ -121,11 +121,18 @@ class Batcher:
                 while time.monotonic() < turn_ends:
                     self._take_stock()
                     if lane.waiting and not lane.running:
-                        time.sleep(_SECONDS_TO_GATHER)
-                        self._take_stock()
+                        self._gather(lane)
                     if not lane.has_work:
                         break
                     self._advance(lane)
+
+    def _gather(self, lane: _Lane) -> None:
+        """Wait for as long as callers keep coming, until there are enough for a batch."""
+        count = 0
+        while count < len(lane.waiting) < MOST_ROWS:
+            count = len(lane.waiting)
+            time.sleep(_SECONDS_TO_GATHER)
+            self._take_stock()
 
     def _has_work(self) -> bool:
         with self._lock:
