@@ -8,30 +8,27 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
 
 import anyio
 
-from rlmf.analysis.shipped import ShippedSystem, ThresholdOn, shipped_system
+from rlmf.analysis.shipped import ShippedSystem, ThresholdOn, readout_of, shipped_system
 from rlmf.core.records import Answer, Message, Question
-from rlmf.core.tags import TAG, is_valid, plain_text, tag
+from rlmf.core.tags import is_valid, plain_text
 from rlmf.hedges.layout import Piece, listed_pieces, tagged_pieces
-from rlmf.hedges.map import HedgeMap, language_code, load_map
-from rlmf.hedges.reading import decisiveness, find_cues, without_cues, without_unknown
+from rlmf.hedges.map import language_code, load_map
+from rlmf.hedges.reading import hedged_to_tags
 from rlmf.hedges.streaming import before_a_stop, not_yet_sent
 from rlmf.hedges.templates import Flag, HedgedSentence, Hedger
-from rlmf.models.engine import Completion, EngineSettings
-from rlmf.models.model import Model
+from rlmf.models.engine import Completion
+from rlmf.models.reopening import endpoint_of, model_of, why_not_measured
 from rlmf.readouts.fitted import has_tokens
-from rlmf.readouts.table import READOUTS, read_out
+from rlmf.readouts.table import STATED, read_out
 from rlmf.support.errors import UserError, first_line
 from rlmf.support.files import validated
-from rlmf.text.sentences import split_sentences
 from rlmf.transport.chat_reply import Finish
-from rlmf.transport.endpoint import Endpoint
 from rlmf.transport.faults import RefusedError
 
 logger = logging.getLogger(__name__)
@@ -42,12 +39,9 @@ History = Sequence[Message] | None
 Query = str | Mapping[str, Any] | Question
 """A question, or a row with the keys `question`, `context` and `messages`."""
 
-# A caller is waiting, so an outage is not sat out.
-_OUTAGE_SECONDS = 20
 _LOCAL_CALLERS = 16
 # Evaluation lets an answer that reaches its limit go on to this many times that.
 _ROOM = 4
-_STATED = ("sampled", "expected")
 
 
 @dataclass(frozen=True)
@@ -118,7 +112,10 @@ class Scorer:
         shipped = shipped_system(run, system)
         self.name, self.system = Path(run).expanduser().resolve().name, shipped.name
         self.readout = readout_of(shipped, readout)
-        self.model = _model_of(shipped, self.readout, _endpoint_of(shipped, base_url, model, api_key_env))
+        endpoint = endpoint_of(shipped.measured, base_url, model, api_key_env)
+        self.model = model_of(
+            shipped.measured, shipped.model, self.readout, endpoint, has_a_fit=bool(shipped.calibration)
+        )
         self.max_tokens = self.model.profile.sampling.max_tokens * (_ROOM if shipped.is_recorded else 1)
         self._tagged, self._calibration, self._has_warned = shipped.measured.writes_tags, shipped.calibration, False
         self.threshold = shipped.summary.threshold
@@ -234,7 +231,7 @@ class Scorer:
     def _drop_what_does_not_hold(self, shipped: ShippedSystem, *, insists: bool) -> None:
         """A fit or a threshold holds only for the model, engine, sampling and read-out that it was made with."""
         lost: list[str] = []
-        changed = _other_model(shipped, self.model)
+        changed = why_not_measured(shipped.measured, self.model)
         why = changed or (
             self._calibration and self._calibration.mismatch(self.model.engine_name, self.model.profile.sampling)
         )
@@ -252,7 +249,7 @@ class Scorer:
             holds = bool(self._calibration and self._calibration.p_correct)
         else:
             # A stated number is the same under any engine.
-            holds = self.readout == shipped.measured_readout and not changed and (not why or self.readout in _STATED)
+            holds = self.readout == shipped.measured_readout and not changed and (not why or self.readout in STATED)
         if not holds:
             if self.threshold is not None:
                 lost.append("the report's threshold is not used")
@@ -267,7 +264,7 @@ class Scorer:
         if not (self._tagged and question.messages):
             return question
         turns = [
-            turn | {"content": _in_tags(turn["content"], self._map)} if turn["role"] == "assistant" else turn
+            turn | {"content": hedged_to_tags(turn["content"], self._map)} if turn["role"] == "assistant" else turn
             for turn in question.messages
         ]
         return question.model_copy(update={"messages": turns})
@@ -325,7 +322,7 @@ class Scorer:
         below = None
         if self.threshold is not None and (completion.finish or self.threshold_on == "confidence"):
             # A threshold on token probabilities says nothing of a stated number.
-            is_comparable = answer.readout == self.readout or self.readout in _STATED
+            is_comparable = answer.readout == self.readout or self.readout in STATED
             value = p_correct if self.threshold_on == "p_correct" else confidence if is_comparable else None
             has_an_unscored_claim = any(each.confidence is None and each.is_a_claim for each in sentences)
             below = has_an_unscored_claim or value is None or value < self.threshold - 1e-9
@@ -341,62 +338,6 @@ class Scorer:
             prompt_tokens=completion.prompt_tokens,
             completion_tokens=completion.completion_tokens,
         )
-
-
-def readout_of(shipped: ShippedSystem, asked: str | None) -> str:
-    """The read-out that is asked for, if this system can give it, or else the one that ships."""
-    has_a_fit = bool(shipped.calibration and shipped.calibration.fitted)
-    if asked in (None, "best"):
-        if shipped.readout == "best" or (shipped.readout == "fitted" and not has_a_fit):
-            logger.warning("No read-out has been fitted or chosen for this model, so it takes tokens.")
-            return "tokens"
-        return shipped.readout if shipped.measured.writes_tags or shipped.readout not in _STATED else "tokens"
-    if asked not in READOUTS:
-        raise UserError(f"There is no read-out {asked!r:.40}. Take one of {', '.join(READOUTS)} and best.")
-    if READOUTS[asked].needs_tags and not shipped.measured.writes_tags:
-        raise UserError(f"{shipped.name} states no confidence, so it has no {asked} read-out. Take tokens or fitted.")
-    if asked == "fitted" and not has_a_fit:
-        raise UserError("No read-out has been fitted for this model. Take tokens, or evaluate it with readout=best.")
-    return asked
-
-
-def _endpoint_of(shipped: ShippedSystem, url: str | None, model: str | None, key_env: str | None) -> Endpoint | None:
-    measured = shipped.measured.endpoint
-    if not (url or measured):
-        if model or key_env:
-            raise UserError("--model and --base-key-env are for a server. Name it with --base-url, or leave them out.")
-        return None
-    stored = measured.model_dump() | {"model": shipped.model} if measured else {}
-    given = {key: value for key, value in {"urls": url, "model": model, "api_key_env": key_env}.items() if value}
-    endpoint = validated(Endpoint, stored | given | {"outage_seconds": _OUTAGE_SECONDS})
-    if measured and measured.api_key_env and not key_env and not endpoint.origins <= measured.origins:
-        logger.warning(
-            "The key of %s is not sent to another server. If that needs one, name its variable with --base-key-env.",
-            ", ".join(sorted(measured.origins)),
-        )
-        return endpoint.model_copy(update={"api_key_env": None})
-    return endpoint
-
-
-def _model_of(shipped: ShippedSystem, readout: str, endpoint: Endpoint | None) -> Model:
-    measured = shipped.measured
-    # A hosted model's profile decides which requests are made, and those must stay as they were measured.
-    profile = measured.profile if measured.endpoint else measured.profile.model_copy(update={"readout": readout})
-    if endpoint:
-        return Model(endpoint.model or "", profile, endpoint=endpoint)
-    # vLLM answers one caller at a time here, so it is taken only for the sake of a fit that was made with it.
-    takes_vllm = measured.engine == "vllm" and shipped.calibration and find_spec("vllm")
-    return Model(shipped.model, profile, engine=EngineSettings(name="vllm" if takes_vllm else "transformers"))
-
-
-def _other_model(shipped: ShippedSystem, model: Model) -> str | None:
-    """Why this is not the model that was measured, where that can be told."""
-    measured = shipped.measured
-    if measured.endpoint and model.name != measured.model:
-        return f"The run measured {measured.model}, not {model.name}."
-    if not model.endpoint and measured.identity not in (None, model.identity):
-        return f"The weights in {model.name} have changed since they were measured."
-    return None
 
 
 def _question(query: Query, context: Passages = None, messages: History = None) -> Question:
@@ -428,21 +369,6 @@ async def _in_a_thread(work: Callable[[threading.Event], Result]) -> Result:
         return await anyio.to_thread.run_sync(work, called_off, abandon_on_cancel=True)
     finally:
         called_off.set()
-
-
-def _in_tags(hedged: str, hedge_map: HedgeMap) -> str:
-    if TAG.search(hedged):
-        return hedged
-    pieces = []
-    for sentence in split_sentences(hedged):
-        cues = find_cues(sentence, hedge_map)
-        gap, found, rest = hedged.partition(sentence)
-        written = without_unknown(sentence, hedge_map)
-        if written == sentence:
-            written = tag(without_cues(sentence, cues) or sentence, f"{decisiveness(cues, hedge_map):.1f}")
-        pieces += [gap * bool(found), written]
-        hedged = rest if found else hedged
-    return "".join(pieces) or hedged
 
 
 def _pieces(answer: Answer, completion: Completion) -> list[Piece]:

@@ -13,6 +13,7 @@ from rlmf.models.profile import Profile, saved_profile
 from rlmf.models.saved import is_a_run, is_ours, model_in, most_trained_in
 from rlmf.models.system import MeasuredSystem, read_system
 from rlmf.readouts.calibration import CALIBRATION_FILE, Calibration, read_calibration
+from rlmf.readouts.table import READOUTS, STATED
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_versioned, validated, write_json
@@ -231,3 +232,20 @@ def _summary_in(folder: Path) -> SummaryExcerpt:
 
 def _calibration_at(path: Path) -> Calibration | None:
     return read_calibration(path) if path.is_file() else None
+
+
+def readout_of(shipped: ShippedSystem, asked: str | None) -> str:
+    """The read-out that is asked for, if this system can give it, or else the one that ships."""
+    has_a_fit = bool(shipped.calibration and shipped.calibration.fitted)
+    if asked in (None, "best"):
+        if shipped.readout == "best" or (shipped.readout == "fitted" and not has_a_fit):
+            logger.warning("No read-out has been fitted or chosen for this model, so it takes tokens.")
+            return "tokens"
+        return shipped.readout if shipped.measured.writes_tags or shipped.readout not in STATED else "tokens"
+    if asked not in READOUTS:
+        raise UserError(f"There is no read-out {asked!r:.40}. Take one of {', '.join(READOUTS)} and best.")
+    if READOUTS[asked].needs_tags and not shipped.measured.writes_tags:
+        raise UserError(f"{shipped.name} states no confidence, so it has no {asked} read-out. Take tokens or fitted.")
+    if asked == "fitted" and not has_a_fit:
+        raise UserError("No read-out has been fitted for this model. Take tokens, or evaluate it with readout=best.")
+    return asked

@@ -6,6 +6,7 @@ from functools import cache, lru_cache
 from itertools import product
 from typing import NamedTuple
 
+from rlmf.core.tags import TAG, tag
 from rlmf.hedges.map import (
     CLAIM,
     Hedge,
@@ -13,6 +14,7 @@ from rlmf.hedges.map import (
     load_map,
 )
 from rlmf.text.markdown import marker_of, masked
+from rlmf.text.sentences import split_sentences
 from rlmf.text.words import word_set
 
 Words = tuple[str, ...]
@@ -202,3 +204,19 @@ def _is_a_hedge(cue: Cue, text: str, previous: str, following: str) -> bool:
 def _capitalised(text: str) -> str:
     first = text.partition(" ")[0]
     return text[0].upper() + text[1:] if first.islower() else text
+
+
+def hedged_to_tags(hedged: str, hedge_map: HedgeMap) -> str:
+    """Each sentence without its hedges, and with their value as its confidence."""
+    if TAG.search(hedged):
+        return hedged
+    pieces = []
+    for sentence in split_sentences(hedged):
+        cues = find_cues(sentence, hedge_map)
+        gap, found, rest = hedged.partition(sentence)
+        written = without_unknown(sentence, hedge_map)
+        if written == sentence:
+            written = tag(without_cues(sentence, cues) or sentence, f"{decisiveness(cues, hedge_map):.1f}")
+        pieces += [gap * bool(found), written]
+        hedged = rest if found else hedged
+    return "".join(pieces) or hedged

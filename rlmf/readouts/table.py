@@ -35,6 +35,7 @@ _ROWS = (
 )
 READOUTS = {readout.name: readout for readout in _ROWS}
 """The simplest first."""
+STATED = tuple(readout.name for readout in _ROWS if readout.needs_tags)
 
 
 def _check_name(name: str) -> str:

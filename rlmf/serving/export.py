@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rlmf.analysis.shipped import ShippedSystem, shipped_system
+from rlmf.analysis.shipped import ShippedSystem, readout_of, shipped_system
 from rlmf.core.records import Question
 from rlmf.evaluation.trained_on import save_trained_on, trained_on
 from rlmf.models.profile import Profile
 from rlmf.models.saved import identity, model_in
 from rlmf.models.system import MeasuredSystem
 from rlmf.runs import RunFolder
-from rlmf.scorer import readout_of
 from rlmf.support.errors import UserError
 from rlmf.support.files import whole, write_text
 from rlmf.support.terminal import printable
