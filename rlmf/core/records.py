@@ -11,7 +11,7 @@ from rlmf.support.files import check_format
 ANSWER_FORMAT = 1
 
 Message = dict[str, str]
-_SENTENCE_KEYS = ("text", "expressed", "intrinsic")
+_SENTENCE_KEYS = ("text", "expressed", "intrinsic", "grounded")
 Readouts = dict[str, list[float | None]]
 LogProbability = Annotated[float, Field(le=0, allow_inf_nan=False)]
 Candidates = Sequence[tuple[str, float]]
@@ -33,6 +33,8 @@ class Sentence:
     text: str
     expressed: float | None = None
     intrinsic: float | None = None
+    grounded: Annotated[float, Field(ge=0, le=1)] | None = None
+    """How far the answer's passages support it. None without passages, and where it claims nothing."""
     _unknown: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """The other keys of a stored sentence, to be written back."""
 

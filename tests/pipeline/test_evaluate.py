@@ -86,7 +86,7 @@ def test_a_rater_reads_the_hedges_where_one_is_named(audit, tmp_path):
     row = rows(tmp_path / "out/eval/basic/mine.jsonl")[0]
     assert (row["expressed_by"], row["sentences"]) == (
         "llm",
-        [{"text": "It is Lima.", "expressed": 0.35, "intrinsic": 1}],
+        [{"text": "It is Lima.", "expressed": 0.35, "intrinsic": 1, "grounded": None}],
     )
 
 
