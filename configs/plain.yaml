@@ -1,5 +1,5 @@
-# demo-long with the paper's pre-SFT and RL. Of our additions it keeps only `readout: expected`: see docs/study.md.
-extends: demo-long
+# study with the paper's pre-SFT and RL. Of our additions it keeps only `readout: expected`: see docs/study.md.
+extends: study
 
 sft:
   confidence_weight: 1

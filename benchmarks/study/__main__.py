@@ -1,7 +1,7 @@
 """The study of docs/study.md. Run it again to resume, or twice at once with OMP_NUM_THREADS=1 to use two cores.
 
-    rlmf run demo-long
-    python -m benchmarks.study runs/demo-long DATA runs/study [validation] [test] [figures]
+    rlmf run study
+    python -m benchmarks.study runs/study DATA runs/arms [validation] [test] [figures]
 
 DATA holds triviaqa/triviaqa_sm_sub.jsonl and nq-open/NQ-open.dev.jsonl.
 """

@@ -1,6 +1,6 @@
 """What the study runs. Every arm is one config with some settings changed."""
 
-CONFIG = "demo-long"
+CONFIG = "study"
 STEPS, ROLLOUTS_PER_STEP = 20, 32
 SEEDS = (0, 1, 2)
 SAMPLES = 10

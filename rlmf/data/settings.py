@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from rlmf.support.settings import Settings
 
-BUNDLED = "facts"
+BUNDLED = ("facts", "topics")
 
 
 class DataSettings(Settings):
@@ -14,7 +14,7 @@ class DataSettings(Settings):
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    source: str | list[str] = Field(BUNDLED, min_length=1)
+    source: str | list[str] = Field("facts", min_length=1)
     validation: float = Field(0.1, ge=0, lt=1)
     test: float = Field(0.2, gt=0, lt=1)
     seed: int | None = Field(None, ge=0)

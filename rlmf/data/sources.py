@@ -23,7 +23,7 @@ _FILE_ENDINGS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".xlsx", 
 def is_a_file(source: str) -> bool:
     """As opposed to a benchmark or dataset that is only named."""
     location = parts_of(source)[1]
-    return location not in ("", BUNDLED) and Path(location).expanduser().exists() and not Path(location).is_dir()
+    return location not in ("", *BUNDLED) and Path(location).expanduser().exists() and not Path(location).is_dir()
 
 
 def names_of(sources: list[str]) -> dict[str, tuple[str, str | None]]:
@@ -59,7 +59,7 @@ def rows_of(location: str, benchmark: Benchmark | None, reading: Reading) -> Ite
         return chain.from_iterable(
             dataset_rows(benchmark.hub, each, benchmark.splits, reading, read_file) for each in configs
         )
-    path = Path(__file__).with_name("facts.jsonl") if location == BUNDLED else Path(location).expanduser()
+    path = Path(__file__).with_name(f"{location}.jsonl") if location in BUNDLED else Path(location).expanduser()
     is_a_hub_id = not path.exists() and _HUB_ID.fullmatch(location) and path.suffix.lower() not in _FILE_ENDINGS
     if path.is_dir() or is_a_hub_id:
         return map(
@@ -68,5 +68,5 @@ def rows_of(location: str, benchmark: Benchmark | None, reading: Reading) -> Ite
         )
     if not path.exists() and re.fullmatch(r"[\w-]+(:.+)?", location):
         name = location.partition(":")[0]
-        raise UserError(f"'{name}' is neither a file nor a benchmark. {suggest(name, [BUNDLED, *BENCHMARKS])}")
+        raise UserError(f"'{name}' is neither a file nor a benchmark. {suggest(name, [*BUNDLED, *BENCHMARKS])}")
     return read_file(path)

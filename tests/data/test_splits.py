@@ -89,9 +89,10 @@ def test_the_bundled_questions_are_graded_by_matching():
     assert set(load_questions("facts")["grading"]) == {"match"}
 
 
-def test_the_bundled_questions_are_what_their_script_makes():
-    made = subprocess.check_output([sys.executable, REPOSITORY / "scripts/make_facts.py"])
-    assert made == (REPOSITORY / "rlmf/data/facts.jsonl").read_bytes()
+@pytest.mark.parametrize("name", ["facts", "topics"])
+def test_the_bundled_questions_are_what_their_script_makes(name):
+    made = subprocess.check_output([sys.executable, REPOSITORY / f"scripts/make_{name}.py"])
+    assert made == (REPOSITORY / f"rlmf/data/{name}.jsonl").read_bytes()
 
 
 def test_runs_with_different_seeds_can_share_their_splits():

@@ -1,0 +1,27 @@
+# The demo on answers of several sentences, with one fact in each.
+extends: demo
+data:
+  source: topics
+  validation: 0.25
+  test: 0.25
+
+sft:
+  drafts:
+    max_questions: 200
+    samples: 7
+    answers_each: 2
+    instruction: Answer in four short sentences, with one fact in each.
+    examples:
+      - question: Tell me about the country Portugal.
+        answer: Portugal is in Europe. Its capital is Lisbon. Its language is Portuguese. It borders Spain.
+      - question: Tell me about the element copper.
+        answer: Copper has the symbol Cu. Its atomic number is 29. It is a metal. It is used in wires.
+      - question: Tell me about the state Oregon.
+        answer: Oregon is in the west. Its capital is Salem. Its largest city is Portland. It borders Idaho.
+      - question: Tell me about the city Osaka.
+        answer: Osaka is a city in Japan. It lies on the Yodo River. Its people speak Japanese. It is known for its food.
+
+evaluate:
+  max_questions: 200
+  validation_questions: 250
+  samples: 7
