@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from rlmf.core.records import Answer
+from rlmf.support.files import read_records
 from tests.runs import results, rows
 from tests.servers import hosting, serve
 
@@ -39,7 +41,7 @@ def figures(folder):
 
 
 def drawn(path):
-    return [(row["question"], row["text"], row["samples"], row["sentences"]) for row in rows(path)]
+    return [(each.question, each.text, each.samples, each.sentences) for each in read_records(path, Answer)]
 
 
 def succeeds(done):

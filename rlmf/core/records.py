@@ -94,6 +94,8 @@ class Answer(Question):
     """For each sentence, the log-probabilities of its own word tokens, or None where they are unknown."""
     p_correct: Annotated[float, Field(ge=0, le=1)] | None = None
     """The calibrated chance that it is right. None where there were too few labels to fit it."""
+    used_states: bool | None = None
+    """Whether `fitted` and `p_correct` read hidden states. None where the calibration has no fit to them."""
     samples: list[str] | None = None
     correct: bool | None = None
     graded_as: bool | None = None
