@@ -10,6 +10,7 @@ from rlmf.text.words import (
     PREPOSITIONS,
     QUESTION_WORDS,
     SUBJECTS,
+    is_in_title_case,
     word_set,
 )
 
@@ -32,6 +33,44 @@ _FRAME_AFTER = re.compile(r" (?:is|are|were|includes?)(?: as follows| below| the
 _JOINERS = PREPOSITIONS | CONJUNCTIONS | DETERMINERS | {"vs"}
 _STATES = (AUXILIARIES | SUBJECTS | word_set("not no never yes who which")) - {"this", "these", "you"}
 _PAST = re.compile(r"\w{2,}[^e]ed|won|wrote|made|built|took|gave|led|lost|sold|began|became|born")
+_TO_TELL = (
+    r"(?:explain|summari[sz]e|describe|outline|list|begin|start|see|think|look|take a (?:\w+ )?look|dive in(?:to)?"
+    r"|explore|break (?:\w+ )?down|(?:go|walk you|walk) (?:through|over)|(?:tell|give|show) you|share|provide|answer)"
+)
+# What may follow is a topic: "about Peru", "of its history". Anything longer may state something.
+_ABOUT = " (?:about|on|of|at|for|with|regarding)"
+_TOPIC = rf"(?:{_ABOUT}(?: (?:the|its|his|her|their|your|this|that))?(?: [^\W\d][\w'-]*){{1,3}})?"
+_OF_THE_TEXT = (
+    r"(?:(?:a|an|the|my|some|few|more|brief|short|quick|little|bit|key|main|basic|important|interesting|general) )*"
+    r"(?:summary|overview|biography|description|paragraph|profile|response|facts?|details?|information|points?|answer"
+    r"|things?|bit|more|it|this|that|you)"
+)
+_SIGNPOST = re.compile(
+    r"(?:(?:sure|of course|certainly|okay|ok|well|now|first|so|and)\W+)?(?:"
+    rf"(?:here|this|that|below)(?: is|'s| are) (?:(?:what|all|everything)(?: that)?"
+    r"(?: I (?:know|found|have|can tell you)"
+    rf"| you (?:need to|should) know| there is(?: to it)?)|all|it|{_OF_THE_TEXT}(?<!answer)(?: to know)?)"
+    rf"|(?:let me|let's|let us|I will|I'll|I can|I'd be (?:happy|glad) to) (?:briefly |now )?{_TO_TELL}"
+    rf"(?: {_OF_THE_TEXT})?(?: step by step)?"
+    r"|here (?:you go|it is|goes|we go)|in (?:summary|short|conclusion|brief)|to (?:sum up|summari[sz]e|conclude)"
+    rf"|there (?:is|are) (?:a lot|much|more|(?:several|many|a few) (?:things|points))"
+    rf" to (?:say|know|consider|note|tell)){_TOPIC}",
+    re.IGNORECASE,
+)
+
+
+def points_ahead(words: str) -> bool:
+    """It speaks only of the answer itself, as "Here is a summary." and "Let me explain." do."""
+    text = words.replace("\u2019", "'").strip("*_#.:! ")
+    found = _SIGNPOST.fullmatch(text)
+    is_only_a_frame = _FRAME.match(text.lower()) is not None and is_a_label(words, is_heading=False)
+    return is_only_a_frame or bool(found and not is_in_title_case(text, at_least=2) and not _is_told(text))
+
+
+def _is_told(signpost: str) -> bool:
+    """Its topic holds a verb."""
+    topic = re.split(f"{_ABOUT} ", signpost.lower(), maxsplit=1)[1:]
+    return any(word in AUXILIARIES or _PAST.fullmatch(word) for word in "".join(topic).split()[1:])
 
 
 def is_a_label(words: str, *, is_heading: bool) -> bool:

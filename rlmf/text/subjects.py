@@ -1,0 +1,147 @@
+"""Sentences that stand alone, with a pronoun's subject put back. It reads English by its capitals, with no parser."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rlmf.text.markdown import without_marker
+from rlmf.text.words import AUXILIARIES, SMALL_WORDS, word_set
+
+_REACH = 400
+_CAPITALISED = r"(?:[A-Z]\.|(?:Dr|Mr|Mrs|Ms|St|Mt|Jr|Sr)\.|[A-ZÀ-ÖØ-ÞĀ-Ž][\w-]*(?:['\u2019](?!s\b)\w+)?)"
+_PARTICLE = r"(?:of(?: the)?|the|de(?: la)?|del|da|di|du|van(?: de[rn])?|von|der|bin|ibn|al|el|la|le|y)"
+_NAME = re.compile(
+    rf"(?<![\w'\u2019-]){_CAPITALISED}(?: (?:{_PARTICLE} )?(?:{_CAPITALISED}|[\"\u201c]\w+(?: \w+)?[\"\u201d])){{0,7}}"
+)
+_PRONOUN = re.compile(r"\b(?:(he|she|his|her)|it|its|they|their)\b(['\u2019]s\b)?", re.IGNORECASE)
+_OWNS = word_set("his her its their")
+# "In 1990, he", "Born in Ulm, she" and "Later he". Further on, a pronoun may be another's.
+_OPENING = re.compile(r"(?:[^,;:]{1,80}, ){0,2}(?:\w+ (?:\d+ )?)?")
+_STANDS_FOR_NOTHING = re.compile(
+    r"it(?: is| was|['\u2019]s| has been)(?: \w+ly| not| also| often)? (?:\w+ (?:that|whether)|"
+    r"(?:important|(?:im)?possible|hard|easy|best|difficult|necessary) to|worth)\b"
+    r"|it (?:seems|appears|depends|rains|snows|takes)\b",
+    re.IGNORECASE,
+)
+_ASKS_ABOUT = re.compile(
+    r"\b(?:about|describe|introduce|(?:who|what) (?:is|was|are|were)|(?:bio\w*|summary|overview|history) of) "
+    r"(?:the )?(.{1,80}?)(?: in \w+(?: \w+)? (?:sentences?|words))?(?:[.?!:,]|$)(?<!\b[A-Z]\.)",
+    re.IGNORECASE,
+)
+_VERB = re.compile(
+    rf",? \(|,| (?:{'|'.join(sorted(AUXILIARIES))}|also|[a-z]+(?:ed|s)|won|wrote|became|led|took|made)\b"
+)
+_INTRODUCES = re.compile(r" \(| (?:is|was) (?:an?|born)\b")
+_NO_NAMES = SMALL_WORDS | word_set(
+    "born following according sure certainly well currently originally eventually recently additionally"
+)
+_DATES = word_set(
+    "january february march april may june july august september october november december "
+    "monday tuesday wednesday thursday friday saturday sunday"
+)
+
+
+class Alone(NamedTuple):
+    text: str
+    subject: str
+    """Whom or what it is about, whether named or put back. Empty where that is not known."""
+
+
+def standing_alone(question: str, sentences: Sequence[str]) -> list[str]:
+    """After "Peru is large.", "Its capital is Lima." is "Peru's capital is Lima." List markers go."""
+    return [each.text for each in with_subjects(question, sentences)]
+
+
+def with_subjects(question: str, sentences: Sequence[str]) -> list[Alone]:
+    subjects = _Subjects(question[-_REACH:])
+    return [subjects.read(without_marker(each.strip()).replace("**", "") or each) for each in sentences]
+
+
+class _Subjects:
+    """What a pronoun would stand for, as a text goes on."""
+
+    def __init__(self, question: str) -> None:
+        asked = _ASKS_ABOUT.search(question)
+        self._question = question
+        self._topic = asked[1] if asked and _NAME.fullmatch(asked[1]) else ""
+        self._thing = self._latest = self._topic
+        self._people: dict[str, str] = {}
+        """By "he" and "she", once either has been used."""
+
+    def read(self, text: str) -> Alone:
+        named, pronoun = _named_subject(text), _leading_pronoun(text)
+        if pronoun and not named and (subject := self._meant_by(pronoun)):
+            return Alone(_put_back(subject, pronoun), subject)
+        # "The author is Jane Austen" and "Emma is by Jane Austen" go on about what was not asked.
+        answer = next((name for name in _names(text) if name not in self._question), "")
+        if not self._latest and (not named or named in self._question):
+            self._latest, self._thing = answer or named, named or answer
+        elif named and not any(_is_short_for(named, each) for each in (self._thing, *self._people.values())):
+            self._turn_to(named, text)
+        return Alone(text, named)
+
+    def _turn_to(self, named: str, text: str) -> None:
+        # "Lima is its capital" and "Lima is the capital of Peru" go on about Peru.
+        goes_on = self._thing and (self._thing in text or re.search(r"\b(?:its|their|is the)\b", text))
+        if not goes_on:
+            self._thing = named
+        if self._people or not goes_on:
+            self._latest = named
+        if " " in named and _INTRODUCES.match(text, text.find(named) + len(named)):
+            self._people = {}
+
+    def _meant_by(self, pronoun: re.Match[str]) -> str:
+        if not pronoun[1]:
+            # "He wrote Emma. It sold well" is not about him.
+            return "" if self._thing in self._people.values() else self._thing
+        gender = "he" if pronoun[1].lower() in ("he", "his") else "she"
+        if gender not in self._people and self._latest and self._latest not in self._people.values():
+            self._people[gender] = self._latest
+        return self._people.get(gender, "")
+
+
+def _names(text: str) -> list[str]:
+    """A first word alone is not known to be one."""
+    found = (_trimmed(name[0]) for name in _NAME.finditer(text[:_REACH]) if name.start() or _is_more(name, text))
+    return [name for name in found if name]
+
+
+def _is_more(name: re.Match[str], text: str) -> bool:
+    return " " in name[0] or not text[name.end() :].strip(".! ") or text.startswith(("'s", "\u2019s"), name.end())
+
+
+def _trimmed(name: str) -> str:
+    words = name.split()
+    while words and (words[0].lower() in _NO_NAMES or words[0].islower()):
+        words.pop(0)
+    return "" if _DATES.issuperset(word.lower() for word in words) else " ".join(words)
+
+
+def _named_subject(text: str) -> str:
+    name = _NAME.match(text)
+    if not name or not _VERB.match(text, name.end()):
+        return ""
+    first = name[0].split()[0].lower()
+    is_an_opening = text[name.end()] == "," and (" " not in name[0] or _leading_pronoun(text))
+    return "" if is_an_opening or (first in _NO_NAMES and first != "the") else _trimmed(name[0])
+
+
+def _leading_pronoun(text: str) -> re.Match[str] | None:
+    pronoun = _PRONOUN.search(text, 0, 200)
+    if not pronoun or _STANDS_FOR_NOTHING.match(text, pronoun.start()) or pronoun[0] == "IT":
+        return None
+    before = text[: pronoun.start()]
+    opens = _OPENING.fullmatch(before) and AUXILIARIES.isdisjoint(before.split())
+    is_an_object = before and pronoun[0] in ("it", "her") and not re.match(r" \w", text[pronoun.end() :])
+    return pronoun if opens and not is_an_object else None
+
+
+def _put_back(subject: str, pronoun: re.Match[str]) -> str:
+    ending = "'s" if pronoun[0].lower() in _OWNS else " is" if pronoun[2] else ""
+    return f"{pronoun.string[: pronoun.start()]}{subject}{ending}{pronoun.string[pronoun.end() :]}"
+
+
+def _is_short_for(name: str, other: str) -> bool:
+    """Either for the other, as a surname is."""
+    words, others = set(name.split()), set(other.split())
+    return bool(others) and (words <= others or others <= words)
