@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+RULE = 3
+"""The version of the rule that makes g from a judge's verdicts. It is the `RULES` of the runs that first used it."""
+
 
 class Claim(NamedTuple):
     """Does the sample support the sentence? Claims sort so that those with a common prompt prefix are neighbours."""
