@@ -40,13 +40,18 @@ def show_data(
     assignments: Assignments = None,
 ) -> None:
     """Show how a file was read."""
-    from rlmf.cli.printing import print_questions
+    from rlmf.cli.printing import print_questions, print_splits
     from rlmf.data.questions import read_sources
+    from rlmf.data.splits import split_questions
     from rlmf.pipeline.config import load_section
 
     settings = load_section("data", {"source": source}, assignments or [])
-    for reading, questions in read_sources(settings, announce=as_json):
+    sources = read_sources(settings, announce=as_json)
+    for reading, questions in sources:
         print_questions(reading, questions, as_json=as_json)
+    if not as_json:
+        seed = settings.seed or 0
+        print_splits(split_questions([each for _, questions in sources for each in questions], settings, seed), seed)
 
 
 def main() -> None:

@@ -1,9 +1,10 @@
 """What the commands other than `report` print."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from rlmf.core.records import Question
+from rlmf.data.splits import conversation_key
 from rlmf.report.printer import print_table, shortened, with_interval
 from rlmf.support.terminal import printable, printable_json
 
@@ -57,13 +58,27 @@ def print_questions(reading: "Reading", questions: Sequence[Question], *, as_jso
         "unanswerable": sum(q.answerable is False for q in questions),
         "with passages": sum(bool(q.context) for q in questions),
         "with choices": sum(bool(q.choices) for q in questions),
-        "with a system prompt or history": sum(bool(q.messages) for q in questions),
+        "with a system prompt": sum(any(turn["role"] == "system" for turn in q.messages or []) for q in questions),
+        "with a history": sum(any(turn["role"] != "system" for turn in q.messages or []) for q in questions),
         "with their own split": sum(bool(q.split) for q in questions),
     }
     found = [f"{count} {what}" for what, count in counts.items() if count or what == "with a gold answer"]
     print(f"{len(questions)} questions: {', '.join(found)}. {reading.left_out.total()} rows left out.")
     first = [list(map(_short, (q.id, q.question, " | ".join(q.gold), q.category))) for q in questions[:5]]
     print_table(["id", "question", "gold", "category"], first, words=4)
+    for question in questions[:5]:
+        if history := [turn for turn in question.messages or [] if turn["role"] != "system"]:
+            print(printable(f"History of {_short(question.id)}:"))
+            for turn in history:
+                print(" ", printable(_short(f"{turn['role']}: {turn['content']}")))
+
+
+def print_splits(splits: Mapping[str, Sequence[Question]], seed: int) -> None:
+    sizes = []
+    for name, questions in splits.items():
+        chats = len(set(map(conversation_key, questions))) if any(q.conversation_id for q in questions) else None
+        sizes.append(f"{len(questions)} {name}" + (f" in {chats} conversation{'s' * (chats > 1)}" if chats else ""))
+    print(f"Splits with seed {seed}: {', '.join(sizes)}.")
 
 
 def _short(text: str | None) -> str:

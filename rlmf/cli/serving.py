@@ -45,6 +45,9 @@ def ask(
     numbers: Annotated[bool, typer.Option("--numbers", help="Also print each sentence's confidence.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
     passage: Annotated[list[str] | None, typer.Option(help="A text to answer from, or several.")] = None,
+    history: Annotated[
+        str | None, typer.Option(help="The chat so far: a JSON list of messages, or a file that holds one.")
+    ] = None,
     system_prompt: Annotated[str | None, typer.Option(help="It follows the run's own, if that has one.")] = None,
     system: SystemName = None,
     readout: ReadoutChoice = None,
@@ -59,12 +62,15 @@ def ask(
     base_key_env: ServerKey = None,
 ) -> None:
     """Ask a finished run's model, and get its answer with the confidence in words."""
+    from rlmf.data.history import read_history
     from rlmf.serving.protocol import confidences_of
 
     if not question.strip():
         raise UserError('The question is empty. Write it in quotes: rlmf ask RUN "What is the capital of Peru?"')
-    scorer, messages = _scorer(context), [{"role": "system", "content": system_prompt}] if system_prompt else None
-    reply = scorer.ask(question, passage or None, messages, seed=seed, max_tokens=max_tokens)
+    messages = [{"role": "system", "content": system_prompt}] if system_prompt else []
+    messages += [] if history is None else read_history(history, question)
+    scorer = _scorer(context)
+    reply = scorer.ask(question, passage or None, messages or None, seed=seed, max_tokens=max_tokens)
     if as_json:
         whole = {"hedged": reply.hedged, "text": reply.text, "truncated": reply.truncated}
         print(printable_json(json.dumps(whole | confidences_of(reply, scorer), ensure_ascii=False)))

@@ -56,6 +56,8 @@ class Question(BaseModel):
     answerable: bool | None = None
     grading: Literal["maths", "match"] | None = None
     """`maths` compares values. `match` takes only the accepted words, whatever a judge would say."""
+    conversation_id: str | None = None
+    """Shared by the turns of one chat, which stay in one split and in one fold of a fit."""
 
     @property
     def is_labelled(self) -> bool:

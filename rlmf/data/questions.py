@@ -12,6 +12,7 @@ from rlmf.data.benchmarks import BENCHMARKS, Cells, Fields
 from rlmf.data.cells import as_text
 from rlmf.data.choices import resolve_choices
 from rlmf.data.columns import ROWS_LOOKED_AT, Columns
+from rlmf.data.conversations import log_mark, with_every_turn
 from rlmf.data.fields import as_question, fields_of
 from rlmf.data.formats.delimited import PLAIN_TEXT
 from rlmf.data.formats.rows import Reading, Row
@@ -58,7 +59,10 @@ def read_sources(settings: DataSettings, *, announce: bool = True) -> list[tuple
             if split and not question.split:
                 question.split = split
         found.append((reading, questions))
-    return found
+    if settings.turns == "last":
+        return found
+    every = with_every_turn([questions for _, questions in found])
+    return [(reading, questions) for (reading, _), questions in zip(found, every, strict=True)]
 
 
 def _account(reading: Reading) -> str:
@@ -83,7 +87,10 @@ def _read(reading: Reading) -> list[Question]:
     def convert(cells: Cells) -> Fields:
         by_field = columns.take(cells)
         try:
-            return fields_of(by_field, reading.settings.answer_separator)
+            fields = fields_of(by_field, reading.settings.answer_separator)
+            return (
+                fields | log_mark(by_field) if fields.get("messages") and reading.settings.turns != "last" else fields
+            )
         except ValueError as error:
             raise ValueError(f"{error}{_how_to_ignore(by_field, reading)}") from error
 

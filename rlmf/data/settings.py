@@ -32,6 +32,8 @@ class DataSettings(Settings):
     grading_column: str | None = None
     answer_separator: str | None = Field(None, min_length=1)
     first_choice: Literal[0, 1] | None = None
+    turns: Literal["every", "last"] | None = None
+    """Which user turns of a chat are questions. By default every one, unless the run was made with the last alone."""
 
     format: Literal["csv", "json", "text"] | None = None
     encoding: str | None = None

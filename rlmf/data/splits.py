@@ -2,10 +2,12 @@
 
 import hashlib
 import logging
+import math
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import zip_longest
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache
+from itertools import chain, zip_longest
 
 import regex
 
@@ -26,16 +28,25 @@ SPLIT_NAMES = {
 _TOKEN = regex.compile(r"\w+|[\p{Sm}#^]|[-*/](?= ?[\d(])")
 
 
-def split_questions(questions: Sequence[Question], settings: DataSettings, seed: int) -> dict[str, list[Question]]:
-    """Set each question's split, keeping the user's own. The first N of a split are a fair sample of each dataset."""
+def split_questions(
+    questions: Sequence[Question],
+    settings: DataSettings,
+    seed: int,
+    was_trained_on: Callable[[Question], bool] | None = None,
+) -> dict[str, list[Question]]:
+    """Set each question's split, keeping the user's own. The first N of a split are a fair sample of each dataset.
+
+    What the model was trained on is not cut out for validation or test, and nor is the rest of its conversation.
+    """
     seed = seed if settings.seed is None else settings.seed
     by_dataset: dict[str | None, list[tuple[bytes, Question]]] = defaultdict(list)
     side: dict[bytes, str] = {}
+    trained: set[bytes] = set()
     for question in questions:
-        # Within the user's own splits, the same words about another passage are no leak.
-        about = [*(question.context or []), *(question.choices or [])] if question.split else []
-        lot = hashlib.sha256("\n".join([str(seed), question_key(question), *about]).encode()).digest()[:12]
+        lot = _lot(seed, _group(question))
         by_dataset[question.dataset].append((lot, question))
+        if was_trained_on and was_trained_on(question):
+            trained.add(lot)
         if question.split:
             question.split = _own_split(question)
             side[lot] = max(question.split, side.get(lot, "train"), key=SPLITS.index)
@@ -47,7 +58,8 @@ def split_questions(questions: Sequence[Question], settings: DataSettings, seed:
         if leaks:
             logger.warning("%s: left out %d rows whose question is also in a later split.", dataset, len(leaks))
         drawn = [each for each in drawn if id(each[1]) not in leaks]
-        _cut(drawn, side, settings)
+        _cut(drawn, side, settings, trained)
+        drawn.sort(key=lambda each: _lot(seed, question_key(each[1])) if each[1].conversation_id else each[0])
         for lot, question in drawn:
             question.split = side[lot]
         for name, part in parts.items():
@@ -55,6 +67,54 @@ def split_questions(questions: Sequence[Question], settings: DataSettings, seed:
             if name != "train":
                 part[-1].sort(key=lambda question: not question.is_labelled)
     return {name: [q for each in zip_longest(*part) for q in each if q is not None] for name, part in parts.items()}
+
+
+def split_as_before(
+    questions: Sequence[Question],
+    earlier: Mapping[str, Sequence[Question]],
+    settings: DataSettings,
+    seed: int,
+    was_trained_on: Callable[[Question], bool] | None = None,
+) -> tuple[dict[str, list[Question]], dict[str, list[Question]]] | None:
+    """The `earlier` questions in their splits and their order, and the splits of the new ones.
+
+    A new row that repeats a question or goes on with a conversation takes its side. None if an earlier row is gone,
+    has changed, or is given another split.
+    """
+    unmatched: dict[str, dict[str, Question]] = defaultdict(dict)
+    for question in questions:
+        own = question.model_copy(update={"split": question.split and _own_split(question)})
+        unmatched[_content(own)][f"{own.dataset}/{own.id}"] = own
+    kept: dict[str, list[Question]] = {name: [] for name in SPLITS}
+    side: dict[str, tuple[int, str]] = {}
+    for name, question in ((split, each) for split in reversed(SPLITS) for each in earlier[split]):
+        same, key = unmatched[_content(question)], f"{question.dataset}/{question.id}"
+        # Validation and test may have been cut out of the user's own training rows.
+        fitting = (each for each in chain([key], same) if each in same and same[each].split in (None, name, "train"))
+        if (found := next(fitting, None)) is None:
+            return None
+        now = same.pop(found)
+        # Its latest turn speaks for a conversation, since an opening may have been shared with another.
+        placed = len(now.messages or []), name
+        side[_group(now)] = max(placed, side.get(_group(now), placed))
+        kept[name].append(now.model_copy(update={"split": name}))
+
+    usual = split_questions([each.model_copy() for each in questions], settings, seed, was_trained_on)
+    by_id = {(each.dataset, each.id): each for same in unmatched.values() for each in same.values()}
+    added: dict[str, list[Question]] = {name: [] for name in SPLITS}
+    for name, question in ((split, each) for split in SPLITS for each in usual[split]):
+        if given := by_id.get((question.dataset, question.id)):
+            question.split = side.get(_group(given), (0, name))[1]
+            if given.split in (None, question.split, "train"):
+                added[question.split].append(question)
+            else:
+                logger.warning("%s: left out the row %s, which the run has in another split.", given.dataset, given.id)
+    return kept, added
+
+
+def conversation_key(question: Question) -> str:
+    """Questions with one key stay together, in a split and in a fold."""
+    return question.conversation_id or question_key(question)
 
 
 def question_key(question: Question) -> str:
@@ -66,11 +126,31 @@ def question_key(question: Question) -> str:
     return "\n".join(map(normalised, [*history, question.question]))
 
 
+# The turns of a chat come again in the history of each of the next few.
+@lru_cache(256)
 def normalised(text: str) -> str:
     return " ".join(_TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())) or text
 
 
-def _cut(drawn: Sequence[tuple[bytes, Question]], side: dict[bytes, str], settings: DataSettings) -> None:
+def _group(question: Question) -> str:
+    # Within the user's own splits, the same words about another passage are no leak.
+    is_apart = question.split and not question.conversation_id
+    about = [*(question.context or []), *(question.choices or [])] if is_apart else []
+    return "\n".join([conversation_key(question), *about])
+
+
+def _lot(seed: int, key: str) -> bytes:
+    return hashlib.sha256(f"{seed}\n{key}".encode()).digest()[:12]
+
+
+def _content(question: Question) -> str:
+    """A row is the same under another number, or in a file of another name."""
+    return question.model_dump_json(exclude={"id", "dataset", "split", "conversation_id"}, exclude_none=True)
+
+
+def _cut(
+    drawn: Sequence[tuple[bytes, Question]], side: dict[bytes, str], settings: DataSettings, trained: Collection[bytes]
+) -> None:
     """Give a side to each of one dataset's questions. A held-out split that the user did not give is cut out."""
     given = {question.split for _, question in drawn}
     if None in given:
@@ -79,6 +159,10 @@ def _cut(drawn: Sequence[tuple[bytes, Question]], side: dict[bytes, str], settin
         free = list(dict.fromkeys(lot for lot, _ in drawn if side[lot] == "train"))
     test = 0 if "test" in given else max(1, round(len(free) * settings.test))
     validation = 0 if "validation" in given else round(len(free) * settings.validation)
+    side |= {lot: "train" for lot in free if lot in trained}
+    free = [lot for lot in free if lot not in trained]
+    if trained and test + validation > len(free):
+        test = math.ceil(len(free) * test / (test + validation))
 
     # Training needs no labels, so they go first to test and validation, in proportion.
     labelled = {lot for lot, question in drawn if question.is_labelled}

@@ -12,7 +12,7 @@ from rlmf.data.formats.text import read_text
 from rlmf.models.profile import Profile, saved_profile
 from rlmf.models.saved import is_ours, model_in
 from rlmf.pipeline.config import PROFILE_KEYS, TRAINING_SECTIONS, Config, load_config
-from rlmf.pipeline.config_files import is_set_by_the_user
+from rlmf.pipeline.config_files import is_set_by_the_user, read_config
 from rlmf.pipeline.stages.train import trained_system
 from rlmf.readouts.table import BEST
 from rlmf.runs import RULES, RunFolder
@@ -31,7 +31,7 @@ def config_for(
     config = _config_for(command, name, given, assignments, watching=watching)
     if system := given.get("evaluate.system"):
         _check_name(system, config)
-    return _keeping_its_readout(config, name, assignments)
+    return _keeping_its_readout(_keeping_its_turns(config), name, assignments)
 
 
 def text_or_file(value: str | None, flag: str) -> str | None:
@@ -151,6 +151,23 @@ def _keeping_its_readout(config: Config, name: str | None, assignments: Sequence
         return config
     logger.info("%s keeps its read-out, %s. To change that, pass --set readout=%s.", config.out, earlier, BEST)
     return config.model_copy(update={"readout": earlier})
+
+
+def _keeping_its_turns(config: Config) -> Config:
+    """A run that asked only the last turn of each chat keeps its questions. One from before `data.turns` did so."""
+    folder = config.folder
+    if config.data.turns or not folder.is_a_run:
+        return config
+    stored = read_config(folder.config).get("data")
+    if isinstance(stored, dict) and "turns" in stored:
+        took_the_last = stored["turns"] == "last"
+    else:
+        files = (*folder.path.glob("data/*.jsonl"), *folder.path.glob("eval/*/*.jsonl"))
+        took_the_last = any(b'"role":"user"' in path.read_bytes() for path in files)
+    if not took_the_last:
+        return config
+    logger.info("%s keeps asking the last turn of each chat. To change that, pass --set data.turns=every.", config.out)
+    return config.model_copy(update={"data": config.data.model_copy(update={"turns": "last"})})
 
 
 def _system_name(config: Config) -> str:

@@ -25,8 +25,11 @@ _BUNDLED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE
 SHORT_FOR = {"data": "source", "judge": "urls", "endpoint": "urls", "rater": "urls"}
 """A section that may be written as one bare value, and the key that the value stands for."""
 _ENDPOINTS = ("judge", "endpoint", "evaluate.rater", "rewrite.endpoint")
-CONFIG_FORMAT = 2
-"""A file with no `format` is 1. Version 2 is YAML 1.2, and has the keys of `RENAMED_KEYS` under their new names."""
+CONFIG_FORMAT = 3
+"""A file with no `format` is 1. Version 2 is YAML 1.2, and has the keys of `RENAMED_KEYS` under their new names.
+
+Version 3 has `data.turns`.
+"""
 
 
 class _FirstFormatResolver(VersionedResolver):

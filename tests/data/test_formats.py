@@ -260,7 +260,7 @@ def test_a_choice_may_be_named_by_letter_number_or_text(read, content):
 def test_a_chat_keeps_its_system_prompt_history_and_passages_and_not_the_logged_reply(read):
     turns = [{"role": role, "content": role} for role in ("system", "user", "assistant")]
     asked = [{"role": "user", "content": [{"type": "text", "text": "Q?"}]}, {"role": "assistant", "content": "Logged."}]
-    [question] = read(json.dumps({"messages": turns + asked, "documents": ["P1", {"title": "T", "text": "P2"}]}))
+    _, question = read(json.dumps({"messages": turns + asked, "documents": ["P1", {"title": "T", "text": "P2"}]}))
     assert (question.question, question.messages, question.context, question.gold) == ("Q?", turns, ["P1", "T\nP2"], [])
 
 

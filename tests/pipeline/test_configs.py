@@ -105,8 +105,8 @@ def test_a_config_that_the_release_stored_is_migrated_and_keeps_what_it_says(tmp
     assert config_for("run", str(run), {}, ["sft.epochs=3"]).sft.num_train_epochs == 3
     (run / "config.yaml").write_text(config.as_yaml())
     assert load_config(str(run / "config.yaml")) == config
-    (run / "config.yaml").write_text(config.as_yaml().replace("format: 2", "format: 3"))
-    with pytest.raises(UserError, match="format 3"):
+    (run / "config.yaml").write_text(config.as_yaml().replace("format: 3", "format: 4"))
+    with pytest.raises(UserError, match="format 4"):
         load_config(str(run / "config.yaml"))
 
 
