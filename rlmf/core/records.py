@@ -75,6 +75,8 @@ class Answer(Question):
     format: Annotated[int, Field(ge=1)] = ANSWER_FORMAT
     system: str | None = None
     judge: str | None = None
+    judge_rule: int | None = None
+    """The version of the rule that made g. None for one made before it was recorded."""
     text: str | None = None
     truncated: bool | None = None
     """It was cut off at the limit, so it has no grade."""
