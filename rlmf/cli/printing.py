@@ -51,8 +51,12 @@ def print_questions(reading: "Reading", questions: Sequence[Question], *, as_jso
     print(printable(f"{reading.source}: read as {reading.format}."))
     if reading.columns:
         print("Columns:", printable(", ".join(f"{field} from '{name}'" for field, name in reading.columns.items())))
-    if reading.unused:
-        print("Not used:", printable(_short(", ".join(reading.unused))))
+    if reading.logged:
+        print(
+            "For `rlmf score`:", printable(", ".join(f"{what} from {where}" for what, where in reading.logged.items()))
+        )
+    if unused := [name for name in reading.unused if not any(repr(name) in each for each in reading.logged.values())]:
+        print("Not used:", printable(_short(", ".join(unused))))
     counts = {
         "with a gold answer": sum(bool(q.gold) for q in questions),
         "unanswerable": sum(q.answerable is False for q in questions),

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,11 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from rlmf.core.records import Answer
-from rlmf.data.cells import is_too_deep
-from rlmf.data.formats.json_rows import json_values
+from rlmf.data.cells import column_key, is_too_deep
+from rlmf.data.formats.json_rows import LOOKS_LIKE_JSON, json_values
 from rlmf.data.formats.rows import Reading
 from rlmf.data.formats.text import read_text
+from rlmf.data.names import USUAL_NAMES, Rank, as_passages, as_response
 from rlmf.support.files import explain
 
 # NaN is how pandas writes a missing value.
@@ -26,6 +28,41 @@ def read_answers(path: Path) -> list[Answer]:
     if answers := answers_in(read_text(path), reading):
         return answers
     raise reading.error("it holds no answers. Each line needs 'text' or 'sentences'.")
+
+
+def is_an_answers_file(path: Path) -> bool:
+    """As opposed to a table of logs. A pipe can be read only once, so it is taken for one."""
+    if not path.is_file():
+        return path.exists() and not path.is_dir()
+    with path.open("rb") as file:
+        # Whatever its encoding, JSON begins in ASCII.
+        start = file.read(4096).replace(b"\0", b"").decode("ascii", errors="ignore")
+    if not LOOKS_LIKE_JSON.match(start):
+        return False
+    reading = Reading(str(path))
+    reading.check_bytes(path.stat().st_size)
+    values = (value for _, value in islice(json_values(read_text(path), reading, _JSON), 2))
+    rows = (row for value in values for row in (value[:2] if isinstance(value, list) else [value]))
+    return any(isinstance(row, dict) and _is_of_answers(row) for row in rows)
+
+
+def _is_of_answers(row: dict[str, Any]) -> bool:
+    if not row.keys() & {"text", "sentences"}:
+        listed = row.get("answers")
+        if isinstance(listed, list) and listed and isinstance(listed[0], dict):
+            return bool(listed[0].keys() & {"text", "sentences"}) and not _asks(row)
+        return isinstance(listed, list) and not _asks(row)
+    if row.keys() & {"sentences", "format", "samples", "gold"} or not _asks(row):
+        return True
+    # A log may call its response `text` too, but only a log has its passages under any name.
+    others = row.keys() - Answer.model_fields.keys()
+    has_more = any(as_response(name) in (Rank.OWN, Rank.USUAL) or as_passages(name) for name in others)
+    return not (has_more or isinstance(row.get("context"), str))
+
+
+def _asks(row: dict[str, Any]) -> bool:
+    names = {*USUAL_NAMES["question"], *USUAL_NAMES["messages"]}
+    return any(column_key(name) in names and not (name == "questions" and isinstance(row[name], list)) for name in row)
 
 
 def answers_in(text: str, reading: Reading) -> list[Answer]:

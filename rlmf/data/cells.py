@@ -8,8 +8,14 @@ from datetime import datetime, time
 from functools import lru_cache
 from typing import Any
 
-# Numbers stay as they were typed: 1.50 is not 1.5.
-JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+
+class Number(str):
+    """A number of JSON, as it was typed: 1.50 is not 1.5."""
+
+    __slots__ = ()
+
+
+JSON = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=lambda _: None)
 MOST_NESTING = 32
 _LONGEST_PYTHON_LIST = 100_000
 _QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""

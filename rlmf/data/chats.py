@@ -69,6 +69,17 @@ def chat(asked: Any, history: Any, system: Any, is_history: bool) -> tuple[str, 
     return question or later[0]["content"], [*before, *(turn for turn in later if turn["role"] == "system")], retrieved
 
 
+def logged_reply(asked: Any, history: Any, is_history: bool) -> str | None:
+    """What the assistant said last, if the chat ends with its reply to the question."""
+    turns = [*_turns(decoded(history) or []), *(_turns(asked) if isinstance(asked, list) else [])]
+    turns = [turn for turn in turns if turn["role"] != "system"]
+    question = "" if isinstance(asked, list) else as_text(asked)
+    last = next((turn["content"] for turn in reversed(turns) if turn["role"] == "user"), None)
+    if last is None or question not in last or (question and is_history) or turns[-1]["role"] != "assistant":
+        return None
+    return turns[-1]["content"]
+
+
 def _turns(messages: Any) -> list[Message]:
     if not isinstance(messages, list) or not all(isinstance(message, dict | list) for message in messages):
         raise ValueError(f"the messages {messages!r:.60} are not a list of objects with a role and a content")

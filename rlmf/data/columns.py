@@ -14,7 +14,17 @@ from rlmf.data.chats import has_a_user, is_a_chat
 from rlmf.data.envelopes import is_an_envelope, opened, own_name
 from rlmf.data.fields import answers_of, passages_of
 from rlmf.data.formats.rows import HeaderKeys, Reading
-from rlmf.data.names import USUAL_NAMES, NameMatch, Rank, as_gold, as_passages, is_anyones_answer, rates_an_answer
+from rlmf.data.names import (
+    RARELY_THE_QUESTION,
+    USUAL_NAMES,
+    NameMatch,
+    Rank,
+    as_gold,
+    as_passages,
+    as_response,
+    is_anyones_answer,
+    rates_an_answer,
+)
 from rlmf.data.settings import DataSettings
 from rlmf.support.errors import UserError
 
@@ -24,6 +34,9 @@ Cells = Mapping[str, Any]
 
 ROWS_LOOKED_AT = 200
 _CLAIMS: dict[str, Callable[[str], NameMatch | None]] = {"answer": as_gold, "context": as_passages}
+_OLD_RAGAS = {"question", "answer", "contexts"}
+# DeepEval's CSV has a bar between two passages. The bars of a Markdown table have spaces beside them.
+_BETWEEN_PASSAGES = re.compile(r"(?<=[^\s|:-])\|(?=[^\s|:-])")
 _ONE_CHOICE = re.compile(r"(?:option|choice)([a-z]|\d)|([a-j])")
 _CITATION = re.compile(r"\(\d{4}\)\.|\bet al\b|\bpp?\. ?\d|https?://")
 _SENTENCE_END = re.compile(r"[.!?][\"')\]]?(?:\s|$)")
@@ -60,14 +73,28 @@ class Columns:
         self._seen: dict[str, None] = {}
         self._taken: dict[str, dict[str, None]] = defaultdict(dict)
         self._replies: dict[str, str] = {}
-        """The columns of a model's own answers, each with the column that shows it: the gold, or a score."""
+        """The columns of a model's own answers, each with the column that shows it: the gold, or one of ragas."""
         self._passed_over: dict[str, None] = {}
         self._is_fit: dict[str, bool] = {}
         self._asked_in = lru_cache(256)(self._columns_that_ask)
         self._layout = lru_cache(256)(self._layout_of)
-        self._first_rows = [self._opened(cells) for cells in first_rows]
-        for cells, chats in self._first_rows:
+        opened_rows = [self._opened(cells) for cells in first_rows]
+        self.first_rows = [cells for cells, _ in opened_rows]
+        for cells, chats in opened_rows:
             self._layout(tuple(cells), chats)
+
+    @property
+    def used(self) -> set[str]:
+        return {column for columns in self._taken.values() for column in columns}
+
+    @property
+    def models_answers(self) -> list[str]:
+        """The columns that would be the gold, but for one beside them."""
+        return list(self._replies)
+
+    def cells_of(self, row: Cells) -> Cells:
+        """With the values of an object that holds the question as columns."""
+        return self._opened(row)[0]
 
     def take(self, row: Cells) -> dict[str, Any]:
         """The row's values by field."""
@@ -93,21 +120,23 @@ class Columns:
     def finish(self) -> None:
         reading = self._reading
         reading.columns = {field: ", ".join(self._taken[field]) for field in USUAL_NAMES if self._taken[field]}
-        used = {column for columns in self._taken.values() for column in columns}
+        used = self.used
         reading.unused = [name for name in self._seen if name and name not in used]
         if self._seen:
             self._check_found()
         if self._passed_over:
             winners = [column for column in self._taken["context"] if column not in self._passed_over]
             logger.warning(
-                "%s: the passages in %s are left out, for those in %s. Choose with --set data.context_column=NAME.",
+                "%s: the passages in %s are left out, for those in %s. To have them all, pass "
+                "--set data.context_column=[NAME,NAME].",
                 *(reading.source, list(self._passed_over), winners),
             )
         for reply, gold in self._replies.items() if "answer" not in reading.columns else ():
+            shows = "is a score" if rates_an_answer(own_name(gold)) else "is empty"
             logger.warning(
                 "%s: no question has a gold answer: %r %s, and %r beside it is taken for a model's answer. "
                 "If that is the gold, name it with --set data.answer_column=NAME.",
-                *(reading.source, gold, "is a score" if rates_an_answer(own_name(gold)) else "is empty", reply),
+                *(reading.source, gold, "is as in a ragas file" if gold == "contexts" else shows, reply),
             )
 
     def _opened(self, cells: Cells) -> tuple[Cells, tuple[str, ...]]:
@@ -129,10 +158,14 @@ class Columns:
         names, told = _names(field, self._settings), _named(field, self._settings)
         keys = {c: column_key(own_name(c)) for c in (columns if told else self._unclaimed(columns))}
         matches = [c for c, key in keys.items() if key in names or (told and column_key(c) in names)]
-        return [c for c in matches if c == told] or [c for c in matches if keys[c] == names[0]] or matches
+        if len(told or ()) > 1:
+            return matches
+        usual = [c for c in matches if keys[c] not in RARELY_THE_QUESTION]
+        return [c for c in matches if [c] == told] or [c for c in matches if keys[c] == names[0]] or usual or matches
 
     def _unclaimed(self, columns: Sequence[str]) -> list[str]:
-        claimed = {column_key(name) for field in USUAL_NAMES if (name := _named(field, self._settings))}
+        fields = (*USUAL_NAMES, "response", "label")
+        claimed = {column_key(name) for field in fields for name in _named(field, self._settings) or ()}
         return [column for column in columns if not claimed & {column_key(column), column_key(own_name(column))}]
 
     def _layout_of(self, columns: tuple[str, ...], chats: tuple[str, ...]) -> _Layout:
@@ -144,6 +177,10 @@ class Columns:
                     several[field] = claims
                 continue
             matches = self._matches(field, columns)
+            if field == "context" and len(_named(field, self._settings) or ()) > 1:
+                several[field] = {column: NameMatch(Rank.OWN, column) for column in matches}
+                self._taken[field] |= dict.fromkeys(matches)
+                continue
             by_key = {column_key(own_name(column)): column for column in matches}
             if field == "question" and len(matches) == 2 and by_key.keys() == {"instruction", "input"}:
                 matches, input_column = [by_key["instruction"]], by_key["input"]
@@ -168,12 +205,17 @@ class Columns:
         claims = dict(sorted(claims.items(), key=lambda each: each[1].rank))
         gold = next((column for column, claim in claims.items() if claim.rank <= Rank.LIKELY), None)
         gold = gold or next((column for column in columns if rates_an_answer(own_name(column))), None)
+        if not gold and set(columns) >= _OLD_RAGAS and not any(map(self._is_a_response, columns)):
+            gold = "contexts"
         if field == "answer" and gold:
             for reply in (column for column in claims if is_anyones_answer(own_name(column))):
                 if reply in self._taken["answer"]:
                     raise self._ambiguous(field, [reply, gold])
                 self._replies.setdefault(reply, gold)
         return claims
+
+    def _is_a_response(self, column: str) -> bool:
+        return column == self._settings.response_column or as_response(column) not in (None, Rank.LAST)
 
     def _gold(self, cells: Cells, claims: Mapping[str, NameMatch]) -> Any:
         filled = [c for c in claims if c not in self._replies and self._holds("answer", c, claims[c], cells[c])]
@@ -193,25 +235,23 @@ class Columns:
 
     def _passages(self, cells: Cells, claims: Mapping[str, NameMatch]) -> Any:
         filled = [column for column, claim in claims.items() if self._holds("context", column, claim, cells[column])]
-        if len(filled) == 1:
-            self._taken["context"][filled[0]] = None
-            return cells[filled[0]]
-        families = {claims[column].family for column in filled if claims[column].rank == claims[filled[0]].rank}
-        taken = [column for column in filled if claims[column].family in families]
+        # The passages that should have been found stand in only for a row that has no others.
+        taken = [column for column in filled if claims[column].rank < Rank.LAST] or filled
         self._taken["context"] |= dict.fromkeys(taken)
-        if len(taken) == 1:
-            passages = passages_of(cells[taken[0]])
-        else:
-            passages = list(dict.fromkeys(text for column in taken for text in passages_of(cells[column])))
         self._passed_over |= {c: None for c in filled if c not in taken and cells[c] != cells[taken[0]]}
-        return passages
+        values = [cells[column] for column in taken]
+        if "actual_output" in cells and "retrieval_context" in cells:
+            values = [_BETWEEN_PASSAGES.split(v) if isinstance(decoded(v), str) else v for v in values]
+        if len(values) == 1:
+            return values[0]
+        return list(dict.fromkeys(text for value in values for text in passages_of(value)))
 
     def _holds(self, field: str, column: str, claim: NameMatch, value: Any) -> bool:
         """Whether the cell is filled, in a column that is what its name suggests. An unusual name has to show that."""
-        if _is_blank(value):
+        if is_blank(value):
             return False
         if column not in self._is_fit:
-            values = [cells[column] for cells, _ in self._first_rows if not _is_blank(cells.get(column))] or [value]
+            values = [cells[column] for cells in self.first_rows if not is_blank(cells.get(column))] or [value]
             is_usual = claim.rank <= Rank.USUAL or column_key(own_name(column)) in USUAL_NAMES[field]
             self._is_fit[column] = is_usual or 2 * sum(_fits(field, claim, each) for each in values) >= len(values)
         return self._is_fit[column]
@@ -224,9 +264,9 @@ class Columns:
     def _check_found(self) -> None:
         """Refuse a source that has no question column, or lacks one that the user named."""
         for field in USUAL_NAMES:
-            told = _named(field, self._settings)
-            needed = told or (field == "question" and not self._taken["messages"])
-            if needed and not self._taken[field]:
+            found = {column_key(name) for column in self._taken[field] for name in (column, own_name(column))}
+            told = next((name for name in _named(field, self._settings) or () if column_key(name) not in found), None)
+            if told or (field == "question" and not (found or self._taken["messages"])):
                 or_text = "" if told else " If each line is one question, pass --set data.format=text."
                 raise self._reading.error(
                     f"it has no '{told or field}' column. Its columns are {list(self._seen)!r:.300}.\n"
@@ -234,11 +274,11 @@ class Columns:
                 )
 
 
-def _is_blank(value: Any) -> bool:
+def is_blank(value: Any) -> bool:
     if isinstance(value, str):
-        return not value.strip() or (len(value) < 20 and isinstance(items := decoded(value), list) and _is_blank(items))
+        return not value.strip() or (len(value) < 20 and isinstance(items := decoded(value), list) and is_blank(items))
     if isinstance(value, list):
-        return all(map(_is_blank, value))
+        return all(map(is_blank, value))
     return value is None or value == {} or (isinstance(value, float) and math.isnan(value))
 
 
@@ -278,11 +318,12 @@ def _choice_columns(columns: Sequence[str]) -> list[str]:
     return [column for _, column in marked] if len(marks) > 1 and in_a_run else []
 
 
-def _named(field: str, settings: DataSettings) -> str | None:
-    return getattr(settings, f"{field}_column", None)
+def _named(field: str, settings: DataSettings) -> list[str] | None:
+    """The columns that the user named for it. With none, it is switched off."""
+    told = getattr(settings, f"{field}_column", None)
+    return None if told is None else list(filter(None, [told] if isinstance(told, str) else told))
 
 
 def _names(field: str, settings: DataSettings) -> list[str]:
-    """An empty name switches a field off."""
     told = _named(field, settings)
-    return USUAL_NAMES[field] if told is None else [column_key(told) if told else "\0"]
+    return USUAL_NAMES[field] if told is None else list(map(column_key, told)) or ["\0"]

@@ -7,11 +7,14 @@ from typing import NamedTuple
 
 from rlmf.data.cells import column_key
 
+# Taken only where no other column asks.
+RARELY_THE_QUESTION = ("userquestion", "usermessage", "userprompt", "customerquestion", "customermessage")
 # A field's first name is its own, and wins over the others.
 USUAL_NAMES = {
     field: [column_key(name) for name in names.split()]
     for field, names in {
-        "question": "question questions question_text problem query user_query user_input prompt input instruction q",
+        "question": "question questions question_text problem query user_query user_input prompt input instruction q "
+        + " ".join(RARELY_THE_QUESTION),
         "answer": "gold answer answers possible_answers accepted_answers gold_answer correct_answer right_answer "
         "expected_answer reference_answer reference ground_truth answer_key target "
         "golden_answer golden_answers gold_answers expected_output",
@@ -57,6 +60,25 @@ _PASSAGE_NAME = re.compile(
 _NOT_TO_SHOW = {"negative", "neg", "irrelevant", "distractor", "wrong", "answer", "response", "without", "with"}
 _THE_RIGHT_PASSAGE = {"gold", "golden", "truth", "gt", "expected", "ideal", "reference", "oracle"}
 
+_BY_A_MODEL = "model|bot|chatbot|assistant|ai|llm|agent|actual|generated|predicted|system|rag|gpt|chatgpt|logged"
+_REPLY = "response|reply|output|completion|generation|prediction"
+_SURELY_A_RESPONSE = re.compile(
+    rf"(?:(?:{_BY_A_MODEL}|final)?(?:{_REPLY})|(?:{_BY_A_MODEL})(?:answer|{_REPLY}))(?:text|content|s)?"
+    r"|(?:assistant|bot|ai)message|generatedtext"
+)
+_PERHAPS_A_RESPONSE = re.compile(
+    rf"(?!user|tool|human|has|is|no|http|num|max).+(?:{_REPLY}|answer)|result|assistant|bot"
+)
+_SAMPLES = re.compile(r"samples|sample\d+|(?:sampled|multi)(?:answers|responses|outputs)")
+_LABEL_NAME = re.compile(
+    r"(?:user|human|manual|expert|reviewer|customer|answer|response){0,2}(?:is|was|has)?(?:"
+    r"(?P<of_truth>label|correct|correctness|right|accurate|factual|verdict|grade|judge?ment|pass|passed|passfail|"
+    r"rightwrong|rightorwrong|(?P<wrong>hallucinations?|hallucinated|wrong|incorrect))|"
+    r"thumbs?(?:up|updown|upordown)?|feedback|rating|vote|helpful|liked?|good|ok|success|result|outcome|"
+    r"(?P<disliked>thumbs?down|disliked?|bad|fail|failed)"
+    r")(?:label|flag|value|score|detected|yn)?"
+)
+
 
 class Rank(IntEnum):
     """Of two columns that may hold a field, the lower is taken."""
@@ -96,6 +118,37 @@ def is_anyones_answer(name: str) -> bool:
 def rates_an_answer(name: str) -> bool:
     """A score that ragas writes beside a model's answer. Nobody gives it to a gold one."""
     return column_key(name) in ("faithfulness", "answerrelevancy", "answerrelevance", "answercorrectness")
+
+
+def as_response(name: str) -> Rank | None:
+    """`LAST` is for a name that may as well be the gold's, and stands for the response only where nothing else does."""
+    key = column_key(name)
+    if is_anyones_answer(name) or key in ("a", "text"):
+        return None if key.startswith(("correct", "right")) else Rank.LAST
+    if as_gold(name) or as_passages(name):
+        return None
+    if _SURELY_A_RESPONSE.fullmatch(key):
+        return Rank.OWN if key == "response" else Rank.USUAL
+    return Rank.POSSIBLE if _PERHAPS_A_RESPONSE.fullmatch(key) else None
+
+
+def holds_samples(name: str) -> bool:
+    return bool(_SAMPLES.fullmatch(column_key(name)))
+
+
+def as_label(name: str) -> Rank | None:
+    """Whether an answer is right comes before whether its reader liked it."""
+    match = None if rates_an_answer(name) else _LABEL_NAME.fullmatch(column_key(name))
+    return match and (Rank.USUAL if match["of_truth"] else Rank.POSSIBLE)
+
+
+def names_a_fault(name: str) -> bool:
+    """Under such a name, a yes marks a wrong answer."""
+    key = column_key(name)
+    if match := _LABEL_NAME.fullmatch(key):
+        return bool(match["wrong"] or match["disliked"])
+    is_denied = re.search(r"(?:^|is|has)(?:not?|non)|free$", key)
+    return not is_denied and bool(re.search(r"hallucinat|wrong|incorrect|error|mistake", key))
 
 
 @lru_cache(4096)

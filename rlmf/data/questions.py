@@ -16,6 +16,7 @@ from rlmf.data.conversations import log_mark, with_every_turn
 from rlmf.data.fields import as_question, fields_of
 from rlmf.data.formats.delimited import PLAIN_TEXT
 from rlmf.data.formats.rows import Reading, Row
+from rlmf.data.responses import logged_columns, reply_in_chat
 from rlmf.data.settings import DataSettings
 from rlmf.data.sources import names_of, parts_of, rows_of
 from rlmf.support.errors import UserError
@@ -42,15 +43,11 @@ def read_sources(settings: DataSettings, *, announce: bool = True) -> list[tuple
             split = known[str(split)]
         reading = Reading(source, settings)
         questions = _read(reading)
-        for reason, count in reading.left_out.items():
-            first = reading.first_left_out[reason]
-            logger.warning(
-                "%s: left out %d row%s (%s), the first at %s.", source, count, "s" * (count > 1), reason, first
-            )
+        warn_of_left_out(reading)
         if not questions:
             raise UserError(f"{source} holds no questions. It needs a 'question' column, and a row for each.")
         if announce:
-            logger.info("%s: %s", source, _account(reading))
+            logger.info("%s: %s", source, account_of(reading))
         for number, question in enumerate(questions, start=1):
             given = question.id or str(number)
             ids[key := f"{name}/{given}"] += 1
@@ -65,7 +62,15 @@ def read_sources(settings: DataSettings, *, announce: bool = True) -> list[tuple
     return [(reading, questions) for (reading, _), questions in zip(found, every, strict=True)]
 
 
-def _account(reading: Reading) -> str:
+def warn_of_left_out(reading: Reading) -> None:
+    for reason, count in reading.left_out.items():
+        first = reading.first_left_out[reason]
+        logger.warning(
+            "%s: left out %d row%s (%s), the first at %s.", reading.source, count, "s" * (count > 1), reason, first
+        )
+
+
+def account_of(reading: Reading) -> str:
     if name := parts_of(reading.source)[0]:
         return f"read by the columns of the benchmark {name}."
     if reading.format == PLAIN_TEXT:
@@ -85,19 +90,22 @@ def _read(reading: Reading) -> list[Question]:
     columns = Columns(reading, [row.cells for row in first])
 
     def convert(cells: Cells) -> Fields:
-        by_field = columns.take(cells)
-        try:
-            fields = fields_of(by_field, reading.settings.answer_separator)
-            return (
-                fields | log_mark(by_field) if fields.get("messages") and reading.settings.turns != "last" else fields
-            )
-        except ValueError as error:
-            raise ValueError(f"{error}{_how_to_ignore(by_field, reading)}") from error
+        fields = fields_in(by_field := columns.take(cells), reading)
+        return fields | log_mark(by_field) if fields.get("messages") and reading.settings.turns != "last" else fields
 
     questions = list(_questions(chain(first, rows), convert, reading))
     columns.finish()
+    in_a_chat = any(reply_in_chat(columns.take(row.cells)) for row in first)
+    reading.logged = logged_columns(reading, columns, in_a_chat=in_a_chat)
     resolve_choices(questions, reading)
     return questions
+
+
+def fields_in(by_field: Cells, reading: Reading) -> Fields:
+    try:
+        return fields_of(by_field, reading.settings.answer_separator)
+    except ValueError as error:
+        raise ValueError(f"{error}{_how_to_ignore(by_field, reading)}") from error
 
 
 def _how_to_ignore(by_field: Cells, reading: Reading) -> str:

@@ -1,6 +1,6 @@
 """The `data` section of a config."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 
@@ -22,7 +22,7 @@ class DataSettings(Settings):
 
     question_column: str | None = None
     answer_column: str | None = None
-    context_column: str | None = None
+    context_column: str | Annotated[list[str], Field(min_length=1)] | None = None
     choices_column: str | None = None
     category_column: str | None = None
     split_column: str | None = None
@@ -30,6 +30,12 @@ class DataSettings(Settings):
     system_column: str | None = None
     answerable_column: str | None = None
     grading_column: str | None = None
+    id_column: str | None = None
+    response_column: str | None = None
+    label_column: str | None = None
+    right_labels: list[str | bool] | None = None
+    wrong_labels: list[str | bool] | None = None
+    """For labels on a scale, or in words of your own. Where only one list is given, any other label is the opposite."""
     answer_separator: str | None = Field(None, min_length=1)
     first_choice: Literal[0, 1] | None = None
     turns: Literal["every", "last"] | None = None

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
@@ -149,6 +150,12 @@ def _given(config: Config, settings: EvaluateSettings, splits: Splits) -> tuple[
     validation: list[Question] = []
     seen = seen_after(config, splits.get("train", []))
     for reading, read in read_sources(data):
+        if reading.logged:
+            logger.warning(
+                "%s holds responses, in %s. They are not used here: the model draws new ones. To score those that you "
+                "have, run `rlmf score %s`.",
+                *(reading.source, reading.logged["response"], shlex.quote(reading.source)),
+            )
         questions = that_fit(config, read)
         for question in questions:
             # The run's own answers must not be overwritten.

@@ -61,6 +61,12 @@ def test_an_answer_that_ragas_has_scored_is_not_the_gold(read, said):
     assert "'faithfulness' is a score, and 'answer' beside it" in said()[0]
 
 
+def test_the_answer_of_an_old_ragas_file_is_not_the_gold_unless_it_is_named(read, said):
+    rows = [{"question": ASKED, "answer": REPLY, "contexts": [PASSAGE]}]
+    assert [read(rows)[0].gold, read(rows, answer_column="answer")[0].gold] == [[], [REPLY]]
+    assert "ragas" in said()[0]
+
+
 @pytest.mark.parametrize("name", ["response", "model_answer", "actual_output", "predicted_answer", "correct", "label"])
 def test_a_models_answer_or_its_grade_is_no_gold(read, name):
     assert read([{"question": ASKED, name: REPLY}])[0].gold == []
@@ -87,6 +93,7 @@ def test_the_gold_comes_from_the_columns_that_hold_it(read, cells, gold):
     [
         {"Snippet #1": PASSAGE, "Snippet #2": "", "Snippet #10": ANOTHER},
         {"context": PASSAGE, "context_2": ANOTHER},
+        {"context": PASSAGE, "documents": [ANOTHER], "evidence": PASSAGE},
         {"passageA": PASSAGE, "passageB": ANOTHER},
         {"context": "[]", "retrievedChunks": [PASSAGE, ANOTHER]},
         {"source_documents": [{"page_content": PASSAGE}, {"page_content": ANOTHER}], "doc_ids": ["a", "b"]},
@@ -113,6 +120,13 @@ def test_passages_are_found_by_the_words_of_their_columns(read, cells):
 )
 def test_a_column_about_passages_is_none(read, cells):
     assert read([{"question": ASKED} | cells])[0].context is None
+
+
+def test_several_columns_may_be_named_as_passages(read):
+    rows = [{"question": ASKED, "top": PASSAGE, "next": ANOTHER, "context": "Unwanted."}]
+    assert read(rows, context_column=["top", "next"])[0].context == [PASSAGE, ANOTHER]
+    with pytest.raises(UserError, match="no 'third' column"):
+        read(rows, context_column=["top", "third"])
 
 
 def test_a_short_passage_stays_in_a_column_of_long_ones(read):

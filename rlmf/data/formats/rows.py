@@ -61,6 +61,8 @@ class Reading:
     format: str = ""
     columns: dict[str, str] = field(default_factory=dict)
     """The column that each field came from."""
+    logged: dict[str, str] = field(default_factory=dict)
+    """Where a log has its responses, labels and samples. Only `rlmf score` uses these."""
     unused: list[str] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)
     first_left_out: dict[str, str] = field(default_factory=dict)
