@@ -2,12 +2,13 @@
 
 import hashlib
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import compress, groupby
 from statistics import fmean
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,11 @@ from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import find_pairs, is_valid, read_number, sentences_of
 from rlmf.data.splits import question_key
 from rlmf.metrics.arrays import Floats, Indices
-from rlmf.metrics.faithfulness import Confidences
+from rlmf.metrics.faithfulness import Confidences, claims_among, which_count
+from rlmf.readouts.best_signal import CONFIDENCE, P_CORRECT, BestSignal, best_signal, owes_a_confidence
 
+MIXED = "mixed"
+"""The signal of answers that do not all have the same best one."""
 _TOPS = (10, 100)
 _WORTH_A_WORD, _NO_ACCIDENT = 0.05, 0.2
 
@@ -44,6 +48,10 @@ class AnswerSet:
     rows: list[SeededAnswer]
     failed: list[SeededAnswer] = field(default_factory=list)
     """The model gave no answer to these. They are counted, and nothing else here looks at them."""
+    prefer: str | None = None
+    """The signal that the user wants to stand in for a confidence."""
+    is_for_accuracy: bool = False
+    """It is the untrained model beside others, so nothing stands in for a confidence that it lacks."""
 
     @classmethod
     def of(cls, system: str, dataset: str, rows: Sequence[SeededAnswer]) -> "AnswerSet":
@@ -60,7 +68,8 @@ class AnswerSet:
         """One system's answers on several datasets."""
         if len(sets) == 1:
             return sets[0]
-        return cls.of(sets[0].system, "all datasets", [row for each in sets for row in each.rows + each.failed])
+        every = cls.of(sets[0].system, "all datasets", [row for each in sets for row in each.rows + each.failed])
+        return replace(sets[0], dataset=every.dataset, rows=every.rows, failed=every.failed)
 
     def where(self, is_kept: Callable[[Answer], object]) -> "AnswerSet":
         rows, failed = ([row for row in each if is_kept(row.answer)] for each in (self.rows, self.failed))
@@ -87,8 +96,55 @@ class AnswerSet:
 
     @cached_property
     def plain(self) -> bool:
-        """It was asked for plain answers."""
-        return {row.answer.expressed_by for row in self.rows + self.failed} - {None, ""} == {"none"}
+        """It was asked for no confidence. If one answer was, so were the others, and they failed to give it."""
+        if named := {row.answer.expressed_by for row in self.rows + self.failed} - {None, ""}:
+            return named == {"none"}
+        return bool(self.rows) and not any(row.in_a_run or owes_a_confidence(row.answer) for row in self.rows)
+
+    @property
+    def is_a_log(self) -> bool:
+        return self.plain and not self.is_for_accuracy
+
+    @cached_property
+    def claims(self) -> list[list[Sentence]]:
+        return [claims_among(each, answer.question) for answer, each in zip(self.answers, self.sentences, strict=True)]
+
+    @cached_property
+    def best(self) -> list[BestSignal | None]:
+        """Each answer's confidence, or in plain answers what stands in for it."""
+        is_off_scale = self.other_scale and self.other_scale.prevails
+        if (self.is_for_accuracy or is_off_scale) if self.plain else self.why_no_confidence:
+            return [None] * len(self.rows)
+        return [best_signal(answer, self.prefer, owes=not self.plain) for answer in self.answers]
+
+    @cached_property
+    def signals_used(self) -> dict[str, int]:
+        """How many answers have each as their best, the commonest first."""
+        return dict(Counter(each.name for each in self.best if each).most_common())
+
+    @property
+    def signal(self) -> str | None:
+        return MIXED if len(self.signals_used) > 1 else next(iter(self.signals_used), None)
+
+    @property
+    def has_a_stand_in(self) -> bool:
+        return self.signal not in (None, CONFIDENCE)
+
+    @cached_property
+    def weakest(self) -> Floats:
+        """The best signal of each answer's weakest claim, or NaN."""
+        return _floats([each and each.value for each in self.best]).round(12)
+
+    @property
+    def confidence(self) -> Floats:
+        """What is held against being right."""
+        return self.weakest if self.plain else self.stated
+
+    @cached_property
+    def has_p_correct(self) -> bool:
+        """Most have one, and the user has not asked for another signal in its place."""
+        is_wanted = not self.plain or self.prefer in (None, P_CORRECT)
+        return is_wanted and 2 * int(np.isnan(self.p_correct).sum()) < len(self.answers)
 
     @cached_property
     def other_scale(self) -> OtherScale | None:
@@ -98,7 +154,7 @@ class AnswerSet:
     def why_no_confidence(self) -> str | None:
         """Why no figure of confidence is worked out at all."""
         if self.plain:
-            return f"{self.system} was asked for plain answers, with no confidence."
+            return f"{self.system} states no confidence."
         if not self.rows:
             return "Every answer failed."
         # A run asks for 0 to 1, so there another scale is the model's fault, which the method scores as unreadable.
@@ -108,12 +164,17 @@ class AnswerSet:
 
     @cached_property
     def stated(self) -> Floats:
-        """Each answer's confidence: the mean of its readable c, or NaN."""
-        return _means([[] if self.why_no_confidence else [s.expressed for s in each] for each in self.sentences])
+        """Each answer's confidence: the mean of its claims' readable c, or NaN."""
+        return self.mean_of("expressed") if not self.why_no_confidence else np.full(len(self.rows), np.nan)
 
     @cached_property
     def intrinsic(self) -> Floats:
-        return _means([[] if self.why_no_confidence else [s.intrinsic for s in each] for each in self.sentences])
+        """The g that a confidence is held against. With no confidence there is none, since g would meet itself."""
+        return self.mean_of("intrinsic") if not self.why_no_confidence else np.full(len(self.rows), np.nan)
+
+    def mean_of(self, value: Literal["expressed", "intrinsic", "grounded"]) -> Floats:
+        """Over each answer's claims."""
+        return _means([[getattr(sentence, value) for sentence in each] for each in self.claims])
 
     @cached_property
     def p_correct(self) -> Floats:
@@ -141,13 +202,14 @@ class AnswerSet:
     def under_each_readout(self) -> dict[str, Confidences]:
         """The read-outs that most scored answers hold in full. In the other answers they count as unreadable."""
         readouts, found = [self.answers[row].readouts or {} for row in self.scored], {}
-        lengths = self.confidences.lengths.tolist()
+        counted = [which_count(self.sentences[row]) for row in self.scored]
         for name in sorted({name for each in readouts for name in each}):
             held = [
-                each[name] if len(each.get(name, ())) == n else None for each, n in zip(readouts, lengths, strict=True)
+                list(compress(each[name], kept)) if len(each.get(name, ())) == len(kept) else None
+                for each, kept in zip(readouts, counted, strict=True)
             ]
             if held.count(None) < len(held) / 2:
-                values = [c for each, n in zip(held, lengths, strict=True) for c in each or [None] * n]
+                values = [c for each, kept in zip(held, counted, strict=True) for c in each or [None] * sum(kept)]
                 found[name] = replace(self.confidences, c=_floats(values))
         return found
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from statistics import fmean
 
 import numpy as np
@@ -12,7 +13,7 @@ from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import is_valid, sentences_of
 from rlmf.data.splits import question_key
 from rlmf.metrics.bootstrap import FEWEST_ROWS
-from rlmf.metrics.faithfulness import Confidences, has_a_g
+from rlmf.metrics.faithfulness import Confidences, has_a_g, which_count
 from rlmf.readouts.calibration import Calibration, is_a_refusal
 from rlmf.readouts.fitted import Regression, fit_regression, has_tokens, sentence_features, weakest
 from rlmf.readouts.table import BEST, READOUTS, with_readout
@@ -95,7 +96,7 @@ def _fit_to_g(answers: Sequence[Answer]) -> Regression | None:
     if not (scored := _with_tokens_and_g(answers)):
         return None
     c = Confidences.of(map(sentences_of, scored))
-    rows = [row for answer in scored for row in sentence_features(answer)]
+    rows = [row for a in scored for row in compress(sentence_features(a), which_count(sentences_of(a)))]
     usable = np.flatnonzero(~np.isnan(c.g) & np.array(list(map(has_tokens, rows))))
     # cMFG* gives rare levels of g as much weight as common ones. A fit that ignores this misses them, and one that
     # follows it in full pulls every value far to the middle. The root lies between.

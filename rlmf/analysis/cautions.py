@@ -22,13 +22,12 @@ def warnings_of(
 ) -> list[str]:
     """`beside` holds every result on the same dataset."""
     found = [*_of_the_reading(result, of), *_of_the_answers(result, of)]
-    if of.plain or not of.rows:
+    if of.has_a_stand_in:
+        found += _of_the_stand_in(of)
+    elif of.plain or not of.rows:
         return found
-    found += [
-        *_of_the_scoring(result, of, beside),
-        *_of_c(result, of),
-        *_of_g(result, of),
-    ]
+    else:
+        found += [*_of_the_scoring(result, of, beside), *_of_c(result, of), *_of_g(result, of)]
     for baseline in baselines:
         told = {kind_of(warning) for warning in found}
         found += [
@@ -60,11 +59,28 @@ def _of_the_answers(result: Result, of: AnswerSet) -> Iterator[str]:
     if (result.refused or 0) > SHARE_OF_FAULTS:
         yield f"Refusals: it declines {result.refused:.0%} of the questions, not counting those that have no answer."
     if result.accuracy is None and result.failed + result.cut < result.n:
-        yield "No labels: there are no gold answers, so there is no accuracy, Brier score, ECE or AUROC."
+        yield "No labels: there are no gold answers or labels, so there is no accuracy, Brier score, ECE or AUROC."
+    is_reviewed = any((answer.model_extra or {}).get("label_from") == "review" for answer in of.answers)
+    if (is_reviewed or of.is_a_log) and 0 < result.graded < _NEARLY_ALL * (len(of.answers) - result.cut):
+        how = "A review sheet puts the least sure first" if is_reviewed else "People seldom rate answers at random"
+        yield (
+            f"Partly labelled: {result.graded:,} of {len(of.answers):,} answers have a label. {how}, so the accuracy, "
+            "the AUROC and the threshold's guarantee hold for answers like those, and may not for the rest."
+        )
+
+
+def _of_the_stand_in(of: AnswerSet) -> Iterator[str]:
+    values = of.weakest[~np.isnan(of.weakest)]
+    if lacking := len(of.answers) - len(values):
+        yield f"No signal: {lacking:,} of {len(of.answers):,} answers have none, so any threshold hands them over."
+    if len(of.signals_used) > 1:
+        yield "Mixed signals: one threshold serves signals that mean different things. It holds while the mix stays so."
+    if len(values) >= FEWEST_ROWS and values.std() < 0.05:
+        yield f"Narrow signal: it stays near {values.mean():.2f}, so it can hardly tell one answer from another."
 
 
 def _of_the_reading(result: Result, of: AnswerSet) -> Iterator[str]:
-    if of.other_scale and not of.plain:
+    if of.other_scale and (of.is_a_log or not of.plain):
         yield f"Another scale: {of.other_scale.advice}"
     if result.left_out:
         yield (

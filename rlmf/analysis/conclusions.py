@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+from rlmf.analysis.signals import in_words
 from rlmf.analysis.summary import Assessment, Result, Summary
 from rlmf.core.systems import label
 
@@ -31,7 +32,9 @@ def conclusions(summary: Summary, system: str) -> list[Conclusion]:
     found = []
     for (name, (question, hoped_for)), average in zip(_QUESTIONS.items(), averages, strict=True):
         by_dataset = {each.dataset: verdict for each in results if (verdict := getattr(each.verdicts, name))}
-        not_asked = Conclusion(question, "Not asked", "unknown", "It was asked for plain answers.", {})
+        not_asked = Conclusion(question, "Not asked", "unknown", "It states no confidence.", {})
+        if by_dataset and (stand_ins := {in_words(each.signal) for each in results if each.plain and each.signal}):
+            question = question.replace("its confidence", " or ".join(sorted(stand_ins)))
         found.append(_conclusion(question, hoped_for, by_dataset, average) if by_dataset else not_asked)
     if len(summary.systems) > 1 and not any(result.accuracy_baseline for result in results):
         found[-1] = replace(found[-1], answer="Baseline")

@@ -130,12 +130,14 @@ def _faithfulness(
 
 def _prediction(of: AnswerSet, baseline: AnswerSet) -> dict[str, Estimate]:
     """In AUROC and Brier score."""
-    readable = [each.labelled[~np.isnan(each.stated[each.labelled])] for each in (of, baseline)]
+    if of.signal != baseline.signal:
+        return {}
+    readable = [each.labelled[~np.isnan(each.confidence[each.labelled])] for each in (of, baseline)]
     ours, theirs = paired(of, readable[0], baseline, readable[1])
     if not len(ours):
         return {}
     sides = (of, ours), (baseline, theirs)
-    now, before = (ResampledCalibration(s.stated[rows], s.correct[rows], s.questions(rows)) for s, rows in sides)
+    now, before = (ResampledCalibration(s.confidence[rows], s.correct[rows], s.questions(rows)) for s, rows in sides)
     found = estimates(_less(now, before), of.count_questions(ours))
     rarest = min(s.count_questions(rows[s.correct[rows] == outcome]) for s, rows in sides for outcome in (0, 1))
     if 0 < rarest < FEWEST_ROWS:

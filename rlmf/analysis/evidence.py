@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,11 +10,13 @@ from rlmf.analysis.answer_files import AnswersFile, GivenPath, Part, files_in
 from rlmf.analysis.answer_sets import AnswerSet, SeededAnswer, question_of, question_text
 from rlmf.analysis.lineup import Entrant, Lineup
 from rlmf.analysis.training_log import TrainingLog, read_training_log
+from rlmf.analysis.typed_labels import TypedLabels
 from rlmf.analysis.variants import SystemFolder, variants_of
 from rlmf.core.records import Answer
 from rlmf.core.systems import BASE, RLMF, SFT, SYSTEMS
 from rlmf.data.answers import read_answers
 from rlmf.data.splits import SPLIT_NAMES
+from rlmf.readouts.best_signal import signal_named
 from rlmf.support.errors import UserError
 
 Name = tuple[str, str]
@@ -42,6 +44,8 @@ class Evidence:
     """The first that holds each one's answers, and so leads to its calibration."""
     baseline: str | None
     """The system that the user named as such."""
+    typed: TypedLabels | None
+    """What people typed into the review sheet. The answers have those labels already."""
 
     def lineup(self, dataset: str) -> Lineup:
         sets = (of for of in self.reported if of.dataset == dataset)
@@ -82,12 +86,20 @@ class _Gathered:
         return sorted(part for part in self.parts if isinstance(part, int))
 
 
-def read_evidence(paths: Sequence[Path | GivenPath], split: str, baseline: str | None = None) -> Evidence:
-    """`baseline` is a system's name, or one of the paths."""
+def read_evidence(
+    paths: Sequence[Path | GivenPath],
+    split: str,
+    baseline: str | None = None,
+    signal: str | None = None,
+    labels: Callable[[Sequence[Answer]], TypedLabels] | None = None,
+) -> Evidence:
+    """`baseline` is a system's name, or one of the paths. `signal` is preferred where no confidence is stated."""
     every = (each if isinstance(each, GivenPath) else GivenPath(each) for each in paths)
     given = list({(each.path.resolve(), each.name): each for each in every}.values())
     folders = list({each.path.resolve(): each.path for each in given}.values())
     found = [(file, answers) for file in files_in(given) if (answers := _asked_for(file))]
+    if typed := labels and labels([answer for _, answers in found for answer in answers]):
+        found = [(file, typed.apply(answers)) for file, answers in found]
     systems, names, notes = _systems(found)
     gathered = _gather(found, names)
     notes += [f"{each.name} is {each.only}, the best system in {each.path}." for each in given if each.only]
@@ -126,10 +138,16 @@ def read_evidence(paths: Sequence[Path | GivenPath], split: str, baseline: str |
 
     order = sorted(chosen, key=place)
     reported = {name: systems[name] for name, _ in order}
+    prefer = signal_named(signal, [row.answer for rows in chosen.values() for row in rows])
+
+    def as_a_set(name: Name, rows: Sequence[SeededAnswer]) -> AnswerSet:
+        is_for_accuracy = len(reported) > 1 and systems[name[0]].role == BASE
+        return replace(AnswerSet.of(*name, rows), prefer=prefer, is_for_accuracy=is_for_accuracy)
+
     return Evidence(
-        reported=[AnswerSet.of(*name, chosen[name]) for name in order],
+        reported=[as_a_set(name, chosen[name]) for name in order],
         is_of_test=is_of_test,
-        validation={name: AnswerSet.of(*name, rows) for name, rows in validation.items()},
+        validation={name: as_a_set(name, rows) for name, rows in validation.items()},
         checkpoints={
             name: {step: AnswerSet.of(*name, each.parts[step]) for step in each.steps}
             for name, each in sorted(gathered.items())
@@ -141,6 +159,7 @@ def read_evidence(paths: Sequence[Path | GivenPath], split: str, baseline: str |
         systems=reported,
         files={name: gathered[name].files[0] for name in order},
         baseline=None if baseline is None else _named(baseline, reported, names),
+        typed=typed,
     )
 
 
@@ -155,7 +174,7 @@ def _systems(found: _Found) -> tuple[dict[str, Entrant], _Names, list[str]]:
     def written(file: AnswersFile, system: str | None) -> str:
         return file.given.name or file.system_of(system)
 
-    spelled = _spellings(written(file, answer.system) for file, answers in found for answer in answers)
+    spelled = spellings(written(file, answer.system) for file, answers in found for answer in answers)
     every = [(file, system) for file, answers in found for system in dict.fromkeys(a.system for a in answers)]
     families = {(file, system): spelled[written(file, system)] for file, system in every}
     ours = _with_a_role(found, families)
@@ -221,7 +240,7 @@ def _gather(found: _Found, names: _Names) -> dict[Name, _Gathered]:
     def written(file: AnswersFile, answer: Answer) -> str:
         return answer.dataset or ("unnamed" if file.part is None else file.stem)
 
-    datasets = _spellings(written(file, answer) for file, answers in found for answer in answers)
+    datasets = spellings(written(file, answer) for file, answers in found for answer in answers)
     rows = []
     for file, answers in found:
         systems = {system: names[file, system] for system in {answer.system for answer in answers}}
@@ -275,7 +294,7 @@ def _same_datasets(asked: Mapping[Name, set[str]]) -> dict[Name, list[Name]]:
     return same
 
 
-def _spellings(names: Iterable[str]) -> dict[str, str]:
+def spellings(names: Iterable[str]) -> dict[str, str]:
     """Names that differ only in case, outer spaces or Unicode form are one name, under its commonest spelling."""
     counts = Counter(names)
     folded = {name: _folded(name) for name in counts}

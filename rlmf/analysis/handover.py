@@ -7,7 +7,8 @@ from itertools import groupby
 import numpy as np
 from scipy.stats import binomtest, norm
 
-from rlmf.analysis.answer_sets import AnswerSet, in_first_half
+from rlmf.analysis.answer_sets import MIXED, AnswerSet, in_first_half
+from rlmf.analysis.signals import in_words
 from rlmf.analysis.summary import Handover, TradeOff
 from rlmf.analysis.verdicts import about
 from rlmf.metrics.arrays import Floats, Indices
@@ -19,22 +20,23 @@ from rlmf.metrics.threshold import (
     fewest_questions,
     lowest_safe_threshold,
 )
+from rlmf.readouts.best_signal import CONFIDENCE, GROUNDED, P_CORRECT
 
 DEFAULT_ERROR_RATE = 0.1
 _SHOWN_THRESHOLDS = (0.0, 0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-_IN_WORDS = {"confidence": "a confidence of", "p_correct": "a chance of being right (p_correct) of"}
 
 
 def handover_of(of: AnswerSet, validation: AnswerSet | None, chose: Set[str], error_rate: float | None) -> Handover:
     """`chose` holds the questions that chose a checkpoint."""
     fit, fit_rows, check_rows = _fit_and_check(of, validation, chose)
-    rate, on_p_correct = error_rate or DEFAULT_ERROR_RATE, _has_p_correct(of) and _has_p_correct(fit)
-    fit_values, values = (each.p_correct if on_p_correct else each.stated for each in (fit, of))
+    rate, on_p_correct = error_rate or DEFAULT_ERROR_RATE, of.has_p_correct and fit.has_p_correct
+    fit_values, values = (each.p_correct if on_p_correct else each.weakest for each in (fit, of))
     answered, wrong = answered_and_wrong(fit_values[fit_rows], fit.correct[fit_rows])
     handover = Handover(
         system=of.system,
         dataset=of.dataset,
-        on="p_correct" if on_p_correct else "confidence",
+        on=P_CORRECT if on_p_correct else of.signal or CONFIDENCE,
+        over="weakest",
         error_rate=rate,
         named=error_rate is not None,
         threshold=lowest_safe_threshold(answered, wrong, rate),
@@ -45,7 +47,7 @@ def handover_of(of: AnswerSet, validation: AnswerSet | None, chose: Set[str], er
         fit_questions=len(fit_rows),
         check_questions=of.count_questions(check_rows),
     )
-    if of.why_no_confidence:
+    if of.why_no_confidence and not of.has_a_stand_in:
         handover.threshold, handover.outcome = None, "cannot tell"
         handover.reason = f"Cannot tell. {of.why_no_confidence}"
         return handover
@@ -68,6 +70,8 @@ def handover_of(of: AnswerSet, validation: AnswerSet | None, chose: Set[str], er
     if len(check_rows):
         found = {handover.threshold, handover.provisional_threshold}
         handover.trade_off = list(map(at, sorted({*_SHOWN_THRESHOLDS, *filter(None, found)})))
+    if handover.usable_threshold is not None and not on_p_correct and any(len(each) > 1 for each in of.claims):
+        handover.reason += " An answer counts as its weakest claim."
     if len(fit_rows):
         half = "one half of the questions, for lack of fresh validation answers"
         handover.reason += f" Fitted on {half if fit is of else f'{len(fit_rows):,} validation questions'}."
@@ -76,21 +80,19 @@ def handover_of(of: AnswerSet, validation: AnswerSet | None, chose: Set[str], er
 
 def _fit_and_check(of: AnswerSet, validation: AnswerSet | None, chose: Set[str]) -> tuple[AnswerSet, Indices, Indices]:
     everything = np.arange(len(of.answers))
-    if validation is not None:
+    if validation is not None and validation.signal == of.signal:
         spent = _chose(validation, chose | of.named_questions)
         steps = {answer.checkpoint for answer in of.answers}
         spent |= np.array([answer.checkpoint not in steps for answer in validation.answers], dtype=bool)
         if len(rows := validation.labelled[~spent[validation.labelled]]):
             return validation, _one_per_question(validation, rows), everything
+    if not len(of.labelled):
+        return of, of.labelled, everything
     # One fit gave p_correct to each half, and the guarantee needs answers that were all scored alike.
-    halves = map(in_first_half, of.answers) if _has_p_correct(of) else (_digest(key)[0] % 2 == 0 for key in of.keys)
+    halves = map(in_first_half, of.answers) if of.has_p_correct else (_digest(key)[0] % 2 == 0 for key in of.keys)
     first = np.fromiter(halves, dtype=bool)
     free = first & ~_chose(of, chose)
     return of, _one_per_question(of, of.labelled[free[of.labelled]]), everything[~first]
-
-
-def _has_p_correct(of: AnswerSet) -> bool:
-    return 2 * int(np.isnan(of.p_correct).sum()) < len(of.answers)
 
 
 def _chose(of: AnswerSet, chose: Set[str]) -> np.ndarray:
@@ -122,7 +124,7 @@ def _trade_off(threshold: float, values: Floats, correct: Floats) -> TradeOff:
 
 def _check(handover: Handover, check: TradeOff) -> None:
     handover.reason = (
-        f"Answer at {_IN_WORDS[handover.on]} {check.threshold:.2f} or more, and hand over the rest: with "
+        f"Answer at {_a_value(handover)} {check.threshold:.2f} or more, and hand over the rest: with "
         f"{handover.confidence_level:.0%} certainty, at most {_percent(handover.error_rate)} of its answers are wrong."
     )
     if handover.check_questions:
@@ -146,7 +148,7 @@ def _offer_provisionally(handover: Handover, check: TradeOff) -> None:
     handover.provisional_threshold = check.threshold
     left = f", and {check.errors_left.value:.1%} of the rest were wrong" if check.errors_left else ""
     handover.reason = (
-        f"Provisionally, answer at {_IN_WORDS[handover.on]} {check.threshold:.2f} or more. In the check that handed "
+        f"Provisionally, answer at {_a_value(handover)} {check.threshold:.2f} or more. In the check that handed "
         f"over {check.handed_over:.0%} of the questions{left}. To guarantee {_percent(handover.error_rate)} takes "
         f"about {handover.questions_needed:,} {_kind_needed(handover)}."
     )
@@ -167,7 +169,7 @@ def _explain_the_lack(handover: Handover, answered: Floats, wrong: Floats) -> No
         needed = questions * max(1.5, (norm.isf(CHANCE_OF_FAILURE / 10) / margin[best]) ** 2)
         needed = max(needed, fewest_questions(rate) * questions / answered[best])
         seen = (
-            f"from {_IN_WORDS[handover.on]} {GRID[best]:.2f}, {wrong[best]:.0f} of {answered[best]:.0f} answers "
+            f"from {_a_value(handover)} {GRID[best]:.2f}, {wrong[best]:.0f} of {answered[best]:.0f} answers "
             f"were wrong, but that is too little evidence to guarantee {_percent(rate)}"
         )
     elif questions < fewest_questions(rate):
@@ -178,6 +180,11 @@ def _explain_the_lack(handover: Handover, answered: Floats, wrong: Floats) -> No
         return
     handover.outcome, handover.questions_needed = "cannot tell", about(for_the_check * needed)
     handover.reason = f"Cannot tell: {seen}. It needs about {handover.questions_needed:,} {_kind_needed(handover)}."
+
+
+def _a_value(handover: Handover) -> str:
+    named = {P_CORRECT: "chance of being right (p_correct)", GROUNDED: "grounded value", MIXED: "best signal"}
+    return f"a {named.get(handover.on) or in_words(handover.on)} of"
 
 
 def _percent(rate: float) -> str:

@@ -12,6 +12,7 @@ from rlmf.analysis.answer_sets import AnswerSet, question_of
 from rlmf.analysis.summary import Checkpoint, Result
 from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import is_valid, plain_text
+from rlmf.data.splits import normalised
 from rlmf.metrics.arrays import Floats, Indices
 from rlmf.metrics.bootstrap import (
     FEWEST_ROWS,
@@ -24,6 +25,7 @@ from rlmf.metrics.bootstrap import (
 from rlmf.readouts.calibration import Calibration
 from rlmf.text.refusals import declines
 
+DOUBTFUL = 0.5
 NO_G = "No answer has a sentence with a g. Run `rlmf score` on answers that have samples."
 NO_LABELS = "No answer is marked right or wrong. Add gold answers, and run `rlmf score`."
 ONE_CLASS = "The answers are all right or all wrong."
@@ -33,6 +35,7 @@ _NO_P_CORRECT = "No labelled answer has a p_correct. A run fits it where it has 
 _OF_FAITHFULNESS = (
     *("mfg", "cmfg", "cmfg_star", "effective_questions", "best_constant", "constant_cmfg_star", "category_cmfg_star"),
     *("shuffled_cmfg_star", "gain_over_constant", "rank_correlation", "intrinsic_mean", "intrinsic_std"),
+    *("gain_over_tokens", "within_answer_correlation"),
 )
 _OF_CALIBRATION = ("brier", "log_loss", "ece", "rms_calibration_error", "auroc", "aurc")
 
@@ -47,7 +50,10 @@ def result_of(of: AnswerSet, calibration: Calibration | None = None) -> Result:
         split=_shared(answer.split for answer in asked),
         judge=_shared(answer.judge for answer in of.answers),
         judges=_named(answer.judge for answer in of.answers),
-        expressed_by=_named(answer.expressed_by for answer in asked),
+        expressed_by=["none"] if of.plain else _named(answer.expressed_by for answer in asked),
+        signal=of.signal,
+        signals_used=of.signals_used,
+        used_states=any(answer.used_states for answer in of.answers),
         raters=_named(answer.rater for answer in of.answers),
         # Where each half of the answers chose for the other, they may hold two.
         readout=_shared(answer.readout for answer in of.answers) or (calibration.readout if calibration else None),
@@ -63,6 +69,7 @@ def result_of(of: AnswerSet, calibration: Calibration | None = None) -> Result:
         graded=len(of.labelled),
     )
     _add_shares(result, of)
+    _add_means(result, of)
     _add_dates(result, of)
     _add_faithfulness(result, of)
     _add_calibration(result, of)
@@ -91,6 +98,16 @@ def checkpoint_of(of: AnswerSet, step: int, chosen: bool) -> Checkpoint:
         accuracy=float(of.correct[of.labelled].mean()) if len(of.labelled) else None,
         reasons=reasons,
     )
+
+
+def per_answer_figures(of: AnswerSet) -> dict[str, Floats]:
+    """Those that a result and its categories both give the mean of. NaN is missing."""
+    below = [(answer.model_extra or {}).get("below_threshold") for answer in of.answers]
+    return {
+        "grounded": of.mean_of("grounded"),
+        "doubtful": np.where(np.isnan(of.weakest), np.nan, of.weakest < DOUBTFUL),
+        "below_threshold": np.array([each if isinstance(each, bool) else None for each in below], dtype=float),
+    }
 
 
 def why_no_labels(of: AnswerSet) -> str:
@@ -126,12 +143,29 @@ def _add_shares(result: Result, of: AnswerSet) -> None:
     if of.why_no_confidence:
         result.reasons |= dict.fromkeys(("readable", "readable_as_sampled"), of.why_no_confidence)
         return
-    result.readable = fmean(bool(each) and all(is_valid(s.expressed) for s in each) for each in of.sentences)
+    both = zip(of.sentences, of.claims, strict=True)
+    result.readable = fmean(bool(each) and all(is_valid(s.expressed) for s in claims) for each, claims in both)
     sampled = [(answer.readouts or {}).get("sampled") for answer in of.answers]
     if None in sampled:
         result.reasons["readable_as_sampled"] = "Not every answer holds its sampled read-out."
     else:
         result.readable_as_sampled = fmean(bool(each) and all(map(is_valid, each or [])) for each in sampled)
+
+
+def _add_means(result: Result, of: AnswerSet) -> None:
+    values = per_answer_figures(of)
+    split = [claims for answer, claims in zip(of.answers, of.claims, strict=True) if answer.sentences or not of.plain]
+    distinct = [len({normalised(s.text) for s in each}) if len(each) > 1 else len(each) for each in split]
+    for name, each, lack in (
+        ("grounded_mean", values["grounded"], "No answer was checked against passages."),
+        ("doubtful", values["doubtful"], "No answer has a confidence, or a signal in its place."),
+        ("below_threshold", values["below_threshold"], "No answer says whether a run would hand it over."),
+        ("distinct_sentences", np.array(distinct, dtype=float), "No answer was split into sentences."),
+    ):
+        if np.isnan(each).all():
+            result.reasons[name] = lack
+        else:
+            setattr(result, name, float(np.nanmean(each)))
 
 
 def _add_dates(result: Result, of: AnswerSet) -> None:
@@ -175,11 +209,39 @@ def _add_faithfulness(result: Result, of: AnswerSet) -> None:
     result.beats_constant = gain.is_above_zero and not of.circular
     _keep_intervals(result, found)
     result.intrinsic_mean, result.intrinsic_std = float(g.mean()), float(g.std())
+    _add_gain_over_tokens(result, of)
+    _add_within_answers(result, of)
     readable = ~np.isnan(c)
     if len(set(c[readable])) > 1 and len(set(g[readable])) > 1:
         result.rank_correlation = float(spearmanr(c[readable], g[readable]).statistic)
     else:
         result.reasons["rank_correlation"] = "c or g is the same in all readable answers, or there are none."
+
+
+def _add_gain_over_tokens(result: Result, of: AnswerSet) -> None:
+    if (tokens := of.under_each_readout.get("tokens")) is None:
+        result.reasons["gain_over_tokens"] = "Most answers do not hold the tokens read-out."
+        return
+    ours, theirs = (ResampledFaithfulness(each, of.questions(of.scored)) for each in (of.confidences, tokens))
+
+    def gain(counts: Floats) -> dict[str, Floats]:
+        return {"gain": ours.cmfg_star(counts)["cmfg_star"] - theirs.cmfg_star(counts)["cmfg_star"]}
+
+    result.gain_over_tokens = estimates(gain, of.count_questions(of.scored), ours.effective_questions)["gain"]
+
+
+def _add_within_answers(result: Result, of: AnswerSet) -> None:
+    name, correlations = "within_answer_correlation", of.confidences.rank_correlations()
+    defined = ~np.isnan(correlations)
+    result.within_answer_n = int(defined.sum())
+    if not defined.any():
+        result.reasons[name] = "In no answer do both c and g differ between its sentences."
+        return
+    rows = of.scored[defined]
+    mean = ResampledMean(correlations[defined], of.questions(rows))
+    found = estimates(lambda counts: {name: mean(counts)}, of.count_questions(rows))
+    result.within_answer_correlation = found[name].value
+    _keep_intervals(result, found)
 
 
 def _add_calibration(result: Result, of: AnswerSet) -> None:
@@ -189,13 +251,13 @@ def _add_calibration(result: Result, of: AnswerSet) -> None:
     result.accuracy = float(of.correct[of.labelled].mean())
     mean = ResampledMean(of.correct[of.labelled], of.questions(of.labelled))
     _keep_intervals(result, estimates(lambda counts: {"accuracy": mean(counts)}, of.count_questions(of.labelled)))
-    rows = of.labelled[~np.isnan(of.stated[of.labelled])]
+    rows = of.labelled[~np.isnan(of.confidence[of.labelled])]
     for name in _OF_CALIBRATION:
-        setattr(result, name, getattr(metrics, name)(of.stated, of.correct))
+        setattr(result, name, getattr(metrics, name)(of.confidence, of.correct))
         if getattr(result, name) is None:
             result.reasons[name] = ONE_CLASS if len(rows) else of.why_no_confidence or _NO_CONFIDENCE
     if len(rows):
-        _keep_intervals(result, calibration_estimates(of, of.stated, rows))
+        _keep_intervals(result, calibration_estimates(of, of.confidence, rows))
 
 
 def _add_p_correct(result: Result, of: AnswerSet) -> None:

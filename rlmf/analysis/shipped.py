@@ -12,6 +12,7 @@ from rlmf.core.systems import BASE, GRPO, RLMF, SFT
 from rlmf.models.profile import Profile, saved_profile
 from rlmf.models.saved import is_a_run, is_ours, model_in, most_trained_in
 from rlmf.models.system import MeasuredSystem, read_system
+from rlmf.readouts.best_signal import P_CORRECT, Over
 from rlmf.readouts.calibration import CALIBRATION_FILE, Calibration, read_calibration
 from rlmf.readouts.table import READOUTS, STATED
 from rlmf.runs import RunFolder
@@ -38,7 +39,8 @@ class _StoredHandover(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     system: str | None = None
-    on: ThresholdOn = "confidence"
+    on: str = "confidence"
+    over: Over = "mean"
     threshold: float | None = None
     check_failed: bool | None = None
 
@@ -63,7 +65,12 @@ class SummaryExcerpt(BaseModel):
 
     @property
     def threshold_on(self) -> ThresholdOn:
-        return self.handover[0].on if self.handover else "confidence"
+        """A threshold on a signal that stands in for a confidence, such as g, is of no use to one generation."""
+        return "p_correct" if self.handover and self.handover[0].on == P_CORRECT else "confidence"
+
+    @property
+    def threshold_over(self) -> Over:
+        return self.handover[0].over if self.handover else "weakest"
 
     def of(self, system: str | None) -> "SummaryExcerpt":
         return SummaryExcerpt(

@@ -251,7 +251,7 @@ def _nothing_to_ship(evidence: Evidence) -> Ship:
     verdict: Verdict = "do not ship"
     for name, of in _contenders(evidence).items():
         if of.plain:
-            reasons.append(f"{name} has no confidence: it was asked for none, and gave no token probabilities.")
+            reasons.append(f"{name} has no confidence: it states none, and gave no token probabilities.")
         elif lack := of.why_no_confidence or ("Its score is circular." if of.circular else None):
             reasons.append(f"{name}: {lack}")
         elif not any(of.sentences):

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from rlmf.analysis.answer_files import GivenPath
 from rlmf.analysis.answer_sets import AnswerSet
+from rlmf.analysis.categories import categories_of
 from rlmf.analysis.cautions import warnings_of
 from rlmf.analysis.conclusions import conclusions
 from rlmf.analysis.differences import difference_of
@@ -15,6 +16,7 @@ from rlmf.analysis.lineup import Lineup
 from rlmf.analysis.results import checkpoint_of, result_of
 from rlmf.analysis.shipping import best_of, ship_of
 from rlmf.analysis.signals import signals_of
+from rlmf.analysis.stand_in import findings_on
 from rlmf.analysis.summary import Summary, TokenFloor
 from rlmf.analysis.verdicts import Start, verdicts_of
 from rlmf.core.systems import BASE, RLMF, SFT, label
@@ -39,7 +41,7 @@ def summarise(evidence: Evidence, error_rate: float | None) -> Summary:
     for (system, _), difference in summary.natural_differences().items():
         is_a_candidate = system == newest or evidence.systems[system].is_the_users
         difference.gated = is_a_candidate and system != evidence.baseline
-    summary.ship = ship_of(evidence, summary.results)
+    summary.ship = findings_on(summary, newest) if summary.states_nothing else ship_of(evidence, summary.results)
     # Beside a user's own systems, or variants, the question is what changed, and so the newest stays in front.
     if all(system.role == name for name, system in evidence.systems.items()):
         summary.headline = summary.ship.system or newest
@@ -75,10 +77,11 @@ def _add_dataset(
         else:
             result.reasons["accuracy_baseline"] = "It is the baseline, or the only system."
         handover = None
-        if not of.plain:
+        if of.has_a_stand_in or not of.plain:
             validation = evidence.validation.get((of.system, of.dataset))
             handover = handover_of(of, validation, _chose_a_checkpoint(evidence, of.system), error_rate)
             summary.handover.append(handover)
+        result.categories = categories_of(of, handover)
         result.verdicts = verdicts_of(result, of, start, alone=len(sets) == 1)
         result.warnings = warnings_of(result, of, [sets[each] for each in differences], [*results.values()], handover)
         summary.results.append(result)

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from rlmf.metrics.bootstrap import Estimate
+from rlmf.readouts.best_signal import Over
 
 SUMMARY_FORMAT = 1
 
@@ -23,8 +24,26 @@ class Assessment(BaseModel):
 class Assessments(BaseModel):
     beats_constant: Assessment | None
     predicts_being_right: Assessment | None
-    """Both are null for a system that was asked for no confidence."""
+    """Both are null for a system that was asked for no confidence, unless a signal stands in for the second."""
     accuracy_fell: Assessment
+
+
+class Category(BaseModel):
+    """The answers of one result that share a `category`. Each figure is a mean over those that have it."""
+
+    category: str | None
+    n: int
+    graded: int
+    accuracy: Estimate | None
+    confidence: float | None
+    """c, or what stands in for it, at each answer's weakest claim then."""
+    mfg: float | None
+    intrinsic: float | None
+    grounded: float | None
+    doubtful: float | None
+    """The share whose weakest claim lies under 0.5."""
+    handed_over: float | None
+    """At the threshold, provisional or not, or else by `below_threshold`. Null where there is neither."""
 
 
 class Result(BaseModel):
@@ -47,7 +66,17 @@ class Result(BaseModel):
     """The expected read-out always writes a number. This is the share where the model itself did."""
     cut_off: float | None = None
     refused: float | None = None
+    signal: str | None = None
+    """`confidence`, or what stands in for it in the figures of being right. `mixed` is each answer's best."""
+    signals_used: dict[str, int] = {}
+    """How many answers have each as their best."""
+    doubtful: float | None = None
+    """Of the answers with a signal, the share whose weakest claim lies under 0.5."""
+    below_threshold: float | None = None
+    """The share that a run's own threshold hands over, where the answers say."""
     readout: str | None = None
+    used_states: bool = False
+    """The fitted read-out read hidden states."""
     readout_notes: list[str] = []
     """Why the read-out is simpler than was asked, or there is no `p_correct`."""
     mfg: float | None = None
@@ -63,7 +92,16 @@ class Result(BaseModel):
     shuffled_cmfg_star: float | None = None
     gain_over_constant: Estimate | None = None
     beats_constant: bool = False
+    gain_over_tokens: Estimate | None = None
+    """cMFG*, less that of the same answers under the `tokens` read-out."""
     rank_correlation: float | None = None
+    """Of c and g, between answers."""
+    within_answer_correlation: float | None = None
+    """Spearman's, of c and g within an answer: its mean over the `within_answer_n` answers in which both vary."""
+    within_answer_n: int = 0
+    distinct_sentences: float | None = None
+    """The mean number of different claims in an answer."""
+    grounded_mean: float | None = None
     intrinsic_mean: float | None = None
     intrinsic_std: float | None = None
     accuracy: float | None = None
@@ -90,10 +128,16 @@ class Result(BaseModel):
     verdicts: Assessments | None = None
     reasons: dict[str, str] = {}
     warnings: list[str] = []
+    categories: list[Category] = []
+    """The largest first."""
 
     @property
     def plain(self) -> bool:
         return self.expressed_by == ["none"]
+
+    @property
+    def has_a_stand_in(self) -> bool:
+        return self.plain and self.signal is not None
 
     def estimate(self, name: str) -> Estimate | None:
         value = getattr(self, name)
@@ -145,8 +189,10 @@ class Handover(BaseModel):
 
     system: str
     dataset: str
-    on: Literal["confidence", "p_correct"] = "confidence"
-    """What the threshold is compared with. An answer that lacks it is handed over."""
+    on: str = "confidence"
+    """What the threshold is compared with: `p_correct`, or the result's `signal`. Without it, hand the answer over."""
+    over: Over = "mean"
+    """Of its sentences. Only a summary of the first release lacks it."""
     error_rate: float
     named: bool
     threshold: float | None
@@ -169,12 +215,26 @@ class Handover(BaseModel):
     """The check's whole interval lies above the error rate."""
     trade_off: list[TradeOff] = []
 
+    @property
+    def usable_threshold(self) -> float | None:
+        if self.threshold is None:
+            return self.provisional_threshold
+        return None if self.check_failed else self.threshold
+
 
 class Signal(BaseModel):
     system: str
     dataset: str
     signal: str
     n: int
+    """The labelled answers that it is scored on."""
+    answers: int = 0
+    """All that have it."""
+    mean: float | None = None
+    spread: list[float] = []
+    """The share of those in each fifth of 0 to 1."""
+    cost: str = ""
+    """What it takes to get for each new answer."""
     auroc: Estimate | None = None
     brier: Estimate | None = None
     ece: Estimate | None = None
@@ -259,6 +319,11 @@ class Summary(BaseModel):
     handover: list[Handover] = []
     signals: list[Signal] = []
     checkpoints: list[Checkpoint] = []
+
+    @property
+    def states_nothing(self) -> bool:
+        """No system was asked for a confidence, as in logs."""
+        return all(result.plain for result in self.results)
 
     def natural_differences(self) -> dict[tuple[str, str], Difference]:
         """By system and dataset, its difference from its natural baseline, which is the first of its own."""

@@ -41,7 +41,8 @@ def verdicts_of(result: Result, of: AnswerSet, start: Start | None, *, alone: bo
         _accuracy_fell(start, alone), "no", [result, start.result] if start else []
     )
     if of.plain:
-        return Assessments(beats_constant=None, predicts_being_right=None, accuracy_fell=fell)
+        predicts = _qualified(_predicts_being_right(result, of), "yes", [result]) if of.has_a_stand_in else None
+        return Assessments(beats_constant=None, predicts_being_right=predicts, accuracy_fell=fell)
     off_scale = of.other_scale.advice if of.other_scale and of.other_scale.prevails else None
     if lack := of.why_no_confidence or off_scale or (_CIRCULAR if result.circular else None):
         unknown = Assessment(answer="cannot tell", reason=lack)
@@ -87,7 +88,7 @@ def _predicts_being_right(result: Result, of: AnswerSet) -> Assessment:
         return Assessment(answer="cannot tell", reason=why_no_labels(of))
     if not len(of.labelled):
         return _needs("No answer is marked right or wrong.", _FOR_AN_AUROC, "labelled ")
-    rows = of.labelled[~np.isnan(of.stated[of.labelled])]
+    rows = of.labelled[~np.isnan(of.confidence[of.labelled])]
     if not len(rows):
         return Assessment(answer="cannot tell", reason=result.reasons["auroc"])
     auroc, questions = result.estimate("auroc"), of.count_questions(rows)

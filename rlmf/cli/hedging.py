@@ -53,6 +53,9 @@ def rewrite(
         str | None,
         typer.Option(help="The answers' language, such as de. If it is not the map's, doubt is shown as a number."),
     ] = None,
+    signal: Annotated[
+        str | None, typer.Option(help="For answers that state no confidence: the signal to prefer, such as grounded.")
+    ] = None,
     seed: Annotated[int, typer.Option(help="Another seed chooses other phrases.")] = 0,
     per_line: Annotated[bool, typer.Option("--per-line", help="In tagged text, each line is an answer.")] = False,
     score: Annotated[bool, typer.Option("--score", help="Report linguistic faithfulness and variety.")] = False,
@@ -84,7 +87,7 @@ def rewrite(
     rating = _policy(rater, _endpoint(rater_url, rater_key_env, concurrency), _journal(out), "--rater")
     given = read_input(answers, per_line=per_line)
 
-    rewritten = rewriting.rewrite(given.answers, settings, seed, _journal(out))
+    rewritten = rewriting.rewrite(given.answers, settings, seed, _journal(out), signal)
     if out:
         write_records(out, rewritten)
     else:

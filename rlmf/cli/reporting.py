@@ -18,6 +18,7 @@ _ERROR_RATE = (
 _PATHS = "Answers files or run folders. NAME=PATH names a system, and of a run takes the one that it would ship."
 _FAIL_IF_WORSE = "Exit with 3 if a system is worse than its baseline by more than chance."
 _MARGIN = "With --fail-if-worse: the fall that you accept in each figure, such as 0.02."
+_SIGNAL = "For answers that state no confidence: the signal to prefer, such as g, grounded or p_true."
 _WORSE = 3
 
 
@@ -27,11 +28,12 @@ def report(
     split: Annotated[Literal["test", "validation"], typer.Option(help="Which of a run's answers to report.")] = "test",
     error_rate: Annotated[float | None, typer.Option(help=_ERROR_RATE)] = None,
     baseline: Annotated[str | None, typer.Option(help=_BASELINE)] = None,
+    signal: Annotated[str | None, typer.Option(help=_SIGNAL)] = None,
     fail_if_worse: Annotated[bool, typer.Option("--fail-if-worse", help=_FAIL_IF_WORSE)] = False,
     margin: Annotated[float | None, typer.Option(help=_MARGIN)] = None,
     overwrite: Replace = False,
 ) -> None:
-    """Say what to ship, and write report.html, summary.json, summary.csv and the plots."""
+    """Say what to ship, and write report.html, summary.json, summary.csv, review.csv and the plots."""
     from rlmf.analysis.answer_files import GivenPath
     from rlmf.analysis.gate import falls_in
     from rlmf.report.terminal import print_results
@@ -43,7 +45,7 @@ def report(
     if fail_if_worse and (number := next((each for each in paths if re.fullmatch(r"\d*\.\d+", each)), None)):
         raise UserError(f"For a margin, write --fail-if-worse --margin {number}. For a path, write ./{number}.")
     given = list(map(GivenPath.parse, paths))
-    page = write_report(given, out, split, error_rate, baseline=baseline, overwrite=overwrite)
+    page = write_report(given, out, split, error_rate, baseline=baseline, signal=signal, overwrite=overwrite)
     print_results(page)
     print(printable(f"Report: {out / 'report.html'}"))
     if fail_if_worse:

@@ -103,7 +103,7 @@ class Hedger:
             found.add(flag)
         if not prose:
             found = {"code" if code else "refusal" if any(part.stance == "refusal" for part in parts) else "no_claim"}
-        flags: tuple[Flag, ...] = ("unreadable",) if confidence is None else ()
+        flags: tuple[Flag, ...] = ("unreadable",) if confidence is None and found != {"no_claim"} else ()
         flags += (flag,) if len(found) == 1 and (flag := found.pop()) else ()
         is_one_sentence = len(edits) == len(prose) == 1 and prose[0].block.kind == "prose"
         claim = (prose[0].start, prose[0].end) if is_one_sentence else None

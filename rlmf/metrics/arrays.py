@@ -43,5 +43,14 @@ def equal_count_bins(keys: Floats, bins: int) -> list[Indices]:
 
 def equal_width_bins(keys: Floats, bins: int) -> list[Indices]:
     """Row numbers of the bins that are not empty. An edge belongs to the upper bin, and 1 to the last."""
-    number = np.minimum(np.floor((keys * bins).round(9)), bins - 1)
+    number = _bin_numbers(keys, bins)
     return [np.flatnonzero(number == each) for each in np.unique(number)]
+
+
+def shares_by_band(keys: Floats, bins: int) -> Floats:
+    """The share of the keys in each of those bins, the empty ones too."""
+    return np.bincount(_bin_numbers(keys, bins), minlength=bins) / len(keys)
+
+
+def _bin_numbers(keys: Floats, bins: int) -> Indices:
+    return np.minimum(np.floor((keys * bins).round(9)), bins - 1).astype(np.intp)

@@ -6,7 +6,7 @@ A faithfulness that is None, NaN or -1 marks an answer to leave out.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,6 +22,7 @@ from rlmf.metrics.arrays import (
     known_pairs,
     shared_among_ties,
 )
+from rlmf.text.claims import which_claim
 
 BINS = 10
 # The marker of RLMF's reference code. Any other negative number comes of a confidence on the wrong scale.
@@ -64,19 +65,32 @@ def has_a_g(sentences: Sequence[Sentence]) -> bool:
     return any(is_valid(sentence.intrinsic) for sentence in sentences)
 
 
+def which_count(sentences: Sequence[Sentence], question: str = "") -> list[bool]:
+    """False for each sentence that claims nothing. One that was judged counts, as by the rule that judged it."""
+    judged = [sentence.intrinsic is not None or sentence.grounded is not None for sentence in sentences]
+    if all(judged):
+        return judged
+    claims = which_claim(question, [sentence.text for sentence in sentences])
+    return [is_judged or is_a_claim for is_judged, is_a_claim in zip(judged, claims, strict=True)]
+
+
+def claims_among(sentences: Sequence[Sentence], question: str = "") -> list[Sentence]:
+    return list(compress(sentences, which_count(sentences, question)))
+
+
 @dataclass(frozen=True)
 class Confidences:
-    """The c and g of every sentence of some answers. NaN is unreadable, and each answer has at least one g."""
+    """The c and g of every claim of some answers. NaN is unreadable, and each answer has at least one g."""
 
     c: Floats
     g: Floats
     lengths: Indices
-    """How many sentences each answer has."""
+    """How many claims each answer has."""
 
     @classmethod
     def of(cls, answers: Iterable[Sequence[Sentence]]) -> "Confidences":
         """Of those that have a g."""
-        scored = list(filter(has_a_g, answers))
+        scored = [claims_among(sentences) for sentences in answers if has_a_g(sentences)]
         pairs = [(sentence.expressed, sentence.intrinsic) for sentences in scored for sentence in sentences]
         c, g = (np.array([pair[n] if is_valid(pair[n]) else np.nan for pair in pairs], dtype=float) for n in (0, 1))
         return cls(c, g, np.array(list(map(len, scored)), dtype=np.intp))
@@ -103,6 +117,25 @@ class Confidences:
 
     def cmfg_star(self) -> float:
         return float(self.weights @ self.faithfulness())
+
+    def rank_correlations(self) -> Floats:
+        """Spearman's, of c and g within each answer. NaN unless both vary among its readable claims."""
+        from scipy.stats import rankdata
+
+        known = ~np.isnan(self.c + self.g)
+        owner = self.owner[known]
+
+        def sums(values: Floats) -> Floats:
+            return np.bincount(owner, weights=values, minlength=len(self)).astype(float)
+
+        def centred_ranks(values: Floats) -> Floats:
+            # The answers lie apart, so that one ranking serves them all.
+            ranks = rankdata(2 * owner + values[known].round(9))
+            return ranks - sums(ranks)[owner] / np.bincount(owner)[owner]
+
+        c, g = centred_ranks(self.c), centred_ranks(self.g)
+        spread = np.sqrt(sums(c * c) * sums(g * g))
+        return sums(c * g) / np.where(spread > 0, spread, np.nan)
 
     def take(self, answers: Indices) -> "Confidences":
         lengths = self.lengths[answers]

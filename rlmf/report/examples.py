@@ -7,17 +7,31 @@ import numpy as np
 from rlmf.analysis.answer_sets import AnswerSet
 from rlmf.core.records import Sentence
 from rlmf.core.tags import is_valid, plain_text
+from rlmf.metrics.faithfulness import which_count
+from rlmf.readouts.best_signal import CONFIDENCE, short_name
 from rlmf.report.printer import shortened
 
 _MOST_SENTENCES, _MOST_CHARACTERS = 12, 500
 
 
 @dataclass(frozen=True)
+class ShownSentence:
+    text: str
+    figures: dict[str, float]
+    """By name, those that it has."""
+    shade: float | None
+    """The first of them, if that is its answer's best signal."""
+    is_unreadable: bool
+    """It is a claim, and lacks the confidence that it should have."""
+
+
+@dataclass(frozen=True)
 class ShownAnswer:
     question: str
-    sentences: list[Sentence]
-    """Cut to fit a page, with None for every value that is unreadable."""
+    sentences: list[ShownSentence]
+    """Cut to fit a page. The weakest is always among them."""
     more_sentences: int
+    p_correct: float | None
     outcome: str
     gold: str
     hedged: str
@@ -30,35 +44,46 @@ def most_overconfident(of: AnswerSet, count: int) -> list[ShownAnswer]:
     return [_example(of, row) for row in order[:count] if excess[row] > 0]
 
 
+def least_sure(of: AnswerSet, count: int) -> list[ShownAnswer]:
+    order = np.argsort(of.weakest, kind="stable")[:count]
+    return [_example(of, row) for row in order if not np.isnan(of.weakest[row])]
+
+
 def surest_wrong(of: AnswerSet, count: int) -> list[ShownAnswer]:
-    wrong = np.flatnonzero((of.correct == 0) & ~np.isnan(of.stated))
-    return [_example(of, row) for row in wrong[np.argsort(-of.stated[wrong], kind="stable")[:count]]]
+    wrong = np.flatnonzero(of.correct == 0)
+    wrong = wrong[~np.isnan(of.confidence[wrong])]
+    return [_example(of, row) for row in wrong[np.argsort(-of.confidence[wrong], kind="stable")[:count]]]
 
 
 def evenly_spaced(of: AnswerSet, count: int) -> list[ShownAnswer]:
-    """By their stated confidence, the surest first. They are not picked for being good or bad."""
-    order = np.argsort(-of.stated, kind="stable")
+    """By their confidence, the surest first. They are not picked for being good or bad."""
+    order = np.argsort(-of.confidence, kind="stable")
     count = min(count, len(order))
     return [_example(of, order[int((index + 0.5) * len(order) / count)]) for index in range(count)]
 
 
 def _example(of: AnswerSet, row: int) -> ShownAnswer:
-    answer = of.answers[row]
+    answer, best = of.answers[row], of.best[row]
     sentences = of.sentences[row] or [Sentence(plain_text(answer.text or "") or "(no text)")]
+    values = best.values if best and best.values else [None] * len(sentences)
+    name = "c" if best is None or best.name == CONFIDENCE else short_name(best.name)
+    shown = []
+    for sentence, value, counts in zip(sentences, values, which_count(sentences, answer.question), strict=True):
+        held = {name: value} | {"g": sentence.intrinsic, "grounded": sentence.grounded}
+        figures = {key: figure for key, figure in held.items() if is_valid(figure)}
+        shown.append(ShownSentence(_cut(sentence.text), figures, value, counts and value is None and not of.plain))
+    kept = shown[:_MOST_SENTENCES]
+    if best and best.weakest and (place := sentences.index(best.weakest) if of.sentences[row] else 0) >= len(kept):
+        kept[-1] = shown[place]
     return ShownAnswer(
         question=_cut(answer.question or answer.id or ""),
-        sentences=[
-            Sentence(_cut(s.text), _readable(s.expressed), _readable(s.intrinsic)) for s in sentences[:_MOST_SENTENCES]
-        ],
-        more_sentences=max(0, len(sentences) - _MOST_SENTENCES),
+        sentences=kept,
+        more_sentences=len(shown) - len(kept),
+        p_correct=answer.p_correct,
         outcome={True: "right", False: "wrong", None: ""}[answer.correct],
         gold=_cut(" | ".join(answer.gold[:3])),
         hedged=_cut(answer.hedged or ""),
     )
-
-
-def _readable(value: float | None) -> float | None:
-    return value if is_valid(value) else None
 
 
 def _cut(text: str) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
+from rlmf.analysis.typed_labels import SHEET, is_a_sheet
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_versioned, remove, write_json
@@ -42,7 +43,7 @@ def check_folder(folder: Path, *, overwrite: bool = False) -> None:
     """Refuse a folder in which a report would replace something that no report wrote."""
     if taken := next((each for each in (folder, *folder.parents) if each.is_file()), None):
         raise UserError(f"{taken} is a file. Give -o a folder to write the report in.")
-    if taken := next((folder / name for name in _BEGINNINGS if (folder / name).is_dir()), None):
+    if taken := next((folder / name for name in (*_BEGINNINGS, SHEET) if (folder / name).is_dir()), None):
         raise UserError(f"{taken} is a folder, where the report writes a file. Move it, or give -o another folder.")
     if not overwrite and (theirs := list(_the_users(folder))):
         raise UserError(
@@ -57,6 +58,10 @@ def is_ours(file: Path) -> bool:
 
 def remove_report(folder: Path) -> None:
     """The named error rate stays, as does whatever is the user's."""
+    # It needs the numerical libraries, which planning a run does without.
+    from rlmf.report.review import remove_review
+
+    remove_review(folder)
     for name in (PAGE, SUMMARY, SPREADSHEET):
         if is_ours(folder / name):
             remove(folder / name)
@@ -75,6 +80,8 @@ def _the_users(folder: Path) -> Iterator[str]:
     for name in _BEGINNINGS:
         if (file := folder / name).is_file() and file.stat().st_size and not is_ours(file):
             yield name
+    if (sheet := folder / SHEET).is_file() and sheet.stat().st_size and not is_a_sheet(sheet):
+        yield SHEET
     # What a user added to our plots is in no danger, since only ours are removed.
     has_been_ours = _our_plots(folder) or is_ours(folder / SUMMARY) or (folder / "run.json").is_file()
     if (folder / PLOTS).is_file() or (any((folder / PLOTS).glob("[!.]*")) and not has_been_ours):

@@ -7,12 +7,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rlmf.analysis.answer_sets import AnswerSet
 from rlmf.analysis.cautions import kind_of
-from rlmf.analysis.conclusions import conclusions
+from rlmf.analysis.conclusions import Conclusion, conclusions
 from rlmf.analysis.evidence import Evidence
 from rlmf.analysis.summary import Handover, Result, Summary
 from rlmf.metrics.threshold import CHANCE_OF_FAILURE
 from rlmf.readouts.table import READOUTS
-from rlmf.report import examples, tables, wording
+from rlmf.report import category_tables, examples, tables, wording
 from rlmf.report.canvas import Plot
 from rlmf.report.plots import plots_of, signal_plots
 from rlmf.report.training_plots import checkpoint_plot, training_plots
@@ -63,6 +63,18 @@ class Page:
         systems = dict.fromkeys([self.summary.ship and self.summary.ship.system, self.summary.headline])
         return [each for system in systems for each in self.summary.handover if each.system == system]
 
+    def categorised(self) -> list[Result]:
+        """Those with several categories, the headline's first."""
+        results = (result for result in self.summary.results if len(result.categories) > 1)
+        return sorted(results, key=lambda result: result.system != self.summary.headline)
+
+    def conclusions(self) -> list[Conclusion]:
+        """Of logs, only the questions that can be asked of them."""
+        found = conclusions(self.summary, self.summary.headline)
+        if not self.summary.states_nothing:
+            return found
+        return [each for each in found[: 3 if len(self.summary.systems) > 1 else 2] if each.by_dataset]
+
     def readout_notes(self) -> list[str]:
         """Those that the verdict's reasons do not hold already."""
         told = self.summary.ship.system if self.summary.ship else None
@@ -83,16 +95,14 @@ class Page:
             undefined=StrictUndefined,
         )
         templates.globals |= {"examples": examples, "tables": tables, "wording": wording, "kind_of": kind_of}
-        templates.globals |= {"certainty": 1 - CHANCE_OF_FAILURE, "readouts": READOUTS}
+        templates.globals |= {"certainty": 1 - CHANCE_OF_FAILURE, "readouts": READOUTS, "categories": category_tables}
         template = templates.get_template("report.html.jinja")
-        return template.render(
-            page=self, summary=self.summary, conclusions=conclusions(self.summary, self.summary.headline)
-        ).lstrip()
+        return template.render(page=self, summary=self.summary, conclusions=self.conclusions()).lstrip()
 
 
 def _section(dataset: str, summary: Summary, evidence: Evidence, *, with_plots: bool) -> Section:
     every = {of.system: of for of in evidence.reported if of.dataset == dataset}
-    sets = {name: of for name, of in every.items() if not of.plain} or every
+    sets = {name: of for name, of in every.items() if of.is_a_log or not of.plain} or every
     focus = summary.headline if summary.headline in sets else max(sets, key=summary.systems.index)
     baselines = [each.baseline for each in summary.differences if (each.system, each.dataset) == (focus, dataset)]
     results = [result for result in summary.results if result.dataset == dataset]

@@ -10,11 +10,13 @@ from scipy.stats import rankdata
 from sklearn.metrics import roc_curve
 
 from rlmf.analysis.answer_sets import AnswerSet
-from rlmf.analysis.signals import signal_label, signals_in
-from rlmf.metrics.arrays import Floats, equal_width_bins
+from rlmf.analysis.signals import in_words, signal_label, signals_in
+from rlmf.metrics.arrays import Floats, equal_width_bins, shares_by_band
 from rlmf.metrics.calibration import reliability, risk_coverage
 from rlmf.report.canvas import GREY, Plot, colour, legend_entry, line, plot, unit_square
+from rlmf.report.printer import shortened
 from rlmf.report.wording import named
+from rlmf.support.terminal import printable
 
 _C, _G = "expressed confidence c", "intrinsic confidence g"
 _MOST_POINTS = 300
@@ -25,7 +27,7 @@ def plots_of(sets: Sequence[AnswerSet], error_rate: float) -> list[Plot]:
     has_c = any(_known(of.stated).any() for of in sets)
     has_g = any(len(of.scored) for of in sets)
     has_both = any(_known(of.stated, of.intrinsic).any() for of in sets)
-    has_labels = any(_known(of.stated, of.correct).any() for of in sets)
+    has_labels = any(_known(of.confidence, of.correct).any() for of in sets)
     kinds: list[tuple[bool, str, str, str, Callable[[Sequence[AnswerSet], Axes], None]]] = [
         (
             has_both,
@@ -54,6 +56,13 @@ def plots_of(sets: Sequence[AnswerSet], error_rate: float) -> list[Plot]:
             "How consistent it is",
             "The share of answers per 0.1 of g.",
             partial(_distribution, "intrinsic", _G),
+        ),
+        (
+            any(of.has_a_stand_in for of in sets),
+            "distribution-of-the-signal",
+            "How the signal is spread",
+            "The share of answers per 0.1, each by its weakest claim.",
+            partial(_distribution, "weakest", _axis(sets)),
         ),
         (
             has_labels,
@@ -131,7 +140,7 @@ def _distribution(of_what: str, x: str, sets: Sequence[AnswerSet], axes: Axes) -
     for number, of in enumerate(sets):
         values = getattr(of, of_what)
         if len(values := values[_known(values)]):
-            shares = np.bincount(np.minimum((values * 10).round(9).astype(int), 9), minlength=10) / len(values)
+            shares = shares_by_band(values, 10)
             axes.plot(_TENTHS[:-1] + 0.05, shares, **line(number, _name(of)), zorder=9 - number)
     axes.set(xlim=(-0.03, 1.03), ylim=(0, None), xlabel=x, ylabel="share of answers")
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
@@ -143,7 +152,7 @@ def _reliability(sets: Sequence[AnswerSet], axes: Axes) -> None:
         if bins := reliability(values, correct):
             axes.plot(bins.confidence, bins.accuracy, **line(number, name), zorder=9 - number)
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=1, label="calibrated")
-    unit_square(axes, _C, "share that is right")
+    unit_square(axes, _axis(sets), "share that is right")
 
 
 def _risk_against_coverage(error_rate: float, sets: Sequence[AnswerSet], axes: Axes) -> None:
@@ -179,8 +188,13 @@ def _right_against_wrong(values: dict[str, Floats], right: np.ndarray, axes: Axe
 def _predictors(sets: Sequence[AnswerSet]) -> list[tuple[str, Floats, Floats]]:
     """Each system's confidence with its grades, and then the p_correct of the one in focus."""
     focus = sets[0]
-    every = [(_name(of), of.stated, of.correct) for of in sets]
+    every = [(_name(of), of.confidence, of.correct) for of in sets]
     return [*every, (f"p_correct, {_name(focus)}", focus.p_correct, focus.correct)]
+
+
+def _axis(sets: Sequence[AnswerSet]) -> str:
+    names = dict.fromkeys(in_words(of.signal) if of.plain else _C for of in sets if of.signal)
+    return printable(shortened(" or ".join(names), 45))
 
 
 def _name(of: AnswerSet) -> str:

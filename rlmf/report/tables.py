@@ -6,14 +6,17 @@ from statistics import fmean
 from typing import TypeVar
 
 from rlmf.analysis.conclusions import conclusions
-from rlmf.analysis.signals import signal_label
+from rlmf.analysis.results import DOUBTFUL
+from rlmf.analysis.signals import BANDS, signal_label
 from rlmf.analysis.summary import Difference, Handover, Result, Signal, Summary, TradeOff
 from rlmf.metrics.bootstrap import Estimate
+from rlmf.readouts.best_signal import short_name
 from rlmf.readouts.table import READOUTS
 from rlmf.report.printer import interval, shortened
-from rlmf.report.wording import handed_over_on, named, number, sampled, share
+from rlmf.report.wording import handed_over_on, named, number, readout, sampled, share
 
 Record = TypeVar("Record", Result, Difference, Handover, Signal)
+_SEVERAL = 1.1
 
 
 @dataclass(frozen=True)
@@ -37,14 +40,50 @@ def at_a_glance(summary: Summary, results: Sequence[Result]) -> Table:
     """For the first screen, which has no place for a circular score."""
     columns: dict[str, Callable[[Result], Cell]] = {
         "System": lambda r: Cell(r.system),
-        "Read-out": lambda r: Cell(r.readout or ("none" if r.plain else "")),
+        "Read-out": lambda r: Cell(readout(r)),
         "Right": lambda r: Cell(share(r.accuracy)),
         "cMFG*": lambda r: Cell(number(r.cmfg_star)),
         "Constant": lambda r: Cell(number(r.constant_cmfg_star)),
         "Gain": lambda r: _gain(r.gain_over_constant, False, ""),
         "AUROC": lambda r: Cell(number(r.auroc)),
     }
+    if summary.states_nothing:
+        columns = {
+            "System": columns["System"],
+            "Signal": lambda r: Cell(", ".join(map(short_name, r.signals_used)) or "none"),
+            "Answers": lambda r: Cell(f"{r.n:,}"),
+            "Labelled": lambda r: Cell(f"{r.graded:,}"),
+            "Right": columns["Right"],
+            f"A claim under {DOUBTFUL}": lambda r: Cell(share(r.doubtful)),
+            "AUROC": columns["AUROC"],
+        }
     return _table(summary, [result for result in results if not result.circular], columns, lambda _: "")
+
+
+def within_answers(summary: Summary, results: Sequence[Result]) -> Table:
+    """For answers of several sentences."""
+    columns: dict[str, Callable[[Result], Cell]] = {
+        "System": lambda r: Cell(r.system),
+        "Distinct sentences": lambda r: Cell(number(r.distinct_sentences, 2)),
+        "Rank correlation of c and g": _figure("within_answer_correlation"),
+        "Answers that have one": lambda r: Cell(f"{r.within_answer_n:,}"),
+    }
+    held = [r for r in results if (r.distinct_sentences or 0) > _SEVERAL and not (r.plain or r.circular)]
+    return _table(summary, held, columns)
+
+
+def signal_spread(summary: Summary) -> Table:
+    def band(place: int) -> Callable[[Signal], Cell]:
+        return lambda s: Cell(f"{s.spread[place]:.0%}")
+
+    columns: dict[str, Callable[[Signal], Cell]] = {
+        "Signal": lambda s: Cell(signal_label(s.signal)),
+        "Answers": lambda s: Cell(f"{s.answers:,}"),
+        "Mean": lambda s: Cell(number(s.mean, 2)),
+    }
+    columns |= {f"{place / BANDS:g} to {(place + 1) / BANDS:g}": band(place) for place in range(BANDS)}
+    columns["For each new answer it takes"] = lambda s: Cell("", s.cost.replace(", and", ",\nand"))
+    return _table(summary, [s for s in summary.signals if s.spread], columns, lambda s: f"{s.system} on {s.dataset}")
 
 
 def by_readout(summary: Summary, results: Sequence[Result]) -> Table:
@@ -61,6 +100,12 @@ def by_readout(summary: Summary, results: Sequence[Result]) -> Table:
     columns: dict[str, Callable[[Result], Cell]] = {"System": lambda r: Cell(r.system)}
     columns["Constant"] = _figure("constant_cmfg_star")
     columns |= {name: score(name) for name in [*READOUTS, *sorted(names - READOUTS.keys())] if name in names}
+    if any(result.gain_over_tokens and result.readout != "tokens" for result in held):
+        columns["Gain over tokens"] = lambda r: (
+            Cell("")
+            if r.readout == "tokens"
+            else _gain(r.gain_over_tokens, False, r.reasons.get("gain_over_tokens", ""))
+        )
     return _table(summary, held, columns)
 
 
@@ -82,7 +127,8 @@ def trade_off(of: Handover) -> Table:
         ]
 
     columns = [f"Least {handed_over_on(of)}", "Handed over", "Errors left", "Labelled answers"]
-    return Table(columns, {"": list(map(row, of.trade_off))} if of.trade_off else {}, [])
+    kept = len(columns) if any(each.answered for each in of.trade_off) else 2
+    return Table(columns[:kept], {"": [row(each)[:kept] for each in of.trade_off]} if of.trade_off else {}, [])
 
 
 def verdicts(summary: Summary) -> Table:
@@ -183,7 +229,8 @@ def calibration(summary: Summary) -> Table:
     names = {"AUROC": "auroc", "Brier score": "brier", "ECE": "ece", "RMS calibration error": "rms_calibration_error"}
     names |= {"Log loss": "log_loss", "Area under risk": "aurc"}
     columns: dict[str, Callable[[Result], Cell]] = {"System": lambda r: _system([r])}
-    return _table(summary, _stating(summary), columns | {label: _figure(name) for label, name in names.items()})
+    held = [result for result in summary.results if result.has_a_stand_in or not result.plain]
+    return _table(summary, held, columns | {label: _figure(name) for label, name in names.items()})
 
 
 def differences(summary: Summary) -> Table:
@@ -235,6 +282,9 @@ def confidence_signals(summary: Summary) -> Table:
     def name(s: Signal) -> Cell:
         return Cell(named(signal_label(s.signal), s.signal == "stated" and (s.system, s.dataset) in circular))
 
+    tokens: dict[str, Callable[[Signal], Cell]] = {
+        "Tokens per answer": lambda s: Cell(number(s.tokens, 1), hint=s.reasons.get("tokens", ""))
+    }
     return _table(
         summary,
         summary.signals,
@@ -244,8 +294,8 @@ def confidence_signals(summary: Summary) -> Table:
             "AUROC": lambda s: _estimate(s.auroc, ".3f", s.reasons.get("auroc", "")),
             "Brier score": lambda s: _estimate(s.brier, ".3f", s.reasons.get("brier", "")),
             "ECE": lambda s: _estimate(s.ece, ".3f", s.reasons.get("ece", "")),
-            "Tokens per answer": lambda s: Cell(number(s.tokens, 1), hint=s.reasons.get("tokens", "")),
-        },
+        }
+        | (tokens if any(signal.tokens is not None for signal in summary.signals) else {}),
         heading=lambda s: f"{s.system} on {s.dataset}",
     )
 

@@ -8,10 +8,9 @@ from collections.abc import Iterable, Sequence
 
 from rlmf.analysis.answer_sets import AnswerSet
 from rlmf.analysis.cautions import kind_of
-from rlmf.analysis.conclusions import conclusions
 from rlmf.analysis.summary import Difference, Handover, Result, Summary
 from rlmf.metrics.bootstrap import Estimate
-from rlmf.report import tables, wording
+from rlmf.report import category_tables, tables, wording
 from rlmf.report.examples import evenly_spaced
 from rlmf.report.page import Page, Section
 from rlmf.report.printer import print_table
@@ -19,7 +18,7 @@ from rlmf.support.terminal import printable
 
 logger = logging.getLogger(__name__)
 
-_WIDTH = 80
+_WIDTH, _MOST_CATEGORIES, _MOST_SENTENCES = 80, 8, 16
 
 
 def print_results(page: Page) -> None:
@@ -32,12 +31,13 @@ def print_results(page: Page) -> None:
         if handover is page.handovers[0] and handover.trade_off:
             _print_lines([""] if handover.outcome == "none" else [wording.guarantee(handover), ""])
             _print(tables.trade_off(_without_repeats(handover)), with_small_print=True)
+    _print_lines(wording.by_its_run(summary.results))
     if page.handovers and not summary.error_rate_named:
         _print_lines(["For another error rate, pass --error-rate to `rlmf report`."])
     _print_lines([*map(wording.alarm, summary.alarms), *summary.notes, *page.readout_notes()])
     _print_lines(filter(None, [summary.comparison, wording.token_floor(summary)]))
-    _print_lines(["", f"Can the confidence of {summary.headline} be trusted?"])
-    _print_lines(f"- {each.question} {each.answer}. {each.reason}" for each in conclusions(summary, summary.headline))
+    _print_lines(["", *([] if summary.states_nothing else [f"Can the confidence of {summary.headline} be trusted?"])])
+    _print_lines(f"- {each.question} {each.answer}. {each.reason}" for each in page.conclusions())
     if summary.ship:
         _print_lines(["", summary.ship.sentence, *(f"- {reason}" for reason in summary.ship.reasons), ""])
 
@@ -49,7 +49,10 @@ def _print_dataset(summary: Summary, section: Section) -> None:
     _print_examples(section.sets[0])
     _print(tables.at_a_glance(summary, results), words=2, with_small_print=True)
     _print(tables.by_readout(summary, results), first="cMFG* by read-out")
+    _print(tables.within_answers(summary, results), first="Within an answer", with_small_print=True)
     _print(tables.p_correct(summary, results), first="p_correct")
+    for result in (each for each in results if each.system == summary.headline and each.plain):
+        _print_categories(result)
     _print_differences([each for each in summary.differences if each.dataset == section.dataset and not each.circular])
     lines = [
         f"{result.system} has no cMFG*. {result.reasons['cmfg_star']}"
@@ -62,6 +65,17 @@ def _print_dataset(summary: Summary, section: Section) -> None:
     for result in results:
         for warning in (each for each in result.warnings if kind_of(each) != "Circular score"):
             logger.warning(printable(f"Warning, {result.system} on {result.dataset}. {warning}"))
+
+
+def _print_categories(result: Result) -> None:
+    if len(ranked := category_tables.ranked(result)) > 1:
+        table = category_tables.table(result, ranked[:_MOST_CATEGORIES])
+        # The page has the means too.
+        kept = [place for place, name in enumerate(table.columns) if not name.startswith("Mean")]
+        rows = [[row[place].text for place in kept] for row in table.groups[""]]
+        print_table([table.columns[place] for place in kept], rows, width=_WIDTH)
+        if more := len(result.categories) - len(rows):
+            _print_lines([f"These are the weakest. The report has {more:,} more.", ""])
 
 
 def _print_differences(differences: Sequence[Difference]) -> None:
@@ -108,13 +122,18 @@ def _print(table: tables.Table, *, first: str = "", words: int = 1, with_small_p
 
 
 def _print_examples(of: AnswerSet) -> None:
-    rows = []
-    for example in evenly_spaced(of, 6):
+    examples = evenly_spaced(of, 6)
+    if sum(len(example.sentences) for example in examples) > _MOST_SENTENCES:
+        examples = evenly_spaced(of, 3)
+    held = (name for example in examples for sentence in example.sentences for name in sentence.figures)
+    names, rows = list(dict.fromkeys([*([] if of.plain else ["c", "g"]), *held])), []
+    for example in examples:
         for place, sentence in enumerate(example.sentences):
             question, outcome = ("", "") if place else (example.question, example.outcome)
-            c, g = wording.number(sentence.expressed, 2), wording.number(sentence.intrinsic, 2)
-            rows.append([question, sentence.text, c, g, outcome])
-    print_table(["Question", f"Answer of {of.system}", "c", "g", ""], rows, words=2, width=_WIDTH)
+            missing = "n/a" if sentence.is_unreadable else ""
+            figures = [f"{sentence.figures[name]:.2f}" if name in sentence.figures else missing for name in names]
+            rows.append([question, sentence.text, *figures, outcome])
+    print_table(["Question", f"Answer of {of.system}", *names, ""], rows, words=2, width=_WIDTH)
 
 
 def _print_lines(lines: Iterable[str]) -> None:

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from statistics import fmean
 
+from rlmf.analysis.answer_sets import MIXED
+from rlmf.analysis.signals import in_words
 from rlmf.analysis.summary import Alarm, Difference, Handover, Result, Summary
 from rlmf.core.systems import label
 from rlmf.metrics.bootstrap import Estimate
+from rlmf.readouts.best_signal import short_name
 from rlmf.report.printer import with_interval
 
 
@@ -49,6 +52,8 @@ def title(results: Sequence[Result]) -> str:
 
 
 def token_floor(summary: Summary) -> str:
+    if summary.states_nothing:
+        return ""
     if not summary.token_floors:
         return "The floor that training has to beat is missing: there are no token probabilities of an untrained model."
     found = []
@@ -82,10 +87,28 @@ def no_fall(summary: Summary) -> str:
 
 
 def handed_over_on(handover: Handover) -> str:
-    return "p_correct" if handover.on == "p_correct" else "mean confidence"
+    return "best signal" if handover.on == MIXED else short_name(handover.on)
+
+
+def readout(result: Result) -> str:
+    if result.plain:
+        return f"none: by {in_words(result.signal)}" if result.signal else "none"
+    return (result.readout or "") + (
+        ", with hidden states" if result.used_states and result.readout == "fitted" else ""
+    )
+
+
+def by_its_run(results: Sequence[Result]) -> list[str]:
+    return [
+        f"The threshold of the run that scored {each.system} hands over {each.below_threshold:.1%} of {each.dataset}."
+        for each in results
+        if each.below_threshold is not None
+    ]
 
 
 def guarantee(handover: Handover) -> str:
+    if not handover.fit_questions and handover.provisional:
+        return "Without labels no threshold has a guarantee. This is what each would hand over."
     if handover.provisional:
         return "Provisional: the labels are too few for a guarantee."
     if handover.threshold is None or handover.check_failed:

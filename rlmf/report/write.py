@@ -1,9 +1,8 @@
-"""Write report.html, and beside it summary.json, summary.csv and the plots."""
+"""Write report.html, and beside it summary.json, summary.csv, the review sheet and the plots."""
 
-import csv
-import io
 import re
 from collections.abc import Sequence
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -12,16 +11,19 @@ from rlmf.analysis.answer_files import GivenPath
 from rlmf.analysis.evidence import read_evidence
 from rlmf.analysis.summarising import as_one_system, summarise
 from rlmf.analysis.summary import Assessments, Result, Summary
+from rlmf.analysis.typed_labels import SHEET
 from rlmf.metrics.bootstrap import Estimate
 from rlmf.readouts.table import READOUTS
 from rlmf.report import outputs
 from rlmf.report.page import Page
+from rlmf.report.review import labels_in, write_sheet
+from rlmf.report.sheets import as_csv
 from rlmf.support.files import write_json, write_text
 
 _NESTED = {"cmfg_star_by_readout", "auroc_by_readout", "cmfg_star_by_seed", "gain_over_constant", "intervals"}
-_NESTED |= {"verdicts", "reasons"}
+_NESTED |= {"verdicts", "reasons", "gain_over_tokens", "signals_used", "categories"}
 _OF_THE_HANDOVER = ("on", "provisional", "error_rate", "threshold", "coverage")
-_WITH_INTERVALS = ("cmfg_star", "accuracy", "brier", "ece", "auroc")
+_WITH_INTERVALS = ("cmfg_star", "accuracy", "brier", "ece", "auroc", "within_answer_correlation")
 
 
 def write_report(
@@ -31,6 +33,7 @@ def write_report(
     error_rate: float | None = None,
     *,
     baseline: str | None = None,
+    signal: str | None = None,
     overwrite: bool = False,
 ) -> Page:
     """An `error_rate` stands for later reports in this folder too."""
@@ -39,7 +42,7 @@ def write_report(
     outputs.check_folder(folder, overwrite=overwrite)
     given = [as_one_system(each, split) if isinstance(each, GivenPath) else GivenPath(each) for each in paths]
     rate = error_rate or outputs.standing_rate(folder, [each.path for each in given])
-    evidence = read_evidence(given, split, baseline)
+    evidence = read_evidence(given, split, baseline, signal, partial(labels_in, folder))
     page = Page.of(summarise(evidence, rate), evidence)
     html = page.html()
     if error_rate is not None:
@@ -48,6 +51,9 @@ def write_report(
     write_text(folder / outputs.SPREADSHEET, _as_csv(page.summary))
     _write_plots(page, folder)
     write_text(folder / outputs.PAGE, html)
+    to_review = [of for of in evidence.reported if of.system == page.summary.headline or of.is_a_log]
+    assert evidence.typed is not None
+    write_sheet(to_review, evidence.typed, folder / SHEET)
     return page
 
 
@@ -88,15 +94,12 @@ def _as_csv(summary: Summary) -> str:
             | {f"handover_{name}": getattr(handover, name, None) for name in _OF_THE_HANDOVER}
             | {"reasons": [f"{name}: {reason}" for name, reason in result.reasons.items()]}
         )
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(rows[0])
-    writer.writerows(map(_cell, row.values()) for row in rows)
-    return text.getvalue()
+    return as_csv(list(rows[0]), rows)
 
 
 def _figures(result: Result) -> dict[str, Any]:
     row = result.model_dump(exclude=_NESTED) | _spread("gain_over_constant", result.gain_over_constant)
+    row |= _spread("gain_over_tokens", result.gain_over_tokens)
     for name in _WITH_INTERVALS:
         row |= _spread(name, result.estimate(name))
     verdicts = {name: getattr(result.verdicts, name) for name in Assessments.model_fields}
@@ -106,12 +109,3 @@ def _figures(result: Result) -> dict[str, Any]:
 def _spread(name: str, estimate: Estimate | None) -> dict[str, float | None]:
     low, high = (estimate.interval if estimate else None) or (None, None)
     return {name: estimate.value if estimate else None, f"{name}_low": low, f"{name}_high": high}
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, list):
-        value = " | ".join(value)
-    # A spreadsheet would run such text as a formula. The apostrophe makes it text.
-    if isinstance(value, str) and (value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))):
-        return f"'{value}"
-    return value

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from rlmf.core.records import Answer
 from rlmf.hedges.templates import Flag
+from rlmf.readouts.best_signal import CONFIDENCE, short_name
 from rlmf.rewriting.checks import Fault
 from rlmf.rewriting.settings import Mode
 from rlmf.support.errors import UserError
@@ -42,6 +43,8 @@ class Rewriting(BaseModel):
     hedge_map: str
     model: str | None
     mode: Mode | None
+    signal: str | None = CONFIDENCE
+    """What the hedges follow: the answer's confidence, or what stood in for it. None if it had neither."""
     sentences: list[Rewritten]
 
 
@@ -69,9 +72,13 @@ class RewritingCounts:
     faults: dict[str, int]
     """The model's failed tries, by the first check that each failed."""
     flags: dict[str, int]
+    signals: dict[str, int]
+    """The answers that were hedged by each."""
 
     def lines(self) -> list[str]:
         lines = [f"Answers: {self.answers}, of which {self.empty} empty. Sentences: {self.sentences}."]
+        if stand_ins := [f"{short_name(name)} in {n}" for name, n in self.signals.items() if name != CONFIDENCE]:
+            lines.append(f"Where an answer states no confidence, the hedges follow: {', '.join(stand_ins)}.")
         if sent := self.by_model + self.fallbacks:
             lines.append(
                 f"Of {sent} sent to the model, {self.by_model} passed the checks ({self.by_model_at_once} with no "
@@ -83,7 +90,8 @@ class RewritingCounts:
 
 
 def summarise(rewritten: Sequence[Answer]) -> RewritingCounts:
-    sentences = [sentence for answer in rewritten for sentence in rewriting_of(answer).sentences]
+    accounts = list(map(rewriting_of, rewritten))
+    sentences = [sentence for account in accounts for sentence in account.sentences]
     return RewritingCounts(
         answers=len(rewritten),
         empty=sum(not answer.hedged for answer in rewritten),
@@ -93,4 +101,5 @@ def summarise(rewritten: Sequence[Answer]) -> RewritingCounts:
         fallbacks=sum(sentence.by == "fallback" for sentence in sentences),
         faults=dict(Counter(fault for sentence in sentences for fault in sentence.faults).most_common()),
         flags=dict(Counter(flag for sentence in sentences for flag in sentence.flags)),
+        signals=dict(Counter(account.signal for account in accounts if account.signal).most_common()),
     )

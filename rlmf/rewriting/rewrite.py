@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from rlmf.core.records import Answer, Sentence
 from rlmf.core.systems import REWRITTEN
-from rlmf.core.tags import TAG, sentences_of
+from rlmf.core.tags import TAG, plain_text, sentences_of
 from rlmf.hedges.layout import Piece, joined, listed_pieces, tagged_pieces
 from rlmf.hedges.map import HedgeMap, load_map
 from rlmf.hedges.templates import Hedger
+from rlmf.readouts.best_signal import CONFIDENCE, BestSignal, best_signal, signal_named
 from rlmf.rewriting.record import Rewriting, Rewritten, rewriting_of
 from rlmf.rewriting.settings import RewriteSettings
 
@@ -18,10 +19,17 @@ if TYPE_CHECKING:
     from rlmf.models.model import Model
 
 
-def rewrite(answers: Sequence[Answer], settings: RewriteSettings, seed: int, journal: Path | None) -> list[Answer]:
-    """Each answer with `hedged`, and an account of it under `rewriting`. `journal` keeps a model's replies."""
+def rewrite(
+    answers: Sequence[Answer], settings: RewriteSettings, seed: int, journal: Path | None, signal: str | None = None
+) -> list[Answer]:
+    """Each answer with `hedged`, and an account of it under `rewriting`. `journal` keeps a model's replies.
+
+    One that states no confidence is hedged by `signal`, or else by the best that it has.
+    """
     hedge_map = load_map(settings.hedge_map)
-    layouts = list(map(_pieces, answers))
+    prefer = signal_named(signal, answers)
+    signals = [best_signal(answer, prefer) for answer in answers]
+    layouts = list(map(_pieces, answers, signals))
     hedgers = (
         Hedger(hedge_map, seed, answer.question, hedge_below=settings.hedge_below, language=settings.language)
         for answer in answers
@@ -41,8 +49,10 @@ def rewrite(answers: Sequence[Answer], settings: RewriteSettings, seed: int, jou
         policy = Model(settings.model, endpoint=settings.endpoint, journal=journal)
         Rewriter(policy, settings, hedge_map, seed).improve(templated, records)
     mode, rewritten = settings.mode if settings.model else None, []
-    for answer, pieces, sentences in zip(answers, layouts, records, strict=True):
-        account = Rewriting(hedge_map=hedge_map.name, model=settings.model, mode=mode, sentences=sentences)
+    for answer, best, pieces, sentences in zip(answers, signals, layouts, records, strict=True):
+        account = Rewriting(
+            hedge_map=hedge_map.name, model=settings.model, mode=mode, signal=best and best.name, sentences=sentences
+        )
         hedged = joined(pieces, (sentence.text for sentence in sentences))
         rewritten.append(answer.model_copy(update={"hedged": hedged, "rewriting": account.model_dump(mode="json")}))
     return rewritten
@@ -71,7 +81,10 @@ def as_system(rewritten: Sequence[Answer], hedge_map: HedgeMap, rater: "Model | 
     return system
 
 
-def _pieces(answer: Answer) -> list[Piece]:
+def _pieces(answer: Answer, best: BestSignal | None) -> list[Piece]:
+    if best and best.name != CONFIDENCE:
+        standing_in = [replace(s, expressed=value) for s, value in zip(best.sentences, best.values, strict=True)]
+        return listed_pieces(standing_in, plain_text(answer.text or ""))
     # A rewritten answer's text has its hedges already, and its sentences are bare.
     text = "" if answer.sentences and answer.system == REWRITTEN else answer.text or ""
     if not TAG.search(text):

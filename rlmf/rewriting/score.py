@@ -17,6 +17,7 @@ from rlmf.judge.local import serving
 from rlmf.judge.settings import JudgeSettings
 from rlmf.metrics.faithfulness import Confidences, has_a_g
 from rlmf.models.model import Model
+from rlmf.readouts.best_signal import INTRINSIC, owes_a_confidence
 from rlmf.rewriting.record import rewriting_of
 from rlmf.rewriting.rewrite import as_system
 
@@ -57,7 +58,10 @@ class WordingScore:
             if each
         ]
         if not self.words:
-            lines.append("Linguistic faithfulness is undefined: no assertion has `intrinsic`, or `samples` to find it.")
+            lines.append(
+                "Linguistic faithfulness is undefined: no assertion has `intrinsic`, or `samples` to find it, "
+                "and a confidence of its own to hold against that."
+            )
         lines.append(
             "The score is circular: the words were read with the map that wrote them. Name a model with --rater."
             if self.circular
@@ -79,7 +83,9 @@ def score(rewritten: Sequence[Answer], hedge_map: HedgeMap, rater: Model | None,
             scored = score_with_progress(Judge(running), [answers[number] for number in unscored], None)
             for number, answer in zip(unscored, scored, strict=True):
                 answers[number] = answer
-    words, numbers = _faithfulness(as_system(answers, hedge_map, rater)), _faithfulness(answers)
+    # Words that were chosen by g would be held against g itself.
+    held = [answer for answer in answers if rewriting_of(answer).signal not in (INTRINSIC, None)]
+    words, numbers = _faithfulness(as_system(held, hedge_map, rater)), _faithfulness([*filter(owes_a_confidence, held)])
     return WordingScore(rater.name if rater else None, rater is None, words, numbers, _variety(answers, hedge_map))
 
 

@@ -111,7 +111,7 @@ def test_without_the_untrained_model_the_report_says_what_accuracy_is_compared_w
 
 
 def test_plain_answers_alone_make_a_report(report):
-    assert report(plain("base"))[2].count('"answer">Not asked<') == 2
+    assert "Does g predict being right?" in report(plain("base"))[2]
 
 
 def test_plain_answers_do_not_hide_a_run_that_is_still_training(tmp_path):

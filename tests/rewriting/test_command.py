@@ -165,3 +165,21 @@ def test_a_rewritten_answer_is_not_hedged_twice():
     once = as_system(rewrite([Answer(text=tag("Lima.", "0.3"))], RewriteSettings(), 0, None), load_map(), None)
     [twice] = rewrite(once, RewriteSettings(), 0, None)
     assert twice.hedged == once[0].text
+
+
+def test_an_answer_with_no_confidence_is_hedged_by_its_best_signal(cli, tmp_path):
+    def row(first, second, **more):
+        sentences = [{"text": "Lima is big."} | first, {"text": "It is old."} | second, {"text": "Hope this helps!"}]
+        return json.dumps({"sentences": sentences} | more) + "\n"
+
+    g, grounded = ({key: 1.0} for key in ("intrinsic", "grounded"))
+    rows = [row({"expressed": 1.0}, {"expressed": 0.2}), row(g, {"intrinsic": 0.2}), row(grounded, {"grounded": 0.2})]
+    (tmp_path / "a.jsonl").write_text("".join([*rows, row(g, g, expressed_by="tags"), row({}, {}, p_correct=0.95)]))
+    done = cli("rewrite", tmp_path / "a.jsonl")
+    out = [json.loads(line) for line in done.stdout.splitlines()]
+    stated, by_g, by_grounded, failed, sure = (each["hedged"] for each in out)
+    assert stated == by_g == by_grounded != sure == "Lima is big. It is old. Hope this helps!"
+    assert failed.count("(confidence unknown)") == 2
+    assert [each["rewriting"]["signal"] for each in out[1:3]] == ["intrinsic", "grounded"]
+    assert out[1]["sentences"][1]["expressed"] is None
+    assert "follow: g in 1, grounded in 1, p_correct in 1" in done.stderr
