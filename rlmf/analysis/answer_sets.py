@@ -14,7 +14,7 @@ import numpy as np
 
 from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import find_pairs, is_valid, read_number, sentences_of
-from rlmf.data.splits import question_key
+from rlmf.data.splits import conversation_key
 from rlmf.metrics.arrays import Floats, Indices
 from rlmf.metrics.faithfulness import Confidences, claims_among, which_count
 from rlmf.readouts.best_signal import CONFIDENCE, P_CORRECT, BestSignal, best_signal, owes_a_confidence
@@ -234,7 +234,7 @@ def question_of(answer: Answer) -> str:
 
 def in_first_half(answer: Answer) -> bool:
     """Which half of an audit its question falls in, whatever the system, the seed or the row's number."""
-    known_by = question_key(answer) or answer.id or answer.model_dump_json(include={"text", "samples", "sentences"})
+    known_by = conversation_key(answer) or answer.id or answer.model_dump_json(include={"text", "samples", "sentences"})
     return hashlib.sha256(known_by.encode()).digest()[0] % 2 == 0
 
 

@@ -49,7 +49,7 @@ def result_of(of: AnswerSet, calibration: Calibration | None = None) -> Result:
         dataset=of.dataset,
         split=_shared(answer.split for answer in asked),
         judge=_shared(answer.judge for answer in of.answers),
-        judges=_named(answer.judge for answer in of.answers),
+        judges=_named(map(_judge_and_rule, of.answers)),
         expressed_by=["none"] if of.plain else _named(answer.expressed_by for answer in asked),
         signal=of.signal,
         signals_used=of.signals_used,
@@ -282,6 +282,10 @@ def _refuses(answer: Answer, sentences: list[Sentence]) -> bool:
         return answer.refused
     text = plain_text(answer.text) if answer.text else " ".join(s.text for s in sentences)
     return declines(text)
+
+
+def _judge_and_rule(answer: Answer) -> str | None:
+    return f"{answer.judge} (rule {answer.judge_rule})" if answer.judge and answer.judge_rule else answer.judge
 
 
 def _named(values: Iterable[str | None]) -> list[str]:
