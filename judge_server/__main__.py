@@ -1,6 +1,7 @@
 """`python -m judge_server`, which is what `rlmf judge serve` runs."""
 
 import argparse
+import gc
 import os
 import shlex
 import sys
@@ -58,8 +59,12 @@ def _start(options: argparse.Namespace, others: list[str]) -> None:
     if options.dry_run:
         return print(f"Would serve {options.model} as an NLI judge at http://{options.host}:{options.port}")
 
+    # Walking torch's objects as they are imported would add a fifth to the start.
+    gc.disable()
     from judge_server.app import serve
 
+    gc.freeze()
+    gc.enable()
     return serve(options.model, options.host, options.port, key, on_ready=lambda url: print(url, flush=True))
 
 

@@ -11,6 +11,7 @@ from rlmf.cli import hedging, probing, serving, stages
 from rlmf.cli.judging import judge_app, score
 from rlmf.cli.options import SOURCES, Assignments
 from rlmf.cli.reporting import report
+from rlmf.support.environment import spare_the_collector
 from rlmf.support.errors import RLMFError, UserError
 from rlmf.support.progress import log_to_stderr
 from rlmf.support.terminal import printable
@@ -55,6 +56,7 @@ def show_data(
 
 
 def main() -> None:
+    spare_the_collector()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # What is piped is JSON or a log, and must not depend on the locale.
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="replace")

@@ -1,5 +1,7 @@
 """What our commands ask of the libraries under them."""
 
+import atexit
+import gc
 import os
 
 _ENVIRONMENT = {
@@ -18,9 +20,17 @@ _ENVIRONMENT = {
     "HF_HUB_VERBOSITY": "error",
     "TOKENIZERS_PARALLELISM": "false",
 }
+_YOUNGER_COLLECTIONS_PER_FULL = 200
 
 
 def prepare_environment() -> None:
     """Defaults for this command and the processes that it starts. The user's own values stand."""
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
+
+
+def spare_the_collector() -> None:
+    """For a process of our own. Walking torch's objects takes two seconds as they are imported, and one at exit."""
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, _YOUNGER_COLLECTIONS_PER_FULL)
+    atexit.register(gc.freeze)
