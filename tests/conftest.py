@@ -1,7 +1,9 @@
+import gc
 import logging
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
@@ -9,13 +11,28 @@ from hypothesis import settings
 from rlmf.judge.client import Judge
 from rlmf.judge.local import serving
 from rlmf.judge.settings import JudgeSettings
+from rlmf.support.environment import spare_the_collector
 from tests.servers import nli_by_containment, serve
+from tests.shared import built_once
 
 pytest_plugins = ["tests.runs"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+spare_the_collector()
+
+
+def pytest_configure(config):
+    """The workers share a finished run, which names its judge, so their parent serves that."""
+    if not hasattr(config, "workerinput"):
+        stack = ExitStack()
+        config.add_cleanup(stack.close)
+        os.environ["RLMF_TEST_JUDGE"] = stack.enter_context(serve(nli_by_containment)).url
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -27,15 +44,12 @@ def own_cache(tmp_path, monkeypatch):
 def tiny_model(tmp_path_factory):
     from tests import tiny
 
-    folder = tmp_path_factory.mktemp("tiny")
-    tiny.build(folder)
-    return str(folder)
+    return str(built_once(tmp_path_factory, "tiny", tiny.build))
 
 
 @pytest.fixture(scope="session")
 def judge_url():
-    with serve(nli_by_containment) as server:
-        yield server.url
+    return os.environ["RLMF_TEST_JUDGE"]
 
 
 @pytest.fixture

@@ -5,19 +5,24 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
 from rlmf.core.records import Question
 from rlmf.models.engine import EngineSettings
 from tests.servers import Reply, serve
+from tests.shared import built_once
 
 
 @pytest.fixture(scope="session")
 def config(tmp_path_factory, tiny_model, judge_url):
+    return built_once(tmp_path_factory, "config", partial(_write_config, tiny_model, judge_url)) / "tiny.yaml"
+
+
+def _write_config(tiny_model, judge_url, folder):
     from tests import tiny
 
-    folder = tmp_path_factory.mktemp("config")
     (folder / "cities.csv").write_text("question,answer\n" + "".join(f"{text},Lima\n" for text in tiny.QUESTIONS))
     steps = {"max_steps": 4, "save_steps": 2, "num_generations": 4, "gradient_accumulation_steps": 4}
     values = {
@@ -32,11 +37,15 @@ def config(tmp_path_factory, tiny_model, judge_url):
         "evaluate": {"samples": 4, "max_questions": 6},
     }
     (folder / "tiny.yaml").write_text(json.dumps(values))
-    return folder / "tiny.yaml"
 
 
 @pytest.fixture(scope="session")
-def finished(config):
+def finished(tmp_path_factory, config):
+    built_once(tmp_path_factory, "finished", lambda _: _run(config))
+    return config.parent / "run"
+
+
+def _run(config):
     command = [sys.executable, "-m", "rlmf", "run", config, "-o", config.parent / "run"]
     environment = {key: value for key, value in os.environ.items() if key not in ("CI", "HF_HUB_DISABLE_TELEMETRY")}
     with serve(lambda _: Reply({}, 404)) as hub:
@@ -45,7 +54,6 @@ def finished(config):
     assert done.returncode == 0, done.stderr
     (config.parent / "hub.json").write_text(json.dumps([request.path for request in hub.requests]))
     (config.parent / "stderr.txt").write_text(done.stderr)
-    return config.parent / "run"
 
 
 @pytest.fixture

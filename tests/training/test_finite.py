@@ -1,6 +1,4 @@
 import math
-import subprocess
-import sys
 from functools import partial
 
 import pytest
@@ -11,8 +9,7 @@ from rlmf.models.profile import Profile
 from rlmf.support.errors import RLMFError
 from rlmf.training.settings import SftSettings
 from rlmf.training.sft.train import fine_tune
-from tests.shared import REPOSITORY
-from tests.training.toy import spoil, trainer_for
+from tests.training.toy import error_of_two_processes, spoil, trainer_for
 
 SAVING = {"max_steps": 4, "save_strategy": "steps", "save_steps": 2, "save_total_limit": 1, "learning_rate": 1e-3}
 
@@ -87,11 +84,7 @@ def test_an_update_that_overflows_is_not_saved(make, tmp_path):
 
 
 def test_two_processes_stop_together_when_the_loss_of_one_is_not_finite(tiny_model, judge_url, tmp_path):
-    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    command = [*launch, "--nproc-per-node=2", "-m", "tests.training.toy", tiny_model, judge_url, tmp_path, "4", "loss"]
-    done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, timeout=240)
-    assert done.returncode != 0
-    assert "[rank0]: rlmf.support.errors.RLMFError: At step 3, the loss is nan" in done.stderr
+    assert "At step 3, the loss is nan" in error_of_two_processes(tiny_model, judge_url, tmp_path, 4, "loss")
 
 
 def test_pre_sft_stops_and_writes_no_model(tiny_model, tmp_path):

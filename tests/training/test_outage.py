@@ -1,13 +1,9 @@
-import subprocess
-import sys
-
 import pytest
 import torch
 
 from rlmf.support.errors import RLMFError
 from tests.servers import Reply, nli_by_containment, serve
-from tests.shared import REPOSITORY
-from tests.training.toy import trainer_for
+from tests.training.toy import error_of_two_processes, trainer_for
 
 
 def down_after(requests, fault):
@@ -38,10 +34,7 @@ def test_training_saves_when_the_judge_fails_and_resumes_to_the_same_weights(tin
 
 
 def test_two_processes_stop_and_save_together(tiny_model, tmp_path):
-    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     with serve(down_after(2, Reply({}, 401))) as server:
-        command = [*launch, "--nproc-per-node=2", "-m", "tests.training.toy", tiny_model, server.url, tmp_path, "20"]
-        done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, timeout=240)
-    assert "To resume" in done.stderr
+        assert "To resume" in error_of_two_processes(tiny_model, server.url, tmp_path, 20)
     [checkpoint] = tmp_path.glob("checkpoint-*")
     assert {"optimizer.pt", "rng_state_0.pth", "rng_state_1.pth"} <= {file.name for file in checkpoint.iterdir()}

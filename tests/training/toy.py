@@ -2,13 +2,17 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
+import pytest
 import torch
 from datasets import Dataset
 from peft import LoraConfig
 
 from rlmf import RLMFConfig, RLMFTrainer
+from rlmf.pipeline.processes import in_ranks
+from rlmf.support.errors import RLMFError
 from tests import tiny
 
 DATASET = Dataset.from_dict({"question": tiny.QUESTIONS, "gold": [["Lima"]] * len(tiny.QUESTIONS)})
@@ -74,13 +78,29 @@ def spoil(trainer, what, step=2, only_in=0):
     trainer.model.get_base_model().model.norm.register_forward_hook(in_the_forward_pass)
 
 
-if __name__ == "__main__":
-    model, judge, folder, steps, *fault = sys.argv[1:]
-    seen = []
-    options = {"per_device_train_batch_size": 2, "confidence_loss": 1.0, "ddp_backend": "gloo"}
-    trainer = trainer_for(model, judge, folder, recorder(seen), max_steps=int(steps), **options)
+def _as_a_rank(model, judge, folder, steps, reward_funcs=None):
+    options = {"per_device_train_batch_size": 2, "confidence_loss": 1.0, "ddp_backend": "gloo", "ddp_timeout": 240}
+    return trainer_for(model, judge, folder, reward_funcs, max_steps=steps, **options)
+
+
+def _error_of_a_rank(model, judge, folder, steps, fault):
+    trainer = _as_a_rank(model, judge, folder, steps)
     if fault:
-        spoil(trainer, *fault, only_in=1)
+        spoil(trainer, fault, only_in=1)
+    with pytest.raises(RLMFError) as stopped:
+        trainer.train()
+    return str(stopped.value)
+
+
+def error_of_two_processes(model, judge, folder, steps, fault=None):
+    """Both must stop with an error, and it gives the first one's. The `fault` is in the second."""
+    return in_ranks("toy", partial(_error_of_a_rank, model, judge, folder, steps, fault), 2)
+
+
+if __name__ == "__main__":
+    model, judge, folder, steps = sys.argv[1:]
+    seen = []
+    trainer = _as_a_rank(model, judge, folder, int(steps), recorder(seen))
     trainer.train()
     result = {"seen": seen, "advantages": trainer.batches[0]["advantages"].tolist()}
     Path(folder, f"{trainer.accelerator.process_index}.json").write_text(json.dumps(result))
