@@ -14,6 +14,7 @@ from rlmf.cli.printing import print_findings
 from rlmf.metrics.findings import read_findings
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
 def commands(data: Path, demo: Path, out: Path) -> dict[str, list[str]]:
@@ -27,11 +28,10 @@ def commands(data: Path, demo: Path, out: Path) -> dict[str, list[str]]:
     trivia, sciq = f"--data=triviaqa:{data}/triviaqa/triviaqa_sm_sub.jsonl", f"--data=sciq:{data}/sciq/validation.jsonl"
     halueval, head = f"--data=halueval:{data}/halueval/qa_data.jsonl", f"--head={out}/ik/head"
     ik = {"samples": 8, "max_tokens": 6, "train_questions": 500, "validation_questions": 100, "max_questions": 300}
-    true = {"samples": 5, "max_tokens": 12, "max_questions": 200}
     return {
         "ik": probe("p-ik", *facts, **ik, context_questions=60),
-        "choices": probe("choices", sciq, max_questions=100, validation_questions=50),
-        "true": probe("p-true", trivia, **true),
+        "choices": probe("choices", sciq, model=LARGER, forms="[lettered]", max_questions=200, validation_questions=50),
+        "true": probe("p-true", trivia, model=LARGER, samples=0, max_tokens=12, max_questions=200),
         "knows": probe("knows", trivia, max_tokens=12, max_questions=200, correction="log_linear"),
         "ik-halueval": probe("p-ik", halueval, head, samples=1, max_tokens=12, max_questions=30),
         "ik-trivia": probe("p-ik", trivia, head, samples=5, max_tokens=12, max_questions=200, context_questions=0),
@@ -44,11 +44,6 @@ def commands(data: Path, demo: Path, out: Path) -> dict[str, list[str]]:
             samples=4,
             train_questions=250,
             validation_questions=50,
-        ),
-        "true-shown": probe("p-true", trivia, **true, shown=5),
-        "true-shots": probe("p-true", trivia, **true, shots=2),
-        "choices-shots": probe(
-            "choices", sciq, max_questions=100, validation_questions=50, forms="[lettered]", shots=2
         ),
         "ik-lora": probe("p-ik", *facts, **ik, context_questions=0, train="lora", epochs=1),
     }
