@@ -54,8 +54,12 @@ def answer_questions(
     form: Form = "tags",
     answers_each: int = 1,
     more_room: bool = True,
+    ground: bool = False,
 ) -> Iterator[Answer]:
-    """Draw 1 + `samples` completions per question, and score the first `answers_each` against the rest."""
+    """Draw 1 + `samples` completions per question, and score the first `answers_each` against the rest.
+
+    `ground` also has them judged against their passages, which training has no use for.
+    """
     common = {"system": system, "seed": seed, "checkpoint": model.profile.step}
     failures: list[str] = []
     for batch in in_batches(f"Answers of {system}", questions, "questions", model.questions_at_once(1 + samples)):
@@ -71,7 +75,7 @@ def answer_questions(
         if isinstance(form, Wording):
             answers = form.read(answers)
         failures += [answer.failure for answer in answers if answer.failure]
-        yield from score_answers(judge, answers)
+        yield from score_answers(judge, answers, ground=ground)
     if failures and len(failures) == len(questions) * answers_each:
         raise UserError(f"{model.name} answered none of the {len(questions)} questions. {failures[0]}")
 

@@ -1,13 +1,16 @@
-"""Answers with samples to answers with g and a grade."""
+"""Answers to answers with g, `grounded` and a grade."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from string import ascii_uppercase
 
-from rlmf.core.records import Answer, Sentence
+from rlmf.core.records import Answer, Question, Sentence
 from rlmf.core.tags import TAG, parse, plain_text
 from rlmf.judge.agreement import Comparison, intrinsic_confidence
 from rlmf.judge.client import Judge
 from rlmf.judge.grading import grade
+from rlmf.judge.grounding import Sourced, groundedness
+from rlmf.judge.verdicts import RULE
 from rlmf.support.progress import in_batches
 from rlmf.text.sentences import split_sentences
 
@@ -19,8 +22,13 @@ def score_with_progress(judge: Judge, answers: Sequence[Answer], max_samples: in
         yield from score_answers(judge, batch, max_samples)
 
 
-def score_answers(judge: Judge, answers: Sequence[Answer], max_samples: int | None = None) -> list[Answer]:
-    """Fill in g from each answer's samples, and `correct` from its gold. Without them, what it had stays."""
+def score_answers(
+    judge: Judge, answers: Sequence[Answer], max_samples: int | None = None, *, ground: bool = True
+) -> list[Answer]:
+    """Fill in g from each answer's samples, `grounded` from its passages, and `correct` from its gold.
+
+    Without them, what it had stays.
+    """
     split = list(map(sentences_to_judge, answers))
     comparisons = [
         Comparison(answer.question, [s.text for s in sentences], list(map(plain_text, answer.samples or [])))
@@ -32,9 +40,31 @@ def score_answers(judge: Judge, answers: Sequence[Answer], max_samples: int | No
         update: dict[str, object] = {"sentences": sentences}
         if answer.samples:
             update["sentences"] = [replace(s, intrinsic=g) for s, g in zip(sentences, values, strict=True)]
-            update["judge"] = judge.name
+            update |= {"judge": judge.name, "judge_rule": RULE}
         scored.append(answer.model_copy(update=update))
-    return scored
+    return with_grounded(judge, scored) if ground else scored
+
+
+def with_grounded(judge: Judge, answers: Sequence[Answer]) -> list[Answer]:
+    """One that has no passages comes back as it is."""
+    split = {number: sentences_to_judge(each) for number, each in enumerate(answers) if has_passages(each)}
+    sourced = [_sourced(answers[number], sentences) for number, sentences in split.items()]
+    grounded = list(answers)
+    for number, values in zip(split, groundedness(judge, sourced), strict=True):
+        sentences = [replace(s, grounded=value) for s, value in zip(split[number], values, strict=True)]
+        grounded[number] = answers[number].model_copy(update={"sentences": sentences, "judge": judge.name})
+    return grounded
+
+
+def _sourced(answer: Answer, sentences: Sequence[Sentence]) -> Sourced:
+    """A choice's letter stands for its text."""
+    options = dict(zip(ascii_uppercase, answer.choices or [], strict=False))
+    texts = [options.get(each.text.strip("().* "), each.text) for each in sentences]
+    return Sourced(answer.question, texts, answer.context or [])
+
+
+def has_passages(question: Question) -> bool:
+    return any(map(str.strip, question.context or []))
 
 
 def with_grades(judge: Judge, answers: Sequence[Answer]) -> list[Answer]:
