@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-gpu lint
+.PHONY: install demo test test-cpu test-gpu lint
 
 install: .venv/installed
 
@@ -19,8 +19,14 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
-	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+# The linters use one core, and fill the time that the tests spend waiting.
+test: install
+	$(MAKE) --jobs 2 lint test-cpu
+
+# The tests start many interpreters, and without bytecode each would compile the package again.
+test-cpu: install
+	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+		$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-gpu: install
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest tests/gpu

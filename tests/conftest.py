@@ -22,6 +22,9 @@ settings.load_profile("seeded")
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 spare_the_collector()
 
+# With the quick files last, the workers end together. While one installs, the other builds what they share.
+SLOWEST = ("test_install", "pipeline/", "test_launch", "training/", "serving/", "test_released_run", "esma/", "judge")
+
 
 def pytest_configure(config):
     """The workers share a finished run, which names its judge, so their parent serves that."""
@@ -29,6 +32,13 @@ def pytest_configure(config):
         stack = ExitStack()
         config.add_cleanup(stack.close)
         os.environ["RLMF_TEST_JUDGE"] = stack.enter_context(serve(nli_by_containment)).url
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        return next((n for n, start in enumerate(SLOWEST) if item.nodeid.startswith(f"tests/{start}")), len(SLOWEST))
+
+    items.sort(key=place)
 
 
 def pytest_collection_finish():
