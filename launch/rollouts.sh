@@ -6,6 +6,9 @@ source "$(dirname "$0")/common.sh"
 
 config=${1:?Name a config.}
 : "${MODEL:=$("$PYTHON" -c 'import sys, rlmf.pipeline.config as c; print(c.load_config(sys.argv[1]).model)' "$config")}"
+# Of an adapter, that is the model under it.
+MODEL=$("$PYTHON" -c 'import sys; from rlmf.models import loading, saved
+model = saved.model_in(sys.argv[1]); print(loading.base_of(model) or model)' "$MODEL")
 scale_out=$("$PYTHON" -c 'import importlib.metadata as m; print("yes" * (int(m.version("vllm").split(".")[1]) >= 30))')
 
 # Development mode lets any caller replace the weights, so the server stays on loopback.

@@ -44,6 +44,10 @@ def save_trained_on(hashes: Collection[str], folder: Path) -> None:
     write_json(folder / TRAINED_ON_FILE, _Stored(hashes=sorted(hashes)).model_dump())
 
 
+def is_among(question: Question, hashes: Collection[str]) -> bool:
+    return _hash(question) in hashes
+
+
 def unseen(questions: Sequence[Asked], hashes: Collection[str]) -> list[Asked]:
     """The questions that are fit for a test."""
     kept = [question for question in questions if not hashes or _hash(question) not in hashes]

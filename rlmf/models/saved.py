@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 
 from rlmf.models.profile import PROFILE_FILE, saved_profile
+from rlmf.models.system import read_system
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
 
@@ -43,6 +44,12 @@ def _has_begun_rl(run: Path) -> bool:
 def is_ours(model: str) -> bool:
     """Whether it was saved with the prompt and sampling that it is to be asked with."""
     return Path(model, PROFILE_FILE).is_file()
+
+
+def states_its_confidence(model: str) -> bool:
+    """Whether rlmf taught it the tags. An export may also be of a model that was only measured."""
+    measured = read_system(Path(model, "system.json"))
+    return is_ours(model) and (measured is None or measured.writes_tags)
 
 
 def identity(name: str) -> str:

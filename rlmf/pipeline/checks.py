@@ -10,6 +10,7 @@ from pathlib import Path
 from rlmf.core.records import Question
 from rlmf.hedges.map import load_map
 from rlmf.models.model import uses_vllm
+from rlmf.models.saved import model_in
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.questions import candidates, draft_questions
 from rlmf.pipeline.stage import Splits
@@ -21,6 +22,15 @@ from rlmf.transport.listing import served_model
 logger = logging.getLogger(__name__)
 
 _LARGEST_FOR_24_GB = 4.5
+
+
+def check_start(config: Config) -> None:
+    model = Path(config.model).expanduser()
+    if config.trains and model.exists() and model.resolve().is_relative_to(config.folder.path.resolve()):
+        raise UserError(
+            f"{config.model} lies in {config.out}, where training would write over it. Use another --out, or go on "
+            f"with `rlmf run {config.out} --set train.max_steps=N`."
+        )
 
 
 def check_data(config: Config, splits: Splits) -> None:
@@ -52,17 +62,14 @@ def check_models(config: Config) -> None:
 
 
 def check_weights(config: Config) -> None:
-    from rlmf.models.loading import base_of
     from rlmf.training.weights import check_lora, shape_of
 
-    if (is_a_run := Path(config.model, "run.json").expanduser().exists()) or base_of(config.model):
-        what = "a run folder" if is_a_run else "an adapter"
-        raise UserError(f"{config.model} is {what}, and training starts from whole weights. Use `rlmf export`.")
+    model = model_in(config.model)
     for name, section in {"sft": config.sft, "train": config.train}.items():
         if section is None:
             continue
         if section.lora and section.lora.target_modules != "all-linear":
-            check_lora(config.model, section.lora, name)
+            check_lora(model, section.lora, name)
         sharding = getattr(section, "deepspeed", None)
         need(f"{name}.quantize", section.quantize, "bitsandbytes")
         need(f"{name}.deepspeed", sharding, "deepspeed")
@@ -72,7 +79,7 @@ def check_weights(config: Config) -> None:
             )
         if section.quantize and sharding == "zero3":
             raise UserError(f"ZeRO-3 cannot shard 4-bit weights. Set {name}.deepspeed to zero2, or leave out quantize.")
-    if config.largest_model and (size := shape_of(config.model).num_parameters() / 1e9) > config.largest_model:
+    if config.largest_model and (size := shape_of(model).num_parameters() / 1e9) > config.largest_model:
         recipe = "gpu-24gb" if size <= _LARGEST_FOR_24_GB else "gpu-80gb"
         logger.warning(
             "These settings suit models of up to %g billion parameters, and %s has %.1f. Use the config %s, or "

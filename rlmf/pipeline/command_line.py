@@ -13,6 +13,7 @@ from rlmf.models.profile import Profile, saved_profile
 from rlmf.models.saved import is_ours, model_in
 from rlmf.pipeline.config import PROFILE_KEYS, TRAINING_SECTIONS, Config, load_config
 from rlmf.pipeline.config_files import is_set_by_the_user, read_config
+from rlmf.pipeline.stage import PROMPT_KEYS
 from rlmf.pipeline.stages.train import trained_system
 from rlmf.readouts.table import BEST
 from rlmf.runs import RULES, RunFolder
@@ -31,7 +32,7 @@ def config_for(
     config = _config_for(command, name, given, assignments, watching=watching)
     if system := given.get("evaluate.system"):
         _check_name(system, config)
-    return _keeping_its_readout(_keeping_its_turns(config), name, assignments)
+    return _keeping_its_readout(_keeping_its_turns(_keeping_the_models_prompt(config)), name, assignments)
 
 
 def text_or_file(value: str | None, flag: str) -> str | None:
@@ -151,6 +152,16 @@ def _keeping_its_readout(config: Config, name: str | None, assignments: Sequence
         return config
     logger.info("%s keeps its read-out, %s. To change that, pass --set readout=%s.", config.out, earlier, BEST)
     return config.model_copy(update={"readout": earlier})
+
+
+def _keeping_the_models_prompt(config: Config) -> Config:
+    """A model of ours is trained further under its own system prompt, template and examples, unless others are set."""
+    if not (config.trains and is_ours(model := model_in(config.model))):
+        return config
+    saved, stored = saved_profile(model), config.folder.settings()
+    # A run that began without them stays so.
+    keys = [key for key in PROMPT_KEYS if getattr(config, key) is None and (key in stored or not stored)]
+    return config.model_copy(update={key: getattr(saved, key) or None for key in keys})
 
 
 def _keeping_its_turns(config: Config) -> Config:

@@ -14,7 +14,7 @@ from rlmf.core.tags import plain_text
 from rlmf.models.model import Model
 from rlmf.pipeline.config import DRAFT_LIMIT, SAMPLING_LIMIT, Config, load_config
 from rlmf.pipeline.processes import in_own_process
-from rlmf.pipeline.questions import that_fit
+from rlmf.pipeline.questions import drafting_profile, that_fit
 from rlmf.runs import RunFolder, RunRecord
 from rlmf.text.sentences import split_sentences
 
@@ -28,11 +28,13 @@ _WHOLE, _WITH_A_SENTENCE = 0.85, 0.97
 _MARGIN = 1.25
 
 
-def with_limits(config: Config, questions: Sequence[Question], record: RunRecord, *, dry_run: bool) -> Config:
+def with_limits(
+    config: Config, questions: Sequence[Question], record: RunRecord, *, dry_run: bool, overwrite: bool = False
+) -> Config:
     """The config with a number for each `auto`. A dry run draws nothing, and leaves them as they are."""
     if not (config.auto and (config.sft or config.train)):
         return config
-    if sized := with_earlier_limits(config, record):
+    if sized := with_earlier_limits(config, record, overwrite=overwrite):
         return sized
     if dry_run:
         return config
@@ -46,17 +48,19 @@ def with_limits(config: Config, questions: Sequence[Question], record: RunRecord
     return sized
 
 
-def with_earlier_limits(config: Config, record: RunRecord) -> Config | None:
-    earlier = _sized_earlier(config, record)
+def with_earlier_limits(config: Config, record: RunRecord, *, overwrite: bool = False) -> Config | None:
+    earlier = _sized_earlier(config, record, overwrite)
     return config.with_limits(earlier.limits) if earlier else None
 
 
-def _sized_earlier(config: Config, record: RunRecord) -> Config | None:
+def _sized_earlier(config: Config, record: RunRecord, overwrite: bool) -> Config | None:
     """The config whose limits this run's results, or the pre-SFT that it borrows, already rest on."""
     own = config.folder.config
     if record.stages.keys() & {"select", "drafts", "sft", "train"} and own.is_file():
         stored = load_config(str(own))
-        if _what_is_asked(stored) == _what_is_asked(config):
+        # Without --overwrite, other files can only add to the run's questions.
+        has_other_data = overwrite and _names(stored) != _names(config)
+        if _what_is_asked(stored) == _what_is_asked(config) and not has_other_data:
             return stored
     theirs = config.sft and config.sft.from_run and RunFolder.at(config.sft.from_run).config
     return load_config(str(theirs)) if theirs and theirs.is_file() else None
@@ -64,8 +68,11 @@ def _sized_earlier(config: Config, record: RunRecord) -> Config | None:
 
 def _what_is_asked(config: Config) -> object:
     drafts = config.sft and config.sft.drafts.model_dump(include={"instruction", "examples", "lengths"})
-    sources = [Path(source).name for source in config.data.sources]
-    return config.model, sources, drafts or config.instruction, config.system_prompt, config.passage_template
+    return config.model, drafts or config.instruction, config.system_prompt, config.passage_template
+
+
+def _names(config: Config) -> list[str]:
+    return [Path(source).name for source in config.data.sources]
 
 
 def _measure(config: Config, questions: Sequence[Question]) -> dict[str, int]:
@@ -74,7 +81,7 @@ def _measure(config: Config, questions: Sequence[Question]) -> dict[str, int]:
 
     profile, sft = config.profile, config.sft
     if sft:
-        profile = sft.drafts.applied_to(config.profile)
+        profile = drafting_profile(config)
         questions = list(map(sft.drafts.directed, questions))
     sampling = profile.sampling.model_copy(update={"max_tokens": _FIRST_LIMIT})
     model = Model(config.model, profile.model_copy(update={"sampling": sampling}), engine=config.engine)

@@ -13,7 +13,8 @@ from rlmf.data.splits import split_questions
 from rlmf.evaluation.settings import EvaluateSettings
 from rlmf.evaluation.trained_on import hashes_of, trained_on, unseen
 from rlmf.metrics.findings import by_dataset
-from rlmf.models.saved import model_in
+from rlmf.models.profile import Profile, saved_profile
+from rlmf.models.saved import model_in, states_its_confidence
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.stage import Splits
 from rlmf.runs import RunFolder
@@ -46,7 +47,7 @@ def that_fit(config: Config, questions: Sequence[Question], *, quietly: bool = F
         partial(self_judgment.messages_for, config.profile, answer=""),
     ]
     if config.sft:
-        prompts.append(config.sft.drafts.applied_to(config.profile).messages)
+        prompts.append(drafting_profile(config).messages)
     for_drafts = config.sft and config.sft.drafts.max_tokens
     for_rollouts = config.train and config.train.trainer_arguments.get("max_completion_length")
     room = most - max(each for each in (config.sampling.max_tokens, for_drafts, for_rollouts) if isinstance(each, int))
@@ -77,6 +78,17 @@ def that_fit(config: Config, questions: Sequence[Question], *, quietly: bool = F
             )
         logger.warning("%s They are left out.", count)
     return kept
+
+
+def drafting_profile(config: Config) -> Profile:
+    """A model that has learned the tags writes them whatever it is told, so it is asked as it was taught."""
+    profile, model = (config.sft or SftSettings()).drafts.applied_to(config.profile), model_in(config.model)
+    if not states_its_confidence(model):
+        return profile
+    own = saved_profile(model)
+    room = max(profile.sampling.max_tokens, own.sampling.max_tokens)
+    sampling = profile.sampling.model_copy(update={"max_tokens": room})
+    return profile.model_copy(update={"instruction": own.instruction, "examples": own.examples, "sampling": sampling})
 
 
 def draft_questions(config: Config, train: Sequence[Question]) -> list[Question]:

@@ -10,16 +10,21 @@ from rlmf.core.records import Answer, Question
 from rlmf.data.splits import SPLITS
 from rlmf.models.journal import Reuse, now
 from rlmf.pipeline.config import TRAINING_SECTIONS, Config, load_config
-from rlmf.pipeline.stage import Stage
+from rlmf.pipeline.stage import GROWING_KEYS, Plan, Stage
 from rlmf.pipeline.stages import plan_for
 from rlmf.runs import RULES, Redraw, RunFolder, RunRecord, StageRecord
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_records, remove
 
+_TO_GO_ON = (
+    "\nThat discards its training. A run goes on with more steps, from its last checkpoint, and with data that still "
+    "holds all its earlier rows. To train its model further in any other way, pass the run as --model."
+)
+
 
 def is_finished(stage: Stage, record: RunRecord) -> bool:
     entry = record.stages.get(stage.name)
-    if not (entry and entry.state == "finished" and not _changes(stage, entry) and stage.outputs[0].exists()):
+    if not (entry and entry.state == "finished" and not stage.changes_since(entry) and stage.outputs[0].exists()):
         return False
     return all(_whole_lines(path) >= len(questions) for path, questions in stage.answer_files().items())
 
@@ -39,42 +44,53 @@ def pending_among(stages: Sequence[Stage], record: RunRecord, again: Collection[
     return pending
 
 
-def refuse_changes(pending: Sequence[Stage], record: RunRecord, folder: RunFolder) -> None:
-    for stage in pending:
+def going_on(plan: Plan, pending: Sequence[Stage]) -> set[str]:
+    """The stages that add to what they have made. None can that rests on weights which are trained anew."""
+    anew = {stage.name for stage in pending if stage.makes_weights and not stage.goes_on}
+    for stage in plan.stages.values():
+        if anew.intersection(stage.after):
+            anew.add(stage.name)
+    return {stage.name for stage in plan.stages.values() if stage.goes_on} - anew
+
+
+def refuse_changes(pending: Sequence[Stage], record: RunRecord, folder: RunFolder, kept: Collection[str]) -> None:
+    """`kept` names the stages that go on."""
+    for stage in (each for each in pending if each.name not in kept):
         entry = record.stages.get(stage.name)
         # A stage that failed before it saved anything has nothing to lose.
         has_results = entry and any(_holds_a_result(folder.path / output) for output in entry.outputs)
-        if entry and has_results and (keys := _changes(stage, entry)) and not _loses_nothing(stage, entry):
+        if entry and has_results and (keys := stage.changes_since(entry)) and not _loses_nothing(stage, entry):
             changed = "".join(
                 f"  {key}: was {entry.fingerprint.get(key)!r:.80}, now {stage.fingerprint.get(key)!r:.80}\n"
                 for key in keys
             )
+            has_trained = any(each.holds_weights for each in record.stages.values())
             hosted = " That asks a hosted model anew, unless you add --keep-samples."
             raise UserError(
                 f"The {stage.name} stage in {folder.path} was run with other settings:\n{changed}"
                 "Use another --out, or pass --overwrite to redo it and what follows from it."
-                + hosted
-                * ("endpoint.urls" in stage.fingerprint)
+                + hosted * ("endpoint.urls" in stage.fingerprint)
+                + _TO_GO_ON * (has_trained and set(keys) <= set(GROWING_KEYS))
             )
     for name, entry in record.stages.items():
-        if entry.holds_weights and (missing := _redone(pending).intersection(entry.after)):
+        if entry.holds_weights and name not in kept and (missing := _redone(pending).intersection(entry.after)):
             raise UserError(
                 f"The {name} stage in {folder.path} rests on the {min(missing)} stage, whose result is missing. "
                 "Restore that, or pass --overwrite to redo both."
             )
 
 
-def outdated_by(pending: Sequence[Stage], record: RunRecord) -> set[str]:
+def outdated_by(pending: Sequence[Stage], record: RunRecord, kept: Collection[str]) -> set[str]:
     """The changed stages and all that rests on them or on one that is redone, so that no stale answer is reported."""
     outdated = set()
-    for stage in pending:
+    for stage in (each for each in pending if each.name not in kept):
         entry = record.stages.get(stage.name)
-        has_changed = bool(entry and _changes(stage, entry) and not _only_adds_rows(stage, entry))
+        has_changed = bool(entry and stage.changes_since(entry) and not _only_adds_rows(stage, entry))
         outdated |= stage.outdates(record, has_changed=has_changed) | ({stage.name} if has_changed else set())
     while resting := {
         name
         for name, entry in record.stages.items()
-        if name not in outdated and (outdated | _redone(pending)).intersection(entry.after)
+        if name not in outdated and name not in kept and (outdated | _redone(pending)).intersection(entry.after)
     }:
         outdated |= resting
     return outdated & record.stages.keys()
@@ -146,21 +162,14 @@ def _redone(pending: Sequence[Stage]) -> set[str]:
     return {stage.name for stage in pending if stage.uses_the_model}
 
 
-def _changes(stage: Stage, entry: StageRecord) -> list[str]:
-    was, wanted = entry.fingerprint, stage.fingerprint
-    # A record need not say which weights it began with.
-    passed_over = {*stage.moot, *({"weights"} - was.keys())}
-    return [key for key in was | wanted if was.get(key) != wanted.get(key) and key not in passed_over]
-
-
 def _loses_nothing(stage: Stage, entry: StageRecord) -> bool:
     """Then it is redone without --overwrite, which would also ask a hosted model anew."""
-    return set(_changes(stage, entry)) <= set(stage.free) or _only_adds_rows(stage, entry)
+    return set(stage.changes_since(entry)) <= set(stage.free) or _only_adds_rows(stage, entry)
 
 
 def _only_adds_rows(stage: Stage, entry: StageRecord) -> bool:
     """Then every answer that it holds is made again, from the same samples."""
-    if _changes(stage, entry) != ["evaluate.data"]:
+    if stage.changes_since(entry) != ["evaluate.data"]:
         return False
     try:
         return all(

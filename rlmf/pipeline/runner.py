@@ -5,10 +5,10 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
+from itertools import dropwhile, takewhile
 from typing import TYPE_CHECKING
 
 from rlmf.data.questions import read_questions
-from rlmf.data.splits import split_questions
 from rlmf.evaluation.trained_on import save_trained_on
 from rlmf.judge.client import Judge
 from rlmf.judge.local import DEFAULT_JUDGE, serving
@@ -19,8 +19,10 @@ from rlmf.pipeline.config import Config
 from rlmf.pipeline.pilot import with_limits
 from rlmf.pipeline.questions import seen_after, that_fit
 from rlmf.pipeline.ranks import OwnRanks, Ranks, run_stage
-from rlmf.pipeline.stage import Plan, Run, Splits, Stage
+from rlmf.pipeline.splitting import splits_for
+from rlmf.pipeline.stage import Outset, Plan, Run, Splits, Stage
 from rlmf.pipeline.stages import STAGES, plan_for
+from rlmf.pipeline.stages.start import is_an_adapter
 from rlmf.runs import RunRecord
 from rlmf.support.environment import prepare_environment
 from rlmf.support.errors import UserError
@@ -46,6 +48,8 @@ class Schedule:
     forecast: list[str]
     """What the pending stages will cost, in words."""
     reuse: Reuse
+    kept: set[str]
+    """The stages that add to what they have made."""
 
 
 def prepare(
@@ -61,11 +65,12 @@ def prepare(
     prepare_environment()
     if command != "run" and getattr(config, command) is None:
         raise UserError(f"The config has no {command} section, so there is nothing to do. Add `{command}: {{}}` to it.")
-    plan, ranks = _plan(config, dry_run=dry_run), ranks or OwnRanks(config.processes)
+    plan, ranks = _plan(config, dry_run=dry_run, overwrite=overwrite), ranks or OwnRanks(config.processes)
     own = [stage for stage in plan.stages.values() if command == "run" or stage.command in (command, None)]
     stages, pending = _to_do(plan, own, overwrite=overwrite)
+    kept = resuming.going_on(plan, pending)
     if not overwrite:
-        resuming.refuse_changes(pending, plan.record, plan.folder)
+        resuming.refuse_changes(pending, plan.record, plan.folder, kept)
     reuse = resuming.reuse_for(plan.config, plan.record, redraws=overwrite and not keep_samples) if pending else Reuse()
     if pending:
         checks.check_models(plan.config)
@@ -79,7 +84,7 @@ def prepare(
                 f"{plan.folder.path} holds no finished {earlier.name} stage with these settings. "
                 f"Run `rlmf {earlier.command}` first, or `rlmf run`."
             )
-    return Schedule(command, plan, ranks, stages, pending, forecast, reuse)
+    return Schedule(command, plan, ranks, stages, pending, forecast, reuse, kept)
 
 
 def execute(schedule: Schedule) -> list["Findings | Page"]:
@@ -95,7 +100,9 @@ def execute(schedule: Schedule) -> list["Findings | Page"]:
             logger.info("Starting the judge." if not judge.urls else f"Using the judge at {', '.join(judge.urls)}.")
             judge = stack.enter_context(serving(judge)).model_copy(update={"has_answered": True})
         with folder.updating(if_lost=schedule.plan.record) as record:
-            _make_way(schedule, record)
+            _make_way(
+                schedule, record, list(takewhile(lambda each: not _has_a_model(schedule, each), schedule.pending))
+            )
             record.seed = config.seed
             resuming.note_redraw(record, config, schedule.reuse, is_finished=False)
         write_text(folder.config, to_store(config, schedule.command).as_yaml())
@@ -104,14 +111,16 @@ def execute(schedule: Schedule) -> list["Findings | Page"]:
         for number, stage in enumerate(stages, start=1):
             is_done = resuming.is_finished(stage, folder.record())
             logger.info("[%d/%d] %s%s", number, len(stages), stage.name, ": already done" * is_done)
-            if not is_done:
-                (_run_and_record if stage.is_recorded else run_stage)(stage, run, schedule.ranks)
+            if not is_done and stage.is_recorded:
+                _run_and_record(stage, run, schedule)
+            elif not is_done:
+                run_stage(stage, run, schedule.ranks)
         with folder.updating() as record:
             resuming.note_redraw(record, config, schedule.reuse, is_finished=True)
     return [result for stage in stages for result in stage.results(run)]
 
 
-def _plan(config: Config, *, dry_run: bool) -> Plan:
+def _plan(config: Config, *, dry_run: bool, overwrite: bool) -> Plan:
     folder, record = config.folder, config.folder.record()
     needs_own_data = config.trains or config.select or not (config.evaluate and config.evaluate.data)
     questions = read_questions(config.data) if needs_own_data else []
@@ -120,11 +129,15 @@ def _plan(config: Config, *, dry_run: bool) -> Plan:
         logger.warning("%s is damaged or gone. It is made again from what the folder holds.", folder.record_file)
         record = resuming.rebuilt_record(folder, judge)
     splits: Splits = {}
+    has_more_data = False
     if needs_own_data:
-        config = with_limits(config, questions, record, dry_run=dry_run)
-        splits = split_questions(that_fit(config, questions), config.data, config.seed)
+        checks.check_start(config)
+        config = with_limits(config, questions, record, dry_run=dry_run, overwrite=overwrite)
+        splits, has_more_data = splits_for(config, that_fit(config, questions), record, overwrite=overwrite)
         checks.check_data(config, splits)
-    return plan_for(config, splits, judge, record)
+    return plan_for(
+        config, splits, judge, record, Outset(config.trains and is_an_adapter(config), has_more_data, overwrite)
+    )
 
 
 def _to_do(plan: Plan, stages: list[Stage], *, overwrite: bool) -> tuple[list[Stage], list[Stage]]:
@@ -166,10 +179,15 @@ def _check_requests(run: Run, pending: Sequence[Stage]) -> str:
     return said
 
 
-def _make_way(schedule: Schedule, record: RunRecord) -> None:
-    """Remove what is outdated, unless another command is using it."""
+def _has_a_model(schedule: Schedule, stage: Stage) -> bool:
+    """One that it goes on from. That stays fit to serve, with its report and its fits, until the new one is there."""
+    return stage.name in schedule.kept and stage.makes_weights and stage.outputs[0].exists()
+
+
+def _make_way(schedule: Schedule, record: RunRecord, pending: Sequence[Stage]) -> None:
+    """Remove what these stages outdate, unless another command is using it."""
     folder, held = schedule.plan.folder, {stage.name for stage in schedule.pending}
-    outdated = resuming.outdated_by(schedule.pending, record)
+    outdated = resuming.outdated_by(pending, record, schedule.kept)
     with ExitStack() as stack:
         if all(record.stages[name].is_evaluation for name in outdated):
             for name in outdated - held:
@@ -179,18 +197,20 @@ def _make_way(schedule: Schedule, record: RunRecord) -> None:
             stack.enter_context(folder.locked_but_for(held))
         for kind in STAGES:
             kind.make_way(schedule.plan, outdated)
-        resuming.discard(outdated, schedule.pending, record, folder)
+        resuming.discard(outdated, pending, record, folder)
 
 
-def _run_and_record(stage: Stage, run: Run, ranks: Ranks) -> None:
-    entry = stage.record(run.folder, "started")
+def _run_and_record(stage: Stage, run: Run, schedule: Schedule) -> None:
+    entry, had_a_model = stage.record(run.folder, "started"), _has_a_model(schedule, stage)
     with run.folder.updating() as record:
         record.stages[stage.name] = entry
     started = time.monotonic()
-    if cost := run_stage(stage, run, ranks):
+    if cost := run_stage(stage, run, schedule.ranks):
         logger.info("%s", cost)
     if entry.holds_weights:
         save_trained_on(seen_after(run.config, run.questions("train")), stage.outputs[0])
     done = {"state": "finished", "seconds": round(time.monotonic() - started, 1), "judge_cost": cost and asdict(cost)}
     with run.folder.updating() as record:
+        if had_a_model:
+            _make_way(schedule, record, list(dropwhile(lambda each: each is not stage, schedule.pending)))
         record.stages[stage.name] = entry.model_copy(update=done)

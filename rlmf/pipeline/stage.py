@@ -35,6 +35,8 @@ Kind = TypeVar("Kind", bound="Stage")
 PROMPT_KEYS = ("system_prompt", "passage_template", "examples")
 GENERATION_KEYS = ("instruction", *PROMPT_KEYS, "sampling.")
 JUDGE_KEYS = ("judge.prompt", "judge.grading")
+GROWING_KEYS = ("data", "train.max_steps", "train.num_train_epochs", "train.max_questions")
+"""Those with more of which a run goes on. The stages that own them say whether a change is more."""
 # These change where and how visibly training runs, but not what it learns.
 _NO_EFFECT = tuple(
     f"{section}.{key}"
@@ -116,7 +118,11 @@ class Stage(BaseModel):
     """The keys that cannot change its result, though its fingerprint or an older record may hold them."""
     free: tuple[str, ...] = ("readout",)
     """The keys whose change redoes it without --overwrite, because nothing is lost."""
+    goes_on: bool = False
+    """It adds to what it has made, so that stays though its settings have changed."""
 
+    outlasts_more_data: ClassVar[bool] = False
+    """What it made of the earlier questions stands when the run is given more."""
     uses_the_model: ClassVar[bool] = True
     """One that does not comes out the same whenever its fingerprint does, so redoing it outdates nothing."""
     is_recorded: ClassVar[bool] = True
@@ -156,6 +162,16 @@ class Stage(BaseModel):
         """What the command prints at its end, also when the stage had finished before."""
         return []
 
+    @property
+    def makes_weights(self) -> bool:
+        return bool(self.outputs) and self.outputs[0].name == "model"
+
+    def changes_since(self, entry: StageRecord) -> list[str]:
+        was, wanted = entry.fingerprint, self.fingerprint
+        # A record need not say which weights it began with.
+        passed_over = {*self.moot, *({"weights"} - was.keys())}
+        return [key for key in was | wanted if was.get(key) != wanted.get(key) and key not in passed_over]
+
     def record(self, folder: RunFolder, state: Literal["started", "finished"]) -> StageRecord:
         names = {path: path.relative_to(folder.path).as_posix() for path in self.outputs}
         return StageRecord(
@@ -178,10 +194,21 @@ class TrainingStage(Stage):
     """Among which `evaluate.checkpoints` can choose."""
 
 
+class Outset(NamedTuple):
+    """What a command has found out before it plans."""
+
+    is_an_adapter: bool = False
+    """The config's model is one, and is to be trained."""
+    has_more_data: bool = False
+    """The splits are the stored ones with rows added."""
+    overwrites: bool = False
+
+
 class Plan:
     """Stages in the order in which they run. `splits` is empty where none needs the run's own data."""
 
-    def __init__(self, config: Config, splits: Splits, judge: str, record: RunRecord) -> None:
+    def __init__(self, config: Config, splits: Splits, judge: str, record: RunRecord, outset: Outset) -> None:
+        self.outset = outset
         self.config, self.folder, self.splits, self.record, self._judge = config, config.folder, splits, record, judge
         self.stages: dict[str, Stage] = {}
         self._settings = by_key_path(config.model_dump(mode="json"))
@@ -198,6 +225,12 @@ class Plan:
         """A folder keeps its name when other weights are put in it."""
         is_a_folder = not self.config.endpoint and Path(self.config.model).expanduser().is_dir()
         return identity(model_in(self.config.model)) if is_a_folder else None
+
+    @property
+    def keeps_its_questions(self) -> bool:
+        """Whatever questions a recorded stage had are still in the splits that they were in."""
+        stage, entry = self.stages.get("data"), self.record.stages.get("data")
+        return bool(stage and entry and (stage.goes_on or not stage.changes_since(entry)))
 
     @property
     def trained(self) -> list[TrainingStage]:
@@ -225,6 +258,10 @@ class Plan:
         if "readout" not in stage.fingerprint:
             # The first release put it in every fingerprint, though no weight depends on it.
             stage.moot += ("readout",)
+        if stage.outlasts_more_data and self.keeps_its_questions:
+            stage.moot += ("data",)
+        elif stage.after and not stage.makes_weights:
+            stage.free += GROWING_KEYS
         self.stages[stage.name] = stage
 
 

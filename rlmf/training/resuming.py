@@ -58,18 +58,23 @@ def meet() -> None:
     gather_object([None])
 
 
-def final_checkpoint(folder: Path, base: str) -> Path | None:
-    """The checkpoint of the last step, if training has come that far and its weights are sound."""
+def final_checkpoint(folder: Path, base: str, steps: int = -1) -> Path | None:
+    """The checkpoint of the last step, if training has come that far and its weights are sound.
+
+    Without a number of `steps`, the checkpoint says how many there are, unless training goes on from a finished model.
+    """
+    if steps <= 0 and (folder / "model").exists():
+        return None
     for checkpoint in checkpoints.whole_checkpoints(folder)[-1:]:
-        if not damage_in(checkpoint, 1, for_resuming=False) and is_final(checkpoint):
+        if not damage_in(checkpoint, 1, for_resuming=False) and _is_final(checkpoint, steps):
             _check_base(checkpoint, base)
             return checkpoint
     return None
 
 
-def is_final(checkpoint: Path) -> bool:
+def _is_final(checkpoint: Path, steps: int) -> bool:
     state = TrainerState.load_from_json(str(checkpoint / STATE))
-    return state.global_step >= state.max_steps
+    return state.global_step >= (steps if steps > 0 else state.max_steps)
 
 
 def last_sound_checkpoint(args: TrainingArguments, base: str, *, or_none: bool) -> Path | None:

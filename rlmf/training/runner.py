@@ -12,11 +12,13 @@ from transformers import Trainer, TrainerCallback, TrainerState, TrainingArgumen
 from transformers.trainer_callback import PrinterCallback, ProgressCallback
 
 from rlmf.models import hardware
+from rlmf.models.profile import saved_profile
 from rlmf.support.errors import UserError, first_line, suggest
 from rlmf.support.files import explain
 from rlmf.support.progress import progress_bar
 from rlmf.training import checkpoints
-from rlmf.training.resuming import is_final, last_sound_checkpoint, meet
+from rlmf.training.rates import RatesOnResuming
+from rlmf.training.resuming import last_sound_checkpoint, meet
 from rlmf.training.settings import TrainerSettings
 from rlmf.training.stopping import StoppedError, stop_was_asked, stopping_on_signals
 
@@ -80,8 +82,12 @@ def train_or_resume(trainer: Trainer, label: str, base: str) -> Path:
     if trainer.is_world_process_zero():
         trainer.add_callback(_Progress(label))
     last = last_sound_checkpoint(args, base, or_none=True)
-    if last and is_final(last):
-        return last
+    if last:
+        *_, steps = trainer.set_initial_training_values(args, trainer.get_train_dataloader())
+        if checkpoints.step_of(last) >= steps:
+            return last
+        finished_at = saved_profile(folder / "model").step or 0
+        trainer.add_callback(RatesOnResuming(trainer, min(finished_at, checkpoints.step_of(last))))
     with stopping_on_signals():
         trainer.train(resume_from_checkpoint=str(last) if last else None)
     reached = folder / f"checkpoint-{trainer.state.global_step}"

@@ -282,9 +282,9 @@ def test_a_dry_run_prints_the_settings_and_writes_nothing(cli, config, tmp_path)
     assert not (tmp_path / "run").exists()
 
 
-def test_a_run_folder_is_refused_as_the_model_to_train(cli, config, finished, tmp_path):
-    done = cli("run", config, "--model", finished, "-o", tmp_path / "again", "--dry-run")
-    assert (done.returncode, "is a run folder" in done.stderr) == (2, True)
+def test_a_run_does_not_write_over_the_model_that_it_starts_from(cli, config, run):
+    done = cli("run", config, "--model", run, "-o", run, "--overwrite")
+    assert (done.returncode, "would write over it" in done.stderr) == (2, True)
 
 
 def test_redoing_a_stage_leaves_nothing_of_the_old_report(cli, config, run):

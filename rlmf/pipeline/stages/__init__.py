@@ -4,7 +4,7 @@ from pkgutil import resolve_name
 
 from rlmf.core.systems import SYSTEMS, Cost
 from rlmf.pipeline.config import Config
-from rlmf.pipeline.stage import Plan, Splits, Stage
+from rlmf.pipeline.stage import Outset, Plan, Splits, Stage
 from rlmf.pipeline.stages.anchors import AnchorsStage
 from rlmf.pipeline.stages.calibrate import CalibrateStage
 from rlmf.pipeline.stages.checkpoints import CheckpointsStage
@@ -16,6 +16,7 @@ from rlmf.pipeline.stages.report import ReportStage
 from rlmf.pipeline.stages.rewrite import RewriteStage
 from rlmf.pipeline.stages.select import SelectStage
 from rlmf.pipeline.stages.sft import SftStage
+from rlmf.pipeline.stages.start import StartStage
 from rlmf.pipeline.stages.train import RlStage
 from rlmf.runs import RunRecord
 
@@ -27,6 +28,7 @@ def _trained_baselines(cost: Cost) -> list[type[Stage]]:
 
 STAGES: tuple[type[Stage], ...] = (
     DataStage,
+    StartStage,
     SelectStage,
     DraftsStage,
     SftStage,
@@ -43,8 +45,10 @@ STAGES: tuple[type[Stage], ...] = (
 )
 
 
-def plan_for(config: Config, splits: Splits, judge: str, record: RunRecord | None = None) -> Plan:
-    plan = Plan(config, splits, judge, record or RunRecord())
+def plan_for(
+    config: Config, splits: Splits, judge: str, record: RunRecord | None = None, outset: Outset | None = None
+) -> Plan:
+    plan = Plan(config, splits, judge, record or RunRecord(), outset or Outset())
     for kind in STAGES:
         kind.plan(plan)
     return plan

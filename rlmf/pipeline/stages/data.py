@@ -14,6 +14,7 @@ class DataStage(Stage):
             files = [plan.folder.split(name) for name in reversed(list(plan.splits))]
             stage = cls(name="data", command=None, outputs=files, after=[], place="here", splits=plan.splits)
             plan.add(stage, also={"data": digest(plan.splits.values())})
+            stage.goes_on = plan.outset.has_more_data
 
     def run(self, run: Run) -> None:
         for name, questions in self.splits.items():

@@ -3,13 +3,15 @@
 from rlmf.judge.client import Judge
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.models.model import Model
-from rlmf.pipeline.questions import draft_questions
+from rlmf.pipeline.questions import draft_questions, drafting_profile
 from rlmf.pipeline.stage import PROMPT_KEYS, Plan, Run, Stage
 from rlmf.support.files import remove, write_records
 from rlmf.training.settings import SftSettings
 
 
 class DraftsStage(Stage):
+    outlasts_more_data = True
+
     @classmethod
     def plan(cls, plan: Plan) -> None:
         if plan.config.sft and not plan.config.sft.from_run:
@@ -29,7 +31,7 @@ class DraftsStage(Stage):
         config, judge = run.config, Judge(run.judge.model_copy(update={"grading": "match"}))
         questions, settings = draft_questions(config, run.questions("train")), (config.sft or SftSettings()).drafts
         journal = run.folder.journal(self.name)
-        model = Model(config.model, settings.applied_to(config.profile), journal=journal, engine=config.engine)
+        model = Model(config.model, drafting_profile(config), journal=journal, engine=config.engine)
         write_records(run.folder.drafts, draw_drafts(model, judge, questions, settings, config.seed))
         remove(journal)
         return judge.cost

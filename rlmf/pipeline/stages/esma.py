@@ -12,6 +12,7 @@ from rlmf.metrics.findings import Findings
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.questions import seen_before
 from rlmf.pipeline.stage import Plan, Run, Stage
+from rlmf.pipeline.stages.start import whole_weights
 
 Step = Literal["evolve", "test", "patch"]
 
@@ -23,7 +24,7 @@ class EsmaStage(Stage):
     def plan(cls, plan: Plan) -> None:
         if (settings := plan.config.esma) is None:
             return
-        esma = _esma(plan.config, plan.splits["train"], plan.splits[settings.split])
+        esma = _esma(plan.config, plan.config.model, plan.splits["train"], plan.splits[settings.split])
 
         def add(step: Step, name: str, outputs: list[Path], answers: int, keys: Sequence[str]) -> None:
             pairs = 0 if plan.config.judge.grading == "match" else answers
@@ -31,6 +32,8 @@ class EsmaStage(Stage):
             if step == "evolve":
                 stage.after, stage.place = ["data"], "ranks"
             plan.add(stage, keys)
+            if step == "evolve" and plan.keeps_its_questions:
+                stage.moot += ("data",)
 
         add("evolve", "esma", esma.evolve_outputs, esma.evolve_answers, EVOLVE_KEYS)
         add("test", f"esma:{settings.split}", esma.test_outputs, esma.test_answers, TEST_KEYS)
@@ -39,7 +42,8 @@ class EsmaStage(Stage):
 
     def run(self, run: Run) -> JudgeCost:
         assert run.config.esma is not None
-        esma, judge = _esma(run.config, run.questions("train"), run.questions(run.config.esma.split)), Judge(run.judge)
+        held_out, judge = run.questions(run.config.esma.split), Judge(run.judge)
+        esma = _esma(run.config, whole_weights(run.config), run.questions("train"), held_out)
         match self.step:
             case "evolve":
                 esma.evolve(judge, run.config.seed)
@@ -54,6 +58,6 @@ class EsmaStage(Stage):
         return esma_findings(run.folder.path / "esma", run.config.esma) if self.step == "test" else []
 
 
-def _esma(config: Config, train: Sequence[Question], held_out: Sequence[Question]) -> EsmaRun:
+def _esma(config: Config, model: str, train: Sequence[Question], held_out: Sequence[Question]) -> EsmaRun:
     assert config.esma is not None
-    return EsmaRun(config.esma, config.model, config.folder.path / "esma", train, held_out, seen_before(config))
+    return EsmaRun(config.esma, model, config.folder.path / "esma", train, held_out, seen_before(config))

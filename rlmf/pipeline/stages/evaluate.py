@@ -21,7 +21,7 @@ from rlmf.judge.client import Judge
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.models.model import Model
 from rlmf.models.profile import Profile, saved_profile
-from rlmf.models.saved import identity, is_ours, model_in
+from rlmf.models.saved import identity, is_ours, model_in, states_its_confidence
 from rlmf.models.system import MeasuredSystem, read_system
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.questions import ByDataset, for_fitting, to_evaluate_on
@@ -295,7 +295,8 @@ def _own_systems(plan: Plan, settings: EvaluateSettings) -> list[EvaluatedSystem
     in_words = [EvaluatedSystem(name=s.system, made_by=s.name, form="words") for s in stages if s.hedges_in_words]
     in_tags = [EvaluatedSystem(name=s.system, made_by=s.name) for s in stages if not s.hedges_in_words]
     if plan.config.sft:
-        return [EvaluatedSystem(name=BASE, form="plain"), *in_words, *in_tags]
+        has_learned_tags = states_its_confidence(model_in(plan.config.model)) and _has_written_tags(plan, BASE, True)
+        return [EvaluatedSystem(name=BASE, form="tags" if has_learned_tags else "plain"), *in_words, *in_tags]
     name = settings.system or BASE
     untrained = EvaluatedSystem(name=name, form="tags" if _writes_tags(plan, name) else "plain")
     return [*in_words, *([untrained] if untrained.name not in {s.system for s in stages} else []), *in_tags]
@@ -313,8 +314,12 @@ def _writes_tags(plan: Plan, system: str) -> bool:
     if config.system_prompt:
         return False
     # Either form gives token probabilities, so the answers that are there can stay.
+    return _has_written_tags(plan, system, config.readout == BEST)
+
+
+def _has_written_tags(plan: Plan, system: str, if_new: bool) -> bool:
     earlier = (each for name, each in plan.record.stages.items() if name.startswith(f"evaluate:{system}:"))
-    return next((each.fingerprint.get("writes_tags", True) for each in earlier), config.readout == BEST)
+    return next((each.fingerprint.get("writes_tags", True) for each in earlier), if_new)
 
 
 def _needed_by(system: EvaluatedSystem, plan: Plan) -> list[str]:

@@ -9,12 +9,14 @@ from rlmf.hedges.map import load_map
 from rlmf.pipeline.stage import Forecast, Plan, Run, TrainingStage
 from rlmf.pipeline.stages.drafts import DraftsStage
 from rlmf.pipeline.stages.sft import check_sft
+from rlmf.pipeline.stages.start import whole_weights
 from rlmf.support.files import read_records
 from rlmf.training.settings import SftSettings
 
 
 class FutStage(TrainingStage):
     hedges_in_words = True
+    outlasts_more_data = True
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
@@ -46,4 +48,4 @@ class FutStage(TrainingStage):
             update={"instruction": HEDGE_PROMPTS["blank"], "readout": "sampled"}
         )
         settings = config.sft or SftSettings()
-        fine_tune(config.model, drafts, settings, profile, run.folder.path / self.name, config.seed, hedge)
+        fine_tune(whole_weights(config), drafts, settings, profile, run.folder.path / self.name, config.seed, hedge)

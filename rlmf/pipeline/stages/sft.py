@@ -11,6 +11,7 @@ from rlmf.data.splits import question_key
 from rlmf.models.profile import saved_profile
 from rlmf.pipeline.checks import keeping_the_environment
 from rlmf.pipeline.stage import GENERATION_KEYS, Forecast, Plan, Run, TrainingStage
+from rlmf.pipeline.stages.start import whole_weights
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_records, whole
@@ -21,6 +22,7 @@ _HELD_OUT = ("validation", "test")
 
 class SftStage(TrainingStage):
     from_run: str | None = None
+    outlasts_more_data = True
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
@@ -49,7 +51,7 @@ class SftStage(TrainingStage):
 
         config, drafts = run.config, read_records(run.folder.drafts, Answer)
         assert config.sft is not None
-        fine_tune(config.model, drafts, config.sft, run.training_profile(), run.folder.path / SFT, config.seed)
+        fine_tune(whole_weights(config), drafts, config.sft, run.training_profile(), run.folder.path / SFT, config.seed)
         return None
 
 

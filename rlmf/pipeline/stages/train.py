@@ -2,17 +2,22 @@
 
 import logging
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from rlmf.core.records import Question
 from rlmf.core.systems import BASE, GRPO, RLMF, SFT
 from rlmf.judge.verdicts import JudgeCost
+from rlmf.models.profile import saved_profile
 from rlmf.pipeline.checks import keeping_the_environment, need
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.questions import candidates, rl_question_count
-from rlmf.pipeline.stage import GENERATION_KEYS, JUDGE_KEYS, Forecast, Plan, Run, Splits, TrainingStage
+from rlmf.pipeline.stage import GENERATION_KEYS, GROWING_KEYS, JUDGE_KEYS, Forecast, Plan, Run, Splits, TrainingStage
+from rlmf.pipeline.stages.start import whole_weights
+from rlmf.runs import StageRecord
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_records
+from rlmf.training.checkpoints import damage_in, step_of, whole_checkpoints
 from rlmf.training.settings import TrainSettings
 from rlmf.transport.client import Client
 from rlmf.transport.endpoint import Endpoint
@@ -24,6 +29,8 @@ logger = logging.getLogger(__name__)
 class RlStage(TrainingStage):
     changes: dict[str, Any]
     """What a baseline sets otherwise than the `train` section does."""
+    steps_made: int = 0
+    """Those that it goes on from."""
     has_checkpoints = True
 
     @classmethod
@@ -47,6 +54,20 @@ class RlStage(TrainingStage):
         plan.add(
             stage, ["train.", *JUDGE_KEYS, *GENERATION_KEYS], {f"train.{key}": value for key, value in changes.items()}
         )
+        if (entry := plan.record.stages.get(name)) and plan.keeps_its_questions:
+            stage._go_on_from(entry, overwrites=plan.outset.overwrites)
+
+    def _go_on_from(self, entry: StageRecord, *, overwrites: bool) -> None:
+        """If it was stopped, or is given more steps or questions, and has a checkpoint with all that it has learned."""
+        model, changed = self.outputs[0], self.changes_since(entry)
+        made = max(map(step_of, whole_checkpoints(model.parent)), default=0)
+        if changed:
+            has_its_checkpoint = not model.is_dir() or made >= (saved_profile(model).step or 1)
+            is_more = set(changed) <= set(GROWING_KEYS) and _is_no_less(self.fingerprint, entry.fingerprint, made)
+            self.goes_on = is_more and has_its_checkpoint and not overwrites
+        else:
+            self.goes_on = entry.state == "started" and model.is_dir()
+        self.steps_made = made if self.goes_on else 0
 
     def check(self, plan: Plan, processes: int) -> Forecast:
         assert plan.config.train is not None
@@ -54,15 +75,39 @@ class RlStage(TrainingStage):
             logger.warning(
                 "%s holds a selection, which is not used: the config has no select section.", plan.folder.path
             )
-        arithmetic, pairs = _rehearse(plan.config, plan.config.train, plan.splits, processes)
-        return Forecast(f"{pairs:,}", arithmetic)
+        arithmetic, steps, pairs = _rehearse(plan.config, plan.config.train, plan.splits, processes)
+        if not (made := self.steps_made):
+            return Forecast(f"{pairs:,}", arithmetic)
+        if steps > made:
+            self._check_its_checkpoint(processes)
+            return Forecast(f"{pairs * (steps - made) // steps:,}", f"{arithmetic} It goes on after step {made}.")
+        if self.changes_since(plan.record.stages[self.name]):
+            logger.warning(
+                "%s has made its %d steps, so it learns nothing from new questions. Raise train.max_steps to go on.",
+                *(self.system, made),
+            )
+        return Forecast()
+
+    def _check_its_checkpoint(self, processes: int) -> None:
+        """Training would fall back on an earlier one, or on the start, and then replace the model."""
+        model = self.outputs[0]
+        if not model.is_dir():
+            return
+        finished_at = saved_profile(model).step or 0
+        usable = [each for each in whole_checkpoints(model.parent) if step_of(each) >= finished_at]
+        if usable and all(damage_in(each, processes) for each in reversed(usable)):
+            raise UserError(
+                f"Cannot go on from {usable[-1]}: {damage_in(usable[-1], processes)}. Restore it, or pass "
+                f"{model} as --model, with another --out."
+            )
 
     def run(self, run: Run) -> JudgeCost | None:
         from rlmf.training.rl.train import train
 
         config = run.config
         assert config.train is not None
-        settings, start = config.train.model_copy(update=self.changes), run.weights(start_of_rl(config))
+        settings = config.train.model_copy(update=self.changes)
+        start = run.weights(SFT) if config.sft else whole_weights(config)
         is_anchored = settings.trainer_arguments.get("anchor")
         questions = list(read_records(run.folder.anchors, Question)) if is_anchored else rl_questions(run)
         profile, folder = run.training_profile(), run.folder.path / self.name
@@ -89,8 +134,21 @@ def rl_questions(run: Run) -> list[Question]:
     return candidates(run.config, run.questions("train"))
 
 
-def _rehearse(config: Config, settings: TrainSettings, splits: Splits, processes: int) -> tuple[str, int]:
-    """Check RL's settings. Gives its arithmetic in words, and its judge pairs if each answer has one sentence."""
+def _is_no_less(now: Mapping[str, Any], was: Mapping[str, Any], steps_made: int) -> bool:
+    """Of two fingerprints. Three epochs are TRL's default."""
+    steps, epochs, questions = "train.max_steps", "train.num_train_epochs", "train.max_questions"
+    try:
+        if float(now.get(steps, -1)) > 0:
+            has_room = float(now[steps]) >= steps_made
+        else:
+            has_room = float(was.get(steps, -1)) <= 0 and float(now.get(epochs, 3)) >= float(was.get(epochs, 3))
+    except (TypeError, ValueError):
+        return False
+    return has_room and now.get(questions, 0) >= was.get(questions, 0)
+
+
+def _rehearse(config: Config, settings: TrainSettings, splits: Splits, processes: int) -> tuple[str, int, int]:
+    """Check RL's settings. Gives its arithmetic in words, its steps, and its judge pairs at a sentence an answer."""
     from rlmf.training.rl.train import rehearse
 
     arguments = settings.trainer_arguments
@@ -117,12 +175,13 @@ def _rehearse(config: Config, settings: TrainSettings, splits: Splits, processes
         trainer.max_steps / steps_each if trainer.max_steps > 0 else trainer.num_train_epochs * (available // groups)
     )
     samples = min(trainer.num_generations - 1, trainer.max_samples or trainer.num_generations)
+    steps = math.ceil(rounds * steps_each)
     arithmetic = (
-        f"RL: {math.ceil(rounds * steps_each)} steps on {available} questions. {processes} × "
+        f"RL: {steps} steps on {available} questions. {processes} × "
         f"{trainer.per_device_train_batch_size // processes} × {trainer.steps_per_generation} completions at a time "
         f"make {groups} groups of {trainer.num_generations}."
     )
-    return arithmetic, math.ceil(rounds) * trainer.generation_batch_size * samples
+    return arithmetic, steps, math.ceil(rounds) * trainer.generation_batch_size * samples
 
 
 def _check_rollout_server(trainer: Any) -> None:

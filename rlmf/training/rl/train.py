@@ -66,7 +66,7 @@ def train(
     judging = judge.model_dump() | {"has_answered": judge.has_answered}
     config = build_config(settings, profile, seed, output_dir=str(folder), judge=judging)
     cost = None
-    if (final := final_checkpoint(folder, start)) is None:
+    if (final := final_checkpoint(folder, start, config.max_steps)) is None:
         loading = weights.loading_arguments(settings, with_deepspeed=bool(config.deepspeed))
         quantization = loading.pop("quantization_config", None)
         config.model_init_kwargs = loading | (config.model_init_kwargs or {})

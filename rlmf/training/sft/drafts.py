@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rlmf.core.records import Answer, Question
 from rlmf.core.systems import BASE
-from rlmf.core.tags import tag
+from rlmf.core.tags import TAG, find_pairs, plain_text, tag
 from rlmf.evaluation.answering import answer_questions
 from rlmf.judge.client import Judge
 from rlmf.models.model import Model
@@ -34,7 +34,7 @@ def draw_drafts(
         more_room=False,
     )
     total, lost, cut = len(questions) * settings.answers_each, 0, 0
-    for index, answer in enumerate(answers):
+    for index, answer in enumerate(map(_without_tags, answers)):
         most = settings.length_for(answer)
         if most and len(answer.sentences or []) > most:
             answer.sentences, answer.truncated = (answer.sentences or [])[:most], False
@@ -48,6 +48,17 @@ def draw_drafts(
                 "Raise sft.drafts.max_tokens, or ask for short answers in sft.drafts.instruction."
             )
         yield answer
+
+
+def _without_tags(draft: Answer) -> Answer:
+    """Of a model that has learned the tags, only what stands in a whole pair is its answer."""
+    if not TAG.search(text := draft.text or ""):
+        return draft
+    said = " ".join(word for pair in find_pairs(text) for word in pair.sentence.text.split())
+    whole = [each for each in draft.sentences or [] if " ".join(each.text.split()) in said]
+    return draft.model_copy(
+        update={"text": plain_text(text), "sentences": whole, "truncated": draft.truncated and not whole}
+    )
 
 
 def with_tags(decimals: int) -> Marking:
