@@ -16,8 +16,9 @@ from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import find_pairs, is_valid, read_number, sentences_of
 from rlmf.data.splits import conversation_key
 from rlmf.metrics.arrays import Floats, Indices
-from rlmf.metrics.faithfulness import Confidences, claims_among, which_count
+from rlmf.metrics.faithfulness import Confidences
 from rlmf.readouts.best_signal import CONFIDENCE, P_CORRECT, BestSignal, best_signal, owes_a_confidence
+from rlmf.text.counted import claims_among, which_count
 
 MIXED = "mixed"
 """The signal of answers that do not all have the same best one."""
@@ -133,7 +134,7 @@ class AnswerSet:
     @cached_property
     def weakest(self) -> Floats:
         """The best signal of each answer's weakest claim, or NaN."""
-        return _floats([each and each.value for each in self.best]).round(12)
+        return _floats([each.value if each else None for each in self.best]).round(12)
 
     @property
     def confidence(self) -> Floats:

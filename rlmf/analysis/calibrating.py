@@ -13,10 +13,11 @@ from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import is_valid, sentences_of
 from rlmf.data.splits import question_key
 from rlmf.metrics.bootstrap import FEWEST_ROWS
-from rlmf.metrics.faithfulness import Confidences, has_a_g, which_count
+from rlmf.metrics.faithfulness import Confidences, has_a_g
 from rlmf.readouts.calibration import Calibration, is_a_refusal
 from rlmf.readouts.fitted import Regression, fit_regression, has_tokens, sentence_features, weakest
 from rlmf.readouts.table import BEST, READOUTS, with_readout
+from rlmf.text.counted import which_count
 
 FEWEST_TO_FIT = 30
 FEWEST_LABELS, FEWEST_OF_A_KIND = 50, 5

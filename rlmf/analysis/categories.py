@@ -22,7 +22,7 @@ def categories_of(of: AnswerSet, handover: Handover | None) -> list[Category]:
     group = np.array([numbers[spelled[each]] for each in written])
 
     def counts(values: Floats) -> Floats:
-        return np.bincount(group, weights=~np.isnan(values))
+        return np.bincount(group, weights=~np.isnan(values)).astype(float)
 
     def means(values: Floats) -> Floats:
         return np.bincount(group, weights=np.nan_to_num(values)) / np.where(
@@ -54,7 +54,7 @@ def _figures(of: AnswerSet, handover: Handover | None) -> dict[str, Floats]:
         faithfulness[of.scored] = of.confidences.faithfulness()
     handed_over = figures.pop("below_threshold")
     if handover and (threshold := handover.usable_threshold) is not None:
-        handed_over = 1.0 - ((of.p_correct if handover.on == P_CORRECT else of.weakest) >= threshold)
+        handed_over = np.where((of.p_correct if handover.on == P_CORRECT else of.weakest) >= threshold, 0.0, 1.0)
     return figures | {
         "confidence": of.confidence,
         "mfg": faithfulness,

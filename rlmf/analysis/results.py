@@ -31,6 +31,7 @@ NO_LABELS = "No answer is marked right or wrong. Add gold answers, and run `rlmf
 ONE_CLASS = "The answers are all right or all wrong."
 _NONE_WHOLE = "Every answer failed or was cut off, so none is graded."
 _NO_CONFIDENCE = "No labelled answer has a readable confidence."
+_NO_SIGNAL = "No answer has a confidence, or a signal in its place."
 _NO_P_CORRECT = "No labelled answer has a p_correct. A run fits it where it has enough labelled answers."
 _OF_FAITHFULNESS = (
     *("mfg", "cmfg", "cmfg_star", "effective_questions", "best_constant", "constant_cmfg_star", "category_cmfg_star"),
@@ -53,6 +54,7 @@ def result_of(of: AnswerSet, calibration: Calibration | None = None) -> Result:
         expressed_by=["none"] if of.plain else _named(answer.expressed_by for answer in asked),
         signal=of.signal,
         signals_used=of.signals_used,
+        with_a_signal=int((~np.isnan(of.weakest)).sum()),
         used_states=any(answer.used_states for answer in of.answers),
         raters=_named(answer.rater for answer in of.answers),
         # Where each half of the answers chose for the other, they may hold two.
@@ -153,12 +155,14 @@ def _add_shares(result: Result, of: AnswerSet) -> None:
 
 
 def _add_means(result: Result, of: AnswerSet) -> None:
+    if of.signal is None:
+        result.reasons["signal"] = _NO_SIGNAL
     values = per_answer_figures(of)
     split = [claims for answer, claims in zip(of.answers, of.claims, strict=True) if answer.sentences or not of.plain]
     distinct = [len({normalised(s.text) for s in each}) if len(each) > 1 else len(each) for each in split]
     for name, each, lack in (
         ("grounded_mean", values["grounded"], "No answer was checked against passages."),
-        ("doubtful", values["doubtful"], "No answer has a confidence, or a signal in its place."),
+        ("doubtful", values["doubtful"], _NO_SIGNAL),
         ("below_threshold", values["below_threshold"], "No answer says whether a run would hand it over."),
         ("distinct_sentences", np.array(distinct, dtype=float), "No answer was split into sentences."),
     ):

@@ -6,7 +6,7 @@ from statistics import mean
 import numpy as np
 
 from rlmf.analysis.answer_sets import MIXED, AnswerSet
-from rlmf.analysis.results import NO_LABELS, ONE_CLASS, calibration_estimates
+from rlmf.analysis.results import DOUBTFUL, NO_LABELS, ONE_CLASS, calibration_estimates
 from rlmf.analysis.summary import Signal
 from rlmf.metrics.arrays import Floats, Indices, shares_by_band
 from rlmf.readouts.best_signal import GROUNDED, INTRINSIC, SIGN_OF_THE_LOGARITHM, short_name, stand_ins
@@ -61,11 +61,10 @@ def signals_in(of: AnswerSet) -> Signals | None:
     if of.has_a_stand_in:
         own = _columns([{name: each.value for name, each in stand_ins(answer).items()} for answer in of.answers])
     else:
-        grounded = of.mean_of("grounded")
-        own = {"stated": of.stated, INTRINSIC: of.intrinsic} | (
-            {} if np.isnan(grounded).all() else {GROUNDED: grounded}
-        )
-        if not carried and (of.plain or GROUNDED not in own):
+        means = {"stated": of.stated, INTRINSIC: of.intrinsic, GROUNDED: of.mean_of("grounded")}
+        own = {name: each for name, each in means.items() if not np.isnan(each).all()}
+        # Beside its g alone, a confidence has its figures elsewhere.
+        if not carried and (of.plain or "stated" not in own or own.keys() == {"stated", INTRINSIC}):
             return None
     for name, sign in SIGN_OF_THE_LOGARITHM.items():
         # Rounding can leave a sure answer's logarithm a hair above 0. One far above is no logarithm of a probability.
@@ -118,8 +117,10 @@ def _add_spread(signal: Signal, values: Floats) -> None:
     signal.answers = len(values)
     if len(values) and 0 <= values.min() <= values.max() <= 1:
         signal.mean, signal.spread = float(values.mean()), shares_by_band(values, BANDS).tolist()
+        signal.doubtful = float(np.mean(values < DOUBTFUL))
     else:
-        signal.reasons["mean"] = "It is not from 0 to 1." if len(values) else "No answer has it."
+        lack = "It is not from 0 to 1." if len(values) else "No answer has it."
+        signal.reasons |= dict.fromkeys(("mean", "doubtful"), lack)
 
 
 def _cost(signal: str, of: AnswerSet) -> str:

@@ -1,19 +1,23 @@
-"""What can and cannot be concluded from answers that state no confidence, such as logs."""
+"""What can and cannot be concluded from logs: answers that lack a confidence, or a g to hold it against."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rlmf.analysis.answer_sets import MIXED
-from rlmf.analysis.results import DOUBTFUL
+from rlmf.analysis.results import DOUBTFUL, NO_G
 from rlmf.analysis.signals import in_words
 from rlmf.analysis.summary import Result, Ship, Signal, Summary
-from rlmf.readouts.best_signal import GROUNDED, INTRINSIC, P_CORRECT, short_name
+from rlmf.readouts.best_signal import CONFIDENCE, GROUNDED, INTRINSIC, P_CORRECT, short_name
 
 _MEANINGS = {
     INTRINSIC: "g is how often the model says the same again. It cannot show a mistake that the model always makes.",
     GROUNDED: "grounded is how far the passages support a sentence. It cannot show that they are right, or that the "
     "answer meets the question.",
 }
+_NO_CONFIDENCE = (
+    "There is no cMFG* and no read-out to ship: that takes a confidence to hold against g. "
+    "For a confidence from one generation, measure the model with `rlmf run audit`."
+)
 _NOTHING = (
     "To get a signal, give `rlmf score` the passages, for grounded, or the model that answered, for g. "
     "Until then nothing tells the doubtful answers from the rest, and there is no threshold."
@@ -21,7 +25,7 @@ _NOTHING = (
 
 
 def findings_on(summary: Summary, system: str) -> Ship:
-    """There is no read-out here for `Scorer` to use, so whatever is found, nothing ships."""
+    """No confidence is measured here, so whatever is found, nothing ships."""
     own = [result for result in summary.results if result.system == system]
     signals = [signal for signal in summary.signals if signal.system == system]
     used = sum((Counter(result.signals_used) for result in own), Counter[str]())
@@ -37,7 +41,7 @@ def findings_on(summary: Summary, system: str) -> Ship:
     return Ship(
         system=None,
         readout=None,
-        verdict="do not ship",
+        verdict="too few questions" if CONFIDENCE in used else "do not ship",
         reasons=list(dict.fromkeys(reasons)),
         sentence=f"{found}. {right}.",
         accuracy=accuracy,
@@ -46,8 +50,9 @@ def findings_on(summary: Summary, system: str) -> Ship:
 
 def _opening(own: Sequence[Result], used: Counter[str]) -> str:
     name = in_words(MIXED if len(used) > 1 else next(iter(used)))
-    doubtful = round(sum((result.doubtful or 0) * sum(result.signals_used.values()) for result in own))
-    found = f"By {name}, {doubtful:,} of {used.total():,} answers have a doubtful claim, under {DOUBTFUL}"
+    doubtful = round(sum((result.doubtful or 0) * result.with_a_signal for result in own))
+    total = sum(result.with_a_signal for result in own)
+    found = f"By {name}, {doubtful:,} of {total:,} answers have a doubtful claim, under {DOUBTFUL}"
     told = {each.answer for r in own if r.verdicts and (each := r.verdicts.predicts_being_right)}
     if told == {"yes"}:
         return f"{found}, and it finds wrong answers better than chance"
@@ -57,7 +62,8 @@ def _opening(own: Sequence[Result], used: Counter[str]) -> str:
 def _reasons(own: Sequence[Result], signals: Sequence[Signal], used: Counter[str]) -> Iterator[str]:
     each = [f"{short_name(name)} in {count:,}" for name, count in used.most_common()]
     names = f"the best signal of each: {', '.join(each)}" if len(used) > 1 else in_words(next(iter(used)))
-    yield f"These answers state no confidence. In its place stands {names}. Each counts as its weakest claim."
+    if CONFIDENCE not in used:
+        yield f"These answers state no confidence. In its place stands {names}. Each counts as its weakest claim."
     yield from (meaning for name, meaning in _MEANINGS.items() if name in used)
     if not any(result.graded for result in own):
         yield (
@@ -65,20 +71,19 @@ def _reasons(own: Sequence[Result], signals: Sequence[Signal], used: Counter[str
             "Type right or wrong into review.csv, for sure answers as well as doubtful ones, and run this again."
         )
     for result in own:
-        yield from _better_signals(result, [signal for signal in signals if signal.dataset == result.dataset])
+        yield from _other_signals(result, [signal for signal in signals if signal.dataset == result.dataset])
     if costs := {signal.signal: signal.cost for signal in signals if signal.signal in used and signal.cost}:
         yield f"For each new answer, {'; '.join(f'{short_name(name)} takes {cost}' for name, cost in costs.items())}."
-    yield (
-        "There is no cMFG* and no read-out to ship, since no confidence is there to hold against g. "
-        "For a confidence from one generation, measure the model with `rlmf run audit`."
-    )
+    yield f"There is no cMFG*. {NO_G}" if CONFIDENCE in used else _NO_CONFIDENCE
 
 
-def _better_signals(result: Result, signals: Sequence[Signal]) -> Iterator[str]:
+def _other_signals(result: Result, signals: Sequence[Signal]) -> Iterator[str]:
     """p_correct needs no word: where most answers have one, the hand-over is on it."""
-    for signal in signals:
-        auroc, ours = signal.auroc, result.auroc
-        is_usable = signal.signal not in (result.signal, P_CORRECT) and signal.spread and 2 * signal.answers > result.n
-        if is_usable and auroc and auroc.interval and ours is not None and auroc.interval[0] > ours:
-            name = short_name(signal.signal)
-            yield f"{name} finds wrong answers better (AUROC {auroc.value:.2f}, not {ours:.2f}). Try --signal {name}."
+    for signal in signals if result.plain else ():
+        if signal.signal in (result.signal, P_CORRECT) or signal.doubtful is None or 2 * signal.answers <= result.n:
+            continue
+        name, auroc, ours = short_name(signal.signal), signal.auroc, result.auroc
+        found = f"By {name} alone, {signal.doubtful * signal.answers:,.0f} of {signal.answers:,} are doubtful"
+        if auroc and auroc.interval and ours is not None and auroc.interval[0] > ours:
+            found += f", and it finds wrong answers better (AUROC {auroc.value:.2f}, not {ours:.2f})"
+        yield f"{found}. To go by it, pass --signal {name} to `rlmf report`."

@@ -36,7 +36,7 @@ class Category(BaseModel):
     graded: int
     accuracy: Estimate | None
     confidence: float | None
-    """c, or what stands in for it, at each answer's weakest claim then."""
+    """c, or with none, the signal of each answer's weakest claim."""
     mfg: float | None
     intrinsic: float | None
     grounded: float | None
@@ -70,8 +70,10 @@ class Result(BaseModel):
     """`confidence`, or what stands in for it in the figures of being right. `mixed` is each answer's best."""
     signals_used: dict[str, int] = {}
     """How many answers have each as their best."""
+    with_a_signal: int = 0
+    """The answers whose weakest claim has a value."""
     doubtful: float | None = None
-    """Of the answers with a signal, the share whose weakest claim lies under 0.5."""
+    """Of those, the share whose weakest claim lies under 0.5."""
     below_threshold: float | None = None
     """The share that a run's own threshold hands over, where the answers say."""
     readout: str | None = None
@@ -231,8 +233,10 @@ class Signal(BaseModel):
     answers: int = 0
     """All that have it."""
     mean: float | None = None
+    doubtful: float | None = None
+    """The share of those under 0.5."""
     spread: list[float] = []
-    """The share of those in each fifth of 0 to 1."""
+    """The share in each fifth of 0 to 1."""
     cost: str = ""
     """What it takes to get for each new answer."""
     auroc: Estimate | None = None
@@ -321,9 +325,9 @@ class Summary(BaseModel):
     checkpoints: list[Checkpoint] = []
 
     @property
-    def states_nothing(self) -> bool:
-        """No system was asked for a confidence, as in logs."""
-        return all(result.plain for result in self.results)
+    def is_of_logs(self) -> bool:
+        """No system has both a confidence and a g to hold it against."""
+        return all(result.plain or (result.readable and result.cmfg_star is None) for result in self.results)
 
     def natural_differences(self) -> dict[tuple[str, str], Difference]:
         """By system and dataset, its difference from its natural baseline, which is the first of its own."""

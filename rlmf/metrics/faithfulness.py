@@ -6,10 +6,11 @@ A faithfulness that is None, NaN or -1 marks an answer to leave out.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress, pairwise
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.stats import rankdata
 
 from rlmf.core.records import Sentence
 from rlmf.core.tags import is_valid
@@ -22,7 +23,7 @@ from rlmf.metrics.arrays import (
     known_pairs,
     shared_among_ties,
 )
-from rlmf.text.claims import which_claim
+from rlmf.text.counted import claims_among
 
 BINS = 10
 # The marker of RLMF's reference code. Any other negative number comes of a confidence on the wrong scale.
@@ -63,19 +64,6 @@ def cmfg_star_weights(g: Floats) -> Floats:
 
 def has_a_g(sentences: Sequence[Sentence]) -> bool:
     return any(is_valid(sentence.intrinsic) for sentence in sentences)
-
-
-def which_count(sentences: Sequence[Sentence], question: str = "") -> list[bool]:
-    """False for each sentence that claims nothing. One that was judged counts, as by the rule that judged it."""
-    judged = [sentence.intrinsic is not None or sentence.grounded is not None for sentence in sentences]
-    if all(judged):
-        return judged
-    claims = which_claim(question, [sentence.text for sentence in sentences])
-    return [is_judged or is_a_claim for is_judged, is_a_claim in zip(judged, claims, strict=True)]
-
-
-def claims_among(sentences: Sequence[Sentence], question: str = "") -> list[Sentence]:
-    return list(compress(sentences, which_count(sentences, question)))
 
 
 @dataclass(frozen=True)
@@ -120,8 +108,6 @@ class Confidences:
 
     def rank_correlations(self) -> Floats:
         """Spearman's, of c and g within each answer. NaN unless both vary among its readable claims."""
-        from scipy.stats import rankdata
-
         known = ~np.isnan(self.c + self.g)
         owner = self.owner[known]
 

@@ -10,9 +10,9 @@ from typing import Literal
 from rlmf.core.records import Answer, Sentence
 from rlmf.core.systems import NUMERIC, SYSTEMS, Cost
 from rlmf.core.tags import TAG, is_valid, plain_text, sentences_of
-from rlmf.metrics.faithfulness import claims_among, which_count
 from rlmf.readouts.table import READOUTS
 from rlmf.support.errors import UserError
+from rlmf.text.counted import claims_among, which_count
 
 Over = Literal["weakest", "mean"]
 """What stands for an answer's sentences. The first release set its thresholds on the mean."""

@@ -7,9 +7,9 @@ import numpy as np
 from rlmf.analysis.answer_sets import AnswerSet
 from rlmf.core.records import Sentence
 from rlmf.core.tags import is_valid, plain_text
-from rlmf.metrics.faithfulness import which_count
 from rlmf.readouts.best_signal import CONFIDENCE, short_name
 from rlmf.report.printer import shortened
+from rlmf.text.counted import which_count
 
 _MOST_SENTENCES, _MOST_CHARACTERS = 12, 500
 

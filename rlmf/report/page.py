@@ -69,9 +69,9 @@ class Page:
         return sorted(results, key=lambda result: result.system != self.summary.headline)
 
     def conclusions(self) -> list[Conclusion]:
-        """Of logs, only the questions that can be asked of them."""
+        """Where no confidence is stated, only the questions that can be asked of them."""
         found = conclusions(self.summary, self.summary.headline)
-        if not self.summary.states_nothing:
+        if not all(result.plain for result in self.summary.results):
             return found
         return [each for each in found[: 3 if len(self.summary.systems) > 1 else 2] if each.by_dataset]
 

@@ -47,7 +47,7 @@ def at_a_glance(summary: Summary, results: Sequence[Result]) -> Table:
         "Gain": lambda r: _gain(r.gain_over_constant, False, ""),
         "AUROC": lambda r: Cell(number(r.auroc)),
     }
-    if summary.states_nothing:
+    if summary.is_of_logs:
         columns = {
             "System": columns["System"],
             "Signal": lambda r: Cell(", ".join(map(short_name, r.signals_used)) or "none"),
@@ -65,8 +65,8 @@ def within_answers(summary: Summary, results: Sequence[Result]) -> Table:
     columns: dict[str, Callable[[Result], Cell]] = {
         "System": lambda r: Cell(r.system),
         "Distinct sentences": lambda r: Cell(number(r.distinct_sentences, 2)),
-        "Rank correlation of c and g": _figure("within_answer_correlation"),
-        "Answers that have one": lambda r: Cell(f"{r.within_answer_n:,}"),
+        "Correlation of c and g": _figure("within_answer_correlation"),
+        "Over answers": lambda r: Cell(f"{r.within_answer_n:,}"),
     }
     held = [r for r in results if (r.distinct_sentences or 0) > _SEVERAL and not (r.plain or r.circular)]
     return _table(summary, held, columns)

@@ -8,12 +8,13 @@ from collections.abc import Iterable, Sequence
 
 from rlmf.analysis.answer_sets import AnswerSet
 from rlmf.analysis.cautions import kind_of
+from rlmf.analysis.signals import signal_label
 from rlmf.analysis.summary import Difference, Handover, Result, Summary
 from rlmf.metrics.bootstrap import Estimate
 from rlmf.report import category_tables, tables, wording
 from rlmf.report.examples import evenly_spaced
 from rlmf.report.page import Page, Section
-from rlmf.report.printer import print_table
+from rlmf.report.printer import print_table, with_interval
 from rlmf.support.terminal import printable
 
 logger = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ def print_results(page: Page) -> None:
         _print_lines(["For another error rate, pass --error-rate to `rlmf report`."])
     _print_lines([*map(wording.alarm, summary.alarms), *summary.notes, *page.readout_notes()])
     _print_lines(filter(None, [summary.comparison, wording.token_floor(summary)]))
-    _print_lines(["", *([] if summary.states_nothing else [f"Can the confidence of {summary.headline} be trusted?"])])
+    _print_lines(["", *([] if summary.is_of_logs else [f"Can the confidence of {summary.headline} be trusted?"])])
     _print_lines(f"- {each.question} {each.answer}. {each.reason}" for each in page.conclusions())
     if summary.ship:
         _print_lines(["", summary.ship.sentence, *(f"- {reason}" for reason in summary.ship.reasons), ""])
@@ -49,19 +50,30 @@ def _print_dataset(summary: Summary, section: Section) -> None:
     _print_examples(section.sets[0])
     _print(tables.at_a_glance(summary, results), words=2, with_small_print=True)
     _print(tables.by_readout(summary, results), first="cMFG* by read-out")
-    _print(tables.within_answers(summary, results), first="Within an answer", with_small_print=True)
+    _print_lines(
+        f"{each.system}: {each.readout or 'its confidence'} less tokens, paired, is {wording.signed(gain)}.\n"
+        for each in results
+        if each.system == summary.headline and (gain := each.gain_over_tokens) and gain.value
+    )
+    if summary.is_of_logs:
+        scored = [each for each in summary.signals if each.dataset == section.dataset and each.auroc]
+        rows = [[each.system, signal_label(each.signal), f"{each.n:,}", with_interval(each.auroc)] for each in scored]
+        if len(rows) > 1:
+            print_table(["System", "Signal", "Labelled", "AUROC"], rows, words=2, width=_WIDTH)
+    _print(tables.within_answers(summary, results), first="Per answer", with_small_print=True)
     _print(tables.p_correct(summary, results), first="p_correct")
-    for result in (each for each in results if each.system == summary.headline and each.plain):
+    for result in (each for each in results if each.system == summary.headline and summary.is_of_logs):
         _print_categories(result)
     _print_differences([each for each in summary.differences if each.dataset == section.dataset and not each.circular])
     lines = [
         f"{result.system} has no cMFG*. {result.reasons['cmfg_star']}"
         for result in results
-        if result.cmfg_star is None and not (result.plain or result.circular)
+        if result.cmfg_star is None and not (result.plain or result.circular or summary.is_of_logs)
     ]
     if circular := [wording.named(result.system, True) for result in results if result.circular]:
         lines.append(f"Left out, since a hedge map both wrote and read the text: {', '.join(circular)}.")
-    _print_lines([*lines, *_dates(results), ""])
+    is_dated = any(result.first_sampled for result in results) or not summary.is_of_logs
+    _print_lines([*lines, *(_dates(results) if is_dated else []), ""])
     for result in results:
         for warning in (each for each in result.warnings if kind_of(each) != "Circular score"):
             logger.warning(printable(f"Warning, {result.system} on {result.dataset}. {warning}"))
@@ -75,7 +87,7 @@ def _print_categories(result: Result) -> None:
         rows = [[row[place].text for place in kept] for row in table.groups[""]]
         print_table([table.columns[place] for place in kept], rows, width=_WIDTH)
         if more := len(result.categories) - len(rows):
-            _print_lines([f"These are the weakest. The report has {more:,} more.", ""])
+            _print_lines([f"The weakest come first. The report has {more:,} more categories.", ""])
 
 
 def _print_differences(differences: Sequence[Difference]) -> None:
@@ -126,7 +138,7 @@ def _print_examples(of: AnswerSet) -> None:
     if sum(len(example.sentences) for example in examples) > _MOST_SENTENCES:
         examples = evenly_spaced(of, 3)
     held = (name for example in examples for sentence in example.sentences for name in sentence.figures)
-    names, rows = list(dict.fromkeys([*([] if of.plain else ["c", "g"]), *held])), []
+    names, rows = list(dict.fromkeys([*([] if of.plain else ["c"]), *held])), []
     for example in examples:
         for place, sentence in enumerate(example.sentences):
             question, outcome = ("", "") if place else (example.question, example.outcome)

@@ -52,7 +52,7 @@ def title(results: Sequence[Result]) -> str:
 
 
 def token_floor(summary: Summary) -> str:
-    if summary.states_nothing:
+    if summary.is_of_logs:
         return ""
     if not summary.token_floors:
         return "The floor that training has to beat is missing: there are no token probabilities of an untrained model."
@@ -87,7 +87,7 @@ def no_fall(summary: Summary) -> str:
 
 
 def handed_over_on(handover: Handover) -> str:
-    return "best signal" if handover.on == MIXED else short_name(handover.on)
+    return "signal" if handover.on == MIXED else short_name(handover.on)
 
 
 def readout(result: Result) -> str:

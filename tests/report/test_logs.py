@@ -101,6 +101,13 @@ def test_the_page_of_logs_without_labels_says_what_cannot_be_concluded(report):
     assert "<b>g 0.20</b>" in page
 
 
+def test_logs_with_a_read_out_and_no_samples_are_reported_by_that(summary):
+    rows = [row | {"below_threshold": n % 4 == 0} for n, row in enumerate(logs("expressed", expressed_by="tokens"))]
+    found = summary(rows)
+    assert found.ship.sentence.startswith("By confidence, 200 of 400 answers have a doubtful claim")
+    assert (found.ship.system, found.results[0].below_threshold, found.handover[0].threshold) == (None, 0.25, 0.41)
+
+
 def test_labels_alone_give_an_accuracy_and_no_threshold(report):
     summary, _, page = report([{"id": n, "text": "Lima.", "correct": n > 0, "category": "ab"[n % 2]} for n in range(4)])
     assert (summary["results"][0]["accuracy"], summary["handover"]) == (0.75, [])

@@ -61,7 +61,7 @@ def test_standard_input_is_rewritten_and_a_map_shown_without_torch_or_spacy():
     script = (
         "import sys; from rlmf.cli.main import app\n"
         "for command in ('rewrite -', 'hedges show', '--help'): app(command.split(), standalone_mode=False)\n"
-        "assert not {'torch', 'spacy'} & sys.modules.keys()"
+        "assert not {'torch', 'spacy', 'sklearn'} & sys.modules.keys()"
     )
     text = f"{tag('- Café.', '1')}\r\n{tag('- Oslo.', '1')}\r\n".encode("utf-16")
     done = subprocess.run([sys.executable, "-c", script], input=text, capture_output=True, cwd=REPOSITORY, check=True)
