@@ -13,7 +13,7 @@ def brevity(sentences: list[list[object]], **columns: object) -> list[float]:
 
 
 trainer = RLMFTrainer(
-    model=sys.argv[1] if len(sys.argv) > 1 else "runs/demo/sft/model",  # It already knows the tag format.
+    model=sys.argv[1] if len(sys.argv) > 1 else "runs/demo",  # Its pre-SFT model, which knows the tag format.
     reward_funcs=brevity,
     args=RLMFConfig(
         output_dir="runs/by-hand",

@@ -18,7 +18,15 @@ Recipe = dict[str, Any]
 # The same model is the same system, whichever questions it is asked.
 _NO_DIFFERENCE = {"seed", "data.seed", "evaluate.data", "evaluate.split"}
 # A fingerprint leaves these out, and a whole config holds them.
-_NO_EFFECT = ("out", "processes", "max_requests", "judge.urls", "evaluate.error_rate", "evaluate.baselines")
+_NO_EFFECT = (
+    "out",
+    "python_path",
+    "processes",
+    "max_requests",
+    "judge.urls",
+    "evaluate.error_rate",
+    "evaluate.baselines",
+)
 _LONGEST_VALUE, _MOST_KEYS_TOLD, _MOST_SOURCES = 40, 4, 8
 _SECRET_IN_A_URL = re.compile(r"(?<=://)[^/@\s]*@|(?<=\S)\?\w[^\s=]*=\S*")
 
@@ -77,7 +85,8 @@ def _recipe(source: SystemFolder) -> Recipe:
     if not stages:
         unused = _NO_EFFECT + (("train.", "select.") if comes_before_rl(source.folder) else ())
         return {key: value for key, value in source.run.settings().items() if not key.startswith(unused)}
-    merged: Recipe = {"grading rules": source.rules}
+    name = None if comes_before_rl(source.folder) else source.run.settings().get("name")
+    merged: Recipe = {"name": name, "grading rules": source.rules}
     for key in dict.fromkeys(key for stage in stages for key in stage.fingerprint):
         values = sorted({repr(stage.fingerprint.get(key)): stage.fingerprint.get(key) for stage in stages}.items())
         merged[key] = values[0][1] if len(values) == 1 else [value for _, value in values]
@@ -136,7 +145,9 @@ def _count(recipe: Recipe) -> str:
 
 
 def _names(role: str, recipes: Sequence[Recipe], keys: Sequence[str]) -> list[str]:
-    """By as few keys as tell them apart."""
+    """By their runs' names, or else by as few keys as tell them apart."""
+    if len(set(names := [each.get("name") for each in recipes])) == len(recipes):
+        return [f"{role} ({_shown(name)})" if name else role for name in names]
     labels: list[tuple[str, ...]] = [() for _ in recipes]
     for key in keys:
         longer = [(*label, f"{key}={_shown(each.get(key))}") for label, each in zip(labels, recipes, strict=True)]

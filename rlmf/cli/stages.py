@@ -58,7 +58,7 @@ def _command(command: str) -> Callable[..., None]:
         passage_template: Annotated[
             str | None, typer.Option(help="A text or a file, with {passages} and {question}.")
         ] = None,
-        name: Annotated[str | None, typer.Option(help="What the report calls a model that is not trained.")] = None,
+        name: Annotated[str | None, typer.Option(help="What a report calls this model or run.")] = None,
         base_url: Annotated[str | None, typer.Option(help="Where --model is hosted.")] = None,
         api_key_env: Annotated[str | None, typer.Option(help="The variable with its key.")] = None,
         max_requests: Annotated[int | None, typer.Option(help="A cap on requests to it.")] = None,

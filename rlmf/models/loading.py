@@ -111,7 +111,9 @@ def load_chat(name: str) -> Chat:
     try:
         base = base_of(name)
         source = name if not base or _file_of(name, "tokenizer_config.json") else base
-        tokenizer = AutoTokenizer.from_pretrained(source, padding_side="left")
+        # An adapter has no config.json, which on the Hub is an error.
+        of_the_base = {"config": AutoConfig.from_pretrained(base)} if base else {}
+        tokenizer = AutoTokenizer.from_pretrained(source, padding_side="left", **of_the_base)
         if base and source == base and (template := _file_of(name, CHAT_TEMPLATE_FILE)):
             tokenizer.chat_template = Path(template).read_text(encoding="utf-8")
         elif base and not tokenizer.chat_template:

@@ -37,6 +37,12 @@ def model_in(name: str) -> str:
     return str(model)
 
 
+def start_in(name: str) -> str:
+    """For a run folder, the model that its RL starts from. Any other name stands."""
+    pre_sft = RunFolder.at(name).model("sft")
+    return str(pre_sft) if is_ours(str(pre_sft)) else model_in(name)
+
+
 def _has_begun_rl(run: Path) -> bool:
     return (run / "train").is_dir() or bool(RunFolder(run).recorded_stages().keys() & {"anchors", "train"})
 

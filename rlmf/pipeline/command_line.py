@@ -30,8 +30,12 @@ def config_for(
     """`name` is CONFIG, if it was given. `flags` maps key paths to values, or to None where a flag is absent."""
     given = {key: value for key, value in flags.items() if value is not None}
     config = _config_for(command, name, given, assignments, watching=watching)
-    if system := given.get("evaluate.system"):
-        _check_name(system, config)
+    if (system := given.get("evaluate.system")) and config.sft:
+        # A run that trains has several systems, so the name is the run's.
+        given["name"] = given.pop("evaluate.system")
+        config = _config_for(command, name, given, assignments, watching=watching)
+    elif system and not can_ship(system):
+        raise UserError(f"--name {system} is the name of a baseline. Take another.")
     return _keeping_its_readout(_keeping_its_turns(_keeping_the_models_prompt(config)), name, assignments)
 
 
@@ -104,6 +108,8 @@ def _as_it_is(command: str, name: str, given: dict[str, Any], assignments: Seque
     own = {} if config.endpoint or is_stored else _as_saved(config.model, as_shipped=command == "run")
     if config.evaluate and config.evaluate.system:
         own.pop("evaluate.system", None)
+    elif config.name and can_ship(config.name):
+        own["evaluate.system"] = config.name
     elif "evaluate.system" not in own:
         own["evaluate.system"] = _system_name(config)
     if "model" in own:
@@ -129,13 +135,6 @@ def _as_saved(model: str, *, as_shipped: bool) -> dict[str, Any]:
 
 def _settings_of(profile: Profile) -> dict[str, Any]:
     return profile.model_dump(include=set(PROFILE_KEYS), exclude=set() if profile.examples else {"examples"})
-
-
-def _check_name(name: str, config: Config) -> None:
-    if config.sft:
-        raise UserError("--name is for a model that is evaluated as it is. Name a run that trains with --out.")
-    if not can_ship(name):
-        raise UserError(f"--name {name} is the name of a baseline. Take another.")
 
 
 def _keeping_its_readout(config: Config, name: str | None, assignments: Sequence[str]) -> Config:

@@ -1,6 +1,7 @@
 """A run's settings: a YAML file, with the command line's changes on top."""
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
@@ -44,6 +45,10 @@ _LEAST_LIMITS = {SAMPLING_LIMIT: 32, DRAFT_LIMIT: 12}
 
 class Config(Settings):
     model: str = Field(min_length=1)
+    name: str | None = Field(None, pattern=r"^\w[\w .+-]{0,59}$")
+    """What a report calls this run beside others, and its folder under runs/."""
+    python_path: str | None = None
+    """Where the module of a `module:function` is also looked for. By default the config's, if it has one."""
     endpoint: Endpoint | None = None
     """Where the model is hosted, if it is."""
     max_requests: int | None = Field(None, ge=1)
@@ -119,6 +124,11 @@ class Config(Settings):
         drafts = self.sft and self.sft.drafts.max_tokens
         return {SAMPLING_LIMIT: self.sampling.max_tokens, DRAFT_LIMIT: drafts or self.sampling.max_tokens}
 
+    def find_own_code(self) -> None:
+        """Each process calls this. The folder comes last, so that no file in it hides a library."""
+        if self.python_path and (folder := str(Path(self.python_path).expanduser().resolve())) not in sys.path:
+            sys.path.append(folder)
+
     def with_limits(self, limits: Mapping[str, int]) -> "Config":
         """With these in place of each `auto`."""
         values = self.model_dump()
@@ -138,7 +148,9 @@ def load_config(name: str, flags: Mapping[str, Any] = {}, assignments: Sequence[
     path = find(name)
     values = read_config(path)
     apply_changes(values, flags, assignments)
-    values.setdefault("out", _default_out(path, flags))
+    values.setdefault("out", f"runs/{values['name']}" if values.get("name") else _default_out(path, flags))
+    if not values.get("python_path") and _has_own_code_beside(path, values):
+        values["python_path"] = str(path.parent.resolve())
     auto = tuple(key for key in _LEAST_LIMITS if value_at(values, key) == "auto")
     for key in auto:
         _assign(values, key, _LEAST_LIMITS[key])
@@ -173,6 +185,12 @@ def _change(assignment: str) -> tuple[str, Any]:
     # Punctuation alone, such as a separator, would mean something else to YAML.
     is_text = text not in ("~", "[]", "{}", "''", '""') and not re.search(r"[\w'\"]", text)
     return key.strip(), text if is_text else parse_yaml(text, f"--set {key}")
+
+
+def _has_own_code_beside(config: Path, values: dict[str, Any]) -> bool:
+    forms = [value_at(values, f"train.{key}") for key in ("reward_form", "z_form", "reward_funcs")]
+    modules = re.findall(r"(\w+)[\w.]*:\w", str(forms))
+    return any((config.parent / name).exists() for module in modules for name in (module, f"{module}.py"))
 
 
 def _default_out(config: Path, flags: Mapping[str, Any]) -> str:

@@ -28,7 +28,7 @@ _ENDPOINTS = ("judge", "endpoint", "evaluate.rater", "rewrite.endpoint")
 CONFIG_FORMAT = 3
 """A file with no `format` is 1. Version 2 is YAML 1.2, and has the keys of `RENAMED_KEYS` under their new names.
 
-Version 3 has `data.turns`.
+Version 3 has `data.turns`, `name` and `python_path`.
 """
 
 
@@ -66,6 +66,7 @@ def read_config(path: Path, extended_by: tuple[Path, ...] = ()) -> dict[str, Any
         inherited = _laid_over(inherited, read_config(found, (*extended_by, path.resolve())))
     # A variant that wrote into its parent's folder would collide with it.
     inherited.pop("out", None)
+    inherited.pop("name", None)
     return _laid_over(inherited, values)
 
 

@@ -63,6 +63,7 @@ def prepare(
 ) -> Schedule:
     """Check everything and write nothing. A command other than `run` takes only its own stages."""
     prepare_environment()
+    config.find_own_code()
     if command != "run" and getattr(config, command) is None:
         raise UserError(f"The config has no {command} section, so there is nothing to do. Add `{command}: {{}}` to it.")
     plan, ranks = _plan(config, dry_run=dry_run, overwrite=overwrite), ranks or OwnRanks(config.processes)
@@ -136,7 +137,11 @@ def _plan(config: Config, *, dry_run: bool, overwrite: bool) -> Plan:
         splits, has_more_data = splits_for(config, that_fit(config, questions), record, overwrite=overwrite)
         checks.check_data(config, splits)
     return plan_for(
-        config, splits, judge, record, Outset(config.trains and is_an_adapter(config), has_more_data, overwrite)
+        config,
+        splits,
+        judge,
+        record,
+        Outset(config.trains and is_an_adapter(config), has_more_data, overwrite, dry_run),
     )
 
 

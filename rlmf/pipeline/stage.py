@@ -202,6 +202,7 @@ class Outset(NamedTuple):
     has_more_data: bool = False
     """The splits are the stored ones with rows added."""
     overwrites: bool = False
+    is_a_dry_run: bool = False
 
 
 class Plan:

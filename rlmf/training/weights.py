@@ -7,7 +7,7 @@ from peft import get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig, TrainingArguments
 
 from rlmf.models import hardware
-from rlmf.models.loading import base_of
+from rlmf.models.loading import base_of, load_weights, with_adapter
 from rlmf.models.lora import Lora
 from rlmf.support.errors import UserError, first_line
 from rlmf.training.settings import TrainerSettings
@@ -33,6 +33,16 @@ def loading_arguments(settings: TrainerSettings, *, with_deepspeed: bool) -> dic
         # bf16 would round most of each update away. DeepSpeed keeps a precise copy of its own.
         arguments["dtype"] = torch.float32
     return arguments
+
+
+def trainable_adapter(name: str, arguments: Any, options: dict[str, Any]) -> Any:
+    """On its base. It takes what says how to load that out of a trainer's `arguments` and `options`."""
+    if options.get("peft_config"):
+        raise UserError(f"{name} is an adapter, and is itself trained further. Leave out peft_config.")
+    loading = {"dtype": "bfloat16" if arguments.bf16 else "float32"} | (arguments.model_init_kwargs or {})
+    if quantization := options.pop("quantization_config", None):
+        loading["quantization_config"] = quantization
+    return with_adapter(load_weights(str(base_of(name)), **loading), name, is_trainable=True)
 
 
 def prepare_for_training(model: Any, *, with_deepspeed: bool) -> None:

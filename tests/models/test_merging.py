@@ -67,6 +67,18 @@ def test_a_template_or_a_tokenizer_that_an_adapter_lacks_is_its_bases(tmp_path):
     assert load_chat(str(tmp_path / "adapter")).tokenizer.chat_template == tiny.TEMPLATE
 
 
+def test_an_adapter_on_the_hub_has_its_own_template(tmp_path, monkeypatch):
+    adapted(tmp_path, ["q_proj"])
+    tiny.tokenizer("Desk" + tiny.TEMPLATE).save_pretrained(tmp_path / "adapter")
+    cached, commit = tmp_path / "hub/models--team--support", "a" * 40
+    shutil.copytree(tmp_path / "adapter", cached / "snapshots" / commit)
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text(commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert load_chat("team/support").tokenizer.chat_template == "Desk" + tiny.TEMPLATE
+
+
 def test_a_base_that_has_moved_is_named_and_a_relative_one_is_found_from_any_folder(tmp_path):
     adapted(tmp_path / "old", ["q_proj"])
     new = shutil.move(tmp_path / "old", tmp_path / "new")

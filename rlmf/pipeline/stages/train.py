@@ -76,6 +76,10 @@ class RlStage(TrainingStage):
                 "%s holds a selection, which is not used: the config has no select section.", plan.folder.path
             )
         arithmetic, steps, pairs = _rehearse(plan.config, plan.config.train, plan.splits, processes)
+        if plan.outset.is_a_dry_run and not self.changes:
+            from rlmf.training.rl.own_rewards import try_each
+
+            try_each(plan.config.train, plan.config.profile, candidates(plan.config, plan.splits["train"])[0])
         if not (made := self.steps_made):
             return Forecast(f"{pairs:,}", arithmetic)
         if steps > made:

@@ -1,8 +1,7 @@
 """The RL stage: a config's `train` section to a trained model."""
 
 import dataclasses
-import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,12 @@ from rlmf.data.dataset import as_dataset
 from rlmf.judge.settings import JudgeSettings
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.models.profile import Profile
-from rlmf.support.errors import UserError, first_line
+from rlmf.support.errors import UserError
 from rlmf.training import checkpoints, weights
 from rlmf.training.config import PROMPT_FIELDS, RLMFConfig, check_whole_groups
 from rlmf.training.resuming import final_checkpoint
 from rlmf.training.rl.monitoring import StepLines, one_wandb_run
+from rlmf.training.rl.own_rewards import reward_functions
 from rlmf.training.rl.trainer import RLMFTrainer
 from rlmf.training.runner import WITHOUT_HARDWARE, make_config, train_or_resume, trainer_arguments
 from rlmf.training.settings import TrainSettings
@@ -42,15 +42,6 @@ def rehearse(settings: TrainSettings, profile: Profile, seed: int, processes: in
         )
     batch = given["per_device_train_batch_size"] * processes
     return build_config(settings, profile, seed, per_device_train_batch_size=batch, **WITHOUT_HARDWARE)
-
-
-def reward_functions(settings: TrainSettings) -> list[Callable[..., Any]]:
-    try:
-        return [pkgutil.resolve_name(name) for name in settings.reward_funcs or []]
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(
-            f"train.reward_funcs: {first_line(error)}. Write each as module:function, and check PYTHONPATH."
-        ) from error
 
 
 def train(

@@ -1,5 +1,6 @@
 """RLMFTrainer. Only this file touches GRPOTrainer's private methods."""
 
+import logging
 import math
 import os
 from collections.abc import Callable
@@ -18,10 +19,11 @@ from rlmf.core.advantages import REWARDS
 from rlmf.core.records import Question
 from rlmf.core.rewards import RewardNotFiniteError
 from rlmf.models.chat import Chat, Tokens
-from rlmf.models.loading import adapts_tied_embeddings, without_sampling_defaults
+from rlmf.models.loading import adapts_tied_embeddings, base_of, load_chat, without_sampling_defaults
 from rlmf.models.logits import Logits, next_token_logits
 from rlmf.models.numbers import NumberReader, confidence_tokens
 from rlmf.models.profile import Profile, base_as_seen_from, saved_profile
+from rlmf.models.saved import start_in, states_its_confidence
 from rlmf.support.errors import RLMFError, UserError
 from rlmf.training import resuming
 from rlmf.training.config import RLMFConfig
@@ -33,13 +35,21 @@ from rlmf.training.rl.self_judgment import judge_itself, messages_for
 from rlmf.training.rl.step_judge import StepJudge
 from rlmf.training.stopping import StoppedError
 from rlmf.training.trainer import BaseTrainer
-from rlmf.training.weights import start_deepspeed
+from rlmf.training.weights import start_deepspeed, trainable_adapter
+
+logger = logging.getLogger(__name__)
+
+_NO_PRE_SFT = (
+    "%s has had no pre-SFT from rlmf. Unless it already writes the tags, its answers earn the same reward and RL "
+    "learns nothing. Run `rlmf sft` first, and pass that run's folder."
+)
 
 
 class RLMFTrainer(BaseTrainer, GRPOTrainer):
     """GRPO whose faithfulness advantage is scaled by how well the policy judges its own faithfulness.
 
-    It takes what `GRPOTrainer` takes. A dataset needs a `question` or a `prompt` column, and may have `gold`.
+    It takes what `GRPOTrainer` takes, and as `model` also a run folder, for its pre-SFT, or an adapter, to train on.
+    A dataset needs a `question` or a `prompt` column, and may have `gold`.
     Your own `reward_funcs` also get `sentences` and `self_judgment`, and join the unscaled part of the advantage.
     They may give None where they do not apply. NaN or an infinity stops training.
     """
@@ -70,13 +80,19 @@ class RLMFTrainer(BaseTrainer, GRPOTrainer):
                 f"reward_weights has {len(own_weights)} values for {len(own)} reward_funcs of your own. "
                 "The method's four rewards are weighted by `weights`."
             )
-        self._source = os.fspath(model) if isinstance(model, str | Path) else model.name_or_path
+        saved = start_in(os.fspath(model)) if isinstance(model, str | Path) else model.name_or_path
+        if isinstance(model, str | Path) and base_of(saved):
+            processing_class = processing_class or load_chat(saved).tokenizer
+            model = trainable_adapter(saved, args, options)
+        self._source = saved if isinstance(model, str | Path) else model.name_or_path
+        if args.process_index == 0 and not states_its_confidence(saved):
+            logger.warning(_NO_PRE_SFT, saved or "This model")
         processing_class = processing_class or AutoTokenizer.from_pretrained(
             self._source, padding_side="left", trust_remote_code=args.trust_remote_code
         )
         self._chat = Chat(getattr(processing_class, "tokenizer", processing_class), args.chat_template_kwargs or {})
         self._numbers = NumberReader(self._chat)
-        profile = args.applied_to(saved_profile(self._source))
+        profile = args.applied_to(saved_profile(saved))
         datasets = [with_prompts(each, self._chat, profile) for each in (train_dataset, eval_dataset)]
         self._profile = keeping_system_prompt(profile, train_dataset)
         if args.anchor and train_dataset is not None and "anchor" not in next(iter(train_dataset)):
@@ -92,7 +108,7 @@ class RLMFTrainer(BaseTrainer, GRPOTrainer):
         # Our four rewards are ordinary reward functions to TRL, which logs them and wants one weight for each.
         args.reward_weights = [*args.weights, *(own_weights or [1.0] * len(own))]
         try:
-            model = self._source if isinstance(model, Path) else model
+            model = self._source if isinstance(model, str | Path) else model
             super().__init__(model, [*map(_column, REWARDS), *own], args, *datasets, processing_class, *more, **options)
         finally:
             args.reward_weights = own_weights

@@ -1,0 +1,81 @@
+"""A researcher's variant of a run."""
+
+import json
+import shutil
+import sys
+
+import pytest
+from datasets import Dataset
+
+from rlmf import RLMFConfig, RLMFTrainer
+from rlmf.pipeline.config import load_config
+from rlmf.support.errors import UserError
+from tests import tiny
+
+IDEAS = """
+def brevity(sentences, completions, gold, **columns):
+    return [-len(each[0].text) for each in sentences]
+
+async def slow(completions, **columns):
+    return [None] * len(completions)
+
+def narrow(completions):
+    return [0.0] * len(completions)
+
+def single(**columns):
+    return [0.0]
+
+def form(gap):
+    return -gap
+"""
+
+
+@pytest.mark.parametrize(
+    ("train", "message"),
+    [
+        ({"reward_funcs": ["ideas:brevity", "ideas:slow"]}, None),
+        ({"reward_funcs": ["ideas:narrow"]}, "ideas:narrow failed in a trial (TypeError"),
+        ({"reward_funcs": ["ideas:single"]}, "it gave [0.0] for 2 answers"),
+        ({"z_form": "ideas:form"}, "train.z_form: ideas:form failed"),
+    ],
+)
+def test_the_dry_run_calls_the_rewards_that_lie_beside_the_config(cli, config, tmp_path, monkeypatch, train, message):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.delitem(sys.modules, "ideas", raising=False)
+    (tmp_path / "ideas.py").write_text(IDEAS)
+    (tmp_path / "mine.yaml").write_text(json.dumps({"extends": str(config), "train": train}))
+    done = cli("run", tmp_path / "mine.yaml", "-o", tmp_path / "run", "--dry-run")
+    assert done.returncode == (2 if message else 0), done.stderr
+    assert message in done.stderr if message else f"python_path: {tmp_path}\n" in done.stdout
+
+
+def test_a_named_run_is_called_so_beside_others_and_hands_its_name_to_none(cli, run, finished, tmp_path):
+    named = shutil.copytree(finished, tmp_path / "named")
+    assert cli("run", named, "--name", "brief").stderr.count("already done") > 10
+    assert cli("report", run, named, "-o", tmp_path / "both").returncode == 0
+    systems = {each["system"] for each in json.loads((tmp_path / "both/summary.json").read_text())["results"]}
+    assert systems == {"base", "sft", "rlmf", "rlmf (brief)"}
+    (tmp_path / "child.yaml").write_text("extends: named/config.yaml")
+    assert load_config(str(tmp_path / "child.yaml")).name is None
+    assert load_config("demo", {"name": "brief"}).out == "runs/brief"
+
+
+def test_the_trainer_takes_a_run_or_an_adapter_and_warns_of_no_pre_sft(
+    finished, tiny_model, judge_url, tmp_path, caplog
+):
+    def trainer(model, **options):
+        sizes = {"num_generations": 4, "gradient_accumulation_steps": 2, "max_completion_length": 20, "max_steps": 1}
+        args = RLMFConfig(output_dir=str(tmp_path), judge=judge_url, warmup_steps=0, **sizes)
+        return RLMFTrainer(model, None, args, Dataset.from_dict({"question": tiny.QUESTIONS[:4]}), **options)
+
+    assert trainer(finished).model.name_or_path == str(finished / "sft/model")
+    adapted = trainer(finished / "train/model")
+    adapted.train()
+    adapted.save_model()
+    assert json.loads((tmp_path / "rlmf.json").read_text())["base"] == str(finished / "sft/model")
+    assert adapted.state.log_history[0]["kl"] == pytest.approx(0, abs=1e-4)
+    with pytest.raises(UserError, match="Leave out peft_config"):
+        trainer(finished / "train/model", peft_config=object())
+    assert "no pre-SFT" not in caplog.text
+    trainer(tiny_model)
+    assert "no pre-SFT" in caplog.text
