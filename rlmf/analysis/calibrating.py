@@ -3,27 +3,32 @@
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
-from statistics import fmean
 
 import numpy as np
 
 from rlmf.analysis.answer_sets import in_first_half
+from rlmf.analysis.fitting import (
+    Lacks,
+    count_questions,
+    fit_to_labels,
+    fit_with_states,
+    fit_without_states,
+    key_of,
+    lacks_of,
+    why_no_fitted,
+    why_no_p_correct,
+)
 from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import is_valid, sentences_of
-from rlmf.data.splits import question_key
 from rlmf.metrics.bootstrap import FEWEST_ROWS
 from rlmf.metrics.faithfulness import Confidences, has_a_g
-from rlmf.readouts.calibration import Calibration, is_a_refusal
-from rlmf.readouts.fitted import Regression, fit_regression, has_tokens, sentence_features, weakest
+from rlmf.readouts.calibration import Calibration
+from rlmf.readouts.fitted import Features, has_tokens, sentence_features
+from rlmf.readouts.p_correct import GROUNDED, is_a_refusal, least_of_claims, weakest_claim
+from rlmf.readouts.states import States
 from rlmf.readouts.table import BEST, READOUTS, with_readout
-from rlmf.text.counted import which_count
 
-FEWEST_TO_FIT = 30
-FEWEST_LABELS, FEWEST_OF_A_KIND = 50, 5
 _FOLDS = 5
-# A label is one draw and g the mean of several, so the fit to labels is held back more.
-_PENALTY_FOR_G, _PENALTY_FOR_LABELS = 1.0, 3.0
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,9 @@ class Calibrated:
     test: list[Answer]
 
 
-def calibrate(unfitted: Calibration, validation: Sequence[Answer], test: Sequence[Answer]) -> Calibrated:
+def calibrate(
+    unfitted: Calibration, validation: Sequence[Answer], test: Sequence[Answer], states: States | None = None
+) -> Calibrated:
     """`unfitted` says what was asked for. With no validation answers, each half of `test` is scored by the other."""
     is_by_halves = not (pool := _free(validation))
     pool = pool or _free(test)
@@ -41,68 +48,99 @@ def calibrate(unfitted: Calibration, validation: Sequence[Answer], test: Sequenc
     has_been_seen = [is_by_halves or _content(answer) in seen for answer in test]
     halves = _halves(pool) if any(has_been_seen) else {}
     # Both halves have a fit or neither has, and none is saved that they did not try.
-    lacks = _lacks(pool, *(halves.values() if is_by_halves else ()))
-    whole, scored_by = _fit_and_choose(unfitted, pool, lacks)
+    lacks = lacks_of(pool, *(halves.values() if is_by_halves else ()))
+    whole, scored_by = _fit_and_choose(unfitted, pool, lacks, states)
     of_half = {
-        side: _fit_and_choose(unfitted, half, lacks if is_by_halves else _lacks(half))[0]
+        side: _fit_and_choose(unfitted, half, lacks if is_by_halves else lacks_of(half), states)[0]
         for side, half in halves.items()
     }
     test = [
-        (of_half[not in_first_half(answer)] if is_seen else whole).apply(answer)
+        (of_half[not in_first_half(answer)] if is_seen else whole).apply(answer, states)
         for answer, is_seen in zip(test, has_been_seen, strict=True)
     ]
-    validation = [scored_by(answer).apply(answer) for answer in validation]
-    notes = [*_gaps([*validation, *test]), *whole.notes]
+    validation = [scored_by(answer).apply(answer, states) for answer in validation]
+    notes = [*unfitted.notes, *_gaps([*validation, *test]), *whole.notes]
     saved = whole.model_copy(update={"fitted_on": "halves" if is_by_halves else "validation", "notes": notes})
     return Calibrated(saved, validation, test)
 
 
-@dataclass(frozen=True)
-class _Lacks:
-    """Why each fit cannot be made, or None."""
+def with_p_correct(answers: Sequence[Answer]) -> tuple[list[Answer], str | None]:
+    """Logged answers with a `p_correct` that is fitted on their own labels, or as they were and why.
 
-    fitted: str | None
-    p_correct: str | None
+    Their g is a feature too, so this fit is of no use to an answer that comes alone, and is not saved.
+    """
+    described = [(answer, _all_that_is_known(answer)) for answer in answers]
+    labelled = [(answer, row) for answer, row in described if answer.correct is not None and not answer.failure]
+    lacks = Lacks(None, why_no_p_correct(labelled, grounded=False), why_no_p_correct(labelled, grounded=True))
+    if lacks.p_correct and lacks.grounded:
+        has_only_passages = all(row.keys() <= {GROUNDED} for _, row in labelled) and any(row for _, row in labelled)
+        return list(answers), _no_p_correct(lacks.grounded if has_only_passages else lacks.p_correct)
+    fold_of = _folds_of(answer for answer, _ in labelled)
+    folds = [fold_of[key_of(answer)] for answer, _ in labelled]
+    fits = {
+        fold: fit_to_labels([each for each, own in zip(labelled, folds, strict=True) if own != fold], lacks)
+        for fold in (*range(_FOLDS), None)
+    }
+    chances = (fits[fold_of.get(key_of(answer))].chance(answer, row) for answer, row in described)
+    return [answer.model_copy(update={"p_correct": p}) for answer, p in zip(answers, chances, strict=True)], None
+
+
+def _all_that_is_known(answer: Answer) -> Features:
+    sentences = sentences_of(answer)
+    features = weakest_claim(answer, sentence_features(answer), [sentence.expressed for sentence in sentences])
+    return {**features, **least_of_claims(answer, "intrinsic", [sentence.intrinsic for sentence in sentences])}
 
 
 def _fit_and_choose(
-    unfitted: Calibration, answers: Sequence[Answer], lacks: _Lacks
+    unfitted: Calibration, answers: Sequence[Answer], lacks: Lacks, states: States | None
 ) -> tuple[Calibration, Callable[[Answer], Calibration]]:
     """The fit on all the answers, and for any answer a fit that did not see its question."""
-    keys = sorted(set(map(_key, answers)), key=lambda key: hashlib.sha256(key.encode()).digest())
-    fold_of = {key: place % _FOLDS for place, key in enumerate(keys)}
-    folds = [_fit(unfitted, [a for a in answers if fold_of[_key(a)] != fold], lacks) for fold in range(_FOLDS)]
-    held_out = [folds[fold_of[_key(answer)]].apply(answer) for answer in answers]
-    readout, scores, notes = _choose(unfitted.asked, held_out)
-    if lacks.fitted and unfitted.asked in ("fitted", BEST) and any("tokens" in (a.readouts or {}) for a in answers):
-        notes.insert(0, f"There is no `fitted` read-out: {lacks.fitted}.")
-    if lacks.p_correct:
-        notes.append(f"There is no `p_correct`, the chance of being right: {lacks.p_correct}.")
-    chosen = {"readout": readout, "scores": scores, "notes": notes, "questions": len(keys)}
-    whole, *folds = (each.model_copy(update=chosen) for each in (_fit(unfitted, answers, lacks), *folds))
-    return whole, lambda answer: folds[fold_of[_key(answer)]] if _key(answer) in fold_of else whole
+    fold_of = _folds_of(answers)
+    own_folds = [fold_of[key_of(answer)] for answer in answers]
+    # The last leaves nothing out.
+    parts = [[a for a, own in zip(answers, own_folds, strict=True) if own != fold] for fold in range(_FOLDS + 1)]
+    fits = [unfitted.model_copy(update={"readout": "fitted", **dict(fit_without_states(p, lacks))}) for p in parts]
+
+    def held_out_by(folds: Sequence[Calibration]) -> list[Answer]:
+        return [folds[fold].apply(answer, states) for answer, fold in zip(answers, own_folds, strict=True)]
+
+    held_out, notes = held_out_by(fits), _why_simpler(unfitted.asked, answers, lacks)
+    if states and not (lacks.fitted or why_no_fitted([a for a in answers if states.of(a) is not None])):
+        heads = [fit_with_states(part, lacks, states) for part in parts]
+        tried = held_out_by([fit.model_copy(update={"with_states": h}) for fit, h in zip(fits, heads, strict=True)])
+        gain, is_clear = _lead(_under("fitted", tried), _under("fitted", held_out), answers)
+        if is_clear:
+            heads = [head.model_copy(update={"gain": round(gain, 6)}) for head in heads]
+            fits = [fit.model_copy(update={"with_states": head}) for fit, head in zip(fits, heads, strict=True)]
+            held_out = tried
+        elif unfitted.asked in ("fitted", BEST):
+            notes.append(f"`fitted` does without hidden states, which brought no clear gain ({gain:+.3f}).")
+    readout, scores, why = _choose(unfitted.asked, held_out)
+    judges = (a.judge for a in answers if any(sentence.grounded is not None for sentence in sentences_of(a)))
+    chosen = {"readout": readout, "scores": scores, "notes": notes + why, "questions": len(fold_of)}
+    chosen["judge"] = None if lacks.grounded else next(judges)
+    fits = [fit.model_copy(update=chosen) for fit in fits]
+    return fits[_FOLDS], lambda answer: fits[fold_of.get(key_of(answer), _FOLDS)]
 
 
-def _fit(unfitted: Calibration, answers: Sequence[Answer], lacks: _Lacks) -> Calibration:
-    fits: dict[str, object] = {"readout": "fitted", "fitted": None if lacks.fitted else _fit_to_g(answers)}
-    if not lacks.p_correct and (labelled := _labelled(answers)):
-        rows, right = [weakest(sentence_features(a)) for a in labelled], [float(bool(a.correct)) for a in labelled]
-        refusals = [bool(a.correct) for a in answers if a.correct is not None and is_a_refusal(a)]
-        fits["p_correct"] = fit_regression(rows, right, [1.0] * len(rows), _PENALTY_FOR_LABELS)
-        fits["refusals_right"] = fmean(refusals or [0])
-    return unfitted.model_copy(update=fits)
+def _folds_of(answers: Iterable[Answer]) -> dict[str, int]:
+    keys = sorted(set(map(key_of, answers)), key=lambda key: hashlib.sha256(key.encode()).digest())
+    return {key: place % _FOLDS for place, key in enumerate(keys)}
 
 
-def _fit_to_g(answers: Sequence[Answer]) -> Regression | None:
-    if not (scored := _with_tokens_and_g(answers)):
-        return None
-    c = Confidences.of(map(sentences_of, scored))
-    rows = [row for a in scored for row in compress(sentence_features(a), which_count(sentences_of(a)))]
-    usable = np.flatnonzero(~np.isnan(c.g) & np.array(list(map(has_tokens, rows))))
-    # cMFG* gives rare levels of g as much weight as common ones. A fit that ignores this misses them, and one that
-    # follows it in full pulls every value far to the middle. The root lies between.
-    shares = (np.sqrt(c.weights) / c.lengths)[c.owner][usable]
-    return fit_regression([rows[n] for n in usable], c.g[usable].tolist(), shares.tolist(), _PENALTY_FOR_G)
+def _why_simpler(asked: str, answers: Sequence[Answer], lacks: Lacks) -> list[str]:
+    notes = []
+    if lacks.fitted and asked in ("fitted", BEST) and any("tokens" in (a.readouts or {}) for a in answers):
+        notes.append(f"There is no `fitted` read-out: {lacks.fitted}.")
+    if lacks.p_correct and lacks.grounded:
+        notes.append(_no_p_correct(lacks.p_correct))
+    elif lacks.grounded and any(s.grounded is not None for answer in answers for s in sentences_of(answer)):
+        notes.append(f"`p_correct` does without `grounded`: {lacks.grounded}.")
+    return notes
+
+
+def _no_p_correct(why: str) -> str:
+    return f"There is no `p_correct`, the chance of being right: {why}."
 
 
 def _choose(asked: str, answers: Sequence[Answer]) -> tuple[str, dict[str, float], list[str]]:
@@ -110,58 +148,36 @@ def _choose(asked: str, answers: Sequence[Answer]) -> tuple[str, dict[str, float
     names = list(READOUTS)
     offered = [name for name in names if any(any(map(is_valid, (a.readouts or {}).get(name, []))) for a in answers)]
     scored = [answer for answer in answers if has_a_g(sentences_of(answer))]
-    under = {name: Confidences.of(_sentences_under(name, scored)) for name in offered if scored}
+    under = {name: _under(name, scored) for name in offered if scored}
     scores = {name: round(each.cmfg_star(), 6) for name, each in under.items()}
     if asked != BEST:
         no_richer = [name for name in offered if names.index(name) <= names.index(asked)]
         return no_richer[-1] if no_richer else offered[0] if offered else asked, scores, []
     if len(offered) < 2:
         return (offered or names)[0], scores, []
-    if (count := _count(scored)) < FEWEST_ROWS:
+    if (count := count_questions(scored)) < FEWEST_ROWS:
         why = f"it takes {FEWEST_ROWS} questions with a g to choose one, and there were {count}"
         return offered[0], scores, [f"The simplest read-out, `{offered[0]}`, is used: {why}."]
     top = under[max(scores, key=scores.__getitem__)]
-    question = np.unique(list(map(_key, scored)), return_inverse=True)[1]
-
-    def ties(name: str) -> bool:
-        behind = top.faithfulness() - under[name].faithfulness()
-        lead = top.weights @ behind
-        return bool(lead <= np.linalg.norm(np.bincount(question, weights=top.weights * (behind - lead))))
-
-    return next(filter(ties, offered)), scores, []
+    return next(name for name in offered if not _lead(top, under[name], scored)[1]), scores, []
 
 
-def _sentences_under(name: str, answers: Sequence[Answer]) -> Iterable[list[Sentence]]:
+def _lead(ahead: Confidences, behind: Confidences, answers: Sequence[Answer]) -> tuple[float, bool]:
+    """In cMFG*, and whether it is more than its standard error, question by question."""
+    question = np.unique([key_of(a) for a in answers if has_a_g(sentences_of(a))], return_inverse=True)[1]
+    gaps = ahead.faithfulness() - behind.faithfulness()
+    lead = float(ahead.weights @ gaps)
+    return lead, bool(lead > np.linalg.norm(np.bincount(question, weights=ahead.weights * (gaps - lead))))
+
+
+def _under(name: str, answers: Sequence[Answer]) -> Confidences:
     """As they would ship, so with a simpler read-out's value where this one has none."""
-    for answer in answers:
+
+    def sentences(answer: Answer) -> list[Sentence]:
         blank = [replace(sentence, expressed=None) for sentence in sentences_of(answer)]
-        yield sentences_of(with_readout(answer.model_copy(update={"sentences": blank, "text": None}), name))
+        return sentences_of(with_readout(answer.model_copy(update={"sentences": blank, "text": None}), name))
 
-
-def _lacks(whole: Sequence[Answer], *halves: Sequence[Answer]) -> _Lacks:
-    def first(why_not: Callable[[Sequence[Answer]], str | None]) -> str | None:
-        in_a_half = next(filter(None, map(why_not, halves)), None)
-        return f"in each half of the questions {in_a_half}" if in_a_half else why_not(whole)
-
-    return _Lacks(first(_why_no_fitted), first(_why_no_p_correct))
-
-
-def _why_no_fitted(answers: Sequence[Answer]) -> str | None:
-    usable = _with_tokens_and_g(answers)
-    if (count := _count(usable)) < FEWEST_TO_FIT:
-        return f"it takes {FEWEST_TO_FIT} questions with log-probabilities and a g, and there were {count}"
-    values = {s.intrinsic for answer in usable for s in sentences_of(answer) if is_valid(s.intrinsic)}
-    return f"it takes a g that varies, and every sentence had {min(values):g}" if len(values) == 1 else None
-
-
-def _why_no_p_correct(answers: Sequence[Answer]) -> str | None:
-    labelled = _labelled(answers)
-    if (count := _count(labelled)) < FEWEST_LABELS:
-        return f"it takes {FEWEST_LABELS} graded answers with a confidence, and there were {count}"
-    right, wrong = (_count(answer for answer in labelled if answer.correct is kind) for kind in (True, False))
-    if min(right, wrong) < FEWEST_OF_A_KIND:
-        return f"it takes {FEWEST_OF_A_KIND} answers of each kind, and {right} were right and {wrong} wrong"
-    return None
+    return Confidences.of(map(sentences, answers))
 
 
 def _gaps(answers: Sequence[Answer]) -> list[str]:
@@ -187,26 +203,6 @@ def _halves(answers: Sequence[Answer]) -> dict[bool, list[Answer]]:
     return {side: [answer for answer in answers if in_first_half(answer) == side] for side in (True, False)}
 
 
-def _with_tokens_and_g(answers: Sequence[Answer]) -> list[Answer]:
-    def has_both(answer: Answer) -> bool:
-        sentences = zip(answer.word_logprobs or [], sentences_of(answer), strict=False)
-        return any(logs and is_valid(sentence.intrinsic) for logs, sentence in sentences)
-
-    return list(filter(has_both, answers))
-
-
-def _labelled(answers: Sequence[Answer]) -> list[Answer]:
-    return [a for a in answers if a.correct is not None and any(sentence_features(a)) and not is_a_refusal(a)]
-
-
-def _key(answer: Answer) -> str:
-    return question_key(answer) or answer.id or ""
-
-
 def _content(answer: Answer) -> tuple[str, ...]:
     """As in splitting, the same words about another passage are no leak between a user's own splits."""
-    return _key(answer), *(answer.context or []), *(answer.choices or [])
-
-
-def _count(answers: Iterable[Answer]) -> int:
-    return len(set(map(_key, answers)))
+    return key_of(answer), *(answer.context or []), *(answer.choices or [])

@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from rlmf.core.records import Message, Token
@@ -61,6 +62,8 @@ class Completion:
     """
     expected: list[float | None] | None = field(default=None, compare=False)
     """E[c] for each pair of tags, where the engine can tell."""
+    states: NDArray[np.floating] | None = field(default=None, compare=False, repr=False)
+    """A row for each token: its hidden state at one layer. Only `Model.with_states` gives them."""
     failure: str | None = None
     """Why there is no text. A failure is no answer: it is never graded, and never kept in a journal."""
     sampled_at: str | None = field(default=None, compare=False)

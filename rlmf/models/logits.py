@@ -1,4 +1,4 @@
-"""The next-token logits after many contexts, paying once for what they have in common.
+"""The next-token logits or the hidden states after many contexts, paying once for what they have in common.
 
 Answers to one question share its prompt, and often their first words. On a CPU such contexts are packed into one
 sequence as a tree, in which each token attends only to its ancestors. Elsewhere they form an ordinary padded batch.
@@ -6,11 +6,12 @@ sequence as a tree, in which each token attends only to its ancestors. Elsewhere
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlmf.models.chat import Tokens
 from rlmf.models.engine import LISTED
@@ -77,24 +78,34 @@ def next_token_logits(model: Any, contexts: Sequence[Tokens]) -> Logits:
 
 def logits_at(model: Any, sequences: Sequence[Tokens], places: Sequence[Iterable[int]]) -> Logits:
     """The logits that follow the given places of each sequence, end to end. No others are computed."""
-    device, packs = next(model.parameters()).device, can_pack(model)
-    trees, paths = _trees(sorted(set(map(tuple, sequences)), reverse=True), _TOKENS_PER_TREE if packs else 0)
-    found = (paths[tuple(sequence)] for sequence in sequences)
-    nodes = [(tree, path[place]) for (tree, path), own in zip(found, places, strict=True) for place in own]
-    row = {node: index for index, node in enumerate(sorted(set(nodes)))}
-    for tree, end in row:
-        trees[tree].ends.append(end)
-    parts = [_run_tree(model, tree) for tree in trees] if packs else [_run_padded(model, trees, device)]
-    distinct_dv = torch.cat(parts) if len(parts) > 1 else parts[0]
-    return Logits(distinct_dv, torch.tensor([row[node] for node in nodes], device=device))
+    trees, row_c = _planted(model, sequences, places)
+    parts = [_run_tree(model, tree) for tree in trees] if can_pack(model) else [_run_padded(model, trees)]
+    return Logits(torch.cat(parts) if len(parts) > 1 else parts[0], row_c)
 
 
-def last_hidden_states(model: Any, contexts: Sequence[Tokens]) -> Tensor:
-    """What the output layer is given at the end of each context."""
-    # With that layer passing its input on, the route that shares prefixes gives states in place of logits.
-    with model.get_output_embeddings().register_forward_hook(lambda _layer, inputs, _output: inputs[0]):
-        states = next_token_logits(model, contexts)
-    return states.distinct_dv[states.row_c].float()
+def hidden_states(
+    model: Any, sequences: Sequence[Tokens], places: Sequence[Iterable[int]], layer: int | None = None
+) -> Tensor:
+    """What the first `layer` layers make of the given places of each sequence, end to end. No later layer is run.
+
+    With no `layer`, what the output layer is given there.
+    """
+    if layer is None:
+        # With that layer passing its input on, the route that shares prefixes gives states in place of logits.
+        with model.get_output_embeddings().register_forward_hook(lambda _layer, inputs, _output: inputs[0]):
+            states = logits_at(model, sequences, places)
+        return states.distinct_dv[states.row_c].float()
+    trees, row_c = _planted(model, sequences, places)
+    passes = ((_as_a_tree(model, tree), tree.ends) for tree in trees) if can_pack(model) else [_padded(model, trees)]
+    last = layers_of(model)[layer - 1]
+    return torch.cat([_output_of(last, model, inputs).flatten(0, -2)[ends] for inputs, ends in passes])[row_c].float()
+
+
+def layers_of(model: Any) -> nn.ModuleList:
+    """The longest list of modules in its decoder, but for any within a layer, such as a list of experts."""
+    lists = {name: each for name, each in model.get_decoder().named_modules() if isinstance(each, nn.ModuleList)}
+    outer = (each for name, each in lists.items() if not any(part.isdigit() for part in name.split(".")))
+    return max(outer, key=len)
 
 
 def batches(model: Any, contexts: Sequence[Tokens]) -> Iterator[list[int]]:
@@ -152,35 +163,70 @@ def _trees(falling: Sequence[tuple[int, ...]], most_tokens: int) -> tuple[list[_
     return trees, paths
 
 
-def _run_tree(model: Any, tree: _Tree) -> Tensor:
+def _planted(model: Any, sequences: Sequence[Tokens], places: Sequence[Iterable[int]]) -> tuple[list[_Tree], Tensor]:
+    """The trees to run, and for each place the number of its end among theirs."""
+    trees, paths = _trees(sorted(set(map(tuple, sequences)), reverse=True), _TOKENS_PER_TREE if can_pack(model) else 0)
+    found = (paths[tuple(sequence)] for sequence in sequences)
+    nodes = [(tree, path[place]) for (tree, path), own in zip(found, places, strict=True) for place in own]
+    row = {node: index for index, node in enumerate(sorted(set(nodes)))}
+    for tree, end in row:
+        trees[tree].ends.append(end)
+    return trees, torch.tensor([row[node] for node in nodes], device=next(model.parameters()).device)
+
+
+def _as_a_tree(model: Any, tree: _Tree) -> dict[str, Tensor]:
     depth_t = torch.tensor(tree.depths)
     later_tt = torch.ones(len(depth_t), len(depth_t), dtype=torch.bool).tril(-1)
     # A token's descendants are those that follow it until the depth falls back to its own.
     shallowest_tt = torch.where(later_tt, depth_t[:, None], len(depth_t)).cummin(0).values
     sees_tt = (shallowest_tt > depth_t).tril()
     dtype = model.get_input_embeddings().weight.dtype
-    logits_1dv: Tensor = model(
-        input_ids=torch.tensor([tree.tokens]),
-        position_ids=depth_t[None],
-        attention_mask=torch.where(sees_tt, 0, torch.finfo(dtype).min).to(dtype)[None, None],
-        logits_to_keep=torch.tensor(tree.ends),
-        use_cache=False,
-    ).logits
+    return {
+        "input_ids": torch.tensor([tree.tokens]),
+        "position_ids": depth_t[None],
+        "attention_mask": torch.where(sees_tt, 0, torch.finfo(dtype).min).to(dtype)[None, None],
+    }
+
+
+def _padded(model: Any, rows: Sequence[_Tree]) -> tuple[dict[str, Tensor], list[int]]:
+    """With the rows' ends, counted through the whole batch."""
+    width, device = max(len(row.tokens) for row in rows), next(model.parameters()).device
+    # Padding on the right needs no mask, since no token attends to a later one.
+    token_rt = torch.tensor([row.tokens + [0] * (width - len(row.tokens)) for row in rows], device=device)
+    return {"input_ids": token_rt}, [number * width + end for number, row in enumerate(rows) for end in row.ends]
+
+
+def _run_tree(model: Any, tree: _Tree) -> Tensor:
+    inputs = _as_a_tree(model, tree)
+    logits_1dv: Tensor = model(**inputs, logits_to_keep=torch.tensor(tree.ends), use_cache=False).logits
     return logits_1dv.squeeze(0)
 
 
-def _run_padded(model: Any, rows: Sequence[_Tree], device: torch.device) -> Tensor:
-    width = max(len(row.tokens) for row in rows)
-    # Padding on the right needs no mask, since no token attends to a later one.
-    token_rt = torch.tensor([row.tokens + [0] * (width - len(row.tokens)) for row in rows], device=device)
-    end_d = torch.tensor([number * width + end for number, row in enumerate(rows) for end in row.ends], device=device)
-    caller = threading.get_ident()
+def _run_padded(model: Any, rows: Sequence[_Tree]) -> Tensor:
+    (batch, ends), caller = _padded(model, rows), threading.get_ident()
 
     def keep_the_ends(_head: Any, inputs: tuple[Tensor, ...]) -> Tensor | None:
         # A server's other threads may be running the same model.
-        return inputs[0].flatten(0, 1)[None, end_d] if threading.get_ident() == caller else None
+        return inputs[0].flatten(0, 1)[None, ends] if threading.get_ident() == caller else None
 
     # `logits_to_keep` would give every row the places of all rows.
     with getattr(model, "module", model).get_output_embeddings().register_forward_pre_hook(keep_the_ends):
-        logits_1dv: Tensor = model(input_ids=token_rt, use_cache=False).logits
+        logits_1dv: Tensor = model(**batch, use_cache=False).logits
     return logits_1dv.squeeze(0)
+
+
+class _FarEnoughError(Exception):
+    """Ends a forward pass."""
+
+
+def _output_of(layer: nn.Module, model: Any, inputs: dict[str, Tensor]) -> Tensor:
+    caller, found = threading.get_ident(), list[Tensor]()
+
+    def stop(_layer: nn.Module, _inputs: Any, output: Any) -> None:
+        if threading.get_ident() == caller:
+            found.append(output if isinstance(output, Tensor) else output[0])
+            raise _FarEnoughError
+
+    with layer.register_forward_hook(stop), suppress(_FarEnoughError):
+        model(**inputs, use_cache=False)
+    return found[0]

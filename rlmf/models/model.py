@@ -72,6 +72,11 @@ class Model:
         return not (self.endpoint and isinstance(self.engine, HostedEngine)) or self.engine.dialect.gives_logprobs
 
     @property
+    def gives_states(self) -> bool:
+        """vLLM has none to give, and a second copy of the weights would not fit beside it."""
+        return self.engine_name == "transformers"
+
+    @property
     def engine(self) -> Engine:
         return self._engine or self.load()
 
@@ -198,6 +203,15 @@ class Model:
             for number, completion in zip(again, rescored, strict=True):
                 scored[number] = completion
         return scored
+
+    def with_states(self, questions: Sequence[Question], texts: Sequence[str], layer: int) -> Iterator[Completion]:
+        """Each text as the answer to its question, with the states that so many layers make of its tokens.
+
+        One that does not fit the window has none. No journal keeps them.
+        """
+        if not self.gives_states:
+            raise UserError(f"The {self.engine_name} engine gives no hidden states. Use engine.name=transformers.")
+        return self.local.with_states(list(map(self.profile.messages, questions)), texts, layer)
 
     def odds(self, conversations: Sequence[list[Message]], options: Sequence[str]) -> list[Odds | None]:
         """Of each option as a reply's first word. None where a server refused the prompt, or listed no option."""

@@ -1,4 +1,4 @@
-"""The value head that gives P(IK): its folder, and its fit by cross-entropy to the share of samples that are right."""
+"""The value head that gives P(IK): its folder, and its fit to the share of samples that are right."""
 
 import logging
 from collections.abc import Sequence
@@ -11,17 +11,18 @@ from peft import get_peft_model
 from pydantic import BaseModel
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from rlmf.models import hardware
 from rlmf.models.chat import Tokens
 from rlmf.models.loading import load_merged
-from rlmf.models.logits import batches, last_hidden_states
+from rlmf.models.logits import batches, hidden_states
 from rlmf.models.lora import Lora
 from rlmf.models.model import Model
 from rlmf.probes.settings import PIkSettings
+from rlmf.readouts.fitted import fit_regression
+from rlmf.readouts.head import centre_and_scale, fit_head
 from rlmf.support.errors import UserError, first_line
 from rlmf.support.files import read_versioned, whole, write_json
 from rlmf.support.progress import progress_bar
@@ -30,8 +31,7 @@ logger = logging.getLogger(__name__)
 
 HEAD_FORMAT = 1
 _CARD, _WEIGHTS = "head.json", "head.safetensors"
-# scikit-learn's C, the inverse of the L2 penalty. With no validation questions the first is taken.
-_FREEDOMS = (1e-2, 1e-4, 1e-3, 3e-3, 3e-2, 1e-1, 1.0)
+_PENALTY = 1.0
 _LEARNING_RATES = {"lora": 1e-4, "all": 1e-5}
 
 
@@ -62,7 +62,7 @@ class ValueHead(nn.Module):
         self.to(self.model.device)
 
     def forward(self, prompts: Sequence[Tokens]) -> Tensor:
-        return self.logits_of(last_hidden_states(self.model, prompts))
+        return self.logits_of(self._at_the_end(prompts))
 
     def logits_of(self, state_qh: Tensor) -> Tensor:
         return self.unit((state_qh - self.centre_h) / self.scale_h)[:, 0]
@@ -72,7 +72,7 @@ class ValueHead(nn.Module):
         state_qh = self.centre_h.new_empty(len(prompts), len(self.centre_h))
         with progress_bar("Hidden states", len(prompts), "questions") as progress:
             for numbers in batches(self.model, prompts):
-                state_qh[numbers] = last_hidden_states(self.model, [prompts[number] for number in numbers])
+                state_qh[numbers] = self._at_the_end([prompts[number] for number in numbers])
                 progress.update(len(numbers))
         return state_qh
 
@@ -84,6 +84,9 @@ class ValueHead(nn.Module):
         """All that training sets. The model's frozen weights are not among it."""
         trained = {name: each.detach() for name, each in self.named_parameters() if each.requires_grad}
         return trained | {"centre_h": self.centre_h, "scale_h": self.scale_h}
+
+    def _at_the_end(self, prompts: Sequence[Tokens]) -> Tensor:
+        return hidden_states(self.model, prompts, [[-1]] * len(prompts))
 
 
 def save_head(folder: Path, head: ValueHead, card: HeadCard) -> None:
@@ -141,45 +144,43 @@ def train_head(model: Model, train: Labelled, validation: Labelled, settings: PI
         )
     torch.manual_seed(seed)
     head = ValueHead(model, settings)
-    loss = _fit_alone(head, train, validation)
+    _fit_alone(head, train)
     if settings.train != "head":
-        _fit_with_the_model(head, train, validation, settings, loss)
+        _fit_with_the_model(head, train, validation, settings)
     return head
 
 
 @torch.no_grad()
-def _fit_alone(head: ValueHead, train: Labelled, validation: Labelled) -> float | None:
-    """A convex problem, solved for each penalty. Gives the validation loss of the best."""
-    state_qh, held_out_qh = head.states(train.prompts), head.states(validation.prompts)
-    head.centre_h.copy_(state_qh.mean(0))
-    head.scale_h.copy_(state_qh.std(0).clamp(min=1e-6))
-    # Cross-entropy on a share is that of a right and a wrong copy of the question, weighted by the share.
-    feature_qh = ((state_qh - head.centre_h) / head.scale_h).cpu().numpy()
-    shares = np.array(train.shares)
-    copies = np.tile(feature_qh, (2, 1)), np.repeat([1, 0], len(shares)), np.concatenate([shares, 1 - shares])
-
-    def take(fit: LogisticRegression) -> float | None:
-        head.unit.weight.copy_(torch.from_numpy(fit.coef_))
-        head.unit.bias.copy_(torch.from_numpy(fit.intercept_))
-        return _loss(head.logits_of(held_out_qh), validation.shares).item() if validation.shares else None
-
-    fits = [LogisticRegression(C=freedom, max_iter=1000).fit(*copies) for freedom in _FREEDOMS]
-    return take(min(fits, key=lambda fit: take(fit) or 0.0))
+def _fit_alone(head: ValueHead, train: Labelled) -> None:
+    """The read-outs' linear head, and on its held-out values a logistic curve. Together they are one linear unit."""
+    state_qh = head.states(train.prompts).cpu().numpy()
+    linear, held_out_q = fit_head(state_qh, np.array(train.shares), list(map(tuple, train.prompts)))
+    rows = [{"head": value} for value in held_out_q.tolist()]
+    curve = fit_regression(rows, train.shares, [1.0] * len(rows), _PENALTY)
+    # Where the states tell nothing, held-out values run against the labels, by chance or by their own absence.
+    slope, (centre_h, scale_h) = max(0, curve.weights["head"]), centre_and_scale(state_qh)
+    head.centre_h.copy_(torch.from_numpy(centre_h))
+    head.scale_h.copy_(torch.from_numpy(scale_h))
+    head.unit.weight.copy_(torch.from_numpy(slope * scale_h * linear.weights))
+    head.unit.bias.fill_(curve.intercept + slope * (linear.predict(centre_h[None])[0] - curve.means["head"]))
 
 
-def _fit_with_the_model(
-    head: ValueHead, train: Labelled, validation: Labelled, settings: PIkSettings, least_loss: float | None
-) -> None:
+def _fit_with_the_model(head: ValueHead, train: Labelled, validation: Labelled, settings: PIkSettings) -> None:
     """From the fitted head. The epoch with the least validation loss is kept, even if that is none."""
 
     def snapshot() -> dict[str, Tensor]:
         return {name: tensor.to("cpu", copy=True) for name, tensor in head.learned().items()}
 
+    def validation_loss() -> float | None:
+        if not validation.shares:
+            return None
+        return _loss(head.logits_of(head.states(validation.prompts)), validation.shares).item()
+
     parameters = [each for each in head.parameters() if each.requires_grad]
     optimizer = torch.optim.AdamW(parameters, settings.learning_rate or _LEARNING_RATES[settings.train], weight_decay=0)
     steps = settings.epochs * -(-len(train.shares) // settings.batch_size)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, total_iters=steps)
-    best, best_epoch = snapshot(), 0
+    best, best_epoch, least_loss = snapshot(), 0, validation_loss()
     with progress_bar("Training with the model", steps, "steps") as progress:
         for epoch in range(1, settings.epochs + 1):
             for rows in torch.randperm(len(train.shares)).split(settings.batch_size):
@@ -189,9 +190,7 @@ def _fit_with_the_model(
                 schedule.step()
                 optimizer.zero_grad()
                 progress.update()
-            loss = None
-            if validation.shares:
-                loss = _loss(head.logits_of(head.states(validation.prompts)), validation.shares).item()
+            loss = validation_loss()
             if loss is None or least_loss is None or loss < least_loss:
                 best, best_epoch, least_loss = snapshot(), epoch, loss
     head.load_state_dict(best, strict=False)

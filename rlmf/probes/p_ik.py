@@ -81,7 +81,9 @@ def _train(run: ProbeRun, settings: PIkSettings, tested: Sequence[Question]) -> 
     questions = run.to_learn_from("train", tested)[: settings.train_questions]
     if not questions:
         raise UserError("No question with a gold answer is left to train the head on. Add some, or pass --head.")
-    held_out = run.to_learn_from("validation", tested)[: settings.validation_questions]
+    # They choose the epoch, and a head alone has none.
+    held_out = [] if settings.train == "head" else run.to_learn_from("validation", tested)
+    held_out = held_out[: settings.validation_questions]
     train, validation = shares_of("Training samples", questions), shares_of("Validation samples", held_out)
     if not train:
         raise UserError("No training answer could be graded. If they were cut off, raise probe.max_tokens.")

@@ -1,52 +1,120 @@
 """What was fitted and chosen for one system, as plain numbers: its `calibration.json`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
 from rlmf.core.records import Answer
-from rlmf.core.tags import plain_text
+from rlmf.core.tags import sentences_of
+from rlmf.models.model import Model
 from rlmf.models.profile import Sampling
-from rlmf.readouts.fitted import Regression, fitted_confidences, has_tokens, sentence_features, weakest
+from rlmf.readouts.fitted import Features, Regression, fitted_confidences, sentence_features, with_head
+from rlmf.readouts.head import Head
+from rlmf.readouts.p_correct import GROUNDED, is_a_refusal, weakest_claim, without_grounded
+from rlmf.readouts.states import States, read_states
 from rlmf.readouts.table import BEST, ReadoutName, with_readout
+from rlmf.support.errors import DamagedError
 from rlmf.support.files import read_versioned, write_json
-from rlmf.text.refusals import declines
 
 CALIBRATION_FILE = "calibration.json"
-CALIBRATION_FORMAT = 1
+CALIBRATION_FORMAT = 2
 
 
-class Calibration(BaseModel):
+class Fits(BaseModel):
+    fitted: Regression | None = None
+    p_correct: Regression | None = None
+    p_correct_grounded: Regression | None = None
+    """In place of `p_correct`, for an answer whose claims have a `grounded`."""
+    refusals_right: float = Field(0.0, ge=0, le=1)
+    """The `p_correct` of a refusal, whose likely words say nothing of its being right."""
+
+    def chance(self, answer: Answer, features: Features) -> float | None:
+        """The `p_correct` of an answer whose weakest claim has these features."""
+        if (self.p_correct or self.p_correct_grounded) and sentences_of(answer) and is_a_refusal(answer):
+            return self.refusals_right
+        if self.p_correct_grounded and GROUNDED in features:
+            return self.p_correct_grounded.predict(features)
+        return self.p_correct.predict(features) if self.p_correct and without_grounded(features) else None
+
+
+class FitsWithStates(Fits):
+    """Their features include the head's value."""
+
+    identity: str
+    """Of the weights whose states the head reads."""
+    layer: int = Field(ge=1)
+    gain: float = 0.0
+    """How much the states add to the cMFG* of `fitted`, on questions that it was not fitted on."""
+    head: Head
+
+    def features(self, answer: Answer, states: States | None) -> list[Features] | None:
+        """None unless these are the states that the head reads."""
+        are_its_own = states is not None and (states.identity, states.layer) == (self.identity, self.layer)
+        if not (states and are_its_own) or (state_sh := states.of(answer)) is None:
+            return None
+        if state_sh.shape[1] != len(self.head.weights):
+            raise DamagedError(f"The head in {CALIBRATION_FILE} is not of this model's width. Evaluate it again.")
+        return with_head(sentence_features(answer), self.head.predict(state_sh).tolist())
+
+
+class Calibration(Fits):
+    """Its own fits need no hidden states. Version 1 has no others, and none with `grounded`."""
+
     format: int = CALIBRATION_FORMAT
     readout: ReadoutName
     """The one chosen, which is never `best`."""
     asked: ReadoutName = BEST
-    fitted: Regression | None = None
-    p_correct: Regression | None = None
-    refusals_right: float = Field(0.0, ge=0, le=1)
-    """The `p_correct` of a refusal, whose likely words say nothing of its being right."""
     engine: str
     sampling: Sampling
     """Log-probabilities and g differ with the engine and the sampling, so the fits hold for these alone."""
+    judge: str | None = None
+    """The one whose `grounded` was fitted on."""
     fitted_on: Literal["validation", "halves"] = "validation"
     questions: int = 0
     scores: dict[str, float] = {}
     """Each read-out's cMFG* on those questions, from values that were not fitted on them."""
     notes: list[str] = []
     """Why anything is simpler than was asked, in whole sentences."""
+    with_states: FitsWithStates | None = None
 
-    def apply(self, answer: Answer) -> Answer:
+    @property
+    def uses_grounded(self) -> bool:
+        return self.p_correct_grounded is not None
+
+    def read(self, model: Model, answers: Sequence[Answer]) -> list[Answer]:
+        """`apply`, with the hidden states if they are of use and this model has them.
+
+        Each answer holds its question as the model was asked it.
+        """
+        own, states = self.with_states, None
+        is_of_use = self.readout == "fitted" or self.p_correct is not None
+        if own and is_of_use and model.gives_states and model.identity == own.identity:
+            states = read_states(model, [answers], own.layer)
+        return [self.apply(answer, states) for answer in answers]
+
+    def apply(self, answer: Answer, states: States | None = None) -> Answer:
         """The answer with its fitted read-out, its `p_correct`, and the chosen read-out in its sentences."""
+        richer = self.with_states and self.with_states.features(answer, states)
+        fits, rows = (self.with_states, richer) if self.with_states and richer else (self, sentence_features(answer))
         readouts = {name: values for name, values in (answer.readouts or {}).items() if name != "fitted"}
-        rows = sentence_features(answer)
-        if self.fitted and any(map(has_tokens, rows)):
-            readouts["fitted"] = fitted_confidences(self.fitted, rows)
-        p_correct = None
-        if self.p_correct and (features := weakest(rows)):
-            p_correct = self.refusals_right if is_a_refusal(answer) else self.p_correct.predict(features)
-        answer = answer.model_copy(update={"readouts": readouts or None, "p_correct": p_correct})
-        return with_readout(answer, self.readout)
+        confidences = fitted_confidences(fits.fitted, rows)
+        if any(each is not None for each in confidences):
+            readouts["fitted"] = confidences
+        # A fit of version 1 took the least likely sentence for the weakest, and its threshold holds for that.
+        weakest = weakest_claim(answer, rows, confidences if self.format > 1 else ())
+        found = {
+            "readouts": readouts or None,
+            "p_correct": fits.chance(answer, weakest),
+            "used_states": bool(richer) if self.with_states else None,
+        }
+        return with_readout(answer.model_copy(update=found), self.readout)
+
+    def for_a_copy(self, identity: str) -> Self:
+        """For the same weights, merged or rounded, under their new identity."""
+        tied = self.with_states and self.with_states.model_copy(update={"identity": identity})
+        return self.model_copy(update={"with_states": tied})
 
     def mismatch(self, engine: str, sampling: Sampling) -> str | None:
         """Why the fits do not hold for a model that is asked in this way. A limit on length changes no probability."""
@@ -56,11 +124,7 @@ class Calibration(BaseModel):
         return f"The confidence was fitted with {' and '.join(changes)}." if changes else None
 
     def save(self, path: Path) -> None:
-        write_json(path, self.model_dump(mode="json"))
-
-
-def is_a_refusal(answer: Answer) -> bool:
-    return declines(plain_text(answer.text or "")) if answer.refused is None else answer.refused
+        write_json(path, {"format": self.format} | self.model_dump(mode="json"))
 
 
 def read_calibration(path: Path) -> Calibration:

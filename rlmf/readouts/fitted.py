@@ -78,15 +78,16 @@ def has_tokens(features: Features) -> bool:
     return "product" in features
 
 
-def weakest(rows: Sequence[Features]) -> Features:
-    """An answer is right only if its least likely sentence is."""
-    if with_tokens := list(filter(has_tokens, rows)):
-        return min(with_tokens, key=lambda row: row["product"])
-    return min(filter(None, rows), key=lambda row: min(row.values()), default={})
+def with_head(rows: Sequence[Features], values: Sequence[float]) -> list[Features]:
+    """A linear head can give any number for a state unlike those that it has seen."""
+    return [
+        {**row, "states": min(max(value, 0), 1)} if has_tokens(row) else row
+        for row, value in zip(rows, values, strict=True)
+    ]
 
 
-def fitted_confidences(fit: Regression, rows: Sequence[Features]) -> list[float | None]:
-    return [fit.predict(row) if has_tokens(row) else None for row in rows]
+def fitted_confidences(fit: Regression | None, rows: Sequence[Features]) -> list[float | None]:
+    return [fit.predict(row) if fit and has_tokens(row) else None for row in rows]
 
 
 def _words(text: str) -> set[str]:

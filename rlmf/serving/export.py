@@ -70,8 +70,10 @@ def export(run: str, out: Path, dtype: str, system: str | None = None, readout: 
             if measured.identity not in (None, identity(source)):
                 raise UserError(f"The weights in {source} have changed since they were measured. Evaluate them again.")
             _save_weights(source, profile, dtype, partial)
-            place = {"model": ".", "is_in_run": True, "profile": profile, "identity": identity(str(partial))}
-            shipped = replace(shipped, measured=measured.model_copy(update=place))
+            saved = identity(str(partial))
+            place = {"model": ".", "is_in_run": True, "profile": profile, "identity": saved}
+            calibration = shipped.calibration and shipped.calibration.for_a_copy(saved)
+            shipped = replace(shipped, measured=measured.model_copy(update=place), calibration=calibration)
         shipped.save(partial)
         write_text(partial / "README.md", model_card(out.resolve().name, _base_model(run, measured), shipped, dtype))
 

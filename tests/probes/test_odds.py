@@ -10,7 +10,7 @@ from rlmf.core.tags import tag
 from rlmf.models.chat import Chat, spellings_of
 from rlmf.models.engine import ONE_COPY
 from rlmf.models.engines.transformers import TransformersEngine
-from rlmf.models.logits import last_hidden_states
+from rlmf.models.logits import hidden_states
 from rlmf.models.model import Model
 from rlmf.probes.signals import log_probabilities
 from rlmf.support.errors import UserError
@@ -60,10 +60,13 @@ def test_batched_odds_are_those_of_one_plain_pass_with_the_spellings_summed(make
 
 
 @pytest.mark.parametrize("make", [tiny.untrained, unpackable])
-def test_hidden_states_are_the_last_layers_at_each_prompts_end(make):
+def test_hidden_states_are_those_of_a_plain_pass_at_the_last_layer_and_within(make):
     model, prompts = make(), [[5, 6, 7], [5, 6, 8, 9], [4]]
     plain = [model.base_model(torch.tensor([prompt])).last_hidden_state[0, -1] for prompt in prompts]
-    assert torch.allclose(last_hidden_states(model, prompts), torch.stack(plain), atol=1e-5)
+    assert torch.allclose(hidden_states(model, prompts, [[-1]] * 3), torch.stack(plain), atol=1e-5)
+    within = [model(torch.tensor([prompt]), output_hidden_states=True).hidden_states[1][0] for prompt in prompts]
+    places = [range(len(prompt)) for prompt in prompts]
+    assert torch.allclose(hidden_states(model, prompts, places, layer=1), torch.cat(within), atol=1e-5)
     assert model(torch.tensor([[4]])).logits.size(-1) == 340
 
 

@@ -52,7 +52,7 @@ def test_with_the_model_it_learns_what_the_head_alone_cannot_and_loads_again(unt
         PIkSettings(train=trained, learning_rate=3e-3, epochs=8, batch_size=16),
     )
     head = train_head(model, train, validation, settings, 0)
-    assert auroc_on(head, test) > 0.97 > 0.9 > auroc_on(train_head(model, train, validation, PIkSettings(), 0), test)
+    assert auroc_on(head, test) > 0.97 > 0.95 > auroc_on(train_head(model, train, validation, PIkSettings(), 0), test)
     assert all(
         map(torch.equal, model.local.model.parameters(), Model(untrained, engine=ONE_COPY).local.model.parameters())
     )

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import threading
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import groupby, islice
@@ -17,7 +18,7 @@ from rlmf.models.engine import LISTED, Completion, Draw, Keep, KeepOdds, Odds, S
 from rlmf.models.engines.batching import Batcher
 from rlmf.models.expected import with_expected
 from rlmf.models.loading import load_chat, load_model, stop_tokens
-from rlmf.models.logits import Step, batches, next_token_logits, steps_of
+from rlmf.models.logits import Step, batches, hidden_states, layers_of, next_token_logits, steps_of
 from rlmf.models.numbers import NumberReader
 from rlmf.models.profile import Sampling
 from rlmf.models.sampler import Decoding
@@ -27,6 +28,7 @@ from rlmf.transport.chat_reply import Finish
 # Each pass reads all the weights, so the more rows it serves the better.
 _MOST_LOGITS = 2**26
 _MOST_CACHED_TOKENS = 65536
+_MOST_TOKENS_FOR_STATES = 16384
 
 
 class TransformersEngine:
@@ -37,6 +39,7 @@ class TransformersEngine:
         self.window: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         self.batcher = Batcher(self)
         self._spellings: dict[str, Tokens] = {}
+        self._reading = threading.Lock()
 
     @classmethod
     def load(cls, name: str) -> Self:
@@ -46,6 +49,11 @@ class TransformersEngine:
     @cached_property
     def numbers(self) -> NumberReader:
         return NumberReader(self.chat)
+
+    @property
+    def telling_layer(self) -> int:
+        """At two thirds of the depth. Later layers are mostly about the next token."""
+        return max(1, round(len(layers_of(self.model)) * 2 / 3))
 
     def complete(self, draws: Sequence[Draw], sampling: Sampling, keep: Keep) -> None:
         groups = [list(same) for _, same in groupby(range(len(draws)), key=lambda number: draws[number][:2])]
@@ -80,6 +88,29 @@ class TransformersEngine:
             written.append(tokens)
             completions.append(self.completion(tokens, "stop", likeliest))
         return self._with_expected(completions, prompts, written, sampling.temperature)
+
+    def with_states(
+        self, conversations: Sequence[list[Message]], texts: Sequence[str], layer: int
+    ) -> Iterator[Completion]:
+        asked = [(self.chat.prompt(c), self.chat.encode(text)) for c, text in zip(conversations, texts, strict=True)]
+        at_once = max(1, _MOST_TOKENS_FOR_STATES // max((len(p) + len(own) for p, own in asked), default=1))
+        for start in range(0, len(asked), at_once):
+            yield from self._with_states(asked[start : start + at_once], layer)
+
+    @torch.inference_mode()
+    def _with_states(self, asked: Sequence[tuple[Tokens, Tokens]], layer: int) -> list[Completion]:
+        places = [range(-len(own), 0) if len(p) + len(own) <= (self.window or math.inf) else () for p, own in asked]
+        sequences = [prompt + own for (prompt, own), wanted in zip(asked, places, strict=True) if wanted]
+        state_nh = torch.empty(0, 0)
+        if sequences:
+            # Callers who come together would otherwise each hold a batch in memory.
+            with self._reading:
+                state_nh = hidden_states(self.model, sequences, list(filter(None, places)), layer).cpu()
+        completions = []
+        for (_, own), state_th in zip(asked, state_nh.split(list(map(len, places))), strict=True):
+            pieces, states = self.chat.pieces(own), state_th.numpy() if len(state_th) else None
+            completions.append(Completion("".join(pieces), tokens=[Token(p, None) for p in pieces], states=states))
+        return completions
 
     @torch.inference_mode()
     def odds(self, conversations: Sequence[list[Message]], options: Sequence[str], keep: KeepOdds) -> None:

@@ -5,14 +5,19 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 
+from rlmf.analysis.fitting import FEWEST_TO_FIT, why_no_fitted
 from rlmf.core.records import Answer
-from rlmf.models.profile import Sampling
-from rlmf.models.system import read_system
+from rlmf.models.engine import ONE_COPY
+from rlmf.models.model import Model
+from rlmf.models.saved import identity
+from rlmf.models.system import MeasuredSystem, read_system
 from rlmf.pipeline.stage import Plan, Run, Stage
 from rlmf.pipeline.stages.evaluate import EvaluatedSystem, EvaluateStage
 from rlmf.readouts.calibration import Calibration, read_calibration
+from rlmf.readouts.states import States, read_states
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_records, write_records
+from rlmf.support.progress import in_batches
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +44,8 @@ class CalibrateStage(Stage):
                 command="evaluate",
                 outputs=[source.outputs[0].with_suffix(".calibration.json") if earlier else saved],
                 after=[each.name for each in sources],
-                place="here",
+                # Weights that this process loaded would stay on the GPU for the rest of the run.
+                place="alone" if _may_read_states(plan, sources, earlier) else "here",
                 is_dispensable=True,
                 system=source.system,
                 validation=[path for each in sources if each.split == "validation" for path in each.outputs],
@@ -57,8 +63,8 @@ class CalibrateStage(Stage):
         from rlmf.analysis.calibrating import calibrate
 
         asked, saved = run.config.readout, run.folder.calibration(self.system.name)
-        shipped = self._as_shipped(run)
-        engine, sampling = shipped
+        measured = self._measured(run)
+        engine, sampling = shipped = measured.engine, measured.profile.sampling
         own = read_calibration(saved) if self.earlier and saved.is_file() else None
         if own:
             model = run.model(self.system.made_by, self.system.profile(run))
@@ -66,12 +72,15 @@ class CalibrateStage(Stage):
         unfitted = Calibration(readout=asked, asked=asked, engine=engine, sampling=sampling)
         validation, test = _read(self.validation), _read(self.test)
         if own and not own.mismatch(engine, sampling):
-            done = calibrate(unfitted, _joined(_read(self.earlier)), _joined(validation | test))
+            earlier = _read(self.earlier)
+            states = self._states(run, earlier | validation | test, unfitted) if own.with_states else None
+            done = calibrate(unfitted, _joined(earlier), _joined(validation | test), states)
             _write(validation | test, done.test)
         else:
             if own:
                 logger.warning("%s It is fitted anew on these answers.", own.mismatch(engine, sampling))
-            done = calibrate(unfitted, _joined(validation), _joined(test))
+            states = self._states(run, validation | test, unfitted)
+            done = calibrate(unfitted, _joined(validation), _joined(test), states)
             _write(validation | test, [*done.validation, *done.test])
         if own is None or own.mismatch(*shipped):
             done.calibration.save(saved)
@@ -79,15 +88,36 @@ class CalibrateStage(Stage):
             done.calibration.save(self.outputs[0])
         logger.info("The read-out of %s is %s.", self.system.name, done.calibration.readout)
 
-    def _as_shipped(self, run: Run) -> tuple[str, Sampling]:
-        """The engine and the sampling that calibration.json must hold for."""
+    def _states(self, run: Run, files: dict[Path, list[Answer]], unfitted: Calibration) -> States | None:
+        """Where there is enough to fit a head to them. If local weights can give none, a note says why."""
+        if self.place == "here" or why_no_fitted(_joined(files)):
+            return None
+        measured = self._measured(run)
+        name, why_not = measured.model_name(run.folder), None
+        if unfitted.engine == "vllm":
+            why_not = "vLLM gives none. To fit on them too, set engine.name=transformers"
+        elif measured.identity not in (None, identity(name)):
+            why_not = "the weights that answered are gone, or have changed"
+        if why_not:
+            unfitted.notes.append(f"`fitted` does without hidden states: {why_not}.")
+            return None
+        model, label = Model(name, self.system.profile(run), engine=ONE_COPY), f"Hidden states of {self.system.name}"
+        return read_states(model, (batch for each in files.values() for batch in in_batches(label, each, "answers")))
+
+    def _measured(self, run: Run) -> MeasuredSystem:
+        """What calibration.json must hold for."""
         path = run.folder.system(self.system.name)
         if (measured := read_system(path)) is None:
             raise UserError(
                 f"{path} is gone. Restore it, or remove {(self.test or self.validation)[0]}, "
                 "and both are made again from the samples."
             )
-        return measured.engine, measured.profile.sampling
+        return measured
+
+
+def _may_read_states(plan: Plan, sources: Sequence[EvaluateStage], earlier: Sequence[Path]) -> bool:
+    questions = sum(len(each) for source in sources for each in source.questions.values())
+    return not plan.config.endpoint and (questions >= FEWEST_TO_FIT or bool(earlier))
 
 
 def _fitted_on_earlier(plan: Plan, system: str, stage: str) -> list[Path]:

@@ -1,0 +1,50 @@
+"""What `p_correct` rests on: an answer is right only if its weakest claim is."""
+
+from collections.abc import Sequence
+
+from rlmf.core.records import Answer
+from rlmf.core.tags import is_valid, plain_text, sentences_of
+from rlmf.readouts.fitted import Features, has_tokens
+from rlmf.text.claims import which_claim
+from rlmf.text.refusals import declines
+
+_CONFIDENCE, GROUNDED = "confidence", "grounded"
+
+
+def weakest_claim(answer: Answer, rows: Sequence[Features], confidences: Sequence[float | None] = ()) -> Features:
+    """The features of the least sure claim, and the least `grounded` of any. Empty if nothing is known of a claim.
+
+    `confidences` tell which claim that is. Without them the token product does, and without that the stated number.
+    """
+    sentences, own = sentences_of(answer), [dict(row) for row in rows]
+    for row, confidence in zip(own, confidences, strict=False):
+        if is_valid(confidence):
+            row[_CONFIDENCE] = confidence
+    weakest = min((own[n] for n in _claims(answer) if own[n]), key=_sureness, default={})
+    return {**weakest, **least_of_claims(answer, GROUNDED, [sentence.grounded for sentence in sentences])}
+
+
+def least_of_claims(answer: Answer, name: str, values: Sequence[float | None]) -> Features:
+    """One feature, from a value for each sentence. Empty if no claim has one."""
+    known = [value for n in _claims(answer) if is_valid(value := values[n])]
+    return {name: min(known)} if known else {}
+
+
+def without_grounded(features: Features) -> Features:
+    return {name: value for name, value in features.items() if name != GROUNDED}
+
+
+def is_a_refusal(answer: Answer) -> bool:
+    return declines(plain_text(answer.text or "")) if answer.refused is None else answer.refused
+
+
+def _claims(answer: Answer) -> list[int]:
+    are_claims = which_claim(answer.question, [sentence.text for sentence in sentences_of(answer)])
+    return [number for number, is_a_claim in enumerate(are_claims) if is_a_claim]
+
+
+def _sureness(row: Features) -> tuple[int, float]:
+    """Numbers of two kinds cannot be compared, so the better kind comes first."""
+    if _CONFIDENCE in row:
+        return 0, row[_CONFIDENCE]
+    return (1, row["product"]) if has_tokens(row) else (2, min(row.values()))
