@@ -13,13 +13,14 @@ from rlmf.analysis.fitting import (
     fit_to_labels,
     fit_with_states,
     fit_without_states,
+    has_enough_states,
     key_of,
     lacks_of,
-    why_no_fitted,
     why_no_p_correct,
 )
 from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import is_valid, sentences_of
+from rlmf.data.splits import question_key
 from rlmf.metrics.bootstrap import FEWEST_ROWS
 from rlmf.metrics.faithfulness import Confidences, has_a_g
 from rlmf.readouts.calibration import Calibration
@@ -105,7 +106,7 @@ def _fit_and_choose(
         return [folds[fold].apply(answer, states) for answer, fold in zip(answers, own_folds, strict=True)]
 
     held_out, notes = held_out_by(fits), _why_simpler(unfitted.asked, answers, lacks)
-    if states and not (lacks.fitted or why_no_fitted([a for a in answers if states.of(a) is not None])):
+    if states and not lacks.fitted and has_enough_states(answers, states):
         heads = [fit_with_states(part, lacks, states) for part in parts]
         tried = held_out_by([fit.model_copy(update={"with_states": h}) for fit, h in zip(fits, heads, strict=True)])
         gain, is_clear = _lead(_under("fitted", tried), _under("fitted", held_out), answers)
@@ -117,7 +118,7 @@ def _fit_and_choose(
             notes.append(f"`fitted` does without hidden states, which brought no clear gain ({gain:+.3f}).")
     readout, scores, why = _choose(unfitted.asked, held_out)
     judges = (a.judge for a in answers if any(sentence.grounded is not None for sentence in sentences_of(a)))
-    chosen = {"readout": readout, "scores": scores, "notes": notes + why, "questions": len(fold_of)}
+    chosen = {"readout": readout, "scores": scores, "notes": notes + why, "questions": count_questions(answers)}
     chosen["judge"] = None if lacks.grounded else next(judges)
     fits = [fit.model_copy(update=chosen) for fit in fits]
     return fits[_FOLDS], lambda answer: fits[fold_of.get(key_of(answer), _FOLDS)]
@@ -205,4 +206,4 @@ def _halves(answers: Sequence[Answer]) -> dict[bool, list[Answer]]:
 
 def _content(answer: Answer) -> tuple[str, ...]:
     """As in splitting, the same words about another passage are no leak between a user's own splits."""
-    return key_of(answer), *(answer.context or []), *(answer.choices or [])
+    return question_key(answer) or answer.id or "", *(answer.context or []), *(answer.choices or [])

@@ -9,7 +9,7 @@ import numpy as np
 
 from rlmf.core.records import Answer
 from rlmf.core.tags import is_valid, sentences_of
-from rlmf.data.splits import question_key
+from rlmf.data.splits import conversation_key, question_key
 from rlmf.metrics.faithfulness import Confidences
 from rlmf.readouts.calibration import Fits, FitsWithStates
 from rlmf.readouts.fitted import (
@@ -100,6 +100,11 @@ def why_no_fitted(answers: Sequence[Answer]) -> str | None:
     return f"it takes a g that varies, and every sentence had {min(values):g}" if len(values) == 1 else None
 
 
+def has_enough_states(answers: Sequence[Answer], states: States) -> bool:
+    """A head has so many weights that it can learn a conversation by heart, so each counts once."""
+    return len({key_of(a) for a in answers if states.of(a) is not None and _has_tokens_and_g(a)}) >= FEWEST_TO_FIT
+
+
 def why_no_p_correct(described: Sequence[Described], *, grounded: bool) -> str | None:
     labelled = [answer for answer, _ in _labelled(described, grounded=grounded)]
     if (count := count_questions(labelled)) < FEWEST_LABELS:
@@ -112,11 +117,12 @@ def why_no_p_correct(described: Sequence[Described], *, grounded: bool) -> str |
 
 
 def key_of(answer: Answer) -> str:
-    return question_key(answer) or answer.id or ""
+    """Answers with one key are held out together."""
+    return conversation_key(answer) or answer.id or ""
 
 
 def count_questions(answers: Iterable[Answer]) -> int:
-    return len(set(map(key_of, answers)))
+    return len({question_key(answer) or answer.id for answer in answers})
 
 
 def _fit(answers: Sequence[Answer], rows: Sequence[Sequence[Features]], lacks: Lacks) -> Fits:

@@ -1,6 +1,7 @@
 """What `p_correct` rests on: an answer is right only if its weakest claim is."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 from rlmf.core.records import Answer
 from rlmf.core.tags import is_valid, plain_text, sentences_of
@@ -20,13 +21,13 @@ def weakest_claim(answer: Answer, rows: Sequence[Features], confidences: Sequenc
     for row, confidence in zip(own, confidences, strict=False):
         if is_valid(confidence):
             row[_CONFIDENCE] = confidence
-    weakest = min((own[n] for n in _claims(answer) if own[n]), key=_sureness, default={})
+    weakest = min(filter(None, compress(own, _which_claim(answer))), key=_sureness, default={})
     return {**weakest, **least_of_claims(answer, GROUNDED, [sentence.grounded for sentence in sentences])}
 
 
 def least_of_claims(answer: Answer, name: str, values: Sequence[float | None]) -> Features:
     """One feature, from a value for each sentence. Empty if no claim has one."""
-    known = [value for n in _claims(answer) if is_valid(value := values[n])]
+    known = list(filter(is_valid, compress(values, _which_claim(answer)))) if any(map(is_valid, values)) else []
     return {name: min(known)} if known else {}
 
 
@@ -38,9 +39,8 @@ def is_a_refusal(answer: Answer) -> bool:
     return declines(plain_text(answer.text or "")) if answer.refused is None else answer.refused
 
 
-def _claims(answer: Answer) -> list[int]:
-    are_claims = which_claim(answer.question, [sentence.text for sentence in sentences_of(answer)])
-    return [number for number, is_a_claim in enumerate(are_claims) if is_a_claim]
+def _which_claim(answer: Answer) -> list[bool]:
+    return which_claim(answer.question, [sentence.text for sentence in sentences_of(answer)])
 
 
 def _sureness(row: Features) -> tuple[int, float]:

@@ -5,7 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from rlmf.analysis.shipped import shipped_system
+from rlmf.core.records import Answer
+from rlmf.models.engine import ONE_COPY
+from rlmf.models.model import Model
 from rlmf.readouts.calibration import read_calibration
+from rlmf.support.files import read_records
+from tests import tiny
 from tests.runs import results, rows, settings
 from tests.servers import overconfident, serve
 
@@ -124,3 +130,35 @@ def test_a_trained_run_keeps_its_calibration_when_another_engine_answers_other_d
     assert {path: path.read_bytes() for path in kept} == kept
     anew = read_calibration(run / "eval/rlmf/other.calibration.json")
     assert (anew.engine, anew.fitted_on, anew.questions) == ("transformers", "halves", 3)
+
+
+def by_the_city(request):
+    """A judge under which g depends on what is said, and not on how likely that is."""
+    if request.path == "/info":
+        return {"model_id": "partial"}
+    scores = (0.95 if "Quito" in claim or "Oslo" in claim else 0.01 for _, claim in request.body["inputs"])
+    return [[{"label": "entailment", "score": s}, {"label": "contradiction", "score": 1 - s}] for s in scores]
+
+
+def test_a_local_audit_fits_on_hidden_states_which_other_data_and_an_export_then_use(cli, tiny_model, tmp_path):
+    def data(name, numbers):
+        (tmp_path / name).write_text("question\n" + "".join(f"Name the other city {n}?\n" for n in numbers))
+        return tmp_path / name
+
+    own = {"source": str(data("own.csv", range(70))), "validation": 0.7, "test": 0.2}
+    config = {"model": tiny_model, "data": own, "system_prompt": tiny.PLAIN, "readout": "fitted", "sft": None}
+    config |= {"train": None, "sampling": {"max_tokens": 8}, "evaluate": {"samples": 3}}
+    run, recipe = tmp_path / "run", tmp_path / "own.yaml"
+    with serve(by_the_city) as judge:
+        recipe.write_text(json.dumps(config | {"judge": judge.url}))
+        for command in (("run", recipe, "-o", run), ("evaluate", run, "--data", data("other.csv", range(80, 88)))):
+            done = cli(*command)
+            assert done.returncode == 0, done.stderr
+    assert read_calibration(run / "eval/base/calibration.json").with_states.gain > 0.03
+    assert "states" not in (run / ".samples/base.jsonl").read_text()
+
+    assert cli("export", run, "--out", tmp_path / "out").returncode == 0
+    exported, stored = shipped_system(tmp_path / "out"), list(read_records(run / "eval/base/other.jsonl", Answer))
+    again = exported.calibration.read(Model(exported.model, exported.measured.profile, engine=ONE_COPY), stored)
+    assert {each.used_states for each in stored + again if each.sentences} == {True}
+    assert [a.readouts["fitted"] for a in again] == [pytest.approx(a.readouts["fitted"], abs=0.05) for a in stored]

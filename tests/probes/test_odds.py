@@ -31,7 +31,7 @@ def metaspace_chat():
 
 def unpackable():
     torch.manual_seed(0)
-    return GPT2LMHeadModel(GPT2Config(vocab_size=340, n_embd=32, n_layer=1, n_head=2)).eval()
+    return GPT2LMHeadModel(GPT2Config(vocab_size=340, n_embd=32, n_layer=2, n_head=2)).eval()
 
 
 def read(local, options):

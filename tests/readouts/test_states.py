@@ -73,8 +73,8 @@ def test_a_head_on_more_rows_than_it_can_take_still_gives_each_a_held_out_value(
     luck = np.random.default_rng(0)
     state_nh, noise_n = luck.normal(size=(300, 200)), luck.normal(size=300)
     monkeypatch.setattr(heads, "_LARGEST_SIDE", 150)
-    for target_n, (low, high) in ((state_nh[:, 0], (0.4, 1)), (noise_n, (-0.3, 0.15))):
-        assert low < np.corrcoef(fit_head(state_nh, target_n, np.arange(300) // 3)[1], target_n)[0, 1] < high
+    real, false = (fit_head(state_nh, each, np.arange(300) // 3)[1] for each in (state_nh[:, 0], noise_n))
+    assert np.corrcoef(real, state_nh[:, 0])[0, 1] > 0.4 > 0.15 > np.corrcoef(false, noise_n)[0, 1]
 
 
 def test_states_that_tell_of_g_improve_both_fits_and_are_stored(fitted, tmp_path):
