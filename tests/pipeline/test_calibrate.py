@@ -147,7 +147,7 @@ def test_a_local_audit_fits_on_hidden_states_which_other_data_and_an_export_then
 
     own = {"source": str(data("own.csv", range(70))), "validation": 0.7, "test": 0.2}
     config = {"model": tiny_model, "data": own, "system_prompt": tiny.PLAIN, "readout": "fitted", "sft": None}
-    config |= {"train": None, "sampling": {"max_tokens": 8}, "evaluate": {"samples": 3}}
+    config |= {"train": None, "sampling": {"max_tokens": 8}, "evaluate": {"samples": 3, "system": "base"}}
     run, recipe = tmp_path / "run", tmp_path / "own.yaml"
     with serve(by_the_city) as judge:
         recipe.write_text(json.dumps(config | {"judge": judge.url}))

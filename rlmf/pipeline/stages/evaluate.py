@@ -252,8 +252,8 @@ def answers_of(
     form: Form = "tags",
     samples: int | None = None,
 ) -> Iterator[Answer]:
-    samples = samples or _settings(run).samples
-    return answer_questions(model, judge, questions, system=system, samples=samples, seed=run.config.seed, form=form)
+    samples, seed = samples or _settings(run).samples, run.config.seed
+    return answer_questions(model, judge, questions, system=system, samples=samples, seed=seed, form=form, ground=True)
 
 
 def wording(run: Run) -> Wording:
