@@ -1,6 +1,6 @@
 """How many of a model's rewrites pass the checks, on answers of two WikiBio sentences with random confidences.
 
-    python -m benchmarks.rewrite_model DATA OUT tune|report [MODE ...] [--answers N] [--retries N] [--model NAME]
+    python -m benchmarks.rewrite_model DATA OUT tune|report [MODE ...] [OPTIONS]
 
 DATA holds judge/wiki_bio_gpt3_hallucination.jsonl. OUT keeps the model's replies, so running it again resumes. Choose
 on the `tune` half, and report on the other.
@@ -60,13 +60,16 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     parser.add_argument("half", choices=("tune", "report"))
     parser.add_argument("modes", nargs="*", default=["easy", "all"])
-    parser.add_argument("--answers", type=int, default=15)
-    parser.add_argument("--retries", type=int, default=1)
+    parser.add_argument("--answers", type=int, default=16)
+    parser.add_argument("--retries", type=int, default=0)
+    parser.add_argument("--hedges-per-bin", type=int, default=3)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     given = parser.parse_args()
     answers = answers_in(given.data, given.half)[: given.answers]
     for mode in given.modes:
-        settings = RewriteSettings(model=given.model, mode=mode, retries=given.retries)
+        settings = RewriteSettings(
+            model=given.model, mode=mode, retries=given.retries, hedges_per_bin=given.hedges_per_bin
+        )
         show(mode, rewrite(answers, settings, 0, given.out / "replies.jsonl"))
 
 

@@ -1,7 +1,7 @@
 """What a rewriter is asked, and how its reply is read."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from rlmf.core.prompt import IT_IS_DATA, as_data, from_data
@@ -52,25 +52,30 @@ _EXAMPLES = (
     ("The bridge opened in 1932.", ["I think …", "…, as far as I recall"], "I think the bridge opened in 1932."),
     ("Oslo.", ["…, but I'm not sure", "my guess is that …"], "Oslo, but I'm not sure."),
     ("Owls do not migrate.", ["…, I'm fairly sure", "most likely"], "Owls do not migrate, I'm fairly sure."),
+    (
+        "In 1987 she left the Royal Ballet, and taught in Leeds and York.",
+        ["…, though I have my doubts", "I'd guess …", "…, at a guess"],
+        "In 1987 she left the Royal Ballet, and taught in Leeds and York, though I have my doubts.",
+    ),
 )
 
 
 def for_one(edit: Edit, style: str | None, *, is_retry: bool) -> list[Message]:
     turns = [turn for text, offered, reply in _EXAMPLES for turn in (_offer(text, offered), reply)]
-    turns = [*turns, _offer(edit.original, edit.offered, edit.faults[-1] if is_retry else None)]
-    turns[0] = f"{_styled(ONE, style)}\n\n{turns[0]}"
-    return [{"role": "assistant" if number % 2 else "user", "content": turn} for number, turn in enumerate(turns)]
+    return _chat(ONE, style, [*turns, _offer(edit.original, edit.offered, edit.faults[-1] if is_retry else None)])
 
 
 def for_several(
     edits: Sequence[Edit], answer: str, style: str | None, *, polish: bool, is_retry: bool
 ) -> list[Message]:
-    offers = [
-        f"[{number}] {_offer(e.draft if polish else e.original, e.offered, e.faults[-1] if is_retry else None)}"
-        for number, e in enumerate(edits, start=1)
-    ]
-    parts = [_styled(POLISH if polish else WHOLE, style), f"<answer>{as_data(answer)}</answer>", *offers]
-    return [{"role": "user", "content": "\n\n".join(parts)}]
+    def request(whole: str, offers: Iterable[str]) -> str:
+        return f"<answer>{as_data(whole)}</answer>\n{_numbered(offers)}"
+
+    shown = (_offer(f"{text[:-1]}, I think." if polish else text, offered) for text, offered, _ in _EXAMPLES)
+    offers = (_offer(e.draft if polish else e.original, e.offered, e.faults[-1] if is_retry else None) for e in edits)
+    texts, _, replies = zip(*_EXAMPLES, strict=True)
+    turns = [request(" ".join(texts), shown), _numbered(replies), request(answer, offers)]
+    return _chat(POLISH if polish else WHOLE, style, turns)
 
 
 def read_reply(reply: str, edits: Sequence[Edit]) -> list[str]:
@@ -85,12 +90,19 @@ def read_reply(reply: str, edits: Sequence[Edit]) -> list[str]:
 
 def _offer(text: str, offered: Sequence[str], fault: Fault | None = None) -> str:
     advice = f"\nAn earlier try was refused. {ADVICE[fault]}" if fault else ""
-    hedges = " | ".join(offered) or _NO_HEDGE
+    hedges = " | ".join(dict.fromkeys(offered)) or _NO_HEDGE
     return f"<sentence>{as_data(text)}</sentence>{advice}\nSay it with one of these: <hedges>{as_data(hedges)}</hedges>"
 
 
-def _styled(task: str, style: str | None) -> str:
-    return f"{task} Within these rules, write in this style: {style}" if style else task
+def _numbered(lines: Iterable[str]) -> str:
+    return "\n".join(f"[{number}] {line}" for number, line in enumerate(lines, start=1))
+
+
+def _chat(task: str, style: str | None, turns: Sequence[str]) -> list[Message]:
+    """The task heads the first turn, since not every template has a system role."""
+    task = f"{task} Within these rules, write in this style: {style}" if style else task
+    turns = [f"{task}\n\n{turns[0]}", *turns[1:]]
+    return [{"role": "assistant" if number % 2 else "user", "content": turn} for number, turn in enumerate(turns)]
 
 
 def _unquoted(text: str, original: str) -> str:
