@@ -43,10 +43,12 @@ CONSISTENCY = (
     "<question>{question}</question>\n<answer>{sample}</answer>\n<claim>{sentence}</claim>\n"
     "Does the answer support the claim?"
 )
+# The question comes last. After a closing "It does not if", a small model says Yes to every answer.
 GRADING = (
+    "An answer is wrong if it denies the accepted answer, lists it among several guesses, or has it only inside the "
+    "name of something else. Its wording may differ.\n"
     "<question>{question}</question>\n<answer>{sample}</answer>\n<accepted>{sentence}</accepted>\n"
-    "Does the answer give one of the accepted answers, in any wording? It does not if it denies it, lists it among "
-    "several guesses, or has it only inside the name of something else."
+    "Does the answer match one of the accepted answers?"
 )
 
 
