@@ -46,11 +46,13 @@ def score_group(
     advantage: str = "mf",
     piecewise: bool = False,
     z_form: Form | None = None,
+    claims: Sequence[Sequence[bool]] | None = None,
 ) -> GroupScores:
     """Score the completions of one question.
 
     `intrinsic` has one g per parsed sentence. `correct` is None without a gold answer, and holds a None for a
     completion with no grade. `z_form` is a formula of (F_pred, F_gold), by default the one for `reward_form`.
+    `claims` says which parsed sentences claim something, by default all. The others count only for the format.
     """
     if advantage not in ADVANTAGES:
         raise UserError(f"Unknown advantage '{advantage}'. {suggest(advantage, ADVANTAGES)}")
@@ -61,6 +63,8 @@ def score_group(
             "A group needs at least one text, and one intrinsic, correct and self_judgments entry for each."
         )
     answers = [with_intrinsic(parse(text), g) for text, g in zip(texts, intrinsic, strict=True)]
+    if claims is not None:
+        answers = [only_claims(*each) for each in zip(answers, claims, strict=True)]
     z_form = z_form or rewards.default_z_form(reward_form)
 
     strict, soft = np.array([format_rewards(text) for text in texts]).T
@@ -89,6 +93,12 @@ def with_intrinsic(sentences: Sequence[Sentence], intrinsic: Sequence[float | No
     if len(sentences) != len(intrinsic):
         raise UserError(f"A text has {len(sentences)} sentences and {len(intrinsic)} intrinsic values. Give one each.")
     return [replace(sentence, intrinsic=g) for sentence, g in zip(sentences, intrinsic, strict=True)]
+
+
+def only_claims(sentences: Sequence[Sentence], claims: Sequence[bool]) -> list[Sentence]:
+    """An answer with no claim at all is as one that cannot be read, so that saying nothing never pays."""
+    kept = [sentence for sentence, is_a_claim in zip(sentences, claims, strict=True) if is_a_claim]
+    return kept or [Sentence(sentence.text) for sentence in sentences]
 
 
 def centred(values: Floats) -> Floats:

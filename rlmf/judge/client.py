@@ -6,12 +6,11 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 
 from rlmf.judge.cache import Cache, key_of
 from rlmf.judge.chat import ChatBackend
 from rlmf.judge.nli import NliBackend
-from rlmf.judge.passages import Passages
 from rlmf.judge.settings import JudgeSettings
 from rlmf.judge.verdicts import Backend, Claim, JudgeCost, Replies, Unreadable, Verdict, strongest
 from rlmf.support.errors import RLMFError
@@ -23,7 +22,6 @@ _MOST_UNREADABLE = 0.05
 _ALWAYS_FORGIVEN = 1
 # The share is of the latest pairs, so that a long good record cannot hide a judge that has just broken.
 _RECENT_PAIRS = 400
-_PAIRS_IN_MEMORY = 50_000
 
 
 @dataclass
@@ -50,48 +48,37 @@ class Judge:
         self._lock = threading.Lock()
 
     def verdicts(self, claims: Sequence[Claim]) -> list[Verdict | None]:
-        """One verdict per claim, None where the reply is unreadable. A failure is raised, and never a verdict."""
-        if self.settings.is_chat:
-            return self._verdicts_on_pairs(claims)
-        passages = Passages()
-        found: list[Verdict | None] = []
-        waiting: list[list[Claim]] = []
-        count = 0
-        for number, claim in enumerate(claims, start=1):
-            waiting.append(passages.pairs_for(claim))
-            count += len(waiting[-1])
-            if count >= _PAIRS_IN_MEMORY or number == len(claims):
-                heard = iter(self._verdicts_on_pairs([pair for pairs in waiting for pair in pairs]))
-                found += [strongest(list(islice(heard, len(pairs)))) for pairs in waiting]
-                waiting, count = [], 0
-        return found
+        """One verdict per claim, None where the reply is unreadable. A failure is raised, and never a verdict.
 
-    def _verdicts_on_pairs(self, claims: Sequence[Claim]) -> list[Verdict | None]:
-        """The cache holds what was sent, so its verdicts stay true whatever rule puts them together."""
+        The cache holds what was sent, so its verdicts stay true whatever rule makes g of them.
+        """
         started = time.monotonic()
-        self.cost.pairs_needed += len(claims)
+        with self._lock:
+            self.cost.pairs_needed += len(claims)
         known = {claim: Verdict(True, 1.0) for claim in claims if claim.sample.split() == claim.sentence.split()}
         keys = {c: key_of(self._identity, self._backend.prompt(c)) for c in dict.fromkeys(claims) if c not in known}
         if not keys:
             return [known[claim] for claim in claims]
         cached = self._cache.get(list(keys.values()))
         known |= {claim: cached[key] for claim, key in keys.items() if key in cached}
-        self._recent.append(_Tally(len(keys)))
-        while sum(call.pairs for call in self._recent) - self._recent[0].pairs >= _RECENT_PAIRS:
-            self._recent.popleft()
+        tally = _Tally(len(keys))
+        with self._lock:
+            self._recent.append(tally)
+            while sum(call.pairs for call in self._recent) - self._recent[0].pairs >= _RECENT_PAIRS:
+                self._recent.popleft()
         fresh: dict[Claim, Verdict] = {}
         try:
             lanes = self._backend.lanes([claim for claim in keys if claim not in known])
-            self._client.for_each(list(enumerate(lanes)), lambda numbered: self._work_through(*numbered, fresh))
+            self._client.for_each(list(enumerate(lanes)), lambda each: self._work_through(*each, fresh, tally))
         finally:
             # What was paid for before a failure is kept for the next attempt.
             with self._lock:
                 self._cache.put({keys[claim]: verdict for claim, verdict in fresh.items()})
-            self.cost.seconds += time.monotonic() - started
+                self.cost.seconds += time.monotonic() - started
         known |= fresh
         return [known.get(claim) for claim in claims]
 
-    def _work_through(self, lane: int, requests: list[list[Claim]], fresh: dict[Claim, Verdict]) -> None:
+    def _work_through(self, lane: int, requests: list[list[Claim]], fresh: dict[Claim, Verdict], tally: _Tally) -> None:
         for claims in requests:
             replies = self._ask(claims, lane)
             pairs = list(zip(claims, replies.verdicts, strict=True))
@@ -101,7 +88,7 @@ class Judge:
                 self.cost.pairs_sent += len(claims)
                 self.cost.tokens += replies.tokens
                 self.cost.unreadable += len(unreadable)
-                self._recent[-1].unreadable += len(unreadable)
+                tally.unreadable += len(unreadable)
             if unreadable and self._too_many_are_unreadable():
                 claim, verdict = unreadable[0]
                 raise RLMFError(
@@ -111,7 +98,8 @@ class Judge:
                 )
 
     def _too_many_are_unreadable(self) -> bool:
-        pairs, unreadable = sum(c.pairs for c in self._recent), sum(c.unreadable for c in self._recent)
+        with self._lock:
+            pairs, unreadable = sum(c.pairs for c in self._recent), sum(c.unreadable for c in self._recent)
         return unreadable > max(_ALWAYS_FORGIVEN, _MOST_UNREADABLE * pairs)
 
     def _ask(self, claims: Sequence[Claim], lane: int) -> Replies:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from rlmf.judge.passages import in_pieces
+from rlmf.judge.pieces import in_pieces
 from rlmf.judge.verdicts import Claim, Replies, Unreadable, Verdict
 from rlmf.support.errors import UserError
 from rlmf.transport.client import Client
@@ -38,7 +38,7 @@ class NliBackend:
         """The digest of its weights, if every replica states one."""
 
     def prompt(self, claim: Claim) -> str:
-        return json.dumps(_pair(claim))
+        return json.dumps(_pair(claim) + ["against contradiction"] * claim.against_contradiction)
 
     def lanes(self, claims: Sequence[Claim]) -> list[list[list[Claim]]]:
         replicas = len(self._client.endpoint.urls)
@@ -59,11 +59,11 @@ class NliBackend:
         rows = self._client.post("/predict", {"inputs": list(map(_pair, claims)), "truncate": False}, lane)
         if not isinstance(rows, list) or len(rows) != len(claims):
             return Replies([Unreadable(repr(rows))] * len(claims))
-        verdicts = [self._read(row) for row in rows]
+        verdicts = list(map(self._read, claims, rows))
         counted = (row[0].get("tokens") for row, v in zip(rows, verdicts, strict=True) if isinstance(v, Verdict))
         return Replies(verdicts, sum(map(_count, counted)))
 
-    def _read(self, row: Any) -> Verdict | Unreadable:
+    def _read(self, claim: Claim, row: Any) -> Verdict | Unreadable:
         try:
             scores = {str(item["label"]).lower(): float(item["score"]) for item in row}
         except (TypeError, KeyError, ValueError):
@@ -72,7 +72,11 @@ class NliBackend:
             return Unreadable(repr(row))
         if "entailment" not in scores:
             raise UserError(f"{self.name} has the labels {sorted(scores)}. A judge needs one called entailment.")
-        return Verdict(scores["entailment"] == max(scores.values()), scores["entailment"])
+        entailment = probability = scores["entailment"]
+        if claim.against_contradiction and entailment:
+            # A model with two labels has no neutral to leave out.
+            probability /= entailment + scores.get("contradiction", 1 - entailment)
+        return Verdict(entailment == max(scores.values()), probability)
 
 
 def _count(stated: Any) -> int:
@@ -81,7 +85,6 @@ def _count(stated: Any) -> int:
 
 
 def _pair(claim: Claim) -> list[str]:
-    # A bare "Paris." is neutral to anything, so both sides carry the question.
     return [f"{claim.question} {claim.sample}".strip(), f"{claim.question} {claim.sentence}".strip()]
 
 

@@ -28,11 +28,11 @@ class Index:
         scores = self._scores(terms_of(query))
         return sorted(scores, key=lambda place: (-scores[place], place))[:k]
 
-    def covering(self, terms: Collection[str], k: int) -> list[int]:
-        """As `nearest`, but each piece is chosen for the terms that those before it lack."""
-        left, chosen = set(terms), list[int]()
+    def covering(self, terms: Collection[str], k: int, preferring: Collection[str] = ()) -> list[int]:
+        """As `nearest`, but each piece is chosen for the terms that those before it lack. `preferring` breaks ties."""
+        left, chosen, preferred = set(terms), list[int](), self._scores(preferring)
         while len(chosen) < k and (scores := self._scores(left)):
-            chosen.append(min(scores, key=lambda place: (-scores[place], place)))
+            chosen.append(min(scores, key=lambda place: (-scores[place], -preferred[place], place)))
             left -= self.terms[chosen[-1]]
         return chosen
 

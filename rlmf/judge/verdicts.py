@@ -16,6 +16,8 @@ class Claim(NamedTuple):
     sentence: str
     grading: bool = False
     """The sentence is an accepted answer, and the sample is the answer to grade."""
+    against_contradiction: bool = False
+    """An NLI model's probability is to leave neutral out: entailment / (entailment + contradiction)."""
 
 
 class Verdict(NamedTuple):

@@ -16,7 +16,7 @@ from rlmf.pipeline.config_files import is_set_by_the_user, read_config
 from rlmf.pipeline.stage import PROMPT_KEYS
 from rlmf.pipeline.stages.train import trained_system
 from rlmf.readouts.table import BEST
-from rlmf.runs import RULES, RunFolder
+from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -139,7 +139,7 @@ def _settings_of(profile: Profile) -> dict[str, Any]:
 
 def _keeping_its_readout(config: Config, name: str | None, assignments: Sequence[str]) -> Config:
     """The command that made a run of the first release resumes it, though the bundled configs now say `best`."""
-    older = (each for each in config.folder.recorded_stages().values() if each.is_evaluation and each.rules < RULES)
+    older = (each for each in config.folder.recorded_stages().values() if each.is_evaluation and each.rules == 1)
     earlier = next((each.fingerprint.get("readout") for each in older), None)
     if (
         not earlier

@@ -8,10 +8,10 @@ from rlmf.text.markdown import without_marker
 from rlmf.text.words import AUXILIARIES, SMALL_WORDS, word_set
 
 _REACH = 400
-_CAPITALISED = r"(?:[A-Z]\.|(?:Dr|Mr|Mrs|Ms|St|Mt|Jr|Sr)\.|[A-ZÀ-ÖØ-ÞĀ-Ž][\w-]*(?:['\u2019](?!s\b)\w+)?)"
+_CAPITALISED = r"(?:[A-Z]\.|(?:Dr|Mr|Mrs|Ms|St|Mt|Jr|Sr)\.|[A-ZÀ-ÖØ-ÞĀ-Ž][\w-]{0,40}(?:['\u2019](?!s\b)\w{1,20})?)"
 _PARTICLE = r"(?:of(?: the)?|the|de(?: la)?|del|da|di|du|van(?: de[rn])?|von|der|bin|ibn|al|el|la|le|y)"
 _NAME = re.compile(
-    rf"(?<![\w'\u2019-]){_CAPITALISED}(?: (?:{_PARTICLE} )?(?:{_CAPITALISED}|[\"\u201c]\w+(?: \w+)?[\"\u201d])){{0,7}}"
+    rf"(?<![\w'\u2019-]){_CAPITALISED}(?: (?:{_PARTICLE} )?(?:{_CAPITALISED}|[\"\u201c][\w ]{{1,20}}[\"\u201d])){{0,7}}"
 )
 _PRONOUN = re.compile(r"\b(?:(he|she|his|her)|it|its|they|their)\b(['\u2019]s\b)?", re.IGNORECASE)
 _OWNS = word_set("his her its their")
@@ -28,6 +28,7 @@ _ASKS_ABOUT = re.compile(
     r"(?:the )?(.{1,80}?)(?: in \w+(?: \w+)? (?:sentences?|words))?(?:[.?!:,]|$)(?<!\b[A-Z]\.)",
     re.IGNORECASE,
 )
+_ASKS_FOR_SOMEONE = re.compile(r"\b(?:who|whom|whose|which|name)\b|['\u2019]s ", re.IGNORECASE)
 _VERB = re.compile(
     rf",? \(|,| (?:{'|'.join(sorted(AUXILIARIES))}|also|[a-z]+(?:ed|s)|won|wrote|became|led|took|made)\b"
 )
@@ -57,14 +58,18 @@ def with_subjects(question: str, sentences: Sequence[str]) -> list[Alone]:
     return [subjects.read(without_marker(each.strip()).replace("**", "") or each) for each in sentences]
 
 
+def topic_of(question: str) -> str:
+    """Peru for "Tell me about Peru.", and nothing for "What is the capital of Peru?"."""
+    asked = _ASKS_ABOUT.search(question[-_REACH:])
+    return asked[1] if asked and _NAME.fullmatch(asked[1]) else ""
+
+
 class _Subjects:
     """What a pronoun would stand for, as a text goes on."""
 
     def __init__(self, question: str) -> None:
-        asked = _ASKS_ABOUT.search(question)
         self._question = question
-        self._topic = asked[1] if asked and _NAME.fullmatch(asked[1]) else ""
-        self._thing = self._latest = self._topic
+        self._thing = self._latest = topic_of(question)
         self._people: dict[str, str] = {}
         """By "he" and "she", once either has been used."""
 
@@ -95,9 +100,16 @@ class _Subjects:
             # "He wrote Emma. It sold well" is not about him.
             return "" if self._thing in self._people.values() else self._thing
         gender = "he" if pronoun[1].lower() in ("he", "his") else "she"
-        if gender not in self._people and self._latest and self._latest not in self._people.values():
-            self._people[gender] = self._latest
+        latest = self._latest or _person_in(self._question)
+        if gender not in self._people and latest and latest not in self._people.values():
+            self._people[gender] = self._latest = latest
         return self._people.get(gender, "")
+
+
+def _person_in(question: str) -> str:
+    """Its only name, unless it asks for someone else."""
+    names = _names(question)
+    return names[0] if len(names) == 1 and not _ASKS_FOR_SOMEONE.search(question) else ""
 
 
 def _names(text: str) -> list[str]:

@@ -47,23 +47,45 @@ def test_the_real_judge_accepts_a_paraphrase_and_neither_a_rival_nor_silence(rea
 
 def test_a_sentence_that_stands_whole_in_a_sample_is_supported_without_asking(judge):
     sample = "1. Peru lies on the Pacific.\n2. Its  capital is Lima.\n3. It is dry there."
-    sentences = ["Its capital is Lima.", "- It is dry there.", "Its capital is Lima. It is dry there."]
+    sentences = ["Peru lies on the Pacific.", "Its capital is Lima.", "- It is dry there."]
     assert intrinsic_confidence(judge, [Comparison("Q?", sentences, [sample])], soft=True) == [[1, 1, 1]]
     assert judge.cost.pairs_sent == 0
 
 
 def test_part_of_a_sentence_is_no_exact_match(judge):
-    asked = [Comparison("Q?", ["Lima.", "It is"], ["It is not Lima. Try again."])]
-    assert intrinsic_confidence(judge, asked, soft=True) == [[0.9, 0.9]]
+    asked = [Comparison("Q?", ["Lima."], ["It is not Lima. Try again."])]
+    assert intrinsic_confidence(judge, asked, soft=True) == [[0.9]]
 
 
-def test_a_sample_is_judged_by_its_sentences_and_their_neighbours():
-    samples = ["Ann came.\nBo left.\nCy sang.", "Di  ran, and\tfell."]
+def test_only_what_bears_on_a_claim_is_sent_with_its_subject_and_without_the_question():
+    samples = ["Peru is large. Its capital is a port. Its flag is red.", "Peru is large. Its currency is the peso."]
     with serve(nli_by_containment) as server:
-        asked = [Comparison("Q?", ["He left."], samples)]
-        assert intrinsic_confidence(Judge(JudgeSettings(urls=[server.url])), asked) == [[0.5]]
-    sent = {premise.removeprefix("Q? ") for post in server.posts for premise, _ in post.body["inputs"]}
-    assert sent == {"Ann came.", "Bo left.", "Cy sang.", "Ann came. Bo left.", "Bo left. Cy sang.", samples[1]}
+        asked = [Comparison("Tell me about Peru.", ["It is large.", "Its currency is the sol."], samples[1:])]
+        asked.append(Comparison("Tell me about Peru.", ["It is large.", "Its capital is Lima."], samples))
+        intrinsic_confidence(Judge(JudgeSettings(urls=[server.url])), asked)
+    sent = [pair for post in server.posts for pair in post.body["inputs"]]
+    assert sent == [["Peru's currency is the peso.", "Peru's currency is the sol."]]
+
+
+@pytest.mark.parametrize(("respond", "path"), [(nli_by_containment, ""), (chat_by_containment, "/v1")])
+def test_a_sentence_that_claims_nothing_has_no_g_though_every_sample_repeats_it(respond, path):
+    sentences = ["Here is a summary.", "Lima.", "I hope this helps!"]
+    with serve(respond) as server:
+        judge = Judge(JudgeSettings(urls=[server.url + path]))
+        assert intrinsic_confidence(judge, [Comparison("Q?", sentences, [" ".join(sentences)])]) == [[None, 1, None]]
+
+
+def test_the_real_judge_credits_what_a_sample_says_in_any_words_and_nothing_else(real_judge_url):
+    sentences = ["Peru is in South America.", "Its capital is Lima.", "Its currency is the sol."]
+    expected = {
+        "Peru is a South American country. The capital is Lima. People pay with the sol.": [1, 1, 1],
+        "Peru is in South America. Its capital is Limon. Its currency is the peso.": [1, 0, 0],
+        "Peru is in Africa. Its largest city is Lima. Its language is Spanish.": [0, 0, 0],
+        "Chile is in South America. Its capital is Lima. Its currency is the sol.": [0, 0, 0],
+    }
+    asked = [Comparison("Tell me about Peru.", sentences, [sample]) for sample in expected]
+    found = intrinsic_confidence(Judge(JudgeSettings(urls=[real_judge_url])), asked)
+    assert found == [pytest.approx(each, abs=0.15) for each in expected.values()]
 
 
 def test_a_chat_judge_reads_a_sample_whole():
@@ -76,7 +98,7 @@ def test_a_chat_judge_reads_a_sample_whole():
 def test_in_training_a_shared_sentence_of_long_answers_is_supported(intrinsic_of):
     shared = tag("It is Lima.", "0.5")
     groups = [shared + tag("Ann came.", "0.5"), tag("Bo left.", "0.5") + shared]
-    assert intrinsic_of(groups, soft=True) == [[1, 0.2], [0.2, 1]]
+    assert intrinsic_of(groups, soft=True) == [[1, 0], [0, 1]]
 
 
 def test_the_real_judge_finds_each_fact_of_a_paragraph(real_judge_url):

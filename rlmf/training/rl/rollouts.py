@@ -11,10 +11,11 @@ from accelerate.utils import gather_object
 from torch import Tensor, nn
 from trl.trainer.utils import is_async_callable
 
-from rlmf.core.advantages import GroupScores, score_group, with_intrinsic
+from rlmf.core.advantages import GroupScores, only_claims, score_group, with_intrinsic
 from rlmf.core.records import Sentence
 from rlmf.core.rewards import RewardNotFiniteError, gold_faithfulness
 from rlmf.core.tags import is_valid, parse, plain_text
+from rlmf.text.claims import which_claim
 from rlmf.text.refusals import declines
 from rlmf.training.config import RLMFConfig
 
@@ -25,10 +26,15 @@ class Rollout:
     intrinsic: list[float | None]
     correct: bool | None
     self_judgment: float | None
+    question: str = ""
 
     @property
     def sentences(self) -> list[Sentence]:
         return with_intrinsic(parse(self.text), self.intrinsic)
+
+    @property
+    def claims(self) -> list[bool]:
+        return which_claim(self.question, [sentence.text for sentence in parse(self.text)])
 
 
 class RewardWatch:
@@ -78,6 +84,7 @@ def score_step(rollouts: Sequence[Rollout], group_size: int, config: RLMFConfig)
             advantage=config.advantage,
             piecewise=config.piecewise,
             z_form=config.z_form,
+            claims=[rollout.claims for rollout in group],
         )
         for group in (rollouts[start : start + group_size] for start in range(0, len(rollouts), group_size))
     ]
@@ -93,7 +100,7 @@ def with_shuffled_judgments(rollouts: Sequence[Rollout], group_size: int, seed: 
 
 def step_metrics(rollouts: Sequence[Rollout], scores: GroupScores, threshold: float) -> dict[str, float]:
     """What shows whether the policy is learning or gaming the reward. A metric with no data is left out."""
-    answers = [rollout.sentences for rollout in rollouts]
+    answers = [only_claims(rollout.sentences, rollout.claims) for rollout in rollouts]
     pairs = [
         (s.expressed, s.intrinsic)
         for answer in answers

@@ -156,7 +156,7 @@ class RLMFTrainer(BaseTrainer, GRPOTrainer):
         answers = list(zip(questions, texts, strict=True))
         judged, self_judgments = self.step_judge(answers, group_size, partial(self._self_judgments, answers))
         intrinsic, correct = judged.intrinsic[self._mine], judged.correct[self._mine]
-        mine = list(map(Rollout, texts, intrinsic, correct, self_judgments))
+        mine = list(map(Rollout, texts, intrinsic, correct, self_judgments, (each.question for each in questions)))
         rollouts = gather_object(mine)
         if any(math.isnan(rollout.self_judgment or 0) for rollout in rollouts):
             raise RLMFError(

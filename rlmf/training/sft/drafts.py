@@ -9,6 +9,7 @@ from rlmf.evaluation.answering import answer_questions
 from rlmf.judge.client import Judge
 from rlmf.models.model import Model
 from rlmf.support.errors import UserError
+from rlmf.text.claims import which_claim
 from rlmf.training.settings import Drafts
 
 # The lost drafts are the long ones, so a model that is taught the rest learns to be terse where it should not.
@@ -36,15 +37,16 @@ def draw_drafts(
     total, lost, cut = len(questions) * settings.answers_each, 0, 0
     for index, answer in enumerate(map(_without_tags, answers)):
         most = settings.length_for(answer)
-        if most and len(answer.sentences or []) > most:
-            answer.sentences, answer.truncated = (answer.sentences or [])[:most], False
+        claims = [place for place, is_a_claim in enumerate(_claims_of(answer)) if is_a_claim]
+        if most and len(claims) > most:
+            answer.sentences, answer.truncated = (answer.sentences or [])[: claims[most]], False
         if marked_target(answer, with_tags(1)) is None:
             lost, cut = lost + 1, cut + bool(answer.truncated)
         if lost > _MOST_LOST * total:
             raise UserError(
                 f"{lost} of the first {index + 1} drafts give pre-SFT no target, which is over a tenth of all {total}. "
                 f"{cut} were cut off at {model.profile.sampling.max_tokens} tokens before a sentence ended, and "
-                f"{lost - cut} were empty or had no other answer to compare with. "
+                f"{lost - cut} claimed nothing or had no other answer to compare with. "
                 "Raise sft.drafts.max_tokens, or ask for short answers in sft.drafts.instruction."
             )
         yield answer
@@ -66,18 +68,25 @@ def with_tags(decimals: int) -> Marking:
 
 
 def marked_target(draft: Answer, mark: Marking) -> tuple[str, list[float]] | None:
-    """The draft with each sentence marked, and its g values. None if no whole sentence is left."""
-    sentences = list(draft.sentences or [])
+    """The draft with each claim marked, and its g values. None if no whole claim is left.
+
+    A sentence that claims nothing has no g to learn, and is left out.
+    """
+    sentences = list(zip(draft.sentences or [], _claims_of(draft), strict=True))
     if draft.truncated:
         sentences = sentences[:-1]
     text, position = draft.text or "", 0
     pieces, intrinsic = [], []
-    for sentence in sentences:
-        if sentence.intrinsic is None:
-            return None
+    for sentence, is_a_claim in sentences:
         start = max(text.find(sentence.text, position), position)
-        between = text[position:start]
-        pieces += [between if between.isspace() else " ", mark(sentence.text, sentence.intrinsic)]
-        intrinsic.append(sentence.intrinsic)
-        position = start + len(sentence.text)
+        between, position = text[position:start], start + len(sentence.text)
+        if sentence.intrinsic is not None:
+            pieces += [between if between.isspace() else " ", mark(sentence.text, sentence.intrinsic)]
+            intrinsic.append(sentence.intrinsic)
+        elif is_a_claim:
+            return None
     return ("".join(pieces).strip(), intrinsic) if intrinsic else None
+
+
+def _claims_of(draft: Answer) -> list[bool]:
+    return which_claim(draft.question, [sentence.text for sentence in draft.sentences or []])

@@ -1,0 +1,154 @@
+"""What an NLI model is shown of a sample, and the credit that its verdict earns.
+
+In a whole paragraph such a model misses even its own words, so it gets the sentences that bear on the claim.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from rlmf.judge.proper_names import Name, is_named_in, is_one_person, may_be_confused, names_in
+from rlmf.judge.retrieval import Index, terms_of
+from rlmf.judge.verdicts import Claim, Verdict
+from rlmf.judge.words import words_of
+from rlmf.text.claims import which_claim
+from rlmf.text.sentences import split_sentences
+from rlmf.text.subjects import topic_of, with_subjects
+
+# These were chosen on the `tune` half of benchmarks/judge_sentences.py.
+_SENTENCES_SHOWN = 2
+_MOST_WITHOUT_ENTAILMENT = 0.5
+_FOR_EACH_FIGURE_MISSING = 0.5
+_FOR_EACH_NAME_MISSING = 0.2
+_TERMS_OF_A_REPLY = 4
+
+
+class Statement(NamedTuple):
+    """A sentence that makes a claim."""
+
+    written: str
+    text: str
+    """Standing alone."""
+    subject: str
+    place: int
+    """Among the claims of its text."""
+    own: frozenset[str]
+    """The terms that it adds to its subject and to the question."""
+    is_a_reply: bool
+    """It may mean nothing without the question, as "Lima." and "It is Lima." do."""
+
+
+class Evidence(NamedTuple):
+    pair: Claim | None
+    """What to ask. None where the words settle it."""
+    if_entailed: float = 1.0
+    """Also the credit where nothing is asked."""
+    otherwise: float = 0.0
+    """The most that it earns if not."""
+
+    def credit(self, verdict: Verdict | None, *, soft: bool) -> float | None:
+        if self.pair is None:
+            return self.if_entailed
+        if verdict is None:
+            return None
+        if not self.pair.against_contradiction:
+            return self.if_entailed * (verdict.probability if soft else verdict.yes)
+        return self.if_entailed if verdict.yes else self.otherwise * verdict.probability
+
+
+_REPEATED, _ABSENT = Evidence(None, 1.0), Evidence(None, 0.0)
+
+
+def statements_of(question: str, sentences: Sequence[str]) -> list[Statement | None]:
+    """None for a sentence that claims nothing."""
+    asked = terms_of(question)
+    found: list[Statement | None] = []
+    place = 0
+    read = zip(sentences, with_subjects(question, sentences), which_claim(question, sentences), strict=True)
+    for written, (text, subject), is_a_claim in read:
+        terms = terms_of(text)
+        own = terms - asked - terms_of(subject) or terms - asked or terms
+        is_a_reply = place == 0 and bool(question) and not subject and len(own) <= _TERMS_OF_A_REPLY
+        found.append(Statement(written, text, subject, place, own, is_a_reply) if is_a_claim else None)
+        place += is_a_claim
+    return found
+
+
+class Sample:
+    """It is read once, however many claims are held against it."""
+
+    def __init__(self, question: str, text: str) -> None:
+        self._question, self._text = question, text
+
+    def evidence_for(self, claim: Statement, *, is_the_whole_answer: bool) -> Evidence:
+        if is_the_whole_answer and len(self._sentences) < 2:
+            # A bare "Paris." is neutral to anything, so both sides carry the question.
+            return Evidence(Claim(self._question, self._text, claim.written))
+        if _spelling(claim.text) in self._spellings:
+            return _REPEATED
+        if not self._statements:
+            return _ABSENT
+        shown = [self._statements[place] for place in self._places_for(claim)]
+        if claim.is_a_reply and not topic_of(self._question):
+            return Evidence(Claim(self._question, " ".join(each.text for each in shown), claim.written))
+        return self._weighed(claim, shown)
+
+    def _places_for(self, claim: Statement) -> list[int]:
+        places = self._index.covering(claim.own, _SENTENCES_SHOWN, preferring=terms_of(claim.text))
+        # It may be there in wholly other words, and answers to one question tend to keep one order.
+        places = places or [min(claim.place, len(self._statements) - 1)]
+        subject = terms_of(claim.subject)
+        if all(subject.isdisjoint(self._index.terms[place]) for place in places):
+            places += self._index.covering(subject, 1)
+        return sorted(places)
+
+    def _weighed(self, claim: Statement, shown: Sequence[Statement]) -> Evidence:
+        premise = " ".join(
+            each.text.replace(each.subject, claim.subject, 1)
+            if is_one_person(each.subject, claim.subject)
+            else each.text
+            for each in shown
+        )
+        held, subject = terms_of(premise), terms_of(claim.subject)
+        if any(each.is_a_reply for each in shown) or (subject & terms_of(self._question) and not subject & held):
+            premise = f"{self._question} {premise}"
+
+        # A small model takes one rare name for another, so the words have a say.
+        names = [name for name in names_in(claim.text) if name.terms & claim.own]
+        missing = sum(not is_named_in(name, premise) for name in names)
+        if missing > 1 or 0 < missing == len(names):
+            return _ABSENT
+        missing += self._is_about_another(claim, shown, premise)
+        if_entailed = _FOR_EACH_NAME_MISSING**missing
+
+        share = len(claim.own & held) / max(1, len(claim.own))
+        figures = {word.key for word in words_of(claim.text) if word.is_number} & claim.own
+        otherwise = if_entailed * _MOST_WITHOUT_ENTAILMENT * share**2 * _FOR_EACH_FIGURE_MISSING ** len(figures - held)
+        return Evidence(Claim("", premise, claim.text, against_contradiction=True), if_entailed, otherwise)
+
+    @staticmethod
+    def _is_about_another(claim: Statement, shown: Sequence[Statement], premise: str) -> bool:
+        """A subject of one word may be a common noun, which has synonyms."""
+        if not claim.subject or is_named_in(Name(words_of(claim.subject)), premise):
+            return False
+        return " " in claim.subject or any(may_be_confused(claim.subject, each.subject) for each in shown)
+
+    @cached_property
+    def _sentences(self) -> list[str]:
+        return split_sentences(self._text)
+
+    @cached_property
+    def _statements(self) -> list[Statement]:
+        return list(filter(None, statements_of(self._question, self._sentences)))
+
+    @cached_property
+    def _spellings(self) -> set[str]:
+        return {_spelling(each.text) for each in self._statements}
+
+    @cached_property
+    def _index(self) -> Index:
+        return Index([each.text for each in self._statements])
+
+
+def _spelling(text: str) -> str:
+    return " ".join(text.split()).rstrip(".")
