@@ -8,7 +8,7 @@ from rlmf.core.records import Question
 from rlmf.data.splits import SPLITS, split_as_before, split_questions
 from rlmf.evaluation.trained_on import is_among
 from rlmf.pipeline.config import Config
-from rlmf.pipeline.questions import draft_questions, seen_before
+from rlmf.pipeline.questions import draft_questions, seen_after, seen_before
 from rlmf.pipeline.stage import Splits, digest
 from rlmf.runs import RunRecord, by_key_path
 from rlmf.support.files import read_records
@@ -31,6 +31,8 @@ def splits_for(
     if digest(anew.values()) == recorded:
         return anew, False
     earlier = {name: list(read_records(config.folder.split(name), Question)) for name in SPLITS}
+    # A borrowed pre-SFT may have learned from rows that are new to this run.
+    was_trained_on = partial(is_among, hashes=seen_after(config, []))
     if (found := split_as_before(questions, earlier, config.data, config.seed, was_trained_on)) is None:
         return anew, False
     kept, added = found
