@@ -21,6 +21,8 @@ def print_audit(audit: "Audit") -> None:
     raters = {"Judge": audit.scores, "Substring": audit.substring}
     rows = [[name, *map(with_interval, (r.agreement, r.kappa, r.auc_pr))] for name, r in raters.items() if r]
     print_table(["", "Agreement", "Kappa", "AUC-PR"], rows)
+    if audit.auroc_of_g:
+        print(f"AUROC of g: {with_interval(audit.auroc_of_g)}")
     print(f"Brackets hold 95% intervals. Chance has an AUC-PR of {audit.scores.share_of_yes:.3f}.")
     worst = []
     for row in audit.worst:

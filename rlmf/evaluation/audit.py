@@ -2,18 +2,32 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
 
 from rlmf.evaluation.audit_rows import AuditRow
+from rlmf.judge.agreement import Comparison, mean_credits
 from rlmf.judge.client import Judge
 from rlmf.judge.grading import by_rule, grading_verdicts
-from rlmf.judge.verdicts import Claim, Verdict
+from rlmf.judge.verdicts import RULE
+from rlmf.metrics.arrays import Floats
+from rlmf.metrics.bootstrap import Estimate, estimates
 from rlmf.metrics.raters import RaterAgreement, rater_agreement
 from rlmf.support.errors import UserError
 from rlmf.support.progress import in_batches
 
 _ROWS_AT_ONCE = 64
 _WORST_SHOWN = 8
+_RESAMPLES = 400
+
+
+class Opinion(NamedTuple):
+    yes: bool
+    probability: float
+    g: float | None = None
+    """None for a grade."""
 
 
 @dataclass(frozen=True)
@@ -32,11 +46,14 @@ class Audit:
     reference: str
     n: int
     left_out: int
-    """Rows with no label or no readable verdict, and between two judges, those that need no judge."""
+    """Rows with no label, no claim or no readable verdict, and between two judges, those that need no judge."""
     scores: RaterAgreement
     substring: RaterAgreement | None
     """Where every row is a grading row: what looking for a gold answer in the text achieves."""
     worst: list[Disagreement]
+    auroc_of_g: Estimate | None = None
+    """Over the rows with samples, where they have both labels."""
+    judge_rule: int = RULE
     format: int = 1
 
 
@@ -78,20 +95,44 @@ def audit(judge: Judge, rows: Sequence[AuditRow], against: Judge | None, max_sam
         scores=rater_agreement(labels, [v.yes for *_, v in kept], [v.probability for *_, v in kept], topics),
         substring=substring,
         worst=sorted(wrong, key=lambda each: -abs(each.reference - each.probability))[:_WORST_SHOWN],
+        auroc_of_g=auroc_over_topics([(row.topic, label, v.g) for row, label, v in kept if v.g is not None]),
     )
 
 
-def verdicts_on(judge: Judge, rows: Sequence[AuditRow], max_samples: int | None) -> list[Verdict | None]:
-    """Several samples support a text if at least half of them do. Its probability is their mean."""
-    found: list[Verdict | None] = []
+def auroc_over_topics(rows: Sequence[tuple[str, bool, float]]) -> Estimate | None:
+    """Of (topic, label, score). The interval resamples whole topics."""
+    if len({label for _, label, _ in rows}) < 2:
+        return None
+    topics, labels, scores = map(np.array, zip(*rows, strict=True))
+    names, topic = np.unique(topics, return_inverse=True)
+
+    def auroc(weight: Floats) -> float:
+        return (
+            float(roc_auc_score(labels, scores, sample_weight=weight)) if 0 < weight @ labels < weight.sum() else np.nan
+        )
+
+    def statistics(counts: Floats) -> dict[str, Floats]:
+        return {"auroc": np.array(list(map(auroc, counts[:, topic])))}
+
+    return estimates(statistics, len(names), most_resamples=_RESAMPLES).get("auroc")
+
+
+def verdicts_on(judge: Judge, rows: Sequence[AuditRow], max_samples: int | None) -> list[Opinion | None]:
+    """Samples support a text if its g is at least a half."""
+    found: list[Opinion | None] = []
     for batch in in_batches(f"Verdicts of {judge.name}", rows, "rows", _ROWS_AT_ONCE):
-        claims = [[Claim(r.question.question, s, r.text) for s in r.samples[:max_samples]] for r in batch]
-        heard = iter(judge.verdicts([claim for each in claims for claim in each]))
+        answers = list(dict.fromkeys(_comparison(row) for row in batch if row.samples))
+        credits = dict(zip(answers, mean_credits(judge, answers, max_samples), strict=True))
         graded = iter(grading_verdicts(judge, [(row.question, row.text) for row in batch if not row.samples]))
-        found += [_majority([next(heard) for _ in each]) if each else next(graded) for each in claims]
+        for row in batch:
+            if row.samples:
+                credit = credits[_comparison(row)][row.place]
+                found.append(credit and Opinion(credit.hard >= 0.5, credit.soft, credit.hard))
+            else:
+                verdict = next(graded)
+                found.append(verdict and Opinion(*verdict))
     return found
 
 
-def _majority(verdicts: Sequence[Verdict | None]) -> Verdict | None:
-    readable = [verdict for verdict in verdicts if verdict is not None]
-    return Verdict(fmean(v.yes for v in readable) >= 0.5, fmean(v.probability for v in readable)) if readable else None
+def _comparison(row: AuditRow) -> Comparison:
+    return Comparison(row.question.question, row.answer or (row.text,), tuple(row.samples))

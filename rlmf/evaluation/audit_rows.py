@@ -38,6 +38,9 @@ class AuditRow:
     label: bool | None
     topic: str = ""
     """Rows on one question or passage are not independent. They share a half, and are resampled together."""
+    answer: tuple[str, ...] = ()
+    """All the sentences that the text is one of, where they are known, since its subject may be in another."""
+    place: int = 0
 
 
 def gold_by_question(source: str) -> dict[str, list[str]]:
@@ -74,8 +77,9 @@ def _rows(cells: dict[str, Any], gold: Mapping[str, list[str]]) -> Iterator[Audi
     asked = str(cells.get("question") or "").strip()
     samples = [plain_text(str(each)) for each in as_list(cells.get("samples") or cells.get("sample"))]
     if "gpt3sentences" in cells:
-        for sentence, label in zip(cells["gpt3sentences"], cells["annotation"], strict=True):
-            yield AuditRow(Question(), sentence, cells["gpt3textsamples"], _label(label), cells["gpt3text"])
+        answer, samples = tuple(cells["gpt3sentences"]), cells["gpt3textsamples"]
+        for place, (sentence, label) in enumerate(zip(answer, cells["annotation"], strict=True)):
+            yield AuditRow(Question(), sentence, samples, _label(label), cells["gpt3text"], answer, place)
     elif "goldenanswer" in cells:
         question = Question(question=asked, gold=as_list(str(cells["goldenanswer"]).split("/")))
         for system in (name.removeprefix("judge") for name in cells if name.startswith("judge")):
@@ -84,8 +88,10 @@ def _rows(cells: dict[str, Any], gold: Mapping[str, list[str]]) -> Iterator[Audi
     elif samples and "sentence" not in cells and cells.keys() & {"text", "sentences"}:
         # An answers file. Its `correct` may be a judge's own work, so it is no label.
         label = _label(next((cells[name] for name in _LABEL_COLUMNS if name in cells and name != "correct"), None))
-        for sentence in sentences_to_judge(Answer(text=cells.get("text"), sentences=cells.get("sentences"))):
-            yield AuditRow(Question(question=asked), sentence.text, samples, label)
+        stored = Answer(text=cells.get("text"), sentences=cells.get("sentences"))
+        answer = tuple(sentence.text for sentence in sentences_to_judge(stored))
+        for place, sentence in enumerate(answer):
+            yield AuditRow(Question(question=asked), sentence, samples, label, answer=answer, place=place)
     else:
         text = next((cells[name] for name in _TEXT_COLUMNS if name in cells), None)
         accepted = as_list(cells.get("gold")) or gold.get(normalised(asked), [])

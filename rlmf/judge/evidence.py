@@ -13,7 +13,7 @@ from rlmf.judge.verdicts import Claim, Verdict
 from rlmf.judge.words import words_of
 from rlmf.text.claims import which_claim
 from rlmf.text.sentences import split_sentences
-from rlmf.text.subjects import topic_of, with_subjects
+from rlmf.text.subjects import asks_for_a_description, with_subjects
 
 # These were chosen on the `tune` half of benchmarks/judge_sentences.py.
 _SENTENCES_SHOWN = 2
@@ -38,6 +38,14 @@ class Statement(NamedTuple):
     """It may mean nothing without the question, as "Lima." and "It is Lima." do."""
 
 
+class Credit(NamedTuple):
+    """How far one sample supports one claim, from 0 to 1."""
+
+    hard: float
+    soft: float
+    """With the probability of yes in place of a verdict that is only yes or no."""
+
+
 class Evidence(NamedTuple):
     pair: Claim | None
     """What to ask. None where the words settle it."""
@@ -46,14 +54,15 @@ class Evidence(NamedTuple):
     otherwise: float = 0.0
     """The most that it earns if not."""
 
-    def credit(self, verdict: Verdict | None, *, soft: bool) -> float | None:
+    def credit(self, verdict: Verdict | None) -> Credit | None:
         if self.pair is None:
-            return self.if_entailed
+            return Credit(self.if_entailed, self.if_entailed)
         if verdict is None:
             return None
-        if not self.pair.against_contradiction:
-            return self.if_entailed * (verdict.probability if soft else verdict.yes)
-        return self.if_entailed if verdict.yes else self.otherwise * verdict.probability
+        if not self.pair.for_partial_credit:
+            return Credit(float(verdict.yes), verdict.probability)
+        earned = self.if_entailed if verdict.yes else self.otherwise * verdict.probability
+        return Credit(earned, earned)
 
 
 _REPEATED, _ABSENT = Evidence(None, 1.0), Evidence(None, 0.0)
@@ -89,7 +98,7 @@ class Sample:
         if not self._statements:
             return _ABSENT
         shown = [self._statements[place] for place in self._places_for(claim)]
-        if claim.is_a_reply and not topic_of(self._question):
+        if claim.is_a_reply and not asks_for_a_description(self._question):
             return Evidence(Claim(self._question, " ".join(each.text for each in shown), claim.written))
         return self._weighed(claim, shown)
 
@@ -124,7 +133,7 @@ class Sample:
         share = len(claim.own & held) / max(1, len(claim.own))
         figures = {word.key for word in words_of(claim.text) if word.is_number} & claim.own
         otherwise = if_entailed * _MOST_WITHOUT_ENTAILMENT * share**2 * _FOR_EACH_FIGURE_MISSING ** len(figures - held)
-        return Evidence(Claim("", premise, claim.text, against_contradiction=True), if_entailed, otherwise)
+        return Evidence(Claim("", premise, claim.text, for_partial_credit=True), if_entailed, otherwise)
 
     @staticmethod
     def _is_about_another(claim: Statement, shown: Sequence[Statement], premise: str) -> bool:

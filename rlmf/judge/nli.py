@@ -15,6 +15,8 @@ _PAIRS_PER_REQUEST = 128
 _CHARACTERS_PER_REQUEST = 16_000
 # A classifier works through its queue in order, so further requests would only wait there and time out.
 _LANES_PER_REPLICA = 2
+# Short of this, a small model's entailment is often a guess. Chosen with the constants of `evidence`.
+_ENTAILED = 0.8
 _ADVICE = "Give the URL of an NLI server. That of an OpenAI-compatible one ends in /v1."
 
 
@@ -38,7 +40,7 @@ class NliBackend:
         """The digest of its weights, if every replica states one."""
 
     def prompt(self, claim: Claim) -> str:
-        return json.dumps(_pair(claim) + ["against contradiction"] * claim.against_contradiction)
+        return json.dumps(_pair(claim) + ["partial credit", _ENTAILED] * claim.for_partial_credit)
 
     def lanes(self, claims: Sequence[Claim]) -> list[list[list[Claim]]]:
         replicas = len(self._client.endpoint.urls)
@@ -72,11 +74,12 @@ class NliBackend:
             return Unreadable(repr(row))
         if "entailment" not in scores:
             raise UserError(f"{self.name} has the labels {sorted(scores)}. A judge needs one called entailment.")
-        entailment = probability = scores["entailment"]
-        if claim.against_contradiction and entailment:
-            # A model with two labels has no neutral to leave out.
-            probability /= entailment + scores.get("contradiction", 1 - entailment)
-        return Verdict(entailment == max(scores.values()), probability)
+        entailment = scores["entailment"]
+        if not claim.for_partial_credit:
+            return Verdict(entailment == max(scores.values()), entailment)
+        # A model with two labels has no neutral to leave out.
+        against = scores.get("contradiction", 1 - entailment)
+        return Verdict(entailment >= _ENTAILED, entailment and entailment / (entailment + against))
 
 
 def _count(stated: Any) -> int:

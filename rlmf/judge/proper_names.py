@@ -9,6 +9,10 @@ from rlmf.judge.retrieval import term_of, terms_of
 from rlmf.judge.words import Word, Words, words_of
 
 _OF_A_PLACE = re.compile(r"(?:an|ish|ese|ch|i|ic|ern|ss|ek)s?$")
+_KINDS = terms_of(
+    "river sea ocean lake mount mountain island bay gulf strait desert city province county state region republic "
+    "kingdom university college school prize award party company street saint"
+)
 _LONGEST_ABBREVIATION = 5
 
 
@@ -34,8 +38,11 @@ def names_in(text: str) -> list[Name]:
 
 
 def is_named_in(name: Name, text: str) -> bool:
-    """Any of its words will do, and so will French for France, or USA for United States."""
-    if not name.terms.isdisjoint(terms_of(text)):
+    """Any of its words will do, and so will French for France, or USA for United States.
+
+    A word for its kind will not: the Oder River is not the Dnieper River.
+    """
+    if not (name.terms - _KINDS or name.terms).isdisjoint(terms_of(text)):
         return True
     others = [*names_in(text), Name(words_of(text)[:1])]
     return any(_may_stand_for(name, other) or _may_stand_for(other, name) for other in others)

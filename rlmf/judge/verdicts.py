@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol
 
 RULE = 3
 """The version of the rule that makes g from a judge's verdicts. It is the `RULES` of the runs that first used it."""
+FIRST_RULE = 1
+"""That of release 0.1.0: every sentence against each whole sample. A training that began under it ends under it."""
 
 
 class Claim(NamedTuple):
@@ -16,8 +18,8 @@ class Claim(NamedTuple):
     sentence: str
     grading: bool = False
     """The sentence is an accepted answer, and the sample is the answer to grade."""
-    against_contradiction: bool = False
-    """An NLI model's probability is to leave neutral out: entailment / (entailment + contradiction)."""
+    for_partial_credit: bool = False
+    """An NLI model says yes only where it is sure, and its probability is entailment / (entailment + contradiction)."""
 
 
 class Verdict(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rlmf.text.markdown import without_marker
-from rlmf.text.words import AUXILIARIES, SMALL_WORDS, word_set
+from rlmf.text.words import AUXILIARIES, SMALL_WORDS, clause_like, word_set
 
 _REACH = 400
 _CAPITALISED = r"(?:[A-Z]\.|(?:Dr|Mr|Mrs|Ms|St|Mt|Jr|Sr)\.|[A-ZÀ-ÖØ-ÞĀ-Ž][\w-]{0,40}(?:['\u2019](?!s\b)\w{1,20})?)"
@@ -28,6 +28,10 @@ _ASKS_ABOUT = re.compile(
     r"(?:the )?(.{1,80}?)(?: in \w+(?: \w+)? (?:sentences?|words))?(?:[.?!:,]|$)(?<!\b[A-Z]\.)",
     re.IGNORECASE,
 )
+# "the country Trinidad and Tobago", and not "the capital of Peru" or "the poem Keats wrote".
+_KIND = rf"(?!(?:{'|'.join(sorted(SMALL_WORDS))}) )[a-z]+ "
+_TOPIC = re.compile(rf"(?:{_KIND}){{0,2}}({_NAME.pattern}(?: and {_NAME.pattern})?)")
+_WANTS_A_TEXT = clause_like(r"(?:please |(?:can|could) you )*(?:tell me (?:\w+ ){0,2}about|describe|summari[sz]e)\b")
 _ASKS_FOR_SOMEONE = re.compile(r"\b(?:who|whom|whose|which|name)\b|['\u2019]s ", re.IGNORECASE)
 _VERB = re.compile(
     rf",? \(|,| (?:{'|'.join(sorted(AUXILIARIES))}|also|[a-z]+(?:ed|s)|won|wrote|became|led|took|made)\b"
@@ -61,7 +65,13 @@ def with_subjects(question: str, sentences: Sequence[str]) -> list[Alone]:
 def topic_of(question: str) -> str:
     """Peru for "Tell me about Peru.", and nothing for "What is the capital of Peru?"."""
     asked = _ASKS_ABOUT.search(question[-_REACH:])
-    return asked[1] if asked and _NAME.fullmatch(asked[1]) else ""
+    topic = _TOPIC.fullmatch(asked[1]) if asked else None
+    return topic[1] if topic else ""
+
+
+def asks_for_a_description(question: str) -> bool:
+    """Then it wants no one fact, and a sentence of the answer says the same without it."""
+    return bool(topic_of(question) or _WANTS_A_TEXT.match(question))
 
 
 class _Subjects:
@@ -75,6 +85,8 @@ class _Subjects:
 
     def read(self, text: str) -> Alone:
         named, pronoun = _named_subject(text), _leading_pronoun(text)
+        if not named and " and " in self._thing and text.removeprefix("The ").startswith(self._thing):
+            named = self._thing
         if pronoun and not named and (subject := self._meant_by(pronoun)):
             return Alone(_put_back(subject, pronoun), subject)
         # "The author is Jane Austen" and "Emma is by Jane Austen" go on about what was not asked.

@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 
+from rlmf.judge.verdicts import FIRST_RULE
 from rlmf.models.profile import Profile, saved_profile
 from rlmf.models.saved import identity
 from rlmf.support.files import read_versioned, remove, whole, write_json
@@ -31,6 +32,8 @@ class Mark(BaseModel):
     """The size of each, in bytes."""
     base: str | None = None
     """The identity of the weights that training began from, if they are in a folder."""
+    judge_rule: int = FIRST_RULE
+    """The rule by which RL made g."""
 
 
 def step_of(checkpoint: Path) -> int:
@@ -51,12 +54,17 @@ def weights_in(base: str) -> str | None:
     return identity(base) if base and Path(base).is_dir() else None
 
 
-def mark_whole(checkpoint: Path, processes: int, base: str | None) -> None:
-    write_json(checkpoint / MARK, Mark(processes=processes, files=files_in(checkpoint), base=base).model_dump())
+def mark_whole(checkpoint: Path, processes: int, base: str | None, judge_rule: int = FIRST_RULE) -> None:
+    mark = Mark(processes=processes, files=files_in(checkpoint), base=base, judge_rule=judge_rule)
+    write_json(checkpoint / MARK, mark.model_dump())
 
 
 def read_mark(checkpoint: Path) -> Mark:
     return read_versioned(checkpoint / MARK, Mark, MARK_FORMAT)
+
+
+def judge_rule_of(checkpoint: Path) -> int:
+    return read_mark(checkpoint).judge_rule if is_whole(checkpoint) else FIRST_RULE
 
 
 def processes_of(checkpoint: Path) -> int:

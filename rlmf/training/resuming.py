@@ -10,6 +10,7 @@ import torch
 from accelerate.utils import gather_object
 from transformers import TrainerCallback, TrainerState, TrainingArguments
 
+from rlmf.judge.verdicts import RULE
 from rlmf.support.errors import UserError
 from rlmf.support.files import remove
 from rlmf.training import checkpoints
@@ -23,13 +24,14 @@ class Marker(TrainerCallback):
 
     def __init__(self, base: str) -> None:
         self._base = checkpoints.weights_in(base)
+        self.judge_rule = RULE
 
     def on_save(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
         # Each process writes its own part.
         meet()
         checkpoint = Path(str(args.output_dir), f"checkpoint-{state.global_step}")
         if args.should_save:
-            checkpoints.mark_whole(checkpoint, args.world_size, self._base)
+            checkpoints.mark_whole(checkpoint, args.world_size, self._base, self.judge_rule)
 
 
 class SaveTracker(TrainerCallback):

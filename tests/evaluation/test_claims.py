@@ -35,6 +35,8 @@ def test_a_courtesy_is_a_claim_only_where_it_may_be_the_answer():
         ("Who wrote Emma?", ["Emma is by Jane Austen.", "In 1817, she died."], "In 1817, Jane Austen died."),
         ("", ["Ada King was a poet.", "She wrote.", "Tom Lee was her son.", "He sang."], "Tom Lee sang."),
         ("", ["Ada King was a poet.", "She wrote a play.", "It sold well."], "It sold well."),
+        ("Describe the country Trinidad and Tobago.", ["It is warm."], "Trinidad and Tobago is warm."),
+        ("Where was Tom Lee born?", ["He was born in Bath."], "Tom Lee was born in Bath."),
         ("Tell me about Peru.", ["It is said that llamas spit."], "It is said that llamas spit."),
     ],
 )

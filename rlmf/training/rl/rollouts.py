@@ -34,7 +34,9 @@ class Rollout:
 
     @property
     def claims(self) -> list[bool]:
-        return which_claim(self.question, [sentence.text for sentence in parse(self.text)])
+        """A sentence with a g counts whatever it says, as every one does under the first rule."""
+        said = which_claim(self.question, [sentence.text for sentence in parse(self.text)])
+        return [is_a_claim or g is not None for is_a_claim, g in zip(said, self.intrinsic, strict=True)]
 
 
 class RewardWatch:

@@ -18,6 +18,7 @@ from rlmf.judge.agreement import Comparison, intrinsic_confidence, others
 from rlmf.judge.client import Judge
 from rlmf.judge.grading import grade
 from rlmf.judge.local import serving
+from rlmf.judge.verdicts import RULE
 from rlmf.support.errors import RLMFError, UserError
 from rlmf.training.config import RLMFConfig
 from rlmf.training.stopping import StoppedError, stop_was_asked
@@ -47,7 +48,7 @@ class StepJudge:
     """Only the first process asks, so that a pair which repeats across processes is sent once."""
 
     def __init__(self, config: RLMFConfig) -> None:
-        self._config = config
+        self._config, self.rule = config, RULE
         self.judge: Judge | None = None
         if config.process_index == 0:
             lifetime = ExitStack()
@@ -92,7 +93,7 @@ class StepJudge:
             before, started = asdict(judge.cost), time.monotonic()
             try:
                 intrinsic = intrinsic_confidence(
-                    judge, compared, soft=self._config.soft, max_samples=self._config.max_samples
+                    judge, compared, soft=self._config.soft, max_samples=self._config.max_samples, rule=self.rule
                 )
                 correct = grade(judge, plain)
                 cost = {name: now - before[name] for name, now in asdict(judge.cost).items()}

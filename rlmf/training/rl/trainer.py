@@ -26,6 +26,7 @@ from rlmf.models.profile import Profile, base_as_seen_from, saved_profile
 from rlmf.models.saved import start_in, states_its_confidence
 from rlmf.support.errors import RLMFError, UserError
 from rlmf.training import resuming
+from rlmf.training.checkpoints import judge_rule_of
 from rlmf.training.config import RLMFConfig
 from rlmf.training.rl import confidences, on_cpu
 from rlmf.training.rl.monitoring import Alarms, MetricsFile
@@ -139,6 +140,9 @@ class RLMFTrainer(BaseTrainer, GRPOTrainer):
             resume_from_checkpoint = str(resuming.last_sound_checkpoint(self.args, self._source, or_none=False))
         elif resume_from_checkpoint:
             resuming.check_named_checkpoint(self.args, Path(resume_from_checkpoint), self._source)
+        if resume_from_checkpoint:
+            # Rewards under two rules would not be one objective.
+            self.step_judge.rule = self._marker.judge_rule = judge_rule_of(Path(resume_from_checkpoint))
         output = super().train(resume_from_checkpoint or None, *more, **options)
         if self._alarms.stopped_because:
             raise StoppedError(
