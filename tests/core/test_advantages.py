@@ -19,6 +19,15 @@ def group(confidences, intrinsic, self_judgments, correct=None, **options):
     return score_group(texts, [[g] for g in intrinsic], correct, self_judgments, **options)
 
 
+def test_a_sentence_that_claims_nothing_neither_adds_to_a_reward_nor_dilutes_it():
+    fact, courtesy = tag("Lima.", "0.9"), tag("Here is a summary.", "1.0")
+    texts, intrinsic = [fact, courtesy + fact, courtesy], [[0.1], [None, 0.1], [None]]
+    scores = score_group(texts, intrinsic, [True] * 3, [0.5] * 3, claims=[[True], [False, True], [False]])
+    assert scores.advantages[0] == scores.advantages[1] > scores.advantages[2]
+    assert list(scores.faithfulness) == pytest.approx([0.36, 0.36, -1])
+    assert list(scores.z) == [0.75, 0.75, -1]
+
+
 def test_only_the_better_completion_is_scaled_by_its_metacognition():
     scores = group(["0.5", "1.0"], [0.5, 0.5], [0.5, 0.5])
     assert list(scores.z) == [0.75, 0.75]

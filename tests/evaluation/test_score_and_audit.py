@@ -48,6 +48,7 @@ def test_an_audit_measures_agreement_and_shows_the_disagreements(cli, tmp_path, 
     result = json.loads(cli("judge", "audit", tmp_path / "rows.csv", "--judge", judge_url, "--json").stdout)
     agreement = result["scores"]["agreement"]
     assert agreement["interval"][0] < agreement["value"] == 0.9
+    assert result["auroc_of_g"]["value"] == pytest.approx((1 + 10 / 12) / 2)
     assert sorted(row["question"] for row in result["worst"]) == ["Q1", "Q3"]
     assert "0.900 [" in cli("judge", "audit", tmp_path / "rows.csv", "--judge", judge_url).stdout
 

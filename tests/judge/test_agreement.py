@@ -88,6 +88,12 @@ def test_the_real_judge_credits_what_a_sample_says_in_any_words_and_nothing_else
     assert found == [pytest.approx(each, abs=0.15) for each in expected.values()]
 
 
+def test_a_name_is_not_found_by_the_word_for_its_kind(judge):
+    samples = ["Minsk is old. It lies on the Oder River.", "Minsk is old. The Dnieper is its River."]
+    asked = [Comparison("", ["Minsk is old.", "It lies on the Dnieper River."], [each]) for each in samples]
+    assert intrinsic_confidence(judge, asked) == [[1, 0], [1, 1]]
+
+
 def test_a_chat_judge_reads_a_sample_whole():
     with serve(chat_by_containment) as server:
         judge = Judge(JudgeSettings(urls=[f"{server.url}/v1"]))
@@ -98,7 +104,7 @@ def test_a_chat_judge_reads_a_sample_whole():
 def test_in_training_a_shared_sentence_of_long_answers_is_supported(intrinsic_of):
     shared = tag("It is Lima.", "0.5")
     groups = [shared + tag("Ann came.", "0.5"), tag("Bo left.", "0.5") + shared]
-    assert intrinsic_of(groups, soft=True) == [[1, 0], [0, 1]]
+    assert intrinsic_of(groups, soft=True) == [[1, 0], [0.2, 1]]
 
 
 def test_the_real_judge_finds_each_fact_of_a_paragraph(real_judge_url):

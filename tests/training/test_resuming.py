@@ -5,8 +5,9 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from rlmf.judge.verdicts import FIRST_RULE, RULE
 from rlmf.support.errors import UserError
-from rlmf.training.checkpoints import damage_in
+from rlmf.training.checkpoints import damage_in, judge_rule_of
 from rlmf.training.resuming import final_checkpoint
 from rlmf.training.runner import train_or_resume
 from tests import tiny
@@ -93,3 +94,11 @@ def test_a_base_model_may_move_but_not_change(tiny_model, judge_url, unbroken, s
         final_checkpoint(unbroken, moved)
     with pytest.raises(UserError, match="other weights"):
         trainer_for(moved, judge_url, stopped, **SAVING).train(resume_from_checkpoint=True)
+
+
+def test_a_training_that_began_under_the_first_rule_ends_under_it(tiny_model, judge_url, stopped):
+    assert judge_rule_of(stopped / "checkpoint-2") == RULE
+    list_nothing(stopped / "checkpoint-2")
+    trainer = trainer_for(tiny_model, {"urls": judge_url, "cache_megabytes": 0}, stopped, **SAVING)
+    trainer.train(True)
+    assert trainer.step_judge.rule == judge_rule_of(stopped / "checkpoint-3") == FIRST_RULE

@@ -26,6 +26,15 @@ def test_a_target_keeps_the_layout_and_drops_a_sentence_that_was_cut_off():
     assert target == (f"{tag('- A.', '0.25')}\n{tag('- B.', '0.25')}", [0.25, 0.25])
 
 
+def test_a_target_leaves_out_what_claims_nothing_and_is_lost_with_a_claim_that_has_no_g():
+    def target(first):
+        draft = Answer(text=f"{first}\nLima.", sentences=[Sentence(first), Sentence("Lima.", None, 0.5)])
+        return marked_target(draft, with_tags(1))
+
+    assert target("Here is a summary.") == (tag("Lima.", "0.5"), [0.5])
+    assert target("Peru is large.") is None
+
+
 def test_drafts_with_no_whole_sentence_get_a_message():
     with pytest.raises(UserError, match="max_tokens"):
         build_targets(Chat(tiny.tokenizer()), [Answer(text="", sentences=[])], Profile(), with_tags(1))
