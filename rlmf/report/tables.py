@@ -252,6 +252,9 @@ def differences(summary: Summary) -> Table:
 def handover(summary: Summary, shown: Sequence[Handover]) -> Table:
     circular = _circular(summary)
 
+    def questions(h: Handover, count: int, by_halves: str, otherwise: str) -> Cell:
+        return Cell(f"{count:,}", by_halves if h.fitted_on == "half" else otherwise) if h.fit_questions else Cell("")
+
     def outcome(h: Handover) -> Cell:
         if h.threshold is not None:
             below, tone = ("check failed", "bad") if h.check_failed else ("", "good")
@@ -270,8 +273,8 @@ def handover(summary: Summary, shown: Sequence[Handover]) -> Table:
             "On": lambda h: Cell(handed_over_on(h)),
             "Still answered": lambda h: Cell("" if h.coverage is None else share(h.coverage)),
             "Wrong in the check": lambda h: _estimate(h.check_error, ".1%") if h.check_error else Cell(""),
-            "Fitted on": lambda h: Cell(f"{h.fit_questions:,}", "one half" if h.fitted_on == "half" else "validation"),
-            "Checked on": lambda h: Cell(f"{h.check_questions:,}", "the other" if h.fitted_on == "half" else "test"),
+            "Fitted on": lambda h: questions(h, h.fit_questions, "one half", "validation"),
+            "Checked on": lambda h: questions(h, h.check_questions, "the other", "test"),
         },
     )
 
