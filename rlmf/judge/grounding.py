@@ -4,13 +4,15 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from rlmf.judge.client import Judge
-from rlmf.judge.retrieval import Index, terms_of
+from rlmf.judge.retrieval import Index, term_of, terms_of
 from rlmf.judge.verdicts import Claim, strongest
+from rlmf.judge.words import words_of
 from rlmf.text.claims import which_claim
+from rlmf.text.markdown import marker_of
 from rlmf.text.refusals import declines
 from rlmf.text.sentences import split_sentences
 from rlmf.text.statements import bare_answer, statement_of, what_is_asked, without_yes_or_no
@@ -20,10 +22,9 @@ _ALONE, _TOGETHER, _FOR_A_CHAT_JUDGE = 3, 3, 12
 # Beside a piece with most of a claim's words, one with clearly fewer is about something else.
 _NEARLY = 0.75
 # In characters. Three pieces and a claim fit 512 tokens of English.
-_LONGEST_SENTENCE = 480
+_LONGEST_SENTENCE, _LONGEST_HEADING = 480, 80
 _PIECE = re.compile(r"\S.{0,239}(?!\S)|\S{240}")
 _LOST_SPACE = re.compile(r"(?<=[a-z0-9)\"]{2}[.!?])(?=[A-Z][a-z ])")
-_TWO_FACTS = re.compile(r"[,;] |\b(?:and|but|who|which|while)\b")
 
 Test = list[Claim]
 """It is passed if any of its pairs holds."""
@@ -65,25 +66,36 @@ class _Evidence:
         return list(dict.fromkeys([*self.index.nearest(query, count), *range(min(count, len(self.pieces)))]))[:count]
 
     def premises(self, claim: str) -> list[str]:
-        """Short ones, since an NLI model misses a fact in a long premise, and finds one in a jumble of its words."""
+        """Short, since an NLI model misses a fact in a long one. The last joins those that cover the claim."""
         terms, places = terms_of(claim), self.nearest(claim, _ALONE)
         shared = [len(terms & self.index.terms[place]) for place in places]
         if 2 * shared[0] > len(terms):
             places = [place for place, count in zip(places, shared, strict=True) if count >= _NEARLY * shared[0]]
-        premises, together = [self.pieces[place] for place in places], self.index.covering(terms, _TOGETHER)
-        # One word from another sentence, such as its number, is no second fact.
-        lacking = terms - self.index.terms[places[0]]
-        added = lacking & frozenset[str]().union(*(self.index.terms[place] for place in together))
-        return [*premises, self.joined(together)] if len(added) > (not _TWO_FACTS.search(claim)) else premises
+        together = self.index.covering(terms, _TOGETHER)
+        added = terms & frozenset[str]().union(*(self.index.terms[place] for place in together))
+        added -= self.index.terms[places[0]]
+        # The judge takes what is said of one thing for said of another, so pieces that name the claim's go first.
+        names = {term_of(word) for word in words_of(claim) if word.is_capitalised}
+        premises = [self.pieces[place] for place in [p for p in places if names & self.index.terms[p]] or places]
+        # A number from another sentence is no second fact, though the judge may take it for the first one's.
+        return [*premises, self.joined(together)] if any(map(str.isalpha, added)) else premises
 
     def joined(self, places: Sequence[int]) -> str:
         return " ".join(self.pieces[place] for place in sorted(set(places)))
 
 
 def _pieces(passage: str) -> Iterator[str]:
-    sentences = [" ".join(each.split()) for each in split_sentences(_LOST_SPACE.sub(" ", passage))]
-    for sentence in standing_alone("", sentences):
-        yield from [sentence] if len(sentence) <= _LONGEST_SENTENCE else _PIECE.findall(sentence)
+    """Each has its heading before it, which may be all that says what it is about."""
+    sentences, heading = [" ".join(each.split()) for each in split_sentences(_LOST_SPACE.sub(" ", passage))], ""
+    headings = ["#" in marker_of(each) and len(each) <= _LONGEST_HEADING for each in sentences]
+    for alone, (is_a_heading, ends) in zip(standing_alone("", sentences), pairwise([*headings, True]), strict=True):
+        if is_a_heading:
+            heading = f"{alone.rstrip('.:')}: "
+            yield from [alone] * ends
+        else:
+            yield from (
+                heading + each for each in ([alone] if len(alone) <= _LONGEST_SENTENCE else _PIECE.findall(alone))
+            )
 
 
 def _tests(answer: Sourced, evidence: _Evidence, *, is_chat: bool) -> Iterator[list[Test]]:
@@ -94,7 +106,7 @@ def _tests(answer: Sourced, evidence: _Evidence, *, is_chat: bool) -> Iterator[l
         return
     asked, claims = what_is_asked(question), which_claim(question, sentences)
     for place, alone in enumerate(standing_alone(question, sentences)):
-        bare = bare_answer(asked, alone, is_first=True not in claims[:place])
+        bare = bare_answer(asked, alone, is_first=claims[place] and place == claims.index(True))
         if not claims[place] or declines(sentences[place]):
             yield []
         elif is_chat:
