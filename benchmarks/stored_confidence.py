@@ -12,7 +12,9 @@ from statistics import fmean
 
 from rlmf import Scorer
 from rlmf.core.records import Answer
-from rlmf.core.tags import is_valid, plain_text, sentences_of
+from rlmf.core.tags import plain_text, sentences_of
+from rlmf.metrics.faithfulness import claims_among
+from rlmf.readouts.best_signal import deciding_confidence
 from rlmf.runs import RunFolder
 from rlmf.support.environment import prepare_environment
 from rlmf.support.files import read_records
@@ -22,8 +24,7 @@ LARGEST_MEAN_GAP = 0.03
 
 
 def stored_confidence(answer: Answer) -> float | None:
-    known = [each.expressed for each in sentences_of(answer) if is_valid(each.expressed)]
-    return fmean(known) if known else None
+    return deciding_confidence(claims_among(sentences_of(answer), answer.question), "mean")
 
 
 def main() -> None:

@@ -4,31 +4,33 @@ import logging
 import secrets
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
+from itertools import repeat
 from pathlib import Path
-from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import anyio
 
 from rlmf.analysis.shipped import ShippedSystem, ThresholdOn, readout_of, shipped_system
+from rlmf.analysis.shipped_judge import judge_for
 from rlmf.core.records import Answer, Message, Question
-from rlmf.core.tags import is_valid, plain_text
-from rlmf.hedges.layout import Piece, listed_pieces, tagged_pieces
+from rlmf.core.tags import is_valid
+from rlmf.evaluation.scoring import has_passages, with_grounded
 from rlmf.hedges.map import language_code, load_map
 from rlmf.hedges.reading import hedged_to_tags
-from rlmf.hedges.streaming import before_a_stop, not_yet_sent
-from rlmf.hedges.templates import Flag, HedgedSentence, Hedger
+from rlmf.hedges.templates import Hedger
+from rlmf.judge.settings import JudgeSettings
 from rlmf.models.engine import Completion
 from rlmf.models.reopening import endpoint_of, model_of, why_not_measured
+from rlmf.readouts.calibration import Calibration
 from rlmf.readouts.fitted import has_tokens
 from rlmf.readouts.table import STATED, read_out
+from rlmf.replies import Reply, replies_to
 from rlmf.support.errors import UserError, first_line
 from rlmf.support.files import validated
-from rlmf.transport.chat_reply import Finish
 from rlmf.transport.faults import RefusedError
 
 logger = logging.getLogger(__name__)
@@ -44,48 +46,15 @@ _LOCAL_CALLERS = 16
 _ROOM = 4
 
 
-@dataclass(frozen=True)
-class ScoredSentence:
-    text: str
-    hedged: str
-    confidence: float | None
-    """None where it is unknown."""
-    flags: tuple[Flag, ...] = ()
-    """Why it has no phrase of the hedge map."""
-
-
-@dataclass(frozen=True)
-class Reply:
-    hedged: str = ""
-    """The answer, with its doubt in words."""
-    confidence: float | None = None
-    """How likely the model is to say the same again: the mean over the sentences."""
-    p_correct: float | None = None
-    """The chance that it is right. None where the run had too few labels to fit it."""
-    below_threshold: bool | None = None
-    """Whether to hand it over to a person. None where there is no threshold."""
-    sentences: list[ScoredSentence] = field(default_factory=list)
-    text: str = ""
-    """As the model wrote it. Any tags hold the read-out's numbers."""
-    readout: str | None = None
-    finish: Finish | None = "stop"
-    """Why it ended, or None while it is being streamed."""
-    failure: str | None = None
-    """In a batch, why this question has no answer."""
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-
-    @property
-    def truncated(self) -> bool:
-        return self.finish == "length"
-
-
 class Scorer:
     """It answers under the prompt, sampling and read-out that a run measured. Any number of threads may share it.
 
     `run` is a run folder or an export. `system` and `readout` are by default those that its report ships, and
     `threshold` is the report's. `base_url` is a server that holds the model, `model` its name there, and `api_key_env`
     the variable with its key. `hedge_map`, `hedge_below` and `language` are as for `rlmf.hedge`.
+
+    A judge is used only for a question with passages. It is the run's, unless `judge` is another's URL or
+    `judge_model` an NLI model to start. `judge_key_env` is the variable with its key, and `judge=False` uses none.
     """
 
     def __init__(
@@ -101,6 +70,9 @@ class Scorer:
         hedge_map: str | Path | None = None,
         hedge_below: float | None = None,
         language: str | None = None,
+        judge: str | JudgeSettings | Literal[False] | None = None,
+        judge_model: str | None = None,
+        judge_key_env: str | None = None,
     ) -> None:
         for name, value in {"threshold": threshold, "hedge_below": hedge_below}.items():
             if value is not None and not is_valid(value):
@@ -117,10 +89,13 @@ class Scorer:
             shipped.measured, shipped.model, self.readout, endpoint, has_a_fit=bool(shipped.calibration)
         )
         self.max_tokens = self.model.profile.sampling.max_tokens * (_ROOM if shipped.is_recorded else 1)
-        self._tagged, self._calibration, self._has_warned = shipped.measured.writes_tags, shipped.calibration, False
+        self._tagged, self._calibration, self._warnings = shipped.measured.writes_tags, shipped.calibration, set[str]()
+        self._judge = judge_for(run, shipped, endpoint, judge, judge_model, judge_key_env)
         self.threshold = shipped.summary.threshold
         self.threshold_on: ThresholdOn = shipped.summary.threshold_on
         self._drop_what_does_not_hold(shipped, insists=readout == "fitted")
+        self._is_the_reports_threshold = threshold is None
+        self._threshold_over = shipped.summary.threshold_over if threshold is None else "weakest"
         self.threshold = self.threshold if threshold is None else threshold
         if (ship := shipped.summary.ship) and ship.verdict not in (None, "ship"):
             logger.warning("The report's verdict on %s is: %s. %s", shipped.name, ship.verdict, " ".join(ship.reasons))
@@ -140,7 +115,7 @@ class Scorer:
 
     def score(self, question: Query, answer: str, context: Passages = None, messages: History = None) -> Reply:
         """For a text that you already have: the confidence that it would have had, had the model written it."""
-        return self.score_many([_question(question, context, messages)], [answer])[0]
+        return self._score([self._as_asked(_question(question, context, messages))], _texts([answer], 1))[0]
 
     def ask_many(
         self, questions: Sequence[Query], *, seed: int | None = None, max_tokens: int | None = None
@@ -149,11 +124,9 @@ class Scorer:
         return self._ask_many(questions, seed, max_tokens, threading.Event())
 
     def score_many(self, questions: Sequence[Query], answers: Sequence[str]) -> list[Reply]:
-        asked = _questions(questions)
-        if isinstance(answers, str) or len(answers) != len(asked) or not all(isinstance(a, str) for a in answers):
-            raise UserError(f"Give one answer, as text, for each of the {len(asked)} questions.")
-        scored = self.model.score(list(map(self._as_asked, asked)), answers, tagged=self._tagged)
-        return [next(self._replies(question, [each], seed=0)) for question, each in zip(asked, scored, strict=True)]
+        """A text that the model refuses, as for its length, gets a reply with a `failure`."""
+        asked = list(map(self._as_asked, _questions(questions)))
+        return self._score_what_it_takes(asked, _texts(answers, len(asked)))
 
     async def ask_async(
         self,
@@ -196,17 +169,47 @@ class Scorer:
 
         Without `by_sentence`, the last is the only one.
         """
-        asked, called_off = _question(question, context, messages), called_off or threading.Event()
+        asked, called_off = self._as_asked(_question(question, context, messages)), called_off or threading.Event()
         if max_tokens is not None and max_tokens < 1:
             raise UserError(f"max_tokens is {max_tokens}. Give 1 or more.")
         seed, limit = secrets.randbelow(2**31) if seed is None else seed % 2**31, max_tokens or self.max_tokens
         # Under one seed, different questions would otherwise share their luck.
         luck = zlib.crc32(asked.question.encode(errors="replace"), seed) % 2**31
-        completions = self.model.stream(
-            self._as_asked(asked), seed=luck, max_tokens=limit, called_off=called_off, tagged=self._tagged
-        )
+        completions = self.model.stream(asked, seed=luck, max_tokens=limit, called_off=called_off, tagged=self._tagged)
         stops = [stop] if isinstance(stop, str) else stop
-        return self._replies(asked, completions, seed, list(filter(None, stops)), by_sentence=by_sentence)
+
+        def read(completion: Completion, is_the_end: bool) -> Answer:
+            return self._read([(asked, completion)], is_the_end=is_the_end)[0]
+
+        return self._replies(asked, completions, read, seed, list(filter(None, stops)), by_sentence=by_sentence)
+
+    def close(self) -> None:
+        """Stop the judge, if one was started. It also stops with this process."""
+        self._judge.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _score(self, questions: Sequence[Question], texts: Sequence[str]) -> list[Reply]:
+        drawn = list(zip(questions, self.model.score(questions, texts, tagged=self._tagged), strict=True))
+
+        def reply(question: Question, completion: Completion, answer: Answer) -> Reply:
+            return next(self._replies(question, [completion], lambda *_: answer))
+
+        return [reply(*each, answer) for each, answer in zip(drawn, self._read(drawn, is_the_end=True), strict=True)]
+
+    def _score_what_it_takes(self, questions: Sequence[Question], texts: Sequence[str]) -> list[Reply]:
+        """A batch that the model refuses goes again in halves."""
+        try:
+            return self._score(questions, texts)
+        except RefusedError as error:
+            if len(questions) == 1:
+                return [self._failed(error)]
+        halves = slice(len(questions) // 2), slice(len(questions) // 2, None)
+        return [reply for half in halves for reply in self._score_what_it_takes(questions[half], texts[half])]
 
     def _ask(self, question: Question, seed: int | None, max_tokens: int | None, called_off: threading.Event) -> Reply:
         replies = self.stream(question, seed=seed, max_tokens=max_tokens, called_off=called_off, by_sentence=False)
@@ -219,7 +222,7 @@ class Scorer:
             try:
                 return Reply() if called_off.is_set() else self._ask(question, seed, max_tokens, called_off)
             except RefusedError as error:
-                return Reply(failure=first_line(error), below_threshold=None if self.threshold is None else True)
+                return self._failed(error)
 
         asked, endpoint = _questions(questions), self.model.endpoint
         with ThreadPoolExecutor(endpoint.concurrency * len(endpoint.urls) if endpoint else _LOCAL_CALLERS) as pool:
@@ -272,72 +275,80 @@ class Scorer:
     def _replies(
         self,
         question: Question,
-        completions: Iterator[Completion] | list[Completion],
-        seed: int,
+        completions: Iterable[Completion],
+        read: Callable[[Completion, bool], Answer],
+        seed: int = 0,
         stops: Sequence[str] = (),
         *,
         by_sentence: bool = False,
     ) -> Iterator[Reply]:
-        hedger, hedged = self._hedger(seed, question.question), ""
-        sentences: list[HedgedSentence] = []
-        for completion in completions:
-            if not (completion.finish or by_sentence or stops):
-                continue
-            answer = self._read(question, completion)
-            pieces, is_stopped = before_a_stop(_pieces(answer, completion), stops, is_whole=bool(completion.finish))
-            finish = "stop" if is_stopped else completion.finish
-            new = not_yet_sent(pieces, sentences)
-            if not (finish or (by_sentence and new)):
-                continue
-            for piece in new:
-                sentences.append(hedger.piece(piece))
-                hedged += piece.gap + sentences[-1].text
-            hedged += hedger.ending() if finish else ""
-            yield self._reply(hedged, sentences, answer, replace(completion, finish=finish))
-            if finish:
-                return
+        hedger = self._hedger(seed, question.question)
+        for reply, answer in replies_to(completions, read, hedger, stops, by_sentence=by_sentence):
+            yield replace(reply, below_threshold=self._is_below(reply, answer))
 
-    def _read(self, question: Question, completion: Completion) -> Answer:
-        answer = read_out(completion, self.readout, tagged=self._tagged)
-        if calibration := self._calibration:
-            answer.question = question.question
-            answer = calibration.model_copy(update={"readout": self.readout}).apply(answer)
+    def _read(self, drawn: Sequence[tuple[Question, Completion]], *, is_the_end: bool) -> list[Answer]:
+        answers = [
+            read_out(completion, self.readout, tagged=self._tagged).model_copy(update=dict(question))
+            for question, completion in drawn
+        ]
+        if is_the_end and any(map(has_passages, answers)):
+            answers = self._judge.use(partial(with_grounded, answers=answers)) or answers
+        answers = self._calibrated(answers, self._calibration) if self._calibration else answers
+        for answer in answers if is_the_end else ():
+            if answer.sentences and answer.readout != self.readout:
+                self._warn_once(
+                    f"An answer came without the log-probabilities that the {self.readout} read-out needs, so "
+                    + (f"the {answer.readout} one stands." if answer.readout else "its confidence is unknown.")
+                )
+            if self._calibration and self._lacks_its_judge(answer):
+                self._warn_once(
+                    f"p_correct was fitted with the judge {self._calibration.judge!r:.100}, which is not in use. So it "
+                    "leaves `grounded` out, and an answer with passages is below a threshold that the report set on "
+                    "it. Name that judge with --judge, or pass a --threshold of your own."
+                )
+        return answers
+
+    def _calibrated(self, answers: Sequence[Answer], calibration: Calibration) -> list[Answer]:
+        """Another judge's `grounded` is shown, but the fit does not see it."""
+        seen = [_with_grounded_of(each, None) if self._lacks_its_judge(each) else each for each in answers]
+        read = calibration.model_copy(update={"readout": self.readout}).read(self.model, seen)
+        for answer in read:
             # A fit that was made on tokens says nothing of an answer that comes without them.
             if calibration.p_correct and has_tokens(calibration.p_correct.weights) and not answer.word_logprobs:
                 answer.p_correct = None
-        if completion.finish and answer.sentences and answer.readout != self.readout and not self._has_warned:
-            self._has_warned = True
-            standing = f"the {answer.readout} one stands" if answer.readout else "its confidence is unknown"
-            logger.warning(
-                "An answer came without the log-probabilities that the %s read-out needs, so %s.",
-                self.readout,
-                standing,
-            )
-        return answer
+        return list(map(_with_grounded_of, read, answers))
 
-    def _reply(self, hedged: str, sentences: list[HedgedSentence], answer: Answer, completion: Completion) -> Reply:
-        known = [each.confidence for each in sentences if each.confidence is not None]
-        confidence = fmean(known) if known else None
-        p_correct = answer.p_correct if completion.finish and sentences else None
-        below = None
-        if self.threshold is not None and (completion.finish or self.threshold_on == "confidence"):
+    def _lacks_its_judge(self, answer: Answer) -> bool:
+        if not (self._calibration and self._calibration.uses_grounded and has_passages(answer)):
+            return False
+        return answer.judge is None or self._calibration.judge not in (None, answer.judge)
+
+    def _is_below(self, reply: Reply, answer: Answer) -> bool | None:
+        if self.threshold is None or not (reply.finish or self.threshold_on == "confidence"):
+            return None
+        if self.threshold_on == "p_correct":
+            value = None if self._is_the_reports_threshold and self._lacks_its_judge(answer) else reply.p_correct
+        elif answer.readout == self.readout or self.readout in STATED:
+            value = reply.confidence if self._threshold_over == "mean" else reply.weakest
+        else:
             # A threshold on token probabilities says nothing of a stated number.
-            is_comparable = answer.readout == self.readout or self.readout in STATED
-            value = p_correct if self.threshold_on == "p_correct" else confidence if is_comparable else None
-            has_an_unscored_claim = any(each.confidence is None and each.is_a_claim for each in sentences)
-            below = has_an_unscored_claim or value is None or value < self.threshold - 1e-9
-        return Reply(
-            hedged=hedged,
-            confidence=confidence,
-            p_correct=p_correct,
-            below_threshold=below,
-            sentences=[ScoredSentence(each.original, each.text, each.confidence, each.flags) for each in sentences],
-            text=answer.text or "",
-            readout=answer.readout,
-            finish=completion.finish,
-            prompt_tokens=completion.prompt_tokens,
-            completion_tokens=completion.completion_tokens,
-        )
+            value = None
+        has_an_unscored_claim = any(each.confidence is None and each.is_a_claim for each in reply.sentences)
+        return has_an_unscored_claim or value is None or value < self.threshold - 1e-9
+
+    def _failed(self, error: RefusedError) -> Reply:
+        return Reply(failure=first_line(error), below_threshold=None if self.threshold is None else True)
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            logger.warning("%s", message)
+
+
+def _with_grounded_of(answer: Answer, source: Answer | None) -> Answer:
+    values = [each.grounded for each in source.sentences or []] if source else repeat(None)
+    sentences = [replace(each, grounded=value) for each, value in zip(answer.sentences or [], values, strict=False)]
+    return answer.model_copy(update={"sentences": sentences})
 
 
 def _question(query: Query, context: Passages = None, messages: History = None) -> Question:
@@ -362,6 +373,12 @@ def _questions(queries: Sequence[Query]) -> list[Question]:
     return list(map(_question, queries))
 
 
+def _texts(answers: Sequence[str], count: int) -> list[str]:
+    if isinstance(answers, str) or len(answers) != count or not all(isinstance(each, str) for each in answers):
+        raise UserError(f"Give one answer, as text, for each of the {count} questions.")
+    return list(answers)
+
+
 async def _in_a_thread(work: Callable[[threading.Event], Result]) -> Result:
     """`work` is given an event that is set if its caller is cancelled."""
     called_off = threading.Event()
@@ -369,17 +386,3 @@ async def _in_a_thread(work: Callable[[threading.Event], Result]) -> Result:
         return await anyio.to_thread.run_sync(work, called_off, abandon_on_cancel=True)
     finally:
         called_off.set()
-
-
-def _pieces(answer: Answer, completion: Completion) -> list[Piece]:
-    text, sentences = answer.text or "", answer.sentences or []
-    if answer.expressed_by == "tags":
-        # The tags hold each number rounded.
-        return [
-            piece if piece.number is None else piece._replace(confidence=sentences[piece.number].expressed)
-            for piece in tagged_pieces(text)
-        ]
-    pieces = listed_pieces(sentences, plain_text(text))
-    while not completion.finish and pieces and pieces[-1].number is None:
-        pieces.pop()
-    return pieces

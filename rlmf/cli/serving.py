@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from rlmf.cli.options import JudgeModel
 from rlmf.support.errors import UserError
 from rlmf.support.terminal import printable, printable_json
 
@@ -34,6 +35,9 @@ Language = Annotated[
     str | None,
     typer.Option(help="The answers' language, such as de. If it is not the map's, doubt is shown as a number."),
 ]
+JudgeUrl = Annotated[str | None, typer.Option(help="A judge's URL, for passages. By default, the run's judge.")]
+JudgeKey = Annotated[str | None, typer.Option(help="The variable with that judge's key.")]
+NoJudge = Annotated[bool, typer.Option("--no-judge", help="Do not check answers against their passages.")]
 Threshold = Annotated[float | None, typer.Option(min=0, max=1, help="For handing over. By default, the report's.")]
 
 
@@ -60,6 +64,10 @@ def ask(
     base_url: BaseUrl = None,
     model: Model = None,
     base_key_env: ServerKey = None,
+    judge: JudgeUrl = None,
+    judge_model: JudgeModel = None,
+    judge_key_env: JudgeKey = None,
+    no_judge: NoJudge = False,
 ) -> None:
     """Ask a finished run's model, and get its answer with the confidence in words."""
     from rlmf.data.history import read_history
@@ -77,7 +85,9 @@ def ask(
         return
     print(printable(reply.hedged))
     for sentence in reply.sentences if numbers else []:
-        print("   ?" if sentence.confidence is None else f"{sentence.confidence:.2f}", printable(sentence.text))
+        confidence = "   ?" if sentence.confidence is None else f"{sentence.confidence:.2f}"
+        grounded = "" if sentence.grounded is None else f" (grounded {sentence.grounded:.2f})"
+        print(confidence, printable(sentence.text) + grounded)
     if numbers and reply.p_correct is not None:
         print(f"The chance that it is right is {reply.p_correct:.2f}.")
     if reply.below_threshold:
@@ -106,6 +116,10 @@ def serve(
     base_url: BaseUrl = None,
     model: Model = None,
     base_key_env: ServerKey = None,
+    judge: JudgeUrl = None,
+    judge_model: JudgeModel = None,
+    judge_key_env: JudgeKey = None,
+    no_judge: NoJudge = False,
     max_callers: Annotated[int, typer.Option(min=1, help="The most that are answered or wait.")] = 64,
     max_bytes: Annotated[int, typer.Option(min=1, help="The largest request.")] = 200_000,
     max_tokens: Annotated[int, typer.Option(min=1, help="The most that a caller may ask for.")] = 2048,
@@ -152,7 +166,11 @@ def _scorer(context: typer.Context) -> "Scorer":
 
     same = ("system", "readout", "threshold", "base_url", "model", "hedge_map", "hedge_below", "language")
     given = context.params
-    return Scorer(given["run"], api_key_env=given["base_key_env"], **{name: given[name] for name in same})
+    if given["no_judge"] and given["judge"]:
+        raise UserError("Pass --judge or --no-judge, and not both.")
+    options = {name: given[name] for name in (*same, "judge_model", "judge_key_env")}
+    judge = False if given["no_judge"] else given["judge"]
+    return context.with_resource(Scorer(given["run"], api_key_env=given["base_key_env"], judge=judge, **options))
 
 
 def _threshold(scorer: "Scorer") -> str:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from rlmf.models.chat import Tokens
 from rlmf.models.engine import LISTED
-from rlmf.support.errors import UserError
+from rlmf.transport.faults import TooLongError
 
 # Attention costs the square of a tree's size, and past this it outweighs what sharing saves.
 _TOKENS_PER_TREE = 320
@@ -113,7 +113,7 @@ def batches(model: Any, contexts: Sequence[Tokens]) -> Iterator[list[int]]:
     window = getattr(model.config.get_text_config(), "max_position_embeddings", None)
     longest = max(map(len, contexts), default=0)
     if window and longest > window:
-        raise UserError(
+        raise TooLongError(
             f"A prompt has {longest} tokens, and the model takes {window}. Use fewer shots or shorter passages."
         )
     packs = can_pack(model)

@@ -20,7 +20,8 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from rlmf.scorer import Reply, Scorer
+from rlmf.replies import Reply
+from rlmf.scorer import Scorer
 from rlmf.serving.protocol import ChatCompletion, ChatRequest, error_body
 from rlmf.support.errors import RLMFError, UserError
 from rlmf.support.files import explain
@@ -210,7 +211,7 @@ def _as_api_error(error: Exception) -> ApiError:
     if isinstance(error, RefusedError) and error.status in (400, 422):
         return ApiError(400, "The model refuses these messages.")
     if isinstance(error, OutageError | UserError):
-        return ApiError(502, "The model's server gives no answer. Try again later.")
+        return ApiError(502, "The model's server, or the judge, gives no answer. Try again later.")
     return ApiError(500, "The model failed. The server's log says why.")
 
 

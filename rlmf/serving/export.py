@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rlmf.analysis.shipped import ShippedSystem, readout_of, shipped_system
+from rlmf.analysis.shipped_judge import save_judge
 from rlmf.core.records import Question
 from rlmf.evaluation.trained_on import save_trained_on, trained_on
 from rlmf.models.profile import Profile
@@ -75,6 +76,7 @@ def export(run: str, out: Path, dtype: str, system: str | None = None, readout: 
             calibration = shipped.calibration and shipped.calibration.for_a_copy(saved)
             shipped = replace(shipped, measured=measured.model_copy(update=place), calibration=calibration)
         shipped.save(partial)
+        save_judge(run, partial)
         write_text(partial / "README.md", model_card(out.resolve().name, _base_model(run, measured), shipped, dtype))
 
 

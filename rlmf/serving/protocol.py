@@ -9,7 +9,8 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from rlmf.core.records import Message, Question
-from rlmf.scorer import Reply, Scorer
+from rlmf.replies import Reply
+from rlmf.scorer import Scorer
 
 HANDED_OVER = "I am not sure enough to answer this. Please ask a person."
 
@@ -136,7 +137,9 @@ def confidences_of(reply: Reply, scorer: Scorer) -> dict[str, Any]:
     return {
         "sentences": list(map(asdict, reply.sentences)),
         "confidence": reply.confidence,
+        "weakest": reply.weakest,
         "p_correct": reply.p_correct,
+        "grounded": reply.grounded,
         "readout": reply.readout,
         "threshold": scorer.threshold,
         "threshold_on": scorer.threshold_on,

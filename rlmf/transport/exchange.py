@@ -19,7 +19,7 @@ from rlmf.transport.keys import Mask
 MOST_MEGABYTES = 16
 # A stream wraps each token in an event of its own.
 MOST_STREAMED_MEGABYTES = 64
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
 # Python refuses to read an integer of thousands of digits, and no field that we use holds a long one.
 _JSON = json.JSONDecoder(parse_int=lambda digits: int(digits) if len(digits) < 100 else None, strict=False)
 
@@ -59,7 +59,7 @@ class Exchange:
     @asynccontextmanager
     async def _reply(self, url: str, body: Any, seconds: float) -> AsyncIterator[httpx2.Response]:
         # A proxy from the environment must not see, or break, what stays on this machine.
-        http = _connections(os.getpid(), trust_env=urlsplit(url).hostname not in _LOOPBACK)
+        http = _connections(os.getpid(), trust_env=urlsplit(url).hostname not in LOOPBACK)
         try:
             with anyio.fail_after(seconds):
                 method = "GET" if body is None else "POST"

@@ -114,7 +114,9 @@ def test_scoring_a_stored_answers_text_gives_its_stored_confidence(cli, finished
 
 def test_it_asks_with_the_runs_prompt_and_template_and_leaves_a_plain_history_as_it_is(server, tmp_path):
     history = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "It is probably late."}]
-    reply = Scorer(hosted_run(tmp_path, server)).ask("Which other city?", context=["A.", "B."], messages=history)
+    reply = Scorer(hosted_run(tmp_path, server), judge=False).ask(
+        "Which other city?", context=["A.", "B."], messages=history
+    )
     [request] = server.posts
     sent = [each["content"] for each in request.body["messages"]]
     assert sent == ["You work in a shop.", "Hi.", "It is probably late.", "<A.\n\nB.> Which other city?"]
@@ -195,7 +197,7 @@ def test_a_batch_keeps_its_order_and_outlasts_a_refusal_in_either_form(tmp_path)
     answer = overconfident(odds_of)
     questions = ["Sure or sure?", {"question": "Which other?", "context": "A."}, "Banned?"]
     with serve(lambda r: Reply({"error": "Flagged."}, 400) if "Banned" in str(r.body) else answer(r)) as server:
-        scorer = Scorer(hosted_run(tmp_path, server))
+        scorer = Scorer(hosted_run(tmp_path, server), judge=False)
         replies = scorer.ask_many(questions, seed=1)
         assert anyio.run(lambda: scorer.ask_many_async(questions, seed=1)) == replies
         assert anyio.run(lambda: scorer.ask_async("Which other?", "A.", seed=1)) == replies[1]
@@ -273,7 +275,7 @@ def test_an_export_of_a_hosted_model_answers_as_its_run_and_holds_no_key(cli, se
     monkeypatch.setenv("OWN_KEY", "own-secret")
     run = hosted_run(tmp_path / "run", server, key="OWN_KEY")
     assert cli("export", run, "-o", tmp_path / "out").returncode == 0
-    replies = [Scorer(each).ask("Which other?", "A.", seed=0) for each in (run, tmp_path / "out")]
+    replies = [Scorer(each, judge=False).ask("Which other?", "A.", seed=0) for each in (run, tmp_path / "out")]
     assert (replies[0], server.posts[0].body) == (replies[1], server.posts[1].body)
     assert not any("own-secret" in path.read_text() for path in (tmp_path / "out").iterdir())
 

@@ -70,7 +70,7 @@ def in_front_of(tmp_path):
             return "Hi" if "hello" in str(body) else write(body)
 
         with serve(hosting(respond)) as behind:
-            scorer = Scorer(tmp_path, base_url=behind.url, threshold=threshold)
+            scorer = Scorer(tmp_path, base_url=behind.url, threshold=threshold, judge=False)
             with client_of(scorer, **options) as client:
                 yield client, behind
 
@@ -110,7 +110,7 @@ def test_it_streams_by_sentence_and_keeps_the_callers_prompt_and_history(in_fron
     first, second, end = (chunk.choices[0].delta.content for chunk in chunks)
     assert ("Lima" in first, "1535" in second, second[0], end, usage.choices) == (True, True, "\n", "", [])
     assert first + second == whole.choices[0].message.content != "The capital is Lima.\nIt was founded in 1535."
-    assert ([s["confidence"] for s in whole.rlmf["sentences"]], whole.rlmf["below_threshold"]) == ([0.9, 0.3], False)
+    assert ([s["confidence"] for s in whole.rlmf["sentences"]], whole.rlmf["below_threshold"]) == ([0.9, 0.3], True)
     sent = [message["content"] for message in behind.posts[-1].body["messages"]]
     assert sent == ["By system.\n\nUse tags.", "By user.", tag("By assistant.", "1.0"), "Q?"]
 
@@ -119,7 +119,7 @@ def test_passages_reach_the_model_from_a_request_and_from_the_command_line(in_fr
     with in_front_of(lambda _: streamed(TWO)) as (client, behind):
         ask(client, earlier=[{"role": "system", "content": "Be brief."}], extra_body={"passages": ["A.", "B."]})
         flags = "--passage", "A.", "--passage", "B.", "--system-prompt", "Be brief.", "--base-url", behind.url
-        assert cli("ask", tmp_path, "Q?", *flags).returncode == 0
+        assert cli("ask", tmp_path, "Q?", *flags, "--no-judge").returncode == 0
     sent = [[message["content"] for message in post.body["messages"]] for post in behind.posts]
     assert sent == [["Be brief.\n\nUse tags.", "A.\n\nB.\n\nQ?"]] * 2
 
