@@ -1,8 +1,13 @@
 """Choices that follow from the machine."""
 
+import ctypes
+import sys
 from typing import Any
 
 import torch
+
+_OPENMP = ctypes.CDLL(torch._C.__file__) if sys.platform == "linux" else None
+_SOFT_PAUSE = 1
 
 
 def device() -> str:
@@ -14,6 +19,16 @@ def has_fast_bf16() -> bool:
     if torch.cuda.is_available():
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()
+
+
+def release_cpu_threads() -> None:
+    """End the helper threads that torch has started for this thread. It starts them again when it needs them.
+
+    GNU OpenMP keeps a team for each thread that has computed. Once all teams together outnumber the cores, even idle
+    ones, each sleeps between two operations and has to be woken, which slows decoding in any other thread.
+    """
+    if pause := getattr(_OPENMP, "omp_pause_resource_all", None):
+        pause(_SOFT_PAUSE)
 
 
 def loading_arguments(*, training: bool) -> dict[str, Any]:

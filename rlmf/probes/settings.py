@@ -80,7 +80,7 @@ class PIkSettings(SampledSettings):
     samples: int = Field(30, ge=1)
     train_questions: int = Field(5000, ge=2)
     validation_questions: int = Field(500, ge=0)
-    """Those that choose the head's penalty, and the epoch."""
+    """Those that choose the epoch, for `lora` and `all`."""
     train: Literal["head", "lora", "all"] = "head"
     """`lora` and `all` train a copy of the model with the head."""
     epochs: int = Field(2, ge=1)

@@ -1,5 +1,7 @@
 import itertools
+import os
 import shutil
+import sys
 
 import pytest
 import torch
@@ -7,6 +9,7 @@ from peft import LoraConfig, get_peft_model
 
 from rlmf.core.records import Question
 from rlmf.models.engine import EngineSettings
+from rlmf.models.hardware import release_cpu_threads
 from rlmf.models.loading import load_model
 from rlmf.models.model import Model
 from rlmf.models.profile import Profile, Sampling
@@ -17,6 +20,7 @@ from rlmf.support.journal import Journal
 from rlmf.transport.client import Budget
 from rlmf.transport.endpoint import Endpoint
 from tests import tiny
+from tests.listening import until
 from tests.servers import Reply, hosting, like_gemini, like_openai, serve
 from tests.shared import REPOSITORY
 
@@ -150,3 +154,22 @@ def vllm_stub(monkeypatch):
     yield __import__("vllm")
     for name in [name for name in sys.modules if name.split(".")[0] == "vllm" or name.endswith("engines.vllm")]:
         del sys.modules[name]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It is GNU OpenMP that keeps idle teams.")
+def test_a_thread_can_let_go_of_its_cpu_threads():
+    def alive():
+        return set(os.listdir("/proc/self/task"))
+
+    count = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        release_cpu_threads()
+        before = alive()
+        torch.ones(10**6).sin()
+        team = alive() - before
+        release_cpu_threads()
+    finally:
+        torch.set_num_threads(count)
+    assert team
+    until(lambda: not team & alive())

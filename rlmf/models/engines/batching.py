@@ -14,6 +14,7 @@ from rlmf.core.records import Candidates
 from rlmf.models.chat import Tokens
 from rlmf.models.engine import Completion, StreamRequest
 from rlmf.models.expected import with_expected
+from rlmf.models.hardware import release_cpu_threads
 from rlmf.models.logits import steps_of
 from rlmf.models.sampler import Decoding
 from rlmf.support.errors import RLMFError, first_line
@@ -99,6 +100,7 @@ class Batcher:
     def stream(self, request: StreamRequest) -> Iterator[Completion]:
         prompt, room = self._engine.chat.prompt_and_room(request, self._engine.window)
         row = _Row(request, prompt, room)
+        release_cpu_threads()
         with self._lock:
             self.arrived.put(row)
             if not self._is_working:

@@ -17,6 +17,7 @@ from rlmf.models.chat import Chat, Tokens, spellings_of
 from rlmf.models.engine import LISTED, Completion, Draw, Keep, KeepOdds, Odds, StreamRequest
 from rlmf.models.engines.batching import Batcher
 from rlmf.models.expected import with_expected
+from rlmf.models.hardware import release_cpu_threads
 from rlmf.models.loading import load_chat, load_model, stop_tokens
 from rlmf.models.logits import Step, batches, hidden_states, layers_of, next_token_logits, steps_of
 from rlmf.models.numbers import NumberReader
@@ -96,6 +97,8 @@ class TransformersEngine:
         at_once = max(1, _MOST_TOKENS_FOR_STATES // max((len(p) + len(own) for p, own in asked), default=1))
         for start in range(0, len(asked), at_once):
             yield from self._with_states(asked[start : start + at_once], layer)
+        # Another thread may be decoding.
+        release_cpu_threads()
 
     @torch.inference_mode()
     def _with_states(self, asked: Sequence[tuple[Tokens, Tokens]], layer: int) -> list[Completion]:
