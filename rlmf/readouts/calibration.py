@@ -8,12 +8,11 @@ from pydantic import BaseModel, Field
 
 from rlmf.core.records import Answer
 from rlmf.core.tags import sentences_of
-from rlmf.models.model import Model
 from rlmf.models.profile import Sampling
 from rlmf.readouts.fitted import Features, Regression, fitted_confidences, sentence_features, with_head
 from rlmf.readouts.head import Head
 from rlmf.readouts.p_correct import GROUNDED, is_a_refusal, weakest_claim, without_grounded
-from rlmf.readouts.states import States, read_states
+from rlmf.readouts.states import StateReader, States, read_states
 from rlmf.readouts.table import BEST, ReadoutName, with_readout
 from rlmf.support.errors import DamagedError
 from rlmf.support.files import read_versioned, write_json
@@ -83,7 +82,7 @@ class Calibration(Fits):
     def uses_grounded(self) -> bool:
         return self.p_correct_grounded is not None
 
-    def read(self, model: Model, answers: Sequence[Answer]) -> list[Answer]:
+    def read(self, model: StateReader, answers: Sequence[Answer]) -> list[Answer]:
         """`apply`, with the hidden states if they are of use and this model has them.
 
         Each answer holds its question as the model was asked it.

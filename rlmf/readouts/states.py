@@ -2,14 +2,25 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
-from rlmf.core.records import Answer
+from rlmf.core.records import Answer, Question
 from rlmf.core.tags import sentences_of
 from rlmf.metrics.arrays import Floats
 from rlmf.models.engine import Completion
-from rlmf.models.model import Model
+
+
+class StateReader(Protocol):
+    """What is needed of a `Model`. A report reads calibrations, and must not reach torch through them."""
+
+    identity: str
+
+    @property
+    def gives_states(self) -> bool: ...
+
+    def with_states(self, questions: Sequence[Question], texts: Sequence[str], layer: int) -> Iterable[Completion]: ...
 
 
 @dataclass
@@ -28,17 +39,17 @@ class States:
         self._by_answer[_key(answer)] = state_sh
 
 
-def read_states(model: Model, batches: Iterable[Sequence[Answer]], layer: int | None = None) -> States:
+def read_states(model: StateReader, batches: Iterable[Sequence[Answer]], layer: int) -> States:
     """An answer that does not fit the model's window, or whose states overflow, gets none.
 
     The model reads the bare sentences after its prompt. So a drawn, a stored and a given text come to the same
     states, whatever numbers their tags hold.
     """
-    states = States(model.identity, layer or model.local.telling_layer)
+    states = States(model.identity, layer)
     for batch in batches:
         answers = [answer for answer in batch if any(answer.word_logprobs or [])]
         texts = [[sentence.text for sentence in sentences_of(answer)] for answer in answers]
-        completions = model.with_states(answers, list(map(" ".join, texts)), states.layer)
+        completions = model.with_states(answers, list(map(" ".join, texts)), layer)
         for answer, sentences, completion in zip(answers, texts, completions, strict=True):
             if (state_sh := _by_sentence(completion, sentences)) is not None:
                 states.add(answer, state_sh)

@@ -133,7 +133,7 @@ def test_each_sentence_gets_its_last_and_mean_state_whatever_its_tags_and_compan
     answer = Answer(question="Name it?", sentences=list(map(Sentence, said)), word_logprobs=[[-1.0]] * 2)
     tagged = answer.model_copy(update={"sentences": None, "text": "".join(tag(each, "0.3") for each in said)})
     other, too_long = (answer.model_copy(update={"context": [text]}) for text in ("Quito.", "Quito. " * 400))
-    states, chat = read_states(model, [[other, too_long, tagged]]), model.local.chat
+    states, chat = read_states(model, [[other, too_long, tagged]], 1), model.local.chat
     prompt, own = chat.prompt(model.profile.messages(answer)), chat.encode(" ".join(said))
     with torch.no_grad():
         passed = model.local.model(torch.tensor([prompt + own]), output_hidden_states=True)

@@ -102,7 +102,8 @@ class CalibrateStage(Stage):
             unfitted.notes.append(f"`fitted` does without hidden states: {why_not}.")
             return None
         model, label = Model(name, self.system.profile(run), engine=ONE_COPY), f"Hidden states of {self.system.name}"
-        return read_states(model, (batch for each in files.values() for batch in in_batches(label, each, "answers")))
+        batches = (batch for each in files.values() for batch in in_batches(label, each, "answers"))
+        return read_states(model, batches, model.local.telling_layer)
 
     def _measured(self, run: Run) -> MeasuredSystem:
         """What calibration.json must hold for."""
