@@ -1,7 +1,7 @@
 import itertools
-import os
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -159,7 +159,7 @@ def vllm_stub(monkeypatch):
 @pytest.mark.skipif(sys.platform != "linux", reason="It is GNU OpenMP that keeps idle teams.")
 def test_a_thread_can_let_go_of_its_cpu_threads():
     def alive():
-        return set(os.listdir("/proc/self/task"))
+        return set(Path("/proc/self/task").iterdir())
 
     count = torch.get_num_threads()
     torch.set_num_threads(2)
