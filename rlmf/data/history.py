@@ -5,6 +5,8 @@ from pathlib import Path
 
 from rlmf.core.records import Message
 from rlmf.data.chats import chat
+from rlmf.data.formats.json_rows import json_values
+from rlmf.data.formats.rows import Reading
 from rlmf.data.formats.text import read_text
 from rlmf.support.errors import UserError
 
@@ -19,15 +21,15 @@ def read_history(given: str, question: str) -> list[Message]:
         raise UserError(f"--history: there is no file {given:.200}. {_ADVICE}")
     text = given if is_json else read_text(Path(given).expanduser())
     try:
-        try:
-            messages = json.loads(text)
-        except json.JSONDecodeError:
-            messages = [json.loads(line) for line in text.split("\n") if line.strip()]
+        values = [value for _, value in json_values(text, Reading("--history"), json.JSONDecoder())]
+        messages = values[0] if len(values) == 1 else values
         system = None
         if isinstance(messages, dict):
             system, messages = messages.get("system"), next((messages[k] for k in _KEYS if k in messages), [messages])
         # No turn holds this question, so all are history.
         turns = chat("\0", messages, system, is_history=True)[1]
+    except UserError:
+        raise
     except (ValueError, RecursionError) as error:
         raise UserError(f"--history is no chat: {error}. {_ADVICE}") from error
     return turns[:-1] if turns[-1:] == [{"role": "user", "content": question.strip()}] else turns

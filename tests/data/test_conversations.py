@@ -93,5 +93,5 @@ def test_a_history_is_json_or_a_file_in_any_layout(tmp_path):
     for given in (json.dumps(turns), lines, str(tmp_path / "chat.json")):
         assert read_history(given, "Why?") == turns
     for given in ("absent.json", "[1]", "{", json.dumps([shared, shared])):
-        with pytest.raises(UserError, match="Give one chat"):
+        with pytest.raises(UserError, match="--history"):
             read_history(given, "Why?")
