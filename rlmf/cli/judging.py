@@ -1,7 +1,6 @@
-"""The commands that use or start a judge, and need no run."""
+"""The commands that start or measure a judge."""
 
 import json
-import logging
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -9,46 +8,10 @@ from typing import Annotated, Literal
 
 import typer
 
-from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl, Replace
+from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl, MaxSamples
 from rlmf.support.terminal import printable_json
 
-logger = logging.getLogger(__name__)
-
 judge_app = typer.Typer(help="Start a judge, or measure one.", no_args_is_help=True)
-
-MaxSamples = Annotated[int | None, typer.Option(min=1, help="The most samples to judge each sentence against.")]
-
-
-def score(
-    answers: Annotated[Path, typer.Argument(help="An answers file.")],
-    out: Annotated[Path, typer.Option("--out", "-o", dir_okay=False, help="The file to write.")],
-    judge: JudgeUrl = None,
-    judge_model: JudgeModel = None,
-    max_samples: MaxSamples = None,
-    regrade: Annotated[bool, typer.Option("--regrade", help="Replace the labels in `correct` with grades.")] = False,
-    overwrite: Replace = False,
-    assignments: Assignments = None,
-) -> None:
-    """Fill in each answer's intrinsic confidence from its samples, and `correct` from its gold."""
-    from rlmf.data.answers import read_answers
-    from rlmf.evaluation.score_file import check_output, check_sizes, has_a_label, score_file
-    from rlmf.judge.client import Judge
-    from rlmf.judge.local import serving
-    from rlmf.pipeline.config import load_section
-    from rlmf.support.files import write_records
-
-    settings = load_section("judge", {"urls": judge, "model": judge_model}, assignments or [])
-    unscored = read_answers(answers)
-    check_output(answers, out, overwrite=overwrite)
-    check_sizes(answers, unscored, max_samples, by_sentence=not settings.is_chat)
-    with serving(settings) as running:
-        client = Judge(running)
-        write_records(out, score_file(client, unscored, max_samples, regrade=regrade))
-    logger.info("%s", client.cost)
-    if not regrade and (kept := sum(answer.is_labelled and has_a_label(answer) for answer in unscored)):
-        logger.info("%d answers keep the `correct` that they came with. Pass --regrade to grade them too.", kept)
-    if bare := sum(not answer.samples for answer in unscored):
-        logger.warning("%d of %d answers have no samples, so their g was not measured.", bare, len(unscored))
 
 
 @judge_app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []})

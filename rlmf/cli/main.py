@@ -8,9 +8,10 @@ from typing import Annotated
 import typer
 
 from rlmf.cli import hedging, probing, serving, stages
-from rlmf.cli.judging import judge_app, score
+from rlmf.cli.judging import judge_app
 from rlmf.cli.options import SOURCES, Assignments
 from rlmf.cli.reporting import report
+from rlmf.cli.scoring import score
 from rlmf.support.environment import spare_the_collector
 from rlmf.support.errors import RLMFError, UserError
 from rlmf.support.progress import log_to_stderr

@@ -12,3 +12,4 @@ JudgeUrl = Annotated[
     str | None, typer.Option(help="A judge's URL, or several with commas between. Without one, a judge starts here.")
 ]
 JudgeModel = Annotated[str | None, typer.Option(help="The judge's model.")]
+MaxSamples = Annotated[int | None, typer.Option(min=1, help="The most samples to judge each sentence against.")]

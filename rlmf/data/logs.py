@@ -3,7 +3,7 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +13,7 @@ from rlmf.core.records import Answer
 from rlmf.data.cells import Number, as_text, column_key, decoded
 from rlmf.data.choices import resolve_choices
 from rlmf.data.columns import ROWS_LOOKED_AT, Cells, Columns, is_blank
+from rlmf.data.conversations import earlier_turns
 from rlmf.data.envelopes import own_name
 from rlmf.data.fields import as_question
 from rlmf.data.formats.rows import Reading, Row
@@ -45,7 +46,7 @@ _A_SCALE = "--set data.right_labels=[4,5] --set data.wrong_labels=[1,2]"
 def read_log(source: str, settings: DataSettings) -> list[Answer]:
     """One answer a row, in the file's order. It says which columns it took."""
     reading = Reading(source, settings)
-    rows = list(rows_of(source, None, reading))
+    rows = list(_filled(rows_of(source, None, reading), reading))
     if not rows:
         raise reading.error(
             "it holds no answers. It needs a header with 'question' and 'response', and a row for each."
@@ -83,7 +84,27 @@ def read_log(source: str, settings: DataSettings) -> list[Answer]:
             answer.id = as_text(cells.get(other_id)) or None
         _keep(answer, cells, held)
     give_ids(answers)
-    return answers
+    return list(_with_earlier_replies(answers)) if settings.turns == "every" else answers
+
+
+def _filled(rows: Iterator[Row], reading: Reading) -> Iterator[Row]:
+    """A code fence or a rule is left over from pasting."""
+    for row in rows:
+        if all(is_blank(cell) or (isinstance(cell, str) and not cell.strip("`~- ")) for cell in row.cells.values()):
+            reading.leave_out("nothing in it", row.place)
+        else:
+            yield row
+
+
+def _with_earlier_replies(answers: Sequence[Answer]) -> Iterator[Answer]:
+    """A log may have a row for each request, so a reply that another row holds is not taken again."""
+    seen = {(answer.question, answer.text) for answer in answers}
+    for answer in answers:
+        for question, reply in earlier_turns(answer):
+            if reply and (question.question, reply) not in seen:
+                seen.add((question.question, reply))
+                yield Answer.model_validate(question.model_dump() | {"text": reply})
+        yield answer
 
 
 def _response_column(reading: Reading, rows: Sequence[Row], opened: Sequence[Cells], names: list[str]) -> str | None:

@@ -58,6 +58,12 @@ def test_a_reply_to_an_earlier_question_is_not_the_response(log):
     assert [answer.text for answer in log(rows)] == [REPLY, "", ""]
 
 
+def test_every_reply_of_a_chat_is_taken_when_asked_for(log):
+    later = [{"role": "user", "content": "And the sauna?"}, {"role": "assistant", "content": "At one."}]
+    answers = log([{"messages": [USER, BOT, *later], "label": "wrong"}], turns="every")
+    assert [(a.id, a.text, a.correct) for a in answers] == [("1:1", REPLY, None), ("1", "At one.", False)]
+
+
 def test_json_that_a_model_wrote_stays_its_text(log):
     texts = ['{"answer": "Seven", "why": "It says so."}', '["a", "b"]', "[1] Seven"]
     assert [answer.text for answer in log([{"question": ASKED, "response": text} for text in texts])] == texts
@@ -79,7 +85,7 @@ def test_no_row_and_no_column_is_lost(log):
 
 
 def test_a_traces_id_and_its_samples_are_taken(log):
-    [answer] = log(f"trace_id,question,response,Sample 1,Sample 2\n007,{ASKED},{REPLY},At six.,\n")
+    [answer] = log(f"trace_id,question,response,Sample 1,Sample 2\n007,{ASKED},{REPLY},At six.,\n```\n")
     assert (answer.id, answer.samples) == ("007", ["At six."])
 
 
