@@ -5,6 +5,7 @@ In a whole paragraph such a model misses even its own words, so it gets the sent
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from rlmf.judge.proper_names import Name, is_named_in, is_one_person, may_be_confused, names_in
@@ -124,7 +125,7 @@ class Sample:
 
         # A small model takes one rare name for another, so the words have a say.
         names = [name for name in names_in(claim.text) if name.terms & claim.own]
-        missing = sum(not is_named_in(name, premise) for name in names)
+        missing = len(list(islice((name for name in names if not is_named_in(name, premise)), 2)))
         if missing > 1 or 0 < missing == len(names):
             return _ABSENT
         missing += self._is_about_another(claim, shown, premise)
