@@ -1,5 +1,6 @@
 """What was fitted and chosen for one system, as plain numbers: its `calibration.json`."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
@@ -16,6 +17,8 @@ from rlmf.readouts.states import StateReader, States, read_states
 from rlmf.readouts.table import BEST, ReadoutName, with_readout
 from rlmf.support.errors import DamagedError
 from rlmf.support.files import read_versioned, write_json
+
+logger = logging.getLogger(__name__)
 
 CALIBRATION_FILE = "calibration.json"
 CALIBRATION_FORMAT = 2
@@ -91,7 +94,10 @@ class Calibration(Fits):
         is_of_use = self.readout == "fitted" or self.p_correct is not None
         if own and is_of_use and model.gives_states and model.identity == own.identity:
             states = read_states(model, [answers], own.layer)
-        return [self.apply(answer, states) for answer in answers]
+        read = [self.apply(answer, states) for answer in answers]
+        if own and is_of_use and (count := sum(any(a.word_logprobs or []) and not a.used_states for a in read)):
+            logger.warning("%d of %d answers have no hidden states, so the fit without them is used.", count, len(read))
+        return read
 
     def apply(self, answer: Answer, states: States | None = None) -> Answer:
         """The answer with its fitted read-out, its `p_correct`, and the chosen read-out in its sentences."""

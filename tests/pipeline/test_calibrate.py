@@ -5,11 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from rlmf.analysis.shipped import shipped_system
 from rlmf.core.records import Answer
-from rlmf.models.engine import ONE_COPY
-from rlmf.models.model import Model
 from rlmf.readouts.calibration import read_calibration
+from rlmf.scorer import Scorer
 from rlmf.support.files import read_records
 from tests import tiny
 from tests.runs import results, rows, settings
@@ -154,11 +152,14 @@ def test_a_local_audit_fits_on_hidden_states_which_other_data_and_an_export_then
         for command in (("run", recipe, "-o", run), ("evaluate", run, "--data", data("other.csv", range(80, 88)))):
             done = cli(*command)
             assert done.returncode == 0, done.stderr
-    assert read_calibration(run / "eval/base/calibration.json").with_states.gain > 0.03
+    calibration = read_calibration(run / "eval/base/calibration.json")
+    assert calibration.with_states.gain > 0.03
     assert "states" not in (run / ".samples/base.jsonl").read_text()
 
     assert cli("export", run, "--out", tmp_path / "out").returncode == 0
-    exported, stored = shipped_system(tmp_path / "out"), list(read_records(run / "eval/base/other.jsonl", Answer))
-    again = exported.calibration.read(Model(exported.model, exported.measured.profile, engine=ONE_COPY), stored)
-    assert {each.used_states for each in stored + again if each.sentences} == {True}
-    assert [a.readouts["fitted"] for a in again] == [pytest.approx(a.readouts["fitted"], abs=0.05) for a in stored]
+    stored = [each for each in read_records(run / "eval/base/other.jsonl", Answer) if len(each.sentences) == 1]
+    again = Scorer(tmp_path / "out").score_many(stored, [each.text for each in stored])
+    assert {each.used_states for each in stored} == {True}
+    as_stored = pytest.approx([each.readouts["fitted"][0] for each in stored], abs=0.05)
+    assert [each.confidence for each in again] == as_stored
+    assert [calibration.apply(each).readouts["fitted"][0] for each in stored] != as_stored
