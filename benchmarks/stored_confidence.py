@@ -13,12 +13,12 @@ from statistics import fmean
 from rlmf import Scorer
 from rlmf.core.records import Answer
 from rlmf.core.tags import plain_text, sentences_of
-from rlmf.metrics.faithfulness import claims_among
 from rlmf.readouts.best_signal import deciding_confidence
 from rlmf.runs import RunFolder
 from rlmf.support.environment import prepare_environment
 from rlmf.support.files import read_records
 from rlmf.support.progress import in_batches
+from rlmf.text.counted import claims_among
 
 LARGEST_MEAN_GAP = 0.03
 

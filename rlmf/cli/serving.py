@@ -169,7 +169,7 @@ def _scorer(context: typer.Context) -> "Scorer":
     if given["no_judge"] and given["judge"]:
         raise UserError("Pass --judge or --no-judge, and not both.")
     options = {name: given[name] for name in (*same, "judge_model", "judge_key_env")}
-    judge = False if given["no_judge"] else given["judge"]
+    judge: str | Literal[False] | None = False if given["no_judge"] else given["judge"]
     return context.with_resource(Scorer(given["run"], api_key_env=given["base_key_env"], judge=judge, **options))
 
 
