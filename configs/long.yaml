@@ -7,9 +7,8 @@ data:
 
 sft:
   drafts:
-    max_questions: 200
+    max_questions: 300
     samples: 7
-    answers_each: 2
     instruction: Answer in four short sentences, with one fact in each.
     examples:
       - question: Tell me about the country Portugal.
@@ -20,8 +19,17 @@ sft:
         answer: Oregon is in the west. Its capital is Salem. Its largest city is Portland. It borders Idaho.
       - question: Tell me about the city Osaka.
         answer: Osaka is a city in Japan. It lies on the Yodo River. Its people speak Japanese. It is known for its food.
+  # A model that has not learned the tags writes on until it is cut off, which makes evaluation slow.
+  min_steps: 150
+  confidence_weight: 2
+  confidence_loss: 10
+
+train:
+  max_steps: 8
+  save_steps: 4
 
 evaluate:
-  max_questions: 200
-  validation_questions: 250
+  max_questions: 160
+  validation_questions: 200
+  validation_samples: 5
   samples: 7
