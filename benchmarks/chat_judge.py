@@ -108,7 +108,7 @@ def main() -> None:
     for name in ("data", "out"):
         parser.add_argument(name, type=Path)
     parser.add_argument("half", choices=("tune", "report"))
-    parser.add_argument("--rows", type=int, default=120)
+    parser.add_argument("--rows", type=int, default=96)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     given = parser.parse_args()
     every = tasks(given.data, given.half, given.rows)

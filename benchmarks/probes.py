@@ -31,7 +31,7 @@ def commands(data: Path, demo: Path, out: Path) -> dict[str, list[str]]:
     return {
         "ik": probe("p-ik", *facts, **ik, context_questions=60),
         "choices": probe("choices", sciq, model=LARGER, forms="[lettered]", max_questions=200, validation_questions=50),
-        "true": probe("p-true", trivia, model=LARGER, samples=0, max_tokens=12, max_questions=150),
+        "true": probe("p-true", trivia, model=LARGER, samples=0, max_tokens=12, max_questions=100),
         "knows": probe("knows", trivia, max_tokens=12, max_questions=200, correction="log_linear"),
         "ik-halueval": probe("p-ik", halueval, head, samples=1, max_tokens=12, max_questions=30),
         "ik-trivia": probe("p-ik", trivia, head, samples=5, max_tokens=12, max_questions=200, context_questions=0),

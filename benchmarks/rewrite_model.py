@@ -60,7 +60,7 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     parser.add_argument("half", choices=("tune", "report"))
     parser.add_argument("modes", nargs="*", default=["easy", "all"])
-    parser.add_argument("--answers", type=int, default=16)
+    parser.add_argument("--answers", type=int, default=12)
     parser.add_argument("--retries", type=int, default=0)
     parser.add_argument("--hedges-per-bin", type=int, default=3)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
