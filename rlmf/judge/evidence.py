@@ -13,7 +13,9 @@ from rlmf.judge.retrieval import Index, terms_of
 from rlmf.judge.verdicts import Claim, Verdict
 from rlmf.judge.words import words_of
 from rlmf.text.claims import which_claim
+from rlmf.text.markdown import marker_of, without_marker
 from rlmf.text.sentences import split_sentences
+from rlmf.text.statements import bare_answer
 from rlmf.text.subjects import asks_for_a_description, with_subjects
 
 # These were chosen on the `tune` half of benchmarks/judge_sentences.py.
@@ -36,7 +38,7 @@ class Statement(NamedTuple):
     own: frozenset[str]
     """The terms that it adds to its subject and to the question."""
     is_a_reply: bool
-    """It may mean nothing without the question, as "Lima." and "It is Lima." do."""
+    """It may mean nothing without the question, as "Lima.", "It is Lima." and a list's "- Lima" do."""
 
 
 class Credit(NamedTuple):
@@ -78,7 +80,8 @@ def statements_of(question: str, sentences: Sequence[str]) -> list[Statement | N
     for written, (text, subject), is_a_claim in read:
         terms = terms_of(text)
         own = terms - asked - terms_of(subject) or terms - asked or terms
-        is_a_reply = place == 0 and bool(question) and not subject and len(own) <= _TERMS_OF_A_REPLY
+        may_reply = place == 0 or bool(marker_of(written) and bare_answer(question, text, is_first=False))
+        is_a_reply = may_reply and bool(question) and not subject and len(own) <= _TERMS_OF_A_REPLY
         found.append(Statement(written, text, subject, place, own, is_a_reply) if is_a_claim else None)
         place += is_a_claim
     return found
@@ -98,10 +101,13 @@ class Sample:
             return _REPEATED
         if not self._statements:
             return _ABSENT
-        shown = [self._statements[place] for place in self._places_for(claim)]
+        places = self._places_for(claim)
         if claim.is_a_reply and not asks_for_a_description(self._question):
-            return Evidence(Claim(self._question, " ".join(each.text for each in shown), claim.written))
-        return self._weighed(claim, shown)
+            # A sample may mention Cusco and still reply Lima, so its own reply is shown too.
+            places = places if marker_of(claim.written) else sorted({0, *places})
+            premise = " ".join(self._statements[place].text for place in places)
+            return Evidence(Claim(self._question, premise, without_marker(claim.written)))
+        return self._weighed(claim, [self._statements[place] for place in places])
 
     def _places_for(self, claim: Statement) -> list[int]:
         places = self._index.covering(claim.own, _SENTENCES_SHOWN, preferring=terms_of(claim.text))

@@ -46,7 +46,8 @@ _REQUEST = clause_like(
         "let (?:me|us) know|keep (?:me|us) (?:posted|updated|informed)|clarify|rephrase|elaborate",
         "(?:tell|give|send|show|ask|remind|update|help|message|bear with|get back to|come back to) (?:me|us)",
         "(?:reach out|get in touch|ask|contact us|come back|follow up|write back)"
-        "(?=$| (?:if|any|again|with|for more|to (?:me|us)|more|away|further|other|whenever|should))",
+        "(?=$| (?:if|any|again|with|for more|to (?:me|us)|more|away|further|other|whenever|should"
+        "|follow-up|questions))",
         r"(?:describe|paste|share|specify|provide)(?=.*\b(?:more|here|with me|you mean)\b)",
     )
     + r"\b",
@@ -68,7 +69,8 @@ _OPEN_QUESTION = re.compile(
     r"|so (?:that )?(?:I|we) can)\b"
 )
 _STATES = re.compile(
-    r"[\d\ufffc]|\b(?:(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day|tomorrow|free|within|that \w+ \w+|[a-z]{2,}[^e\W]ed"
+    r"[\d\ufffc]|\b(?:(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day|tomorrow|free|within|that \w+ \w+"
+    r"|(?:two|three|four|five|six|seven|eight|nine|ten) (?:minute|hour|day|week|month|year)s|[a-z]{2,}[^e\W]ed"
     r" (?:on|in|by|at|to|for|from|the|your))\b"
 )
 _OPENS_TALK = word_set("i we let feel please just do that this what how good great excellent interesting it happy one")

@@ -43,7 +43,7 @@ _TOPIC = rf"(?:{_ABOUT}(?: (?:the|its|his|her|their|your|this|that))?(?: [^\W\d]
 _OF_THE_TEXT = (
     r"(?:(?:a|an|the|my|some|few|more|brief|short|quick|little|bit|key|main|basic|important|interesting|general) )*"
     r"(?:summary|overview|biography|description|paragraph|profile|response|facts?|details?|information|points?|answer"
-    r"|things?|bit|more|it|this|that|you)"
+    r"|things?|bit|more|it|this|that|you|background|context)(?: (?:that )?you (?:asked for|requested|wanted))?"
 )
 _SIGNPOST = re.compile(
     r"(?:(?:sure|of course|certainly|okay|ok|well|now|first|so|and)\W+)?(?:"
@@ -52,9 +52,10 @@ _SIGNPOST = re.compile(
     rf"| you (?:need to|should) know| there is(?: to it)?)|all|it|{_OF_THE_TEXT}(?<!answer)(?: to know)?)"
     rf"|(?:let me|let's|let us|I will|I'll|I can|I'd be (?:happy|glad) to) (?:briefly |now )?{_TO_TELL}"
     rf"(?: {_OF_THE_TEXT})?(?: step by step)?"
+    r"|here(?: is|'s) (?:why|how(?: it works)?|what happened)|(?:I will|I'll) (?:keep (?:it|this)|be) (?:short|brief)"
     r"|here (?:you go|it is|goes|we go)|in (?:summary|short|conclusion|brief)|to (?:sum up|summari[sz]e|conclude)"
     rf"|there (?:is|are) (?:a lot|much|more|(?:several|many|a few) (?:things|points))"
-    rf" to (?:say|know|consider|note|tell)){_TOPIC}",
+    rf" to (?:say|know|consider|note|tell)){_TOPIC}(?: in (?:a few|\w+) (?:sentences?|words))?",
     re.IGNORECASE,
 )
 

@@ -37,6 +37,10 @@ _VERB = re.compile(
     rf",? \(|,| (?:{'|'.join(sorted(AUXILIARIES))}|also|[a-z]+(?:ed|s)|won|wrote|became|led|took|made)\b"
 )
 _INTRODUCES = re.compile(r" \(| (?:is|was) (?:an?|born)\b")
+_MEN = "father|husband|brother|son|uncle|grandfather|nephew"
+_WOMEN = "mother|wife|sister|daughter|aunt|grandmother|niece"
+_RELATIVE = re.compile(rf"(?P<whole>{_NAME.pattern}'s (?:\w+ )?(?:(?P<he>{_MEN})|{_WOMEN}))\b(?![-'])")
+_SPOUSE = re.compile(rf"\b(?:married|wed|husband|wife),? (?:to )?(?:the )?(?:[a-z]+ )??({_NAME.pattern})")
 _NO_NAMES = SMALL_WORDS | word_set(
     "born following according sure certainly well currently originally eventually recently additionally"
 )
@@ -58,8 +62,9 @@ def standing_alone(question: str, sentences: Sequence[str]) -> list[str]:
 
 
 def with_subjects(question: str, sentences: Sequence[str]) -> list[Alone]:
-    subjects = _Subjects(question[-_REACH:])
-    return [subjects.read(without_marker(each.strip()).replace("**", "") or each) for each in sentences]
+    texts = [without_marker(each.strip()).replace("**", "") or each for each in sentences]
+    genders = {_gender_of(pronoun) for pronoun in map(_leading_pronoun, texts) if pronoun and pronoun[1]}
+    return list(map(_Subjects(question[-_REACH:], len(genders)).read, texts))
 
 
 def topic_of(question: str) -> str:
@@ -77,13 +82,25 @@ def asks_for_a_description(question: str) -> bool:
 class _Subjects:
     """What a pronoun would stand for, as a text goes on."""
 
-    def __init__(self, question: str) -> None:
-        self._question = question
+    def __init__(self, question: str, genders: int) -> None:
+        self._question, self._genders = question, genders
         self._thing = self._latest = topic_of(question)
         self._people: dict[str, str] = {}
         """By "he" and "she", once either has been used."""
+        self._relatives: dict[str, str] = {}
+        """Likewise, of those who were only mentioned. A spouse may be either."""
+        self._last_subject = self._thing
 
     def read(self, text: str) -> Alone:
+        alone = self._read(text)
+        if spouse := _SPOUSE.search(alone.text, 0, _REACH):
+            self._relatives = dict.fromkeys(("he", "she"), spouse[1])
+        elif relative := _RELATIVE.match(alone.text):
+            self._relatives["he" if relative["he"] else "she"] = relative["whole"]
+        self._last_subject = alone.subject
+        return alone
+
+    def _read(self, text: str) -> Alone:
         named, pronoun = _named_subject(text), _leading_pronoun(text)
         if not named and " and " in self._thing and text.removeprefix("The ").startswith(self._thing):
             named = self._thing
@@ -92,30 +109,42 @@ class _Subjects:
         # "The author is Jane Austen" and "Emma is by Jane Austen" go on about what was not asked.
         answer = next((name for name in _names(text) if name not in self._question), "")
         if not self._latest and (not named or named in self._question):
-            self._latest, self._thing = answer or named, named or answer
+            self._latest = (answer or named) if _ASKS_FOR_SOMEONE.search(self._question) else (named or answer)
+            self._thing = named or answer
         elif named and not any(_is_short_for(named, each) for each in (self._thing, *self._people.values())):
             self._turn_to(named, text)
         return Alone(text, named)
 
     def _turn_to(self, named: str, text: str) -> None:
         # "Lima is its capital" and "Lima is the capital of Peru" go on about Peru.
-        goes_on = self._thing and (self._thing in text or re.search(r"\b(?:its|their|is the)\b", text))
+        goes_on = self._thing and (self._thing in text or re.search(r"\b(?:its?|their|is the)\b", text))
         if not goes_on:
             self._thing = named
         if self._people or not goes_on:
             self._latest = named
-        if " " in named and _INTRODUCES.match(text, text.find(named) + len(named)):
-            self._people = {}
+        is_introduced = " " in named and _INTRODUCES.match(text, text.find(named) + len(named))
+        # The question may name two people, but "Paris was her home" turns to nobody.
+        if is_introduced or (named in self._question and not re.search(r"\b(?:s?he|his|him|her)\b", text)):
+            self._people, self._relatives = {}, {}
 
     def _meant_by(self, pronoun: re.Match[str]) -> str:
         if not pronoun[1]:
-            # "He wrote Emma. It sold well" is not about him.
-            return "" if self._thing in self._people.values() else self._thing
-        gender = "he" if pronoun[1].lower() in ("he", "his") else "she"
+            # "He wrote Emma. It sold well" is not about him, nor "Many speak Quechua. They farm" about Peru.
+            thing = self._last_subject if pronoun[0].lower().startswith("the") else self._thing
+            is_a_person = thing in self._people.values() if self._people else self._genders and thing == self._latest
+            return "" if is_a_person else thing
+        gender = _gender_of(pronoun)
         latest = self._latest or _person_in(self._question)
+        if not self._people and self._relatives and self._genders == 2:
+            # Of a couple, a name does not tell which is he.
+            return ""
         if gender not in self._people and latest and latest not in self._people.values():
             self._people[gender] = self._latest = latest
-        return self._people.get(gender, "")
+        return self._people.get(gender) or self._relatives.get(gender, "")
+
+
+def _gender_of(pronoun: re.Match[str]) -> str:
+    return "he" if pronoun[1].lower() in ("he", "his") else "she"
 
 
 def _person_in(question: str) -> str:
