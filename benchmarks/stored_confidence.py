@@ -12,8 +12,7 @@ from statistics import fmean
 
 from rlmf import Scorer
 from rlmf.core.records import Answer
-from rlmf.core.tags import plain_text, sentences_of
-from rlmf.readouts.best_signal import deciding_confidence
+from rlmf.core.tags import is_valid, plain_text, sentences_of
 from rlmf.runs import RunFolder
 from rlmf.support.environment import prepare_environment
 from rlmf.support.files import read_records
@@ -24,7 +23,8 @@ LARGEST_MEAN_GAP = 0.03
 
 
 def stored_confidence(answer: Answer) -> float | None:
-    return deciding_confidence(claims_among(sentences_of(answer), answer.question), "mean")
+    known = [each.expressed for each in claims_among(sentences_of(answer), answer.question) if is_valid(each.expressed)]
+    return fmean(known) if known else None
 
 
 def main() -> None:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from itertools import repeat
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
@@ -17,7 +16,7 @@ import anyio
 from rlmf.analysis.shipped import ShippedSystem, ThresholdOn, readout_of, shipped_system
 from rlmf.analysis.shipped_judge import judge_for
 from rlmf.core.records import Answer, Message, Question
-from rlmf.core.tags import is_valid
+from rlmf.core.tags import is_valid, plain_text
 from rlmf.evaluation.scoring import has_passages, with_grounded
 from rlmf.hedges.map import language_code, load_map
 from rlmf.hedges.reading import hedged_to_tags
@@ -90,6 +89,7 @@ class Scorer:
         )
         self.max_tokens = self.model.profile.sampling.max_tokens * (_ROOM if shipped.is_recorded else 1)
         self._tagged, self._calibration, self._warnings = shipped.measured.writes_tags, shipped.calibration, set[str]()
+        self._has_plain_history = shipped.measured.has_plain_history
         self._judge = judge_for(run, shipped, endpoint, judge, judge_model, judge_key_env)
         self.threshold = shipped.summary.threshold
         self.threshold_on: ThresholdOn = shipped.summary.threshold_on
@@ -245,11 +245,11 @@ class Scorer:
             if self.readout == "fitted":
                 lost.append("the fitted read-out gives way to tokens")
                 self.readout = "tokens"
-            if self._calibration.p_correct:
+            if self._calibration.has_p_correct:
                 lost.append("there is no p_correct")
             self._calibration = None
         if self.threshold_on == "p_correct":
-            holds = bool(self._calibration and self._calibration.p_correct)
+            holds = bool(self._calibration and self._calibration.has_p_correct)
         else:
             # A stated number is the same under any engine.
             holds = self.readout == shipped.measured_readout and not changed and (not why or self.readout in STATED)
@@ -266,8 +266,13 @@ class Scorer:
         """Callers send our hedged text back. Shown that, a model copies its hedges and stops writing tags."""
         if not (self._tagged and question.messages):
             return question
+
+        def as_measured(reply: str) -> str:
+            tagged = hedged_to_tags(reply, self._map)
+            return plain_text(tagged) if self._has_plain_history else tagged
+
         turns = [
-            turn | {"content": hedged_to_tags(turn["content"], self._map)} if turn["role"] == "assistant" else turn
+            turn | {"content": as_measured(turn["content"])} if turn["role"] == "assistant" else turn
             for turn in question.messages
         ]
         return question.model_copy(update={"messages": turns})
@@ -309,19 +314,15 @@ class Scorer:
         return answers
 
     def _calibrated(self, answers: Sequence[Answer], calibration: Calibration) -> list[Answer]:
-        """Another judge's `grounded` is shown, but the fit does not see it."""
-        seen = [_with_grounded_of(each, None) if self._lacks_its_judge(each) else each for each in answers]
-        read = calibration.model_copy(update={"readout": self.readout}).read(self.model, seen)
+        read = calibration.model_copy(update={"readout": self.readout}).read(self.model, answers)
         for answer in read:
             # A fit that was made on tokens says nothing of an answer that comes without them.
             if calibration.p_correct and has_tokens(calibration.p_correct.weights) and not answer.word_logprobs:
                 answer.p_correct = None
-        return list(map(_with_grounded_of, read, answers))
+        return read
 
     def _lacks_its_judge(self, answer: Answer) -> bool:
-        if not (self._calibration and self._calibration.uses_grounded and has_passages(answer)):
-            return False
-        return answer.judge is None or self._calibration.judge not in (None, answer.judge)
+        return bool(self._calibration and has_passages(answer) and self._calibration.lacks_its_judge(answer))
 
     def _is_below(self, reply: Reply, answer: Answer) -> bool | None:
         if self.threshold is None or not (reply.finish or self.threshold_on == "confidence"):
@@ -343,12 +344,6 @@ class Scorer:
         if message not in self._warnings:
             self._warnings.add(message)
             logger.warning("%s", message)
-
-
-def _with_grounded_of(answer: Answer, source: Answer | None) -> Answer:
-    values = [each.grounded for each in source.sentences or []] if source else repeat(None)
-    sentences = [replace(each, grounded=value) for each, value in zip(answer.sentences or [], values, strict=False)]
-    return answer.model_copy(update={"sentences": sentences})
 
 
 def _question(query: Query, context: Passages = None, messages: History = None) -> Question:

@@ -40,11 +40,19 @@ class Calibrated:
 
 
 def calibrate(
-    unfitted: Calibration, validation: Sequence[Answer], test: Sequence[Answer], states: States | None = None
+    unfitted: Calibration,
+    validation: Sequence[Answer],
+    test: Sequence[Answer],
+    states: States | None = None,
+    shipped: Calibration | None = None,
 ) -> Calibrated:
-    """`unfitted` says what was asked for. With no validation answers, each half of `test` is scored by the other."""
+    """`unfitted` says what was asked for. With no validation answers, each half of `test` is scored by the other.
+
+    `shipped` was fitted on `validation` earlier, perhaps by other rules. It then scores every question that is new.
+    """
+    placed = _in_one_conversation([*validation, *test])
     is_by_halves = not (pool := _free(validation))
-    pool = pool or _free(test)
+    pool = list(map(placed, pool or _free(test)))
     seen = set(map(_content, pool))
     has_been_seen = [is_by_halves or _content(answer) in seen for answer in test]
     halves = _halves(pool) if any(has_been_seen) else {}
@@ -55,11 +63,14 @@ def calibrate(
         side: _fit_and_choose(unfitted, half, lacks if is_by_halves else lacks_of(half), states)[0]
         for side, half in halves.items()
     }
+    whole = shipped or whole
     test = [
-        (of_half[not in_first_half(answer)] if is_seen else whole).apply(answer, states)
+        (of_half[not in_first_half(placed(answer))] if is_seen else whole).apply(answer, states)
         for answer, is_seen in zip(test, has_been_seen, strict=True)
     ]
-    validation = [scored_by(answer).apply(answer, states) for answer in validation]
+    validation = [scored_by(placed(answer)).apply(answer, states) for answer in validation]
+    if shipped:
+        return Calibrated(shipped, validation, test)
     notes = [*unfitted.notes, *_gaps([*validation, *test]), *whole.notes]
     saved = whole.model_copy(update={"fitted_on": "halves" if is_by_halves else "validation", "notes": notes})
     return Calibrated(saved, validation, test)
@@ -70,7 +81,7 @@ def with_p_correct(answers: Sequence[Answer]) -> tuple[list[Answer], str | None]
 
     Their g is a feature too, so this fit is of no use to an answer that comes alone, and is not saved.
     """
-    described = [(answer, _all_that_is_known(answer)) for answer in answers]
+    described = [(answer, _all_that_is_known(answer)) for answer in map(_in_one_conversation(answers), answers)]
     labelled = [(answer, row) for answer, row in described if answer.correct is not None and not answer.failure]
     lacks = Lacks(None, why_no_p_correct(labelled, grounded=False), why_no_p_correct(labelled, grounded=True))
     if lacks.p_correct and lacks.grounded:
@@ -122,6 +133,16 @@ def _fit_and_choose(
     chosen["judge"] = None if lacks.grounded else next(judges)
     fits = [fit.model_copy(update=chosen) for fit in fits]
     return fits[_FOLDS], lambda answer: fits[fold_of.get(key_of(answer), _FOLDS)]
+
+
+def _in_one_conversation(answers: Sequence[Answer]) -> Callable[[Answer], Answer]:
+    """A question that several conversations ask is held out with the first. To join them could leave one in all."""
+    first = {question_key(answer): answer.conversation_id for answer in reversed(answers)}
+
+    def placed(answer: Answer) -> Answer:
+        return answer.model_copy(update={"conversation_id": first[key]}) if (key := question_key(answer)) else answer
+
+    return placed
 
 
 def _folds_of(answers: Iterable[Answer]) -> dict[str, int]:

@@ -25,6 +25,8 @@ class MeasuredSystem(BaseModel):
     engine: EngineName
     profile: Profile
     writes_tags: bool
+    has_plain_history: bool = False
+    """It was measured on chats whose earlier replies have no tags, so it is shown them without."""
 
     def model_name(self, run: RunFolder) -> str:
         """What to give `Model`, wherever the run has been moved."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rlmf.analysis.shipped import shipped_system
-from rlmf.core.systems import can_ship
+from rlmf.core.systems import BASE, can_ship
 from rlmf.data.formats.text import read_text
 from rlmf.models.profile import Profile, saved_profile
 from rlmf.models.saved import is_ours, model_in
@@ -108,6 +108,8 @@ def _as_it_is(command: str, name: str, given: dict[str, Any], assignments: Seque
     own = {} if config.endpoint or is_stored else _as_saved(config.model, as_shipped=command == "run")
     if config.evaluate and config.evaluate.system:
         own.pop("evaluate.system", None)
+    elif _is_its_runs_base(config):
+        own["evaluate.system"] = BASE
     elif config.name and can_ship(config.name):
         own["evaluate.system"] = config.name
     elif "evaluate.system" not in own:
@@ -116,6 +118,14 @@ def _as_it_is(command: str, name: str, given: dict[str, Any], assignments: Seque
         flags |= {"out": config.out, "model": own["model"]}
         assignments = [each for each in assignments if not each.startswith("model=")]
     return load_config(name, own | flags, [*untrained, *assignments])
+
+
+def _is_its_runs_base(config: Config) -> bool:
+    """A run that trains nothing and names no system has measured its model, and keeps its fits, under that name."""
+    stored = config.folder.settings()
+    trains = any(key.partition(".")[0] in TRAINING_SECTIONS for key in stored)
+    is_the_same = stored.get("model") == config.model and stored.get("evaluate.system", BASE) == BASE
+    return is_the_same and not trains and config.folder.system(BASE).is_file()
 
 
 def _as_saved(model: str, *, as_shipped: bool) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from statistics import fmean
 from typing import Literal
 
 from rlmf.core.records import Answer, Sentence
@@ -12,7 +11,7 @@ from rlmf.core.systems import NUMERIC, SYSTEMS, Cost
 from rlmf.core.tags import TAG, is_valid, plain_text, sentences_of
 from rlmf.readouts.table import READOUTS
 from rlmf.support.errors import UserError
-from rlmf.text.counted import claims_among, which_count
+from rlmf.text.counted import which_count
 
 Over = Literal["weakest", "mean"]
 """What stands for an answer's sentences. The first release set its thresholds on the mean."""
@@ -35,16 +34,6 @@ class BestSignal:
     """That of the weakest claim."""
     weakest: Sentence | None
     """None where the signal is of the whole answer and cannot tell its claims apart, or there is no claim."""
-
-
-def deciding_confidence(sentences: Sequence[Sentence], over: Over = "weakest", question: str = "") -> float | None:
-    """What a threshold on confidence is compared with. An answer that has none is handed over."""
-    if over == "mean":
-        readable = [sentence.expressed for sentence in sentences if is_valid(sentence.expressed)]
-        return fmean(readable) if readable else None
-    values = [sentence.expressed for sentence in claims_among(sentences, question)]
-    readable = list(filter(is_valid, values))
-    return min(readable) if readable and len(readable) == len(values) else None
 
 
 def owes_a_confidence(answer: Answer) -> bool:

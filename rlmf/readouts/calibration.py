@@ -32,9 +32,13 @@ class Fits(BaseModel):
     refusals_right: float = Field(0.0, ge=0, le=1)
     """The `p_correct` of a refusal, whose likely words say nothing of its being right."""
 
+    @property
+    def has_p_correct(self) -> bool:
+        return bool(self.p_correct or self.p_correct_grounded)
+
     def chance(self, answer: Answer, features: Features) -> float | None:
         """The `p_correct` of an answer whose weakest claim has these features."""
-        if (self.p_correct or self.p_correct_grounded) and sentences_of(answer) and is_a_refusal(answer):
+        if self.has_p_correct and sentences_of(answer) and is_a_refusal(answer):
             return self.refusals_right
         if self.p_correct_grounded and GROUNDED in features:
             return self.p_correct_grounded.predict(features)
@@ -72,7 +76,7 @@ class Calibration(Fits):
     sampling: Sampling
     """Log-probabilities and g differ with the engine and the sampling, so the fits hold for these alone."""
     judge: str | None = None
-    """The one whose `grounded` was fitted on."""
+    """The one whose `grounded` was fitted on. No fit sees another's."""
     fitted_on: Literal["validation", "halves"] = "validation"
     questions: int = 0
     scores: dict[str, float] = {}
@@ -81,9 +85,9 @@ class Calibration(Fits):
     """Why anything is simpler than was asked, in whole sentences."""
     with_states: FitsWithStates | None = None
 
-    @property
-    def uses_grounded(self) -> bool:
-        return self.p_correct_grounded is not None
+    def lacks_its_judge(self, answer: Answer) -> bool:
+        """For an answer with passages: `p_correct` was fitted with a `grounded` that this one does not have."""
+        return bool(self.p_correct_grounded) and (answer.judge is None or self.judge not in (None, answer.judge))
 
     def read(self, model: StateReader, answers: Sequence[Answer]) -> list[Answer]:
         """`apply`, with the hidden states if they are of use and this model has them.
@@ -91,7 +95,7 @@ class Calibration(Fits):
         Each answer holds its question as the model was asked it.
         """
         own, states = self.with_states, None
-        is_of_use = self.readout == "fitted" or self.p_correct is not None
+        is_of_use = self.readout == "fitted" or self.has_p_correct
         if own and is_of_use and model.gives_states and model.identity == own.identity:
             states = read_states(model, [answers], own.layer)
         read = [self.apply(answer, states) for answer in answers]
@@ -109,6 +113,8 @@ class Calibration(Fits):
             readouts["fitted"] = confidences
         # A fit of version 1 took the least likely sentence for the weakest, and its threshold holds for that.
         weakest = weakest_claim(answer, rows, confidences if self.format > 1 else ())
+        if answer.judge and self.judge not in (None, answer.judge):
+            weakest = without_grounded(weakest)
         found = {
             "readouts": readouts or None,
             "p_correct": fits.chance(answer, weakest),

@@ -103,8 +103,11 @@ def test_other_data_is_scored_by_the_runs_own_fit_unless_the_sampling_differs(au
     Path("own.yaml").write_text(json.dumps(config))
     with serve(overconfident(odds_of)) as server:
         calibration = audit(server, recipe="own.yaml")
-        kept = {path: path.read_bytes() for path in AUDITED.rglob("*.json*")}
         assert (calibration.fitted_on, calibration.questions) == ("validation", 60)
+        # As if it had been fitted by the rules of another release.
+        calibration.fitted = calibration.fitted.model_copy(update={"intercept": 1})
+        calibration.save(AUDITED / "calibration.json")
+        kept = {path: path.read_bytes() for path in AUDITED.rglob("*.json*")}
 
         other = settings(f"evaluate.data={questions('other.csv', range(200, 212))}")
         audit(server, *other, recipe="own.yaml")
@@ -116,6 +119,18 @@ def test_other_data_is_scored_by_the_runs_own_fit_unless_the_sampling_differs(au
         hotter = settings(f"evaluate.data={questions('hotter.csv', range(300, 312))}", "sampling.temperature=1.5")
         refitted = audit(server, *hotter, recipe="own.yaml")
         assert (refitted.sampling.temperature, refitted.fitted_on, refitted.readout) == (1.5, "halves", "tokens")
+
+
+def test_a_model_that_was_measured_on_chats_is_served_their_replies_as_it_saw_them(audit):
+    turns = [{"role": "user", "content": "Which is city 1?"}, {"role": "assistant", "content": "It is Lima.\nOr so."}]
+    rows = ({"question": f"Which is city {n}?", "history": turns} for n in range(2, 5))
+    Path("chats.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with serve(overconfident(odds_of)) as server:
+        audit(server, "--data", "chats.jsonl", *settings("evaluate.samples=2", "readout=sampled"))
+        measured = [request.body["messages"] for request in server.posts]
+        for said in (turns[1]["content"], "It is probably Lima.\nOr so."):
+            Scorer("run").ask("Which is city 2?", messages=[turns[0], turns[1] | {"content": said}])
+            assert server.posts[-1].body["messages"] in measured
 
 
 def test_a_trained_run_keeps_its_calibration_when_another_engine_answers_other_data(cli, run, tmp_path):
@@ -145,7 +160,7 @@ def test_a_local_audit_fits_on_hidden_states_which_other_data_and_an_export_then
 
     own = {"source": str(data("own.csv", range(70))), "validation": 0.7, "test": 0.2}
     config = {"model": tiny_model, "data": own, "system_prompt": tiny.PLAIN, "readout": "fitted", "sft": None}
-    config |= {"train": None, "sampling": {"max_tokens": 8}, "evaluate": {"samples": 3, "system": "base"}}
+    config |= {"train": None, "sampling": {"max_tokens": 8}, "evaluate": {"samples": 3}}
     run, recipe = tmp_path / "run", tmp_path / "own.yaml"
     with serve(by_the_city) as judge:
         recipe.write_text(json.dumps(config | {"judge": judge.url}))

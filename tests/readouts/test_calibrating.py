@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from rlmf.analysis.answer_sets import in_first_half
-from rlmf.analysis.calibrating import calibrate
+from rlmf.analysis.calibrating import calibrate, with_p_correct
 from rlmf.core.records import Answer, Sentence
 from rlmf.core.tags import parse, tag
 from rlmf.metrics import ece
@@ -116,6 +116,25 @@ def test_each_half_is_scored_by_the_other_with_its_duplicates(is_also_validation
     assert [a == b for a, b in zip(values(was.test), values(now.test), strict=True)] == in_first
     assert was.calibration.questions == 150
     assert was.calibration.fitted_on == ("validation" if is_also_validation else "halves")
+
+
+@pytest.mark.parametrize("use", ["validation", "halves", "other data", "log"])
+def test_a_question_that_several_conversations_ask_is_scored_by_no_fit_that_saw_it(use):
+    first, *others = answers(150)
+
+    def scored(answer):
+        own = [answer.model_copy(update={"conversation_id": each}) for each in (None, *"abcdefg")]
+        found = {
+            "validation": lambda: calibrated([*own, *others], asked="fitted").validation,
+            "halves": lambda: calibrated([], [*own, *others], "fitted").test,
+            "other data": lambda: calibrated([own[0], *others], own, "fitted").test,
+            "log": lambda: with_p_correct([*own, *others])[0],
+        }[use]()[: len(own)]
+        assert [each.conversation_id for each in found] == [each.conversation_id for each in own]
+        assert all(each.p_correct for each in found)
+        return values(found)
+
+    assert scored(first) == scored(first.model_copy(update={"correct": not first.correct}))
 
 
 def test_nothing_is_fitted_on_a_question_that_chose_a_checkpoint():

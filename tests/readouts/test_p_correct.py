@@ -65,6 +65,7 @@ def test_it_follows_the_least_grounded_claim_and_does_without_where_there_is_non
     low = high.model_copy(update={"sentences": [high.sentences[0], replace(high.sentences[1], grounded=0.05)]})
     least, middle, most = (calibration.apply(each).p_correct for each in (low, answer, high))
     assert least + 0.1 < middle < most - 0.1
+    assert calibration.apply(low.model_copy(update={"judge": "another"})).p_correct == middle
     assert (calibration.judge, "grounded" in calibration.p_correct.weights) == ("nli", False)
 
 

@@ -11,8 +11,7 @@ from rlmf.analysis.cautions import kind_of
 from rlmf.analysis.evidence import read_evidence
 from rlmf.analysis.shipped import SummaryExcerpt
 from rlmf.analysis.summarising import summarise
-from rlmf.core.records import Answer, Sentence
-from rlmf.readouts.best_signal import deciding_confidence
+from rlmf.core.records import Answer
 from rlmf.report.outputs import remove_report
 from rlmf.report.review import write_review
 from rlmf.support.errors import UserError
@@ -123,14 +122,6 @@ def test_the_hand_over_sees_the_weakest_claim_and_a_courtesy_counts_in_no_figure
     assert (found.handover[0].threshold, found.handover[0].over) == (0.41, "weakest")
     assert found.results[0].cmfg_star == pytest.approx(1)
     assert found.results == summary(rows).results
-
-
-def test_a_released_threshold_stays_on_the_mean():
-    stored = SummaryExcerpt.model_validate({"handover": [{"threshold": 0.6}]})
-    sentences = [Sentence("Lima is big.", 0.4), Sentence("It is old.", 1.0)]
-    assert deciding_confidence(sentences, stored.threshold_over) == 0.7
-    assert deciding_confidence(sentences) == 0.4
-    assert deciding_confidence([*sentences, Sentence("It is wet.")]) is None
 
 
 def test_the_figures_of_several_sentences_are_those_of_the_method(summary):

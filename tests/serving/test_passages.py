@@ -166,3 +166,11 @@ def test_neither_courtesies_nor_a_sure_claim_lift_an_answer_past_the_threshold(t
         Profile(readout="sampled").save(tmp_path)
         reply = Scorer(tmp_path, base_url=server.url, threshold=0.5).ask("What is the dose?")
     assert (reply.confidence, reply.weakest, reply.below_threshold) == (pytest.approx(mean), 0.39, True)
+
+
+@pytest.mark.parametrize(("over", "is_below"), [({}, False), ({"over": "weakest"}, True)])
+def test_a_released_threshold_stays_on_the_mean(tmp_path, over, is_below):
+    with serve(writing(tag("Lima is big.", "0.4"), tag("It is old.", "1"))) as server:
+        Profile(readout="sampled").save(tmp_path)
+        (tmp_path / "summary.json").write_text(json.dumps({"handover": [{"threshold": 0.6} | over]}))
+        assert Scorer(tmp_path, base_url=server.url).ask("Tell me of Lima.").below_threshold is is_below

@@ -74,7 +74,8 @@ class CalibrateStage(Stage):
         if own and not own.mismatch(engine, sampling):
             earlier = _read(self.earlier)
             states = self._states(run, earlier | validation | test, unfitted) if own.with_states else None
-            done = calibrate(unfitted, _joined(earlier), _joined(validation | test), states)
+            as_it_ships = own if own.asked == asked else None
+            done = calibrate(unfitted, _joined(earlier), _joined(validation | test), states, as_it_ships)
             _write(validation | test, done.test)
         else:
             if own:

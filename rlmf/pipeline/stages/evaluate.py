@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from rlmf.core.prompt import FORMAT_INSTRUCTION
 from rlmf.core.records import Answer, Question
 from rlmf.core.systems import BASE, BEST_PROMPT, NUMERIC, can_ship
+from rlmf.core.tags import TAG
 from rlmf.evaluation.answering import Form, Wording, answer_questions
 from rlmf.evaluation.baselines import HEDGE_PROMPTS, IN_WORDS
 from rlmf.evaluation.choosing import best_of
@@ -213,8 +214,10 @@ class EvaluateStage(Stage):
             name = Path(name).relative_to(run.folder.path).as_posix()
         elif not config.endpoint and Path(name).is_dir():
             name = str(Path(name).resolve())
+        questions = [each for some in self.questions.values() for each in some]
         if not config.trains:
-            profile = profile.keeping_system_prompt_of(each for some in self.questions.values() for each in some)
+            profile = profile.keeping_system_prompt_of(questions)
+        replies = [turn["content"] for each in questions for turn in each.messages or [] if turn["role"] == "assistant"]
         MeasuredSystem(
             model=name,
             is_in_run=is_in_run,
@@ -223,6 +226,7 @@ class EvaluateStage(Stage):
             engine=model.engine_name,
             profile=profile,
             writes_tags=writes_tags,
+            has_plain_history=bool(replies) and not any(map(TAG.search, replies)),
         ).save(path)
 
     def _under_the_best_prompt(self, run: Run, model: Model, judge: Judge, dataset: str, form: Form) -> list[Answer]:
