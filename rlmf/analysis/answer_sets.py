@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress, groupby
+from operator import attrgetter
 from statistics import fmean
 from typing import Literal, NamedTuple
 
@@ -17,7 +18,8 @@ from rlmf.core.tags import find_pairs, is_valid, read_number, sentences_of
 from rlmf.data.splits import conversation_key
 from rlmf.metrics.arrays import Floats, Indices
 from rlmf.metrics.faithfulness import Confidences
-from rlmf.readouts.best_signal import CONFIDENCE, P_CORRECT, BestSignal, best_signal, owes_a_confidence
+from rlmf.readouts.best_signal import CONFIDENCE, P_CORRECT, BestSignal, best_signal, owes_a_confidence, stand_ins
+from rlmf.readouts.p_correct import is_a_refusal
 from rlmf.text.counted import claims_among, which_count
 
 MIXED = "mixed"
@@ -116,7 +118,18 @@ class AnswerSet:
         is_off_scale = self.other_scale and self.other_scale.prevails
         if (self.is_for_accuracy or is_off_scale) if self.plain else self.why_no_confidence:
             return [None] * len(self.rows)
-        return [best_signal(answer, self.prefer, owes=not self.plain) for answer in self.answers]
+        found = (best_signal(answer, self.prefer, owes=not self.plain) for answer in self.answers)
+        # A refusal's p_correct is only how other refusals were labelled, and would make any log one of mixed signals.
+        return [
+            None if best and best.name == P_CORRECT != self.prefer and is_a_refusal(answer) else best
+            for answer, best in zip(self.answers, found, strict=True)
+        ]
+
+    @cached_property
+    def stand_ins(self) -> dict[str, Floats]:
+        """Every signal that could stand in for a confidence, of each answer's weakest claim."""
+        held = [{name: each.value for name, each in stand_ins(answer).items()} for answer in self.answers]
+        return {name: _floats([each.get(name) for each in held]) for name in set().union(*held)}
 
     @cached_property
     def signals_used(self) -> dict[str, int]:
@@ -129,7 +142,7 @@ class AnswerSet:
 
     @property
     def has_a_stand_in(self) -> bool:
-        return self.signal not in (None, CONFIDENCE)
+        return self.plain and self.signal not in (None, CONFIDENCE)
 
     @cached_property
     def weakest(self) -> Floats:
@@ -143,9 +156,15 @@ class AnswerSet:
 
     @cached_property
     def has_p_correct(self) -> bool:
-        """Most have one, and the user has not asked for another signal in its place."""
-        is_wanted = not self.plain or self.prefer in (None, P_CORRECT)
-        return is_wanted and 2 * int(np.isnan(self.p_correct).sum()) < len(self.answers)
+        """Most have one, and it is to decide their hand-over."""
+        if 2 * int(np.isnan(self.p_correct).sum()) >= len(self.answers):
+            return False
+        if not self.plain:
+            return True
+        if self.prefer:
+            return self.prefer == P_CORRECT
+        # Fitted on a single signal, it holds that signal's order and the noise of its folds.
+        return len(self.stand_ins.keys() - {P_CORRECT}) != 1
 
     @cached_property
     def other_scale(self) -> OtherScale | None:
@@ -166,16 +185,26 @@ class AnswerSet:
     @cached_property
     def stated(self) -> Floats:
         """Each answer's confidence: the mean of its claims' readable c, or NaN."""
-        return self.mean_of("expressed") if not self.why_no_confidence else np.full(len(self.rows), np.nan)
+        return self._mean_of("expressed") if not self.why_no_confidence else np.full(len(self.rows), np.nan)
 
     @cached_property
     def intrinsic(self) -> Floats:
         """The g that a confidence is held against. With no confidence there is none, since g would meet itself."""
-        return self.mean_of("intrinsic") if not self.why_no_confidence else np.full(len(self.rows), np.nan)
+        return self.mean_intrinsic if not self.why_no_confidence else np.full(len(self.rows), np.nan)
 
-    def mean_of(self, value: Literal["expressed", "intrinsic", "grounded"]) -> Floats:
+    @cached_property
+    def mean_intrinsic(self) -> Floats:
+        return self._mean_of("intrinsic")
+
+    @cached_property
+    def mean_grounded(self) -> Floats:
+        return self._mean_of("grounded")
+
+    def _mean_of(self, value: Literal["expressed", "intrinsic", "grounded"]) -> Floats:
         """Over each answer's claims."""
-        return _means([[getattr(sentence, value) for sentence in each] for each in self.claims])
+        of = attrgetter(value)
+        readable = ([number for number in map(of, each) if is_valid(number)] for each in self.claims)
+        return np.array([fmean(each) if each else np.nan for each in readable]).round(12)
 
     @cached_property
     def p_correct(self) -> Floats:
@@ -249,11 +278,6 @@ def _question_and_seed(row: SeededAnswer) -> tuple[str, str]:
 
 def _floats(values: Sequence[float | None]) -> Floats:
     return np.array([value if is_valid(value) else np.nan for value in values], dtype=float)
-
-
-def _means(values: Sequence[Sequence[float | None]]) -> Floats:
-    readable = (list(filter(is_valid, each)) for each in values)
-    return np.array([fmean(each) if each else np.nan for each in readable]).round(12)
 
 
 def _other_scale(answers: Sequence[Answer], sentences: Sequence[Sequence[Sentence]]) -> OtherScale | None:

@@ -58,6 +58,6 @@ def _figures(of: AnswerSet, handover: Handover | None) -> dict[str, Floats]:
     return figures | {
         "confidence": of.confidence,
         "mfg": faithfulness,
-        "intrinsic": of.mean_of("intrinsic"),
+        "intrinsic": of.mean_intrinsic,
         "handed_over": handed_over,
     }

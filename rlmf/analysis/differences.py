@@ -19,6 +19,7 @@ from rlmf.metrics.bootstrap import (
     estimates,
 )
 from rlmf.metrics.faithfulness import Confidences
+from rlmf.readouts.best_signal import GROUNDED, INTRINSIC
 
 _Statistics = Callable[[Floats], dict[str, Floats]]
 _NONE_SHARED = "No question is {} in both."
@@ -30,7 +31,7 @@ def difference_of(of: AnswerSet, baseline: AnswerSet) -> Difference:
     faithfulness, by_readout = _faithfulness(of, ours, baseline, theirs) if len(ours) else ({}, {})
     prediction = _prediction(of, baseline)
     now, before = paired(of, of.labelled, baseline, baseline.labelled)
-    accuracy = _accuracy(of, now, baseline, before) if len(now) else None
+    accuracy = _change_of_mean(of, of.correct, baseline, baseline.correct)
     reasons = {} if accuracy else dict.fromkeys(("accuracy", "baseline_accuracy"), _NONE_SHARED.format("labelled"))
     lack = baseline.why_no_confidence or of.why_no_confidence
     if not faithfulness:
@@ -55,6 +56,7 @@ def difference_of(of: AnswerSet, baseline: AnswerSet) -> Difference:
         gain_over_constant=faithfulness.get("gain"),
         auroc=prediction.get("auroc"),
         brier=prediction.get("brier"),
+        stand_ins=_stand_ins(of, baseline) if of.is_a_log and baseline.is_a_log else {},
         accuracy=accuracy,
         baseline_accuracy=float(baseline.correct[before].mean()) if accuracy else None,
         gained=sum(change > 0 for change in changes),
@@ -130,7 +132,7 @@ def _faithfulness(
 
 def _prediction(of: AnswerSet, baseline: AnswerSet) -> dict[str, Estimate]:
     """In AUROC and Brier score."""
-    if of.signal != baseline.signal:
+    if (of.plain or baseline.plain) and of.signal != baseline.signal:
         return {}
     readable = [each.labelled[~np.isnan(each.confidence[each.labelled])] for each in (of, baseline)]
     ours, theirs = paired(of, readable[0], baseline, readable[1])
@@ -153,9 +155,19 @@ def _less(ours: _Statistics, theirs: _Statistics) -> _Statistics:
     return change
 
 
-def _accuracy(of: AnswerSet, ours: Indices, baseline: AnswerSet, theirs: Indices) -> Estimate:
-    now = ResampledMean(of.correct[ours], of.questions(ours))
-    before = ResampledMean(baseline.correct[theirs], baseline.questions(theirs))
+def _stand_ins(of: AnswerSet, baseline: AnswerSet) -> dict[str, Estimate]:
+    """Only these two mean the same for any system."""
+    ours, theirs = of.stand_ins, baseline.stand_ins
+    shared = (name for name in (INTRINSIC, GROUNDED) if name in ours and name in theirs)
+    return {name: change for name in shared if (change := _change_of_mean(of, ours[name], baseline, theirs[name]))}
+
+
+def _change_of_mean(of: AnswerSet, values: Floats, baseline: AnswerSet, earlier: Floats) -> Estimate | None:
+    ours, theirs = paired(of, np.flatnonzero(~np.isnan(values)), baseline, np.flatnonzero(~np.isnan(earlier)))
+    if not len(ours):
+        return None
+    now = ResampledMean(values[ours], of.questions(ours))
+    before = ResampledMean(earlier[theirs], baseline.questions(theirs))
     return estimates(lambda counts: {"gain": now(counts) - before(counts)}, of.count_questions(ours))["gain"]
 
 

@@ -7,6 +7,7 @@ from scipy.stats import binom, norm
 
 from rlmf.analysis.summary import Difference, Summary
 from rlmf.metrics.bootstrap import FEWEST_ROWS, Estimate
+from rlmf.readouts.best_signal import short_name
 from rlmf.support.errors import UserError
 
 _CHANCE_OF_A_FALSE_ALARM, _ONE_TAIL = 0.05, 0.025
@@ -48,6 +49,7 @@ def falls_in(summary: Summary, margin: float) -> list[str]:
 
 def _changes(of: Difference) -> Iterator[_Change]:
     figures: dict[str, Estimate | None] = {"accuracy": of.accuracy}
+    figures |= {short_name(name): change for name, change in of.stand_ins.items()}
     if not of.circular:
         figures |= {"gain over the best constant": of.gain_over_constant, "AUROC": of.auroc}
     for figure, change in figures.items():
@@ -66,13 +68,13 @@ def _losses(of: Difference, summary: Summary, margin: float, tail: float) -> Ite
     )
     if before.cmfg_star is not None and now.cmfg_star is None:
         yield _worse(of, "it has no confidence that can be scored")
-    missing, missing_before = now.failed + now.cut, before.failed + before.cut
+    missing, missing_before, fault = now.failed + now.cut, before.failed + before.cut, "failed or were cut off"
+    if before.has_a_stand_in:
+        missing, missing_before = (each.n - each.with_a_signal for each in (now, before))
+        fault = "have no signal"
     by_chance = binom.sf(missing - 1, missing + missing_before, now.n / (now.n + before.n))
     if by_chance < tail and missing / now.n - missing_before / before.n > margin:
-        yield _worse(
-            of,
-            f"{missing:,} of its {now.n:,} answers failed or were cut off, against {missing_before:,} of {before.n:,}",
-        )
+        yield _worse(of, f"{missing:,} of its {now.n:,} answers {fault}, against {missing_before:,} of {before.n:,}")
 
 
 def _worse(of: Difference, how: str) -> str:

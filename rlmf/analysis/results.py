@@ -42,6 +42,20 @@ _OF_CALIBRATION = ("brier", "log_loss", "ece", "rms_calibration_error", "auroc",
 
 
 def result_of(of: AnswerSet, calibration: Calibration | None = None) -> Result:
+    result = what_decides(of, calibration)
+    _add_shares(result, of)
+    _add_means(result, of)
+    _add_dates(result, of)
+    _add_p_correct(result, of)
+    if len(of.scored):
+        _add_readouts(result, of)
+        _add_floors(result, of)
+        _add_correlations(result, of)
+    return result
+
+
+def what_decides(of: AnswerSet, calibration: Calibration | None = None) -> Result:
+    """The counts, and the figures that a verdict rests on. The others take most of the time."""
     rows = of.rows + of.failed
     asked = [row.answer for row in rows]
     steps = {answer.checkpoint for answer in asked}
@@ -52,9 +66,6 @@ def result_of(of: AnswerSet, calibration: Calibration | None = None) -> Result:
         judge=_shared(answer.judge for answer in of.answers),
         judges=_named(map(_judge_and_rule, of.answers)),
         expressed_by=["none"] if of.plain else _named(answer.expressed_by for answer in asked),
-        signal=of.signal,
-        signals_used=of.signals_used,
-        with_a_signal=int((~np.isnan(of.weakest)).sum()),
         used_states=any(answer.used_states for answer in of.answers),
         raters=_named(answer.rater for answer in of.answers),
         # Where each half of the answers chose for the other, they may hold two.
@@ -70,12 +81,8 @@ def result_of(of: AnswerSet, calibration: Calibration | None = None) -> Result:
         cut=sum(bool(answer.truncated) for answer in of.answers),
         graded=len(of.labelled),
     )
-    _add_shares(result, of)
-    _add_means(result, of)
-    _add_dates(result, of)
     _add_faithfulness(result, of)
     _add_calibration(result, of)
-    _add_p_correct(result, of)
     return result
 
 
@@ -106,7 +113,7 @@ def per_answer_figures(of: AnswerSet) -> dict[str, Floats]:
     """Those that a result and its categories both give the mean of. NaN is missing."""
     below = [(answer.model_extra or {}).get("below_threshold") for answer in of.answers]
     return {
-        "grounded": of.mean_of("grounded"),
+        "grounded": of.mean_grounded,
         "doubtful": np.where(np.isnan(of.weakest), np.nan, of.weakest < DOUBTFUL),
         "below_threshold": np.array([each if isinstance(each, bool) else None for each in below], dtype=float),
     }
@@ -155,6 +162,8 @@ def _add_shares(result: Result, of: AnswerSet) -> None:
 
 
 def _add_means(result: Result, of: AnswerSet) -> None:
+    result.signal, result.signals_used = of.signal, of.signals_used
+    result.with_a_signal = int((~np.isnan(of.weakest)).sum())
     if of.signal is None:
         result.reasons["signal"] = _NO_SIGNAL
     values = per_answer_figures(of)
@@ -194,35 +203,32 @@ def _add_faithfulness(result: Result, of: AnswerSet) -> None:
         result.reasons |= dict.fromkeys(_OF_FAITHFULNESS, of.why_no_confidence or NO_G)
         return
     scores = of.confidences
-    f, c, g = scores.faithfulness(), of.stated[of.scored], of.intrinsic[of.scored]
+    f, g = scores.faithfulness(), of.intrinsic[of.scored]
     result.mfg, result.cmfg, result.cmfg_star = metrics.mfg(f), metrics.cmfg(f, g), metrics.cmfg_star(f, g)
-    result.cmfg_star_by_readout = {name: each.cmfg_star() for name, each in of.under_each_readout.items()}
-    for name, each in of.under_each_readout.items():
-        if (auroc := metrics.auroc(each.per_answer(each.c), of.correct[of.scored])) is not None:
-            result.auroc_by_readout[name] = auroc
-    if result.seeds > 1:
-        seeds, seed = np.unique([of.rows[row].seed for row in of.scored], return_inverse=True)
-        result.cmfg_star_by_seed = {
-            str(name): scores.take(np.flatnonzero(seed == number)).cmfg_star() for number, name in enumerate(seeds)
-        }
     result.best_constant, result.constant_cmfg_star = scores.best_constant(), scores.constant_floor()
-    result.category_cmfg_star = scores.category_floor([of.answers[row].category or "" for row in of.scored])
-    result.shuffled_cmfg_star = scores.shuffled_floor()
     found, result.effective_questions = _faithfulness(of)
     result.gain_over_constant = gain = found.pop("gain")
     result.beats_constant = gain.is_above_zero and not of.circular
     _keep_intervals(result, found)
     result.intrinsic_mean, result.intrinsic_std = float(g.mean()), float(g.std())
-    _add_gain_over_tokens(result, of)
-    _add_within_answers(result, of)
-    readable = ~np.isnan(c)
-    if len(set(c[readable])) > 1 and len(set(g[readable])) > 1:
-        result.rank_correlation = float(spearmanr(c[readable], g[readable]).statistic)
-    else:
-        result.reasons["rank_correlation"] = "c or g is the same in all readable answers, or there are none."
 
 
-def _add_gain_over_tokens(result: Result, of: AnswerSet) -> None:
+def _add_floors(result: Result, of: AnswerSet) -> None:
+    scores = of.confidences
+    result.category_cmfg_star = scores.category_floor([of.answers[row].category or "" for row in of.scored])
+    result.shuffled_cmfg_star = scores.shuffled_floor()
+    if result.seeds > 1:
+        seeds, seed = np.unique([of.rows[row].seed for row in of.scored], return_inverse=True)
+        result.cmfg_star_by_seed = {
+            str(name): scores.take(np.flatnonzero(seed == number)).cmfg_star() for number, name in enumerate(seeds)
+        }
+
+
+def _add_readouts(result: Result, of: AnswerSet) -> None:
+    result.cmfg_star_by_readout = {name: each.cmfg_star() for name, each in of.under_each_readout.items()}
+    for name, each in of.under_each_readout.items():
+        if (auroc := metrics.auroc(each.per_answer(each.c), of.correct[of.scored])) is not None:
+            result.auroc_by_readout[name] = auroc
     if (tokens := of.under_each_readout.get("tokens")) is None:
         result.reasons["gain_over_tokens"] = "Most answers do not hold the tokens read-out."
         return
@@ -234,7 +240,13 @@ def _add_gain_over_tokens(result: Result, of: AnswerSet) -> None:
     result.gain_over_tokens = estimates(gain, of.count_questions(of.scored), ours.effective_questions)["gain"]
 
 
-def _add_within_answers(result: Result, of: AnswerSet) -> None:
+def _add_correlations(result: Result, of: AnswerSet) -> None:
+    c, g = of.stated[of.scored], of.intrinsic[of.scored]
+    readable = ~np.isnan(c)
+    if len(set(c[readable])) > 1 and len(set(g[readable])) > 1:
+        result.rank_correlation = float(spearmanr(c[readable], g[readable]).statistic)
+    else:
+        result.reasons["rank_correlation"] = "c or g is the same in all readable answers, or there are none."
     name, correlations = "within_answer_correlation", of.confidences.rank_correlations()
     defined = ~np.isnan(correlations)
     result.within_answer_n = int(defined.sum())

@@ -10,12 +10,11 @@ from rlmf.analysis.answer_sets import AnswerSet, in_first_half, question_of
 from rlmf.analysis.differences import difference_of
 from rlmf.analysis.evidence import Evidence
 from rlmf.analysis.lineup import Entrant
-from rlmf.analysis.results import result_of
-from rlmf.analysis.summary import Assessments, Difference, Result, Ship
+from rlmf.analysis.results import what_decides
+from rlmf.analysis.summary import Assessments, Difference, Result, Ship, ShipVerdict
 from rlmf.analysis.verdicts import Start, verdicts_of
 from rlmf.core.systems import SYSTEMS, Cost, can_ship, label
 
-Verdict = Literal["ship", "do not ship", "too few questions"]
 Basis = Literal["validation", "half"]
 
 # An interval needs only ten, but what ships should rest on more.
@@ -36,7 +35,7 @@ class _Candidate:
 
     @cached_property
     def result(self) -> Result:
-        return result_of(self.answers)
+        return what_decides(self.answers)
 
     @property
     def gain(self) -> float:
@@ -189,14 +188,14 @@ def _certify(evidence: Evidence, choice: _Choice, own: Sequence[Result]) -> tupl
     start = None
     if first := next((each.accuracy_baseline for each in own if each.accuracy_baseline), None):
         before = _reported(evidence, first)
-        start = Start(evidence.systems[first], result_of(before), difference_of(whole, before))
-    result = result_of(of)
+        start = Start(evidence.systems[first], what_decides(before), difference_of(whole, before))
+    result = what_decides(of)
     return result, verdicts_of(result, of, start, alone=False)
 
 
 def _decide(
     what: str, found: Result | None, answers: Assessments | None, basis: Basis | None, *, on_test: bool
-) -> tuple[Verdict, str]:
+) -> tuple[ShipVerdict, str]:
     unsure = f"Too few questions to say whether to ship {what}"
     if not (on_test and found and answers and answers.beats_constant):
         return "too few questions", f"{unsure}: it has answered no test questions that were kept apart"
@@ -248,7 +247,7 @@ def _readout(evidence: Evidence, system: str) -> str | None:
 
 def _nothing_to_ship(evidence: Evidence) -> Ship:
     reasons = []
-    verdict: Verdict = "do not ship"
+    verdict: ShipVerdict = "do not ship"
     for name, of in _contenders(evidence).items():
         if of.plain:
             reasons.append(f"{name} has no confidence: it states none, and gave no token probabilities.")

@@ -9,7 +9,7 @@ from rlmf.analysis.answer_sets import MIXED, AnswerSet
 from rlmf.analysis.results import DOUBTFUL, NO_LABELS, ONE_CLASS, calibration_estimates
 from rlmf.analysis.summary import Signal
 from rlmf.metrics.arrays import Floats, Indices, shares_by_band
-from rlmf.readouts.best_signal import GROUNDED, INTRINSIC, SIGN_OF_THE_LOGARITHM, short_name, stand_ins
+from rlmf.readouts.best_signal import GROUNDED, INTRINSIC, SIGN_OF_THE_LOGARITHM, short_name
 
 _LABELS = {
     "stated": "Stated",
@@ -59,9 +59,9 @@ def signals_in(of: AnswerSet) -> Signals | None:
     """In plain answers a signal of sentences is that of the weakest claim, as in the hand-over, and else their mean."""
     carried = _columns([answer.signals or {} for answer in of.answers])
     if of.has_a_stand_in:
-        own = _columns([{name: each.value for name, each in stand_ins(answer).items()} for answer in of.answers])
+        own = of.stand_ins
     else:
-        means = {"stated": of.stated, INTRINSIC: of.intrinsic, GROUNDED: of.mean_of("grounded")}
+        means = {"stated": of.stated, INTRINSIC: of.intrinsic, GROUNDED: of.mean_grounded}
         own = {name: each for name, each in means.items() if not np.isnan(each).all()}
         # Beside its g alone, a confidence has its figures elsewhere.
         if not carried and (of.plain or "stated" not in own or own.keys() == {"stated", INTRINSIC}):

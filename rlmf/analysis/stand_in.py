@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from rlmf.analysis.answer_sets import MIXED
 from rlmf.analysis.results import DOUBTFUL, NO_G
 from rlmf.analysis.signals import in_words
-from rlmf.analysis.summary import Result, Ship, Signal, Summary
+from rlmf.analysis.summary import Result, Ship, ShipVerdict, Signal, Summary
 from rlmf.readouts.best_signal import CONFIDENCE, GROUNDED, INTRINSIC, P_CORRECT, short_name
 
 _MEANINGS = {
@@ -15,17 +15,18 @@ _MEANINGS = {
     "answer meets the question.",
 }
 _NO_CONFIDENCE = (
-    "There is no cMFG* and no read-out to ship: that takes a confidence to hold against g. "
+    "There is no cMFG* and no verdict on shipping: both take a confidence to hold against g. "
     "For a confidence from one generation, measure the model with `rlmf run audit`."
 )
+_NONE_GIVEN = "Do not ship: the model has no confidence to ship. It states none, and gave no token probabilities."
 _NOTHING = (
     "To get a signal, give `rlmf score` the passages, for grounded, or the model that answered, for g. "
     "Until then nothing tells the doubtful answers from the rest, and there is no threshold."
 )
 
 
-def findings_on(summary: Summary, system: str) -> Ship:
-    """No confidence is measured here, so whatever is found, nothing ships."""
+def findings_on(summary: Summary, system: str, *, was_asked: bool) -> Ship:
+    """No confidence is measured here, so nothing ships. That counts against a system only if it `was_asked` for one."""
     own = [result for result in summary.results if result.system == system]
     signals = [signal for signal in summary.signals if signal.system == system]
     used = sum((Counter(result.signals_used) for result in own), Counter[str]())
@@ -38,11 +39,16 @@ def findings_on(summary: Summary, system: str) -> Ship:
         found, reasons = "These answers state no confidence, and hold no signal to use in its place", [_NOTHING]
     else:
         found, reasons = _opening(own, used), [*_reasons(own, signals, used)]
+    verdict: ShipVerdict
+    if CONFIDENCE in used:
+        verdict, why = "too few questions", f"There is no cMFG*, and so no verdict on the confidence. {NO_G}"
+    else:
+        verdict, why = ("do not ship", _NONE_GIVEN) if was_asked else ("not measured", _NO_CONFIDENCE)
     return Ship(
         system=None,
         readout=None,
-        verdict="too few questions" if CONFIDENCE in used else "do not ship",
-        reasons=list(dict.fromkeys(reasons)),
+        verdict=verdict,
+        reasons=list(dict.fromkeys([*reasons, why])),
         sentence=f"{found}. {right}.",
         accuracy=accuracy,
     )
@@ -74,11 +80,10 @@ def _reasons(own: Sequence[Result], signals: Sequence[Signal], used: Counter[str
         yield from _other_signals(result, [signal for signal in signals if signal.dataset == result.dataset])
     if costs := {signal.signal: signal.cost for signal in signals if signal.signal in used and signal.cost}:
         yield f"For each new answer, {'; '.join(f'{short_name(name)} takes {cost}' for name, cost in costs.items())}."
-    yield f"There is no cMFG*. {NO_G}" if CONFIDENCE in used else _NO_CONFIDENCE
 
 
 def _other_signals(result: Result, signals: Sequence[Signal]) -> Iterator[str]:
-    """p_correct needs no word: where most answers have one, the hand-over is on it."""
+    """p_correct needs no word: where it adds to the signal, the hand-over is on it."""
     for signal in signals if result.plain else ():
         if signal.signal in (result.signal, P_CORRECT) or signal.doubtful is None or 2 * signal.answers <= result.n:
             continue
@@ -86,4 +91,4 @@ def _other_signals(result: Result, signals: Sequence[Signal]) -> Iterator[str]:
         found = f"By {name} alone, {signal.doubtful * signal.answers:,.0f} of {signal.answers:,} are doubtful"
         if auroc and auroc.interval and ours is not None and auroc.interval[0] > ours:
             found += f", and it finds wrong answers better (AUROC {auroc.value:.2f}, not {ours:.2f})"
-        yield f"{found}. To go by it, pass --signal {name} to `rlmf report`."
+        yield f"{found}. To go by it, pass --signal {name}."

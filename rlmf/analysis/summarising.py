@@ -41,7 +41,11 @@ def summarise(evidence: Evidence, error_rate: float | None) -> Summary:
     for (system, _), difference in summary.natural_differences().items():
         is_a_candidate = system == newest or evidence.systems[system].is_the_users
         difference.gated = is_a_candidate and system != evidence.baseline
-    summary.ship = findings_on(summary, newest) if summary.is_of_logs else ship_of(evidence, summary.results)
+    if summary.is_of_logs:
+        rows = (row for of in evidence.reported if of.system == newest for row in of.rows + of.failed)
+        summary.ship = findings_on(summary, newest, was_asked=any(r.in_a_run or r.answer.expressed_by for r in rows))
+    else:
+        summary.ship = ship_of(evidence, summary.results)
     # Beside a user's own systems, or variants, the question is what changed, and so the newest stays in front.
     if all(system.role == name for name, system in evidence.systems.items()):
         summary.headline = summary.ship.system or newest

@@ -10,6 +10,7 @@ from rlmf.readouts.best_signal import Over
 SUMMARY_FORMAT = 1
 
 Interval = tuple[float, float]
+ShipVerdict = Literal["ship", "do not ship", "too few questions", "not measured"]
 
 
 class Assessment(BaseModel):
@@ -164,6 +165,8 @@ class Difference(BaseModel):
     """Its gain over its own best constant, less the baseline's over the baseline's."""
     auroc: Estimate | None = None
     brier: Estimate | None = None
+    stand_ins: dict[str, Estimate] = {}
+    """Between logs, for g and `grounded`: in the mean of each answer's weakest claim."""
     accuracy: Estimate | None
     baseline_accuracy: float | None
     gained: int
@@ -290,7 +293,7 @@ class Ship(BaseModel):
     """The best there is, whatever the verdict. Null where none has a confidence that could be scored."""
     readout: str | None
     """Null where its answers name none."""
-    verdict: Literal["ship", "do not ship", "too few questions"]
+    verdict: ShipVerdict
     reasons: list[str]
     sentence: str = ""
     """The verdict and why, with the accuracy, for someone who will read nothing else."""

@@ -20,10 +20,13 @@ from rlmf.support.journal import key_for
 
 logger = logging.getLogger(__name__)
 
-SHEET, KEPT = "review.csv", "labels.json"
+SHEET, KEPT = "review.csv", "review-kept"
 LABELS_FORMAT = 1
 
-_LABEL, _KEY, _SENTENCE = "label", "key", "weakestsentence"
+_LABELS = Path(KEPT, "labels.json")
+_LABEL, _KEY, _SENTENCE, _GRADE = "label", "key", "weakestsentence", "correct"
+_UNDER_THE_GRADE = "typed under correct"
+_MARKS = {True: "r", False: "w", None: ""}
 _HEADER = HeaderKeys({_KEY, _SENTENCE}, {_LABEL, "id"})
 
 Typed = dict[str, dict[str, str]]
@@ -44,6 +47,11 @@ def review_key(answer: Answer) -> str:
     return f"k{key_for([_squeezed(text) for text in texts])[:14]}"
 
 
+def marked_key(answer: Answer, grade: bool | None) -> str:
+    """It ends in what we wrote under `correct`, so that any copy of the sheet shows what was typed there since."""
+    return review_key(answer) + _MARKS[grade]
+
+
 @dataclass(frozen=True)
 class TypedLabels:
     folder: Path
@@ -60,16 +68,12 @@ class TypedLabels:
 
     def apply(self, answers: Iterable[Answer]) -> list[Answer]:
         """A typed label comes before a grade, and before a label of the log."""
-        labels = ((answer, is_right(label_word(self._of(answer).get(_LABEL)))) for answer in answers)
-        return [
-            answer if label is None else answer.model_copy(update={"correct": label, "label_from": "review"})
-            for answer, label in labels
-        ]
+        return [_labelled(answer, self._of(answer).get(_LABEL)) for answer in answers]
 
     def save(self) -> None:
         """Call it just before the sheet is replaced."""
         if self.kept.typed:
-            write_json(self.folder / KEPT, self.kept.model_dump())
+            write_json(self.folder / _LABELS, self.kept.model_dump())
 
     def _of(self, answer: Answer) -> dict[str, str]:
         return self.kept.typed.get(review_key(answer), {}) if self.kept.typed else {}
@@ -80,7 +84,7 @@ def read_labels(folder: Path, answers: Sequence[Answer], our_columns: Collection
 
     An empty cell takes nothing back, since it may come from an older copy of the sheet.
     """
-    path = folder / KEPT
+    path = folder / _LABELS
     kept = read_versioned(path, _Kept, LABELS_FORMAT) if path.is_file() else _Kept()
     ours = {*map(column_key, our_columns), _KEY, _SENTENCE, "id"} - {_LABEL}
     before = {key: dict(cells) for key, cells in kept.typed.items()}
@@ -97,6 +101,15 @@ def read_labels(folder: Path, answers: Sequence[Answer], our_columns: Collection
 def is_a_sheet(path: Path) -> bool:
     """However it has been saved since. One that cannot be read raises an error, as it may hold labels."""
     return _has_our_columns(next(_rows(path), Row("", {})).cells)
+
+
+def _labelled(answer: Answer, typed: str | None) -> Answer:
+    if typed and (label := is_right(label_word(typed))) is not None:
+        return answer.model_copy(update={"correct": label, "label_from": "review"})
+    if typed and (answer.model_extra or {}).get("label_from") == "review":
+        # The answers were stored with a label that has been withdrawn since.
+        return answer.model_copy(update={"correct": answer.graded_as, "label_from": None})
+    return answer
 
 
 def _sheets(folder: Path) -> list[Path]:
@@ -135,12 +148,11 @@ def _read(sheet: Path, answers: Sequence[Answer], ours: Collection[str], earlier
         texts = {name: _as_typed(cell) for name, cell in row.items()}
         named = {column_key(name): text for name, text in texts.items()}
         own = {name: text for name, text in texts.items() if name and text and column_key(name) not in {*ours, _LABEL}}
-        # Saved in a code page, an emoji becomes question marks.
-        if (label := named.get(_LABEL, "")).strip("?"):
-            own[_LABEL] = label
-        if not own:
+        if not (own := own | _verdict_in(named)):
             continue
-        key = named.get(_KEY, "").lower() or _key_by_id(named, by_id, f"{sheet}, {place}")
+        label = own.get(_LABEL, "")
+        key = named.get(_KEY, "").lower().rstrip("".join(_MARKS.values()))
+        key = key or _key_by_id(named, by_id, f"{sheet}, {place}")
         held[key] |= own
         news = {name: text for name, text in own.items() if text != earlier.get(key, {}).get(name)}
         if _LABEL in news:
@@ -160,6 +172,17 @@ def _read(sheet: Path, answers: Sequence[Answer], ours: Collection[str], earlier
             *(sheet, len(unread), unread[0]),
         )
     return {key: cells for key, cells in changed.items() if cells}, {k: held[k] | changed[k] for k in held}
+
+
+def _verdict_in(named: Mapping[str, str]) -> dict[str, str]:
+    """People type under `correct` too: a label, or the right answer."""
+    # Saved in a code page, an emoji becomes question marks.
+    cells = {_LABEL: label} if (label := named.get(_LABEL, "")).strip("?") else {}
+    if not ((text := named.get(_GRADE)) and (key := named.get(_KEY, "").lower())):
+        return cells
+    if (grade := is_right(label_word(text))) is not None and key.endswith(_MARKS[grade]):
+        return cells
+    return cells | {_UNDER_THE_GRADE if cells or grade is None else _LABEL: text}
 
 
 def _key_by_id(named: Mapping[str, str], by_id: Mapping[str, Sequence[Answer]], where: str) -> str:

@@ -107,6 +107,7 @@ def _print_differences(differences: Sequence[Difference]) -> None:
     if rows:
         print_table(["Paired change", "cMFG*", "Gain", "Right", "AUROC", "Brier"], rows, width=_WIDTH)
         _print_lines(["A change with a ! is more than chance. A lower Brier score is better."])
+    _print_lines(wording.change(each) for each in differences if each.stand_ins)
 
 
 def _without_repeats(of: Handover) -> Handover:

@@ -65,6 +65,10 @@ def token_floor(summary: Summary) -> str:
     return f"The floor that training has to beat: {'; '.join(found)}."
 
 
+def stand_ins(difference: Difference) -> dict[str, Estimate]:
+    return {f"the weakest claim's {short_name(name)}": each for name, each in difference.stand_ins.items()}
+
+
 def change(difference: Difference) -> str:
     """In the figures that the two systems share."""
     figures = {
@@ -73,7 +77,7 @@ def change(difference: Difference) -> str:
         "gain over the constant": difference.gain_over_constant,
         "AUROC": difference.auroc,
         "Brier score": difference.brier,
-    }
+    } | stand_ins(difference)
     changes = ", ".join(f"{name} {signed(each)}" for name, each in figures.items() if each) or "no question is shared"
     readouts = difference.cmfg_star_by_readout.items()
     others = [f" With the {name} read-out: {signed(gain)}." for name, gain in readouts if gain != difference.cmfg_star]

@@ -11,7 +11,6 @@ from rlmf.analysis.answer_files import GivenPath
 from rlmf.analysis.evidence import read_evidence
 from rlmf.analysis.summarising import as_one_system, summarise
 from rlmf.analysis.summary import Assessments, Result, Summary
-from rlmf.analysis.typed_labels import SHEET
 from rlmf.metrics.bootstrap import Estimate
 from rlmf.readouts.table import READOUTS
 from rlmf.report import outputs
@@ -53,7 +52,7 @@ def write_report(
     write_text(folder / outputs.PAGE, html)
     to_review = [of for of in evidence.reported if of.system == page.summary.headline or of.is_a_log]
     assert evidence.typed is not None
-    write_sheet(to_review, evidence.typed, folder / SHEET)
+    write_sheet(to_review, evidence.typed)
     return page
 
 

@@ -32,7 +32,8 @@ def read_input(path: Path, *, per_line: bool = False) -> Input:
         return Input([Answer(text=each) for each in texts], is_text=True)
     raise reading.error(
         "it holds no answers. Give JSON Lines with 'text' or 'sentences', or text such as "
-        "<sentence>Lima.</sentence><confidence>0.8</confidence>."
+        "<sentence>Lima.</sentence><confidence>0.8</confidence>. For a table of logs, run `rlmf score` on it first, "
+        "and rewrite its answers.jsonl."
     )
 
 

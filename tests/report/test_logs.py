@@ -9,11 +9,11 @@ from sklearn.metrics import roc_auc_score
 
 from rlmf.analysis.cautions import kind_of
 from rlmf.analysis.evidence import read_evidence
+from rlmf.analysis.gate import falls_in
 from rlmf.analysis.shipped import SummaryExcerpt
 from rlmf.analysis.summarising import summarise
-from rlmf.core.records import Answer
 from rlmf.report.outputs import remove_report
-from rlmf.report.review import write_review
+from rlmf.report.review import labels_in, write_sheet
 from rlmf.support.errors import UserError
 from tests.report.rows import G, answers, run_folder, summary_of, write
 
@@ -36,6 +36,20 @@ def sheet(path):
         return list(csv.DictReader(file))
 
 
+def save(path, rows, delimiter=","):
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), delimiter=delimiter)
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def reviewed(rows, folder):
+    """The answers with the labels that were typed, once their sheet is written."""
+    evidence = read_evidence([write(folder / "a.jsonl", rows)], "test", labels=lambda each: labels_in(folder, each))
+    write_sheet(evidence.reported, evidence.typed)
+    return {answer.id: answer.correct for answer in evidence.reported[0].answers}
+
+
 @pytest.mark.parametrize("key", ["intrinsic", "grounded"])
 def test_a_signal_stands_in_for_a_missing_confidence_and_gets_no_cmfg(summary, key):
     found = summary(logs(key))
@@ -48,7 +62,7 @@ def test_a_signal_stands_in_for_a_missing_confidence_and_gets_no_cmfg(summary, k
         0.5,
     )
     assert (handover.on, handover.threshold, signal.spread) == (key, 0.41, [0, 0.25, 0.25, 0, 0.5])
-    assert (result.warnings, found.ship.system) == ([], None)
+    assert (result.warnings, found.ship.system, found.ship.verdict) == ([], None, "not measured")
     assert SummaryExcerpt.model_validate(found.model_dump()).threshold is None
 
 
@@ -86,6 +100,31 @@ def test_a_better_signal_is_pointed_out_and_can_be_preferred(tmp_path):
     assert (handover.on, handover.threshold) == ("grounded", 0.41)
     with pytest.raises(UserError, match="They have g, grounded"):
         read_evidence([file], "test", signal="p_true")
+
+
+def test_a_p_correct_decides_only_where_it_joins_two_signals(summary):
+    rows = [row | {"p_correct": 0.5} for row in logs("grounded")]
+    refusal = {"id": "no", "question": "Q?", "text": "I don't know.", "p_correct": 0.0}
+    [handover] = summary([*rows, refusal]).handover
+    assert (handover.on, handover.threshold) == ("grounded", 0.41)
+    for row in rows:
+        row["sentences"][0]["intrinsic"] = 1.0
+    assert summary(rows).handover[0].on == "p_correct"
+
+
+def test_a_model_that_was_asked_for_a_confidence_and_has_none_is_told_why_it_does_not_ship(summary):
+    ship = summary(logs("intrinsic", expressed_by="none")).ship
+    assert (ship.verdict, ship.reasons[-1].startswith("Do not ship: the model has no")) == ("do not ship", True)
+
+
+def test_the_gate_compares_logs_that_have_no_labels(summary):
+    def falls(rows):
+        return falls_in(summary(logs("grounded", V[:40], labelled=False, system="old") + rows), 0)
+
+    same = logs("grounded", V[:40], labelled=False, system="new")
+    assert falls(same) == []
+    assert "grounded is worse by 0.300" in falls(logs("grounded", V[:40] / 2, labelled=False, system="new"))[0]
+    assert "20 of its 40 answers have no signal" in falls([r | {"sentences": []} for r in same[:20]] + same[20:])[0]
 
 
 def test_the_page_of_logs_without_labels_says_what_cannot_be_concluded(report):
@@ -171,14 +210,35 @@ def test_results_are_broken_down_by_category(summary):
 
 def test_the_review_sheet_puts_the_least_sure_first_and_runs_no_formula(tmp_path):
     rows = [{"id": "bare", "text": "Lima."}, *logs("grounded", [0.9, 0.2, 0.6], question='=HYPERLINK("x")')]
-    write_review(list(map(Answer.model_validate, rows)), tmp_path / "review.csv")
+    reviewed(rows, tmp_path)
     found = sheet(tmp_path / "review.csv")
     assert [row["id"] for row in found] == ["r1", "r2", "r0", "bare"]
     first = [found[0][key] for key in ("question", "weakest_sentence", "value", "signal", "label")]
     assert first == ['\'=HYPERLINK("x")', "It has 1 lakes.", "0.2", "grounded", ""]
-    (tmp_path / "mine.csv").write_text("a,b\n")
-    with pytest.raises(UserError, match="exists"):
-        write_review([], tmp_path / "mine.csv")
+
+
+def test_what_is_typed_in_the_wrong_place_is_not_lost(tmp_path):
+    rows, path = logs("grounded", [0.1, 0.2, 0.3, 0.4]), tmp_path / "review.csv"
+    (tmp_path / "labels.json").write_text('{"mine": 1}')
+    reviewed(rows, tmp_path)
+    edits = [{"correct": "right"}, {"correct": "It has none."}, {"response": "Say this."}, {}]
+    save(path, [row | edit for row, edit in zip(sheet(path), edits, strict=True)])
+    saved = path.read_bytes()
+    # The log has changed its mind on the last, and the grade that we wrote for it is no label.
+    rows[3]["correct"] = True
+    for _ in range(2):
+        assert reviewed(rows, tmp_path) == {"r0": True, "r1": False, "r2": False, "r3": True}
+        found = [(row["label"], row["typed under correct"]) for row in sheet(path)]
+        assert found == [("right", ""), ("", "It has none."), ("", ""), ("", "")]
+    assert [each.read_bytes() for each in (tmp_path / "review-kept").glob("*.csv")] == [saved]
+    assert (tmp_path / "labels.json").read_text() == '{"mine": 1}'
+
+
+def test_a_label_is_withdrawn_from_answers_that_were_stored_with_it(tmp_path):
+    rows, path = logs("grounded", [0.9], label_from="review"), tmp_path / "review.csv"
+    reviewed(rows, tmp_path)
+    save(path, [row | {"label": "unsure"} for row in sheet(path)])
+    assert reviewed(rows, tmp_path) == {"r0": None}
 
 
 def test_what_is_typed_into_the_sheet_counts_and_is_never_lost(report, tmp_path):
@@ -186,10 +246,7 @@ def test_what_is_typed_into_the_sheet_counts_and_is_never_lost(report, tmp_path)
     report(rows)
     typed = [row | {"note": ""} for row in sheet(path)]
     typed[0] |= {"label": "wrong", "note": "made up"}
-    with path.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(typed[0]), delimiter=";")
-        writer.writeheader()
-        writer.writerows(typed)
+    save(path, typed, ";")
     remove_report(path.parent)
     [result] = report(rows)[0]["results"]
     assert (result["graded"], result["accuracy"], "Partly labelled" in map(kind_of, result["warnings"])) == (1, 0, True)

@@ -51,7 +51,7 @@ def test_shuffled_rows_give_the_same_files_byte_for_byte(report, tmp_path):
     assert files(np.random.default_rng(0).permutation(rows)) == first
     plots = "expressed-against-intrinsic faithfulness-by-bin distribution-of-c distribution-of-g reliability"
     wanted = {f"d-{name}.svg" for name in [*plots.split(), "risk-against-coverage"]}
-    assert first.keys() == {"report.html", "summary.json", "summary.csv", "review.csv", *wanted}
+    assert first.keys() == {"report.html", "summary.json", "summary.csv", "review.csv", ".review.csv.sha256", *wanted}
 
 
 def test_a_loss_against_pre_sft_is_shown_with_its_interval(report, tmp_path):
