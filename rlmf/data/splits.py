@@ -78,8 +78,8 @@ def split_as_before(
 ) -> tuple[dict[str, list[Question]], dict[str, list[Question]]] | None:
     """The `earlier` questions in their splits and their order, and the splits of the new ones.
 
-    A new row that repeats a question or goes on with a conversation takes its side. None if an earlier row is gone,
-    has changed, or is given another split.
+    A new row takes the side of the question that it repeats, or else of the conversation that it goes on with. None
+    if an earlier row is gone, has changed, or is given another split.
     """
     unmatched: dict[str, dict[str, Question]] = defaultdict(dict)
     for question in questions:
@@ -87,6 +87,7 @@ def split_as_before(
         unmatched[_content(own)][f"{own.dataset}/{own.id}"] = own
     kept: dict[str, list[Question]] = {name: [] for name in SPLITS}
     side: dict[str, tuple[int, str]] = {}
+    asked_in: dict[tuple[str, ...], str] = {}
     for name, question in ((split, each) for split in reversed(SPLITS) for each in earlier[split]):
         same, key = unmatched[_content(question)], f"{question.dataset}/{question.id}"
         # Validation and test may have been cut out of the user's own training rows.
@@ -97,6 +98,7 @@ def split_as_before(
         # Its latest turn speaks for a conversation, since an opening may have been shared with another.
         placed = len(now.messages or []), name
         side[_group(now)] = max(placed, side.get(_group(now), placed))
+        asked_in |= dict.fromkeys([(question_key(now),), (question_key(now), *_about(now))], name)
         kept[name].append(now.model_copy(update={"split": name}))
 
     usual = split_questions([each.model_copy() for each in questions], settings, seed, was_trained_on)
@@ -104,7 +106,9 @@ def split_as_before(
     added: dict[str, list[Question]] = {name: [] for name in SPLITS}
     for name, question in ((split, each) for split in SPLITS for each in usual[split]):
         if given := by_id.get((question.dataset, question.id)):
-            question.split = side.get(_group(given), (0, name))[1]
+            key = question_key(given)
+            repeated = asked_in.get((key, *_about(given))) or (None if given.split else asked_in.get((key,)))
+            question.split = repeated or side.get(_group(given), (0, name))[1]
             if given.split in (None, question.split, "train"):
                 added[question.split].append(question)
             else:
@@ -135,8 +139,11 @@ def normalised(text: str) -> str:
 def _group(question: Question) -> str:
     # Within the user's own splits, the same words about another passage are no leak.
     is_apart = question.split and not question.conversation_id
-    about = [*(question.context or []), *(question.choices or [])] if is_apart else []
-    return "\n".join([conversation_key(question), *about])
+    return "\n".join([conversation_key(question), *(_about(question) if is_apart else [])])
+
+
+def _about(question: Question) -> list[str]:
+    return [*(question.context or []), *(question.choices or [])]
 
 
 def _lot(seed: int, key: str) -> bytes:

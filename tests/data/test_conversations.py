@@ -70,6 +70,20 @@ def test_more_data_moves_no_question_and_a_chat_that_goes_on_keeps_its_side(read
     assert split_as_before(more[5:], splits, DataSettings(), 0) is None
 
 
+@pytest.mark.parametrize("side", ["train", "test"])
+def test_a_repeated_opening_keeps_its_own_side_when_another_chat_goes_on(read, side):
+    old = read([{"messages": support_chat(n)[:4]} for n in range(2)])
+    [opening] = (each for each in old if each.question == "Hi")
+    [other] = (each for each in old if each.conversation_id != opening.conversation_id)
+    earlier = {"train": [other], "validation": [], "test": [other]} | {side: [q for q in old if q is not other]}
+    longer = support_chat(other.question.strip("?")[-1])
+    more = read([*({"messages": support_chat(n)[:4]} for n in range(2)), {"messages": longer}, {"question": "Hi"}] * 2)
+    kept, added = split_as_before(more, earlier, DataSettings(), 0)
+    greetings = [(name, each) for name in kept for each in kept[name] + added[name] if each.question == "Hi"]
+    assert len(greetings) > 1
+    assert {name for name, _ in greetings} == {side}
+
+
 def test_what_the_model_was_trained_on_is_not_held_out():
     questions = [Question(question=f"Q{n}?") for n in range(100)]
     splits = split_questions(questions, DataSettings(), 0, lambda question: question in questions[:60])
