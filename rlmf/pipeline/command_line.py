@@ -30,7 +30,7 @@ def config_for(
     """`name` is CONFIG, if it was given. `flags` maps key paths to values, or to None where a flag is absent."""
     given = {key: value for key, value in flags.items() if value is not None}
     config = _config_for(command, name, given, assignments, watching=watching)
-    if (system := given.get("evaluate.system")) and config.sft:
+    if (system := given.get("evaluate.system")) and (config.sft or config.train):
         # A run that trains has several systems, so the name is the run's.
         given["name"] = given.pop("evaluate.system")
         config = _config_for(command, name, given, assignments, watching=watching)

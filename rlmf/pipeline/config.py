@@ -22,6 +22,7 @@ from rlmf.pipeline.config_files import (
     config_text,
     drop_inherited_keys,
     find,
+    own_code_beside,
     parse_yaml,
     read_config,
     rename_keys,
@@ -125,7 +126,7 @@ class Config(Settings):
         return {SAMPLING_LIMIT: self.sampling.max_tokens, DRAFT_LIMIT: drafts or self.sampling.max_tokens}
 
     def find_own_code(self) -> None:
-        """Each process calls this. The folder comes last, so that no file in it hides a library."""
+        """The folder comes last, so that no file in it hides a library."""
         if self.python_path and (folder := str(Path(self.python_path).expanduser().resolve())) not in sys.path:
             sys.path.append(folder)
 
@@ -149,8 +150,7 @@ def load_config(name: str, flags: Mapping[str, Any] = {}, assignments: Sequence[
     values = read_config(path)
     apply_changes(values, flags, assignments)
     values.setdefault("out", f"runs/{values['name']}" if values.get("name") else _default_out(path, flags))
-    if not values.get("python_path") and _has_own_code_beside(path, values):
-        values["python_path"] = str(path.parent.resolve())
+    values["python_path"] = values.get("python_path") or own_code_beside(path, values)
     auto = tuple(key for key in _LEAST_LIMITS if value_at(values, key) == "auto")
     for key in auto:
         _assign(values, key, _LEAST_LIMITS[key])
@@ -185,12 +185,6 @@ def _change(assignment: str) -> tuple[str, Any]:
     # Punctuation alone, such as a separator, would mean something else to YAML.
     is_text = text not in ("~", "[]", "{}", "''", '""') and not re.search(r"[\w'\"]", text)
     return key.strip(), text if is_text else parse_yaml(text, f"--set {key}")
-
-
-def _has_own_code_beside(config: Path, values: dict[str, Any]) -> bool:
-    forms = [value_at(values, f"train.{key}") for key in ("reward_form", "z_form", "reward_funcs")]
-    modules = re.findall(r"(\w+)[\w.]*:\w", str(forms))
-    return any((config.parent / name).exists() for module in modules for name in (module, f"{module}.py"))
 
 
 def _default_out(config: Path, flags: Mapping[str, Any]) -> str:

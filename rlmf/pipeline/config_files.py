@@ -67,7 +67,18 @@ def read_config(path: Path, extended_by: tuple[Path, ...] = ()) -> dict[str, Any
     # A variant that wrote into its parent's folder would collide with it.
     inherited.pop("out", None)
     inherited.pop("name", None)
-    return _laid_over(inherited, values)
+    merged = _laid_over(inherited, values)
+    if not values.get("python_path") and (folder := own_code_beside(path, merged)):
+        merged["python_path"] = folder
+    return merged
+
+
+def own_code_beside(config: Path, values: dict[str, Any]) -> str | None:
+    """The config's folder, if the module of a `module:function` lies there."""
+    forms = [value_at(values, f"train.{key}") for key in ("reward_form", "z_form", "reward_funcs")]
+    modules = re.findall(r"(\w+)[\w.]*:\w", str(forms))
+    is_there = any((config.parent / name).exists() for module in modules for name in (module, f"{module}.py"))
+    return str(config.parent.resolve()) if is_there else None
 
 
 def is_set_by_the_user(key: str, name: str) -> bool:

@@ -87,7 +87,6 @@ def _start(path: str, stage: str, environment: Mapping[str, str] = {}) -> JudgeC
 def _carry_out(path: str, name: str) -> JudgeCost | None:
     folder = RunFolder.at(path)
     order = _Order.model_validate_json(folder.order(name).read_bytes())
-    order.config.find_own_code()
     stage = {kind.__name__: kind for kind in STAGES}[order.kind].model_validate(order.stage)
     judge = order.judge.model_copy(update={"has_answered": True})
     with writing(folder.path):

@@ -9,6 +9,7 @@ from pathlib import Path
 from rlmf.core.records import Answer, Question
 from rlmf.data.splits import SPLITS
 from rlmf.models.journal import Reuse, now
+from rlmf.models.profile import saved_profile
 from rlmf.pipeline.config import TRAINING_SECTIONS, Config, load_config
 from rlmf.pipeline.stage import GROWING_KEYS, Plan, Stage
 from rlmf.pipeline.stages import plan_for
@@ -20,6 +21,7 @@ _TO_GO_ON = (
     "\nThat discards its training. A run goes on with more steps, from its last checkpoint, and with data that still "
     "holds all its earlier rows. To train its model further in any other way, pass the run as --model."
 )
+NOT_WHILE_GOING_ON = " Let the run go on first: with more steps or rows, --overwrite would start its training over."
 
 
 def is_finished(stage: Stage, record: RunRecord) -> bool:
@@ -71,6 +73,7 @@ def refuse_changes(pending: Sequence[Stage], record: RunRecord, folder: RunFolde
                 "Use another --out, or pass --overwrite to redo it and what follows from it."
                 + hosted * ("endpoint.urls" in stage.fingerprint)
                 + _TO_GO_ON * (has_trained and set(keys) <= set(GROWING_KEYS))
+                + NOT_WHILE_GOING_ON * (not stage.makes_weights and any(each.name in kept for each in pending))
             )
     for name, entry in record.stages.items():
         if entry.holds_weights and name not in kept and (missing := _redone(pending).intersection(entry.after)):
@@ -125,7 +128,10 @@ def rebuilt_record(folder: RunFolder, judge: str) -> RunRecord:
     splits = {name: list(read_records(folder.split(name), Question)) for name in SPLITS}
     for stage in plan_for(stored, splits, judge).stages.values():
         if any(path.exists() for path in stage.outputs):
-            entry = stage.record(folder, "finished" if stage.outputs[0].exists() else "started")
+            # RL keeps its earlier model while it goes on.
+            step = stage.makes_weights and saved_profile(stage.outputs[0]).step
+            is_behind = step and step < float(stage.fingerprint.get("train.max_steps", 0))
+            entry = stage.record(folder, "finished" if stage.outputs[0].exists() and not is_behind else "started")
             record.stages |= {} if entry.is_evaluation else {stage.name: entry}
     return record
 

@@ -63,7 +63,6 @@ def prepare(
 ) -> Schedule:
     """Check everything and write nothing. A command other than `run` takes only its own stages."""
     prepare_environment()
-    config.find_own_code()
     if command != "run" and getattr(config, command) is None:
         raise UserError(f"The config has no {command} section, so there is nothing to do. Add `{command}: {{}}` to it.")
     plan, ranks = _plan(config, dry_run=dry_run, overwrite=overwrite), ranks or OwnRanks(config.processes)
@@ -152,9 +151,13 @@ def _to_do(plan: Plan, stages: list[Stage], *, overwrite: bool) -> tuple[list[St
     # Even with its samples kept, a hosted model is asked again where it failed.
     hosted = {stage.name for stage in stages if is_hosted and stage.asks_a_hosted_model}
     again = older | hosted if overwrite else set()
-    if older - {stage.name for stage in resuming.pending_among(stages, record, again)}:
-        options = "--overwrite --keep-samples" if is_hosted else "--overwrite"
-        logger.warning("The answers were judged and graded by an earlier release. Pass %s to do that again.", options)
+    pending = resuming.pending_among(stages, record, again)
+    if older - {stage.name for stage in pending}:
+        logger.warning(
+            "The answers were judged and graded by an earlier release. Pass %s to do that again.%s",
+            "--overwrite --keep-samples" if is_hosted else "--overwrite",
+            resuming.NOT_WHILE_GOING_ON * any(stage.goes_on for stage in pending),
+        )
         stages = [stage for stage in stages if stage.name in record.stages or not stage.is_dispensable]
     return stages, resuming.pending_among(stages, record, again)
 

@@ -35,7 +35,9 @@ Kind = TypeVar("Kind", bound="Stage")
 PROMPT_KEYS = ("system_prompt", "passage_template", "examples")
 GENERATION_KEYS = ("instruction", *PROMPT_KEYS, "sampling.")
 JUDGE_KEYS = ("judge.prompt", "judge.grading")
-GROWING_KEYS = ("data", "train.max_steps", "train.num_train_epochs", "train.max_questions")
+WENT_ON_AFTER, STEPS_IN_ALL = "train.went_on_after", "train.steps_in_all"
+"""No settings, but what RL's fingerprint keeps of going on: after which steps, and how far past `max_steps`."""
+GROWING_KEYS = ("data", "train.max_steps", "train.num_train_epochs", "train.max_questions", WENT_ON_AFTER, STEPS_IN_ALL)
 """Those with more of which a run goes on. The stages that own them say whether a change is more."""
 # These change where and how visibly training runs, but not what it learns.
 _NO_EFFECT = tuple(

@@ -10,6 +10,7 @@ from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 
 from rlmf import Scorer
+from rlmf.analysis.variants import SystemFolder, variants_of
 from rlmf.core.records import Answer, Question, Sentence
 from rlmf.core.tags import tag
 from rlmf.evaluation.trained_on import hashes_of, trained_on
@@ -107,6 +108,14 @@ def test_more_steps_run_only_the_new_ones_and_an_interruption_loses_nothing(cli,
     assert {row["checkpoint"] for row in rows(trained / "eval/rlmf/chats.jsonl")} == {4}
     assert "# Stages to run: none" in cli("run", trained, "--dry-run").stdout
 
+    unbroken = RunFolder(trained).recorded_stages()
+    for entry in unbroken.values():
+        entry.fingerprint.pop("train.went_on_after", None)
+    runs = {trained: RunFolder(trained).recorded_stages(), trained.with_name("unbroken"): unbroken}
+    trained.with_name("unbroken").symlink_to(trained)
+    names, _ = variants_of("rlmf", [SystemFolder(RunFolder(path), "rlmf", stages) for path, stages in runs.items()])
+    assert list(names.values()) == ["rlmf (train.went_on_after=2)", "rlmf (train.went_on_after=unset)"]
+
 
 def test_more_data_keeps_the_training_and_holds_out_nothing_that_was_trained_on(cli, trained, first_run, tmp_path):
     kept, seen = written_at(trained, "sft/**/*.*"), trained_on(str(trained / "train/model"))
@@ -114,9 +123,10 @@ def test_more_data_keeps_the_training_and_holds_out_nothing_that_was_trained_on(
     refused = cli("run", trained, "--data", more)
     assert (refused.returncode, "still holds all its earlier rows" in refused.stderr) == (2, True)
     both = "--data", first_run.parent / "chats.jsonl", "--data", more
-    assert "Raise train.max_steps" in cli("run", trained, *both, "--dry-run").stderr
+    assert "RL: 9 steps" in cli("run", trained, *both, "--set", "train.max_steps=9", "--dry-run").stdout
 
-    done = cli("train", trained, *both, "--set", "train.max_steps=3")
+    # Half of RL's questions are new, which adds half of its two steps.
+    done = cli("train", trained, *both)
     assert done.returncode == 0, done.stderr
     assert steps_in(done) == [3]
     assert written_at(trained, "sft/**/*.*") == kept
@@ -137,6 +147,18 @@ def test_a_run_goes_on_only_from_the_checkpoint_of_its_model(cli, trained):
     assert "optimizer.pt is missing" in cli(*arguments).stderr
     shutil.rmtree(trained / "train/checkpoint-2")
     assert "from its last checkpoint" in cli(*arguments).stderr
+
+
+def test_no_advice_and_no_lost_file_costs_the_training_of_a_run_that_goes_on(cli, trained):
+    refused = cli("run", trained, *settings("train.max_steps=3", "evaluate.samples=3"), "--dry-run")
+    assert "--overwrite would start its training over" in refused.stderr
+
+    stored = RunFolder(trained).config
+    stored.write_text(stored.read_text().replace("max_steps: 2", "max_steps: 3"))
+    (trained / "run.json").unlink()
+    assert "It goes on after step 2." in cli("train", trained, "--dry-run").stdout
+    shutil.rmtree(trained / "train/checkpoint-2")
+    assert "checkpoint-2: it is gone" in cli("train", trained, "--dry-run").stderr
 
 
 def test_an_export_is_trained_further_on_whole_sentences_and_tested_on_unseen_ones(cli, config, first_run, tmp_path):

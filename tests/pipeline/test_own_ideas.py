@@ -8,6 +8,7 @@ import pytest
 from datasets import Dataset
 
 from rlmf import RLMFConfig, RLMFTrainer
+from rlmf.pipeline.command_line import config_for
 from rlmf.pipeline.config import load_config
 from rlmf.support.errors import UserError
 from tests import tiny
@@ -49,6 +50,25 @@ def test_the_dry_run_calls_the_rewards_that_lie_beside_the_config(cli, config, t
     assert message in done.stderr if message else f"python_path: {tmp_path}\n" in done.stdout
 
 
+def test_a_module_is_found_beside_the_nearest_config_that_has_it(tmp_path):
+    (tmp_path / "team").mkdir()
+    (tmp_path / "team/ideas.py").touch()
+    (tmp_path / "team/base.yaml").write_text("extends: demo\ntrain: {reward_funcs: ['ideas:brevity']}")
+    (tmp_path / "mine.yaml").write_text("extends: team/base.yaml")
+    assert load_config(str(tmp_path / "mine.yaml")).python_path == str(tmp_path / "team")
+    (tmp_path / "ideas.py").touch()
+    assert load_config(str(tmp_path / "mine.yaml")).python_path == str(tmp_path)
+
+
+def test_only_rl_looks_for_code_in_a_run(cli, run, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    own = "--set", f"python_path={run}", "--dry-run"
+    assert cli("evaluate", run, *own).returncode == 0
+    assert str(run) not in sys.path
+    assert cli("train", run, "--set", "train.max_steps=5", *own).returncode == 0
+    assert str(run) in sys.path
+
+
 def test_a_named_run_is_called_so_beside_others_and_hands_its_name_to_none(cli, run, finished, tmp_path):
     named = shutil.copytree(finished, tmp_path / "named")
     assert cli("run", named, "--name", "brief").stderr.count("already done") > 10
@@ -58,6 +78,7 @@ def test_a_named_run_is_called_so_beside_others_and_hands_its_name_to_none(cli, 
     (tmp_path / "child.yaml").write_text("extends: named/config.yaml")
     assert load_config(str(tmp_path / "child.yaml")).name is None
     assert load_config("demo", {"name": "brief"}).out == "runs/brief"
+    assert config_for("run", "demo", {"evaluate.system": "brief"}, ["sft=null"]).name == "brief"
 
 
 def test_the_trainer_takes_a_run_or_an_adapter_and_warns_of_no_pre_sft(

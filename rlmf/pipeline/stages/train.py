@@ -2,17 +2,29 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from rlmf.core.records import Question
 from rlmf.core.systems import BASE, GRPO, RLMF, SFT
+from rlmf.evaluation.trained_on import is_among, trained_on
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.models.profile import saved_profile
 from rlmf.pipeline.checks import keeping_the_environment, need
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.questions import candidates, rl_question_count
-from rlmf.pipeline.stage import GENERATION_KEYS, GROWING_KEYS, JUDGE_KEYS, Forecast, Plan, Run, Splits, TrainingStage
+from rlmf.pipeline.stage import (
+    GENERATION_KEYS,
+    GROWING_KEYS,
+    JUDGE_KEYS,
+    STEPS_IN_ALL,
+    WENT_ON_AFTER,
+    Forecast,
+    Plan,
+    Run,
+    Splits,
+    TrainingStage,
+)
 from rlmf.pipeline.stages.start import whole_weights
 from rlmf.runs import StageRecord
 from rlmf.support.errors import UserError
@@ -48,6 +60,7 @@ class RlStage(TrainingStage):
             outputs=[folder / "model", folder, plan.folder.evaluation(system)],
             after=["anchors"] if "anchors" in plan.stages else needed_by_rl(plan.config),
             pairs=0,
+            moot=(WENT_ON_AFTER, STEPS_IN_ALL),
             system=system,
             changes=changes,
         )
@@ -55,39 +68,61 @@ class RlStage(TrainingStage):
             stage, ["train.", *JUDGE_KEYS, *GENERATION_KEYS], {f"train.{key}": value for key, value in changes.items()}
         )
         if (entry := plan.record.stages.get(name)) and plan.keeps_its_questions:
-            stage._go_on_from(entry, overwrites=plan.outset.overwrites)
+            stage._go_on_from(entry, plan)
 
-    def _go_on_from(self, entry: StageRecord, *, overwrites: bool) -> None:
+    def _go_on_from(self, entry: StageRecord, plan: Plan) -> None:
         """If it was stopped, or is given more steps or questions, and has a checkpoint with all that it has learned."""
-        model, changed = self.outputs[0], self.changes_since(entry)
-        made = max(map(step_of, whole_checkpoints(model.parent)), default=0)
+        model, changed, was = self.outputs[0], self.changes_since(entry), entry.fingerprint
+        made, finished_at = max(map(step_of, whole_checkpoints(model.parent)), default=0), saved_profile(model).step
         if changed:
-            has_its_checkpoint = not model.is_dir() or made >= (saved_profile(model).step or 1)
-            is_more = set(changed) <= set(GROWING_KEYS) and _is_no_less(self.fingerprint, entry.fingerprint, made)
-            self.goes_on = is_more and has_its_checkpoint and not overwrites
+            has_its_checkpoint = not model.is_dir() or made >= (finished_at or 1)
+            is_more = set(changed) <= set(GROWING_KEYS) and _is_no_less(self.fingerprint, was, made)
+            self.goes_on = is_more and has_its_checkpoint and not plan.outset.overwrites
         else:
             self.goes_on = entry.state == "started" and model.is_dir()
         self.steps_made = made if self.goes_on else 0
+        if (made or finished_at) and (self.goes_on or not changed):
+            self.fingerprint |= {key: value for key, value in self._history(was, changed, plan).items() if value}
+
+    def _history(self, was: Mapping[str, Any], changed: Collection[str], plan: Plan) -> dict[str, Any]:
+        """Once `max_steps` is reached, new questions add as large a share of it as they are of those that RL takes."""
+        went_on_after = was.get(WENT_ON_AFTER, [])
+        in_all = None if "train.max_steps" in changed else was.get(STEPS_IN_ALL)
+        if changed:
+            model, most = self.outputs[0], int(float(self.fingerprint.get("train.max_steps", -1)))
+            if "data" in changed and model.is_dir() and 0 < (in_all or most) <= self.steps_made:
+                seen, taken = trained_on(str(model)), candidates(plan.config, plan.splits["train"])
+                in_all = self.steps_made + math.ceil(most * sum(not is_among(q, seen) for q in taken) / len(taken))
+            went_on_after = sorted({*went_on_after, saved_profile(model).step or self.steps_made} - {in_all or most})
+        return {WENT_ON_AFTER: went_on_after, STEPS_IN_ALL: in_all}
+
+    def _settings(self, config: Config) -> TrainSettings:
+        """Own code is looked for from here on, so a command that does no RL imports none."""
+        assert config.train is not None
+        config.find_own_code()
+        in_all = self.fingerprint.get(STEPS_IN_ALL)
+        return config.train.model_copy(update=self.changes | ({"max_steps": in_all} if in_all else {}))
 
     def check(self, plan: Plan, processes: int) -> Forecast:
-        assert plan.config.train is not None
         if "select" in plan.record.stages and not plan.config.select and not self.changes:
             logger.warning(
                 "%s holds a selection, which is not used: the config has no select section.", plan.folder.path
             )
-        arithmetic, steps, pairs = _rehearse(plan.config, plan.config.train, plan.splits, processes)
+        settings = self._settings(plan.config)
+        arithmetic, steps, pairs = _rehearse(plan.config, settings, plan.splits, processes)
         if plan.outset.is_a_dry_run and not self.changes:
             from rlmf.training.rl.own_rewards import try_each
 
-            try_each(plan.config.train, plan.config.profile, candidates(plan.config, plan.splits["train"])[0])
+            try_each(settings, plan.config.profile, candidates(plan.config, plan.splits["train"])[0])
+        if self.goes_on and self.outputs[0].is_dir():
+            self._check_its_checkpoint(processes)
         if not (made := self.steps_made):
             return Forecast(f"{pairs:,}", arithmetic)
         if steps > made:
-            self._check_its_checkpoint(processes)
             return Forecast(f"{pairs * (steps - made) // steps:,}", f"{arithmetic} It goes on after step {made}.")
         if self.changes_since(plan.record.stages[self.name]):
             logger.warning(
-                "%s has made its %d steps, so it learns nothing from new questions. Raise train.max_steps to go on.",
+                "%s has made its %d steps, so it learns nothing more. Raise train.max_steps to go on.",
                 *(self.system, made),
             )
         return Forecast()
@@ -95,22 +130,19 @@ class RlStage(TrainingStage):
     def _check_its_checkpoint(self, processes: int) -> None:
         """Training would fall back on an earlier one, or on the start, and then replace the model."""
         model = self.outputs[0]
-        if not model.is_dir():
-            return
         finished_at = saved_profile(model).step or 0
         usable = [each for each in whole_checkpoints(model.parent) if step_of(each) >= finished_at]
-        if usable and all(damage_in(each, processes) for each in reversed(usable)):
+        if all(damage_in(each, processes) for each in reversed(usable)):
+            last = usable[-1] if usable else model.with_name(f"checkpoint-{finished_at}")
             raise UserError(
-                f"Cannot go on from {usable[-1]}: {damage_in(usable[-1], processes)}. Restore it, or pass "
-                f"{model} as --model, with another --out."
+                f"Cannot go on from {last}: {damage_in(last, processes) if usable else 'it is gone'}. Restore it, or "
+                f"pass {model} as --model, with another --out."
             )
 
     def run(self, run: Run) -> JudgeCost | None:
         from rlmf.training.rl.train import train
 
-        config = run.config
-        assert config.train is not None
-        settings = config.train.model_copy(update=self.changes)
+        config, settings = run.config, self._settings(run.config)
         start = run.weights(SFT) if config.sft else whole_weights(config)
         is_anchored = settings.trainer_arguments.get("anchor")
         questions = list(read_records(run.folder.anchors, Question)) if is_anchored else rl_questions(run)
@@ -143,7 +175,7 @@ def _is_no_less(now: Mapping[str, Any], was: Mapping[str, Any], steps_made: int)
     steps, epochs, questions = "train.max_steps", "train.num_train_epochs", "train.max_questions"
     try:
         if float(now.get(steps, -1)) > 0:
-            has_room = float(now[steps]) >= steps_made
+            has_room = now[steps] == was.get(steps) or float(now[steps]) >= steps_made
         else:
             has_room = float(was.get(steps, -1)) <= 0 and float(now.get(epochs, 3)) >= float(was.get(epochs, 3))
     except (TypeError, ValueError):
