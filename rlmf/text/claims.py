@@ -20,13 +20,11 @@ _ASKS_FOR_A_NAME = re.compile(r"\b(?:who|what|which|name|spell)\b", re.IGNORECAS
 _ASKS_FOR_WORDS = re.compile(r"\b(?:translat|do you say|in English|last words)", re.IGNORECASE)
 
 
-def makes_a_claim(sentence: str) -> bool:
-    """False for a courtesy, a question, a heading or a lead-in. A bare "Lima." is a claim, and so is a refusal."""
-    return Stances("").is_a_claim(sentence, is_alone=False)
-
-
 def which_claim(question: str, sentences: Sequence[str]) -> list[bool]:
-    """`makes_a_claim` for each sentence of one answer, in which "Sure." may mean yes and "Hello." may name a song."""
+    """False for a courtesy, a question, a heading or a lead-in. A bare "Lima." is a claim, and so is a refusal.
+
+    The sentences are those of one answer, in which "Sure." may mean yes and "Hello." may name a song.
+    """
     stances = Stances(question)
     return [stances.is_a_claim(sentence, is_alone=len(sentences) == 1) for sentence in sentences]
 

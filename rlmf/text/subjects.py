@@ -37,6 +37,7 @@ _VERB = re.compile(
     rf",? \(|,| (?:{'|'.join(sorted(AUXILIARIES))}|also|[a-z]+(?:ed|s)|won|wrote|became|led|took|made)\b"
 )
 _INTRODUCES = re.compile(r" \(| (?:is|was) (?:an?|born)\b")
+_A_GROUP = re.compile(r"The (?:band|group|duo|team|club|company|firm|party)\b")
 _MEN = "father|husband|brother|son|uncle|grandfather|nephew"
 _WOMEN = "mother|wife|sister|daughter|aunt|grandmother|niece"
 _RELATIVE = re.compile(rf"(?P<whole>{_NAME.pattern}'s (?:\w+ )?(?:(?P<he>{_MEN})|{_WOMEN}))\b(?![-'])")
@@ -97,7 +98,7 @@ class _Subjects:
             self._relatives = dict.fromkeys(("he", "she"), spouse[1])
         elif relative := _RELATIVE.match(alone.text):
             self._relatives["he" if relative["he"] else "she"] = relative["whole"]
-        self._last_subject = alone.subject
+        self._last_subject = alone.subject or (self._thing if _A_GROUP.match(text) else "")
         return alone
 
     def _read(self, text: str) -> Alone:

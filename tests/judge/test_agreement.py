@@ -5,7 +5,7 @@ from rlmf.core.tags import tag
 from rlmf.judge.agreement import Comparison, intrinsic_confidence
 from rlmf.judge.client import Judge
 from rlmf.judge.settings import JudgeSettings
-from rlmf.training.rl.step_judge import comparisons
+from rlmf.training.rl.step_judge import comparisons, to_grade
 from tests.servers import chat_by_containment, nli_by_containment, serve
 
 
@@ -86,6 +86,19 @@ def test_the_real_judge_credits_what_a_sample_says_in_any_words_and_nothing_else
     asked = [Comparison("Tell me about Peru.", sentences, [sample]) for sample in expected]
     found = intrinsic_confidence(Judge(JudgeSettings(urls=[real_judge_url])), asked)
     assert found == [pytest.approx(each, abs=0.15) for each in expected.values()]
+
+
+def test_the_real_judge_holds_a_reply_against_a_samples_own_and_finds_each_item_of_a_list(real_judge_url):
+    sample = "Lima is the capital of Peru. Cusco was the capital of the Incas."
+    asked = [Comparison("What is the capital of Peru?", [each], [sample]) for each in ("Lima.", "Cusco.")]
+    sample = "The primary colours are red, yellow and blue. They can be mixed."
+    asked.append(Comparison("Name the primary colours.", ["- Red", "- Yellow", "- Green"], [sample]))
+    assert intrinsic_confidence(Judge(JudgeSettings(urls=[real_judge_url])), asked) == [[1], [0], [1, 1, 0]]
+
+
+def test_in_training_a_guess_that_has_no_g_is_not_graded():
+    text = "".join(tagged("Could it be Lima?", "Peru is large.", "I hope this helps!"))
+    assert to_grade(Question(question="What is the capital of Peru?"), text) == "Peru is large."
 
 
 def test_a_name_is_not_found_by_the_word_for_its_kind(judge):

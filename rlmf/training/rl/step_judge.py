@@ -13,13 +13,14 @@ from typing import NamedTuple, TypeVar
 from accelerate.utils import gather_object
 
 from rlmf.core.records import Question
-from rlmf.core.tags import parse, plain_text
+from rlmf.core.tags import find_pairs, parse, plain_text
 from rlmf.judge.agreement import Comparison, intrinsic_confidence, others
 from rlmf.judge.client import Judge
 from rlmf.judge.grading import grade
 from rlmf.judge.local import serving
-from rlmf.judge.verdicts import RULE
+from rlmf.judge.verdicts import FIRST_RULE, RULE
 from rlmf.support.errors import RLMFError, UserError
+from rlmf.text.claims import which_claim
 from rlmf.training.config import RLMFConfig
 from rlmf.training.stopping import StoppedError, stop_was_asked
 
@@ -85,7 +86,10 @@ class StepJudge:
     ) -> Future[Judged | JudgeFailedError] | None:
         if (judge := self.judge) is None:
             return None
-        plain = [(question, plain_text(text)) for question, text in answered]
+        plain = [
+            (question, plain_text(text) if self.rule == FIRST_RULE else to_grade(question, text))
+            for question, text in answered
+        ]
         compared = comparisons(answered, group_size, anchor=self._config.anchor)
         outcome: Future[Judged | JudgeFailedError] = Future()
 
@@ -108,6 +112,16 @@ class StepJudge:
         # A daemon, so that a run which is told to stop need not wait for a judge that is down.
         threading.Thread(target=ask, daemon=True).start()
         return outcome
+
+
+def to_grade(question: Question, text: str) -> str:
+    """Without the sentences that claim nothing, or "Could it be Lima?" would be a guess with no confidence at stake."""
+    pairs = find_pairs(text)
+    claims = which_claim(question.question, [pair.sentence.text for pair in pairs])
+    for pair, is_a_claim in zip(reversed(pairs), reversed(claims), strict=True):
+        if not is_a_claim:
+            text = text[: pair.sentence.outer_start] + text[pair.confidence.outer_end :]
+    return plain_text(text)
 
 
 def comparisons(answered: Sequence[tuple[Question, str]], group_size: int, *, anchor: bool = False) -> list[Comparison]:
