@@ -85,7 +85,7 @@ def read_reply(reply: str, edits: Sequence[Edit]) -> list[str]:
     # The number in "1. FC Köln won." is the sentence's own.
     if len(edits) == 1 and (list(lines) != [1] or (_LINE.match(edits[0].original) and not reply.startswith("["))):
         lines = {1: reply}
-    return [_unquoted(lines.get(number, "").strip(), edit.original) for number, edit in enumerate(edits, start=1)]
+    return [_tidied(lines.get(number, "").strip(), edit.original) for number, edit in enumerate(edits, start=1)]
 
 
 def _offer(text: str, offered: Sequence[str], fault: Fault | None = None) -> str:
@@ -105,7 +105,10 @@ def _chat(task: str, style: str | None, turns: Sequence[str]) -> list[Message]:
     return [{"role": "assistant" if number % 2 else "user", "content": turn} for number, turn in enumerate(turns)]
 
 
-def _unquoted(text: str, original: str) -> str:
+def _tidied(text: str, original: str) -> str:
     if text[:1] == text[-1:] == '"' and text.count('"') == original.count('"') + 2:
         text = text[1:-1]
+    # The phrases are offered in lower case, and a model may copy one so.
+    if original[:1].isupper() and text.partition(" ")[0].islower():
+        text = text[0].upper() + text[1:]
     return text if "&lt;" in original else from_data(text)

@@ -179,3 +179,22 @@ def test_what_a_local_model_gets_wrong_falls_back_to_the_template(tiny_model, mo
 @pytest.mark.parametrize("reply", ["1. FC Köln won, I think.", "[1] 1. FC Köln won, I think."])
 def test_a_number_that_begins_the_sentence_is_not_taken_for_its_label(reply):
     assert read_reply(reply, [Edit("1. FC Köln won.", 0.7, [], "")]) == ["1. FC Köln won, I think."]
+
+
+@pytest.mark.parametrize(
+    ("original", "reply", "read"),
+    [
+        ("It is Lima.", "perhaps it is Lima.", "Perhaps it is Lima."),
+        ("The iPhone won.", "iPhone won, I think.", "iPhone won, I think."),
+        ("pip installs it.", "pip installs it, I think.", "pip installs it, I think."),
+    ],
+)
+def test_a_hedge_that_opens_a_sentence_gets_its_capital(original, reply, read):
+    assert read_reply(reply, [Edit(original, 0.5, [], "")]) == [read]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_every_request_follows_a_worked_example_of_its_reply(mode):
+    for request in rewritten(obedient, mode=mode)[1]:
+        shown = request.body["messages"][-2]
+        assert (shown["role"], shown["content"].startswith("[1] ")) == ("assistant", len(offers(request)) > 1)
