@@ -81,20 +81,14 @@ def split_as_before(
     A new row takes the side of the question that it repeats, or else of the conversation that it goes on with. None
     if an earlier row is gone, has changed, or is given another split.
     """
-    unmatched: dict[str, dict[str, Question]] = defaultdict(dict)
-    for question in questions:
-        own = question.model_copy(update={"split": question.split and _own_split(question)})
-        unmatched[_content(own)][f"{own.dataset}/{own.id}"] = own
+    before = [(split, each) for split in reversed(SPLITS) for each in earlier[split]]
+    if (matched := _matched(questions, before)) is None:
+        return None
+    again, new = matched
     kept: dict[str, list[Question]] = {name: [] for name in SPLITS}
     side: dict[str, tuple[int, str]] = {}
     asked_in: dict[tuple[str, ...], str] = {}
-    for name, question in ((split, each) for split in reversed(SPLITS) for each in earlier[split]):
-        same, key = unmatched[_content(question)], f"{question.dataset}/{question.id}"
-        # Validation and test may have been cut out of the user's own training rows.
-        fitting = (each for each in chain([key], same) if each in same and same[each].split in (None, name, "train"))
-        if (found := next(fitting, None)) is None:
-            return None
-        now = same.pop(found)
+    for (name, _), now in zip(before, again, strict=True):
         # Its latest turn speaks for a conversation, since an opening may have been shared with another.
         placed = len(now.messages or []), name
         side[_group(now)] = max(placed, side.get(_group(now), placed))
@@ -102,7 +96,7 @@ def split_as_before(
         kept[name].append(now.model_copy(update={"split": name}))
 
     usual = split_questions([each.model_copy() for each in questions], settings, seed, was_trained_on)
-    by_id = {(each.dataset, each.id): each for same in unmatched.values() for each in same.values()}
+    by_id = {(each.dataset, each.id): each for each in new}
     added: dict[str, list[Question]] = {name: [] for name in SPLITS}
     for name, question in ((split, each) for split in SPLITS for each in usual[split]):
         if given := by_id.get((question.dataset, question.id)):
@@ -114,6 +108,38 @@ def split_as_before(
             else:
                 logger.warning("%s: left out the row %s, which the run has in another split.", given.dataset, given.id)
     return kept, added
+
+
+def _matched(
+    questions: Sequence[Question], before: Sequence[tuple[str, Question]]
+) -> tuple[list[Question], list[Question]] | None:
+    """Each question of `before` as it is read now, and the questions that are left."""
+    unmatched: dict[str, dict[str, Question]] = defaultdict(dict)
+    contents: dict[str, list[str]] = defaultdict(list)
+    for question in questions:
+        own = question.model_copy(update={"split": question.split and _own_split(question)})
+        unmatched[content := _content(own)][f"{own.dataset}/{own.id}"] = own
+        contents[question_key(own)].append(content)
+    again: dict[int, Question] = {}
+    for place, (name, question) in sorted(enumerate(before), key=lambda each: _is_an_earlier_turn(each[1][1])):
+        # Chats share their openings, so one may now come with the system prompt or the passages of a longer chat.
+        alike = contents[question_key(question)] if _is_an_earlier_turn(question) else []
+        fitting = (
+            (same, key)
+            for same in (unmatched[each] for each in chain([_content(question)], alike))
+            for key in chain([f"{question.dataset}/{question.id}"], same)
+            # Validation and test may have been cut out of the user's own training rows.
+            if key in same and same[key].split in (None, name, "train")
+        )
+        if (found := next(fitting, None)) is None:
+            return None
+        again[place] = found[0].pop(found[1])
+    return [again[place] for place in sorted(again)], [each for same in unmatched.values() for each in same.values()]
+
+
+def _is_an_earlier_turn(question: Question) -> bool:
+    """One that was taken from a chat's history, and is no row of its own."""
+    return bool(question.conversation_id and regex.search(r":\d+$", question.id or ""))
 
 
 def conversation_key(question: Question) -> str:

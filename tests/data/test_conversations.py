@@ -84,6 +84,18 @@ def test_a_repeated_opening_keeps_its_own_side_when_another_chat_goes_on(read, s
     assert {name for name, _ in greetings} == {side}
 
 
+def test_a_log_grows_though_a_longer_chat_takes_over_its_opening(read):
+    def log(day, length):
+        system = {"role": "system", "content": f"Today is day {day}."}
+        return [{"messages": [system, *support_chat(f"{day}{n}")[:length]]} for n in range(10)]
+
+    earlier = split_questions(read(log(1, 4)), DataSettings(), 0)
+    kept, added = split_as_before(read(log(1, 4) + log(2, 6)), earlier, DataSettings(), 0)
+    assert [list(map(question_key, kept[name])) for name in kept] == [list(map(question_key, earlier[n])) for n in kept]
+    assert sum(map(len, added.values())) == 20
+    assert split_as_before(read(log(1, 4)[1:] + log(2, 6)), earlier, DataSettings(), 0) is None
+
+
 def test_what_the_model_was_trained_on_is_not_held_out():
     questions = [Question(question=f"Q{n}?") for n in range(100)]
     splits = split_questions(questions, DataSettings(), 0, lambda question: question in questions[:60])
