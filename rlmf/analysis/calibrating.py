@@ -63,14 +63,12 @@ def calibrate(
         side: _fit_and_choose(unfitted, half, lacks if is_by_halves else lacks_of(half), states)[0]
         for side, half in halves.items()
     }
-    whole = shipped or whole
+    whole = shipped.model_copy(update={"notes": whole.notes}) if shipped else whole
     test = [
         (of_half[not in_first_half(placed(answer))] if is_seen else whole).apply(answer, states)
         for answer, is_seen in zip(test, has_been_seen, strict=True)
     ]
     validation = [scored_by(placed(answer)).apply(answer, states) for answer in validation]
-    if shipped:
-        return Calibrated(shipped, validation, test)
     notes = [*unfitted.notes, *_gaps([*validation, *test]), *whole.notes]
     saved = whole.model_copy(update={"fitted_on": "halves" if is_by_halves else "validation", "notes": notes})
     return Calibrated(saved, validation, test)
