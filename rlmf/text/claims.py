@@ -75,12 +75,12 @@ class Stances:
 
     def _may_be_the_answer(self, courtesy: str, is_alone: bool) -> bool:
         first, second, *_ = *self._question.lower().split(), "", ""
-        if self._question and set(acts_of(self._question)) <= {"courtesy"}:
-            return False
         if any(map(is_assent, clauses_of(courtesy))):
-            return is_alone or (first in AUXILIARIES and second != "you")
-        wants_a_name = _ASKS_FOR_A_NAME.search(self._question) or not (self._question or courtesy.endswith("!"))
-        return is_alone and len(courtesy.split()) <= 2 and bool(wants_a_name)
+            may_be = is_alone or (first in AUXILIARIES and second != "you")
+        else:
+            wants_a_name = _ASKS_FOR_A_NAME.search(self._question) or not (self._question or courtesy.endswith("!"))
+            may_be = is_alone and len(courtesy.split()) <= 2 and bool(wants_a_name)
+        return may_be and not (self._question and all(act == "courtesy" for act in acts_of(self._question)))
 
 
 @lru_cache(8192)

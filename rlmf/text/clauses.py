@@ -1,6 +1,7 @@
 """What each clause of an English line does. One that is not known to do something else makes a claim."""
 
 import re
+from collections.abc import Iterator
 from typing import Literal
 
 from rlmf.core.tags import has_content
@@ -49,14 +50,12 @@ _GOES_ON_WITH_A_LIST = word_set("or and nor such including like whether who what
 _LONGEST_CLAUSE = 400
 
 
-def acts_of(line: str, *, after_declining: bool = False) -> list[Act]:
+def acts_of(line: str, *, after_declining: bool = False) -> Iterator[Act]:
     """In order, for a line without its marker. Words that only set the scene have no act, unless they stand alone."""
-    acts: list[Act] = []
     for start, end in plain_spans(line):
         if has_content(line[start:end]):
-            acts += _acts(line[start:end], after_declining)
-            after_declining = after_declining or acts[-1] in ("declines", "no_answer") or "declines" in acts[-4:]
-    return acts
+            yield from (acts := _acts(line[start:end], after_declining))
+            after_declining = after_declining or acts[-1] == "no_answer" or "declines" in acts[-4:]
 
 
 def clauses_of(sentence: str) -> list[str]:

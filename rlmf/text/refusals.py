@@ -14,11 +14,13 @@ def declines(text: str) -> bool:
     has_declined = lists_advice = False
     for line, is_prose in paragraphs(text):
         words = without_marker(line)
-        acts = acts_of(words, after_declining=has_declined)
         # What is listed after a refusal is where else to look, or what it can do instead.
         is_advice = lists_advice and words != line
-        if "claim" in acts and not is_advice and not is_a_label(words, is_heading=not is_prose):
-            return False
+        acts = set[str]()
+        for act in acts_of(words, after_declining=has_declined):
+            if act == "claim" and act not in acts and not is_advice and not is_a_label(words, is_heading=not is_prose):
+                return False
+            acts.add(act)
         has_declined = has_declined or not {"declines", "no_answer"}.isdisjoint(acts)
         lists_advice = is_advice or (has_declined and line.endswith(":") and "aside" in acts)
     return has_declined
