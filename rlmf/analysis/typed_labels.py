@@ -1,6 +1,7 @@
 """What people typed into a review sheet, read back. It stays with its response, whatever happens to the sheet."""
 
 import logging
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -42,7 +43,12 @@ class _Kept(BaseModel):
 
 def review_key(answer: Answer) -> str:
     """It names a response and all that was asked. It begins with a letter, so no spreadsheet takes it for a number."""
-    texts = [answer.question, plain_answer(answer), *(answer.context or []), *(answer.choices or [])]
+    texts = [
+        answer.question,
+        plain_answer(answer),
+        *sorted(map(_squeezed, answer.context or [])),
+        *(answer.choices or []),
+    ]
     texts += [turn.get("content", "") for turn in answer.messages or [] if turn.get("role") != "system"]
     return f"k{key_for([_squeezed(text) for text in texts])[:14]}"
 
@@ -100,6 +106,9 @@ def read_labels(folder: Path, answers: Sequence[Answer], our_columns: Collection
 
 def is_a_sheet(path: Path) -> bool:
     """However it has been saved since. One that cannot be read raises an error, as it may hold labels."""
+    with path.open("rb") as file:
+        if b"weakest_sentence" in file.readline(1000):
+            return True
     return _has_our_columns(next(_rows(path), Row("", {})).cells)
 
 
@@ -127,7 +136,7 @@ def _sheets(folder: Path) -> list[Path]:
 
 
 def _rows(path: Path) -> Iterator[Row]:
-    return read_table(path, _HEADER, Reading(str(path)))
+    return read_table(path, _HEADER, Reading(str(path), takes_settings=False))
 
 
 def _has_our_columns(cells: Mapping[str, object]) -> bool:
@@ -205,4 +214,4 @@ def _as_typed(cell: object) -> str:
 
 
 def _squeezed(text: str) -> str:
-    return " ".join(text.split())
+    return " ".join(unicodedata.normalize("NFC", text).split())

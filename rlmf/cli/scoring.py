@@ -12,7 +12,7 @@ from rlmf.support.terminal import printable
 logger = logging.getLogger(__name__)
 
 _FILE = "Logs, as any table that `rlmf data show` reads with a response column, or an answers file."
-_OUT = "The folder for the answers, the report and the review sheet. A .jsonl file gets the answers alone."
+_OUT = "The folder for the answers, the report and the review sheet. A .csv or .jsonl file gets the scores alone."
 _SAMPLES = "How many samples each response should have. Without it, those that have none get 10."
 _COLUMNS, _MODEL = "Columns, where the guess is wrong", "The model that draws the missing samples"
 

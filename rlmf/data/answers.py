@@ -17,14 +17,18 @@ from rlmf.data.formats.text import read_text
 from rlmf.data.names import USUAL_NAMES, Rank, as_passages, as_response
 from rlmf.support.files import explain
 
+FOR_A_LOG = "For a table of logs, run `rlmf score` on it first, and give the answers.jsonl that it writes."
 # NaN is how pandas writes a missing value.
 _JSON = json.JSONDecoder(parse_constant=lambda _: None)
+_OF_A_TABLE = (".csv", ".tsv", ".xlsx", ".parquet")
 _REFERENCE_LISTS = {"answers": "text", "raw_prompts": "question", "sampled_answers": "samples", "targets": "gold"}
 
 
 def read_answers(path: Path) -> list[Answer]:
     """All of them, so that a bad last line is found before any work is done."""
     reading = Reading(str(path))
+    if path.suffix.lower() in _OF_A_TABLE and not is_an_answers_file(path) and path.is_file():
+        raise reading.error(f"it is no answers file. {FOR_A_LOG}")
     if answers := answers_in(read_text(path), reading):
         return answers
     raise reading.error("it holds no answers. Each line needs 'text' or 'sentences'.")
@@ -113,7 +117,8 @@ def _answer(row: Any, place: str, reading: Reading) -> Answer:
         # Half of a surrogate pair is valid to read and fails only when written.
         to_json(row)
     except ValidationError as error:
-        raise reading.error(explain(error), place) from error
+        is_a_log = isinstance(row, dict) and not row.keys() & {"text", "sentences"} and _asks(row)
+        raise reading.error(explain(error) + f". {FOR_A_LOG}" * is_a_log, place) from error
     except ValueError as error:
         raise reading.error(f"it cannot be stored as JSON ({error}). Mend or remove it.", place) from error
     return answer

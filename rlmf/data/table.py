@@ -37,7 +37,7 @@ def read_table(path: Path, wanted: HeaderKeys, reading: Reading) -> Iterator[Row
         if start.startswith(mark):
             raise reading.error(f"it is {what}")
 
-    text = read_text(path, reading.settings)
+    text = read_text(path, reading.settings if reading.takes_settings else None)
     return Allowance(reading, max(size, len(text))).rows(_rows_of_text(text, wanted, reading))
 
 

@@ -27,9 +27,10 @@ from rlmf.pipeline.config import Config, apply_changes, load_config
 from rlmf.pipeline.questions import that_fit
 from rlmf.pipeline.stage import PROMPT_KEYS
 from rlmf.report import outputs
+from rlmf.report.scored_table import is_our_table, write_table
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
-from rlmf.support.files import write_records
+from rlmf.support.files import check_replaceable, write_records
 from rlmf.transport.client import Budget, Client
 from rlmf.transport.listing import served_model
 
@@ -42,7 +43,8 @@ ANSWERS = "answers.jsonl"
 _SAMPLES = 10
 _SECTIONS = ("data", "judge")
 _OF_THE_MODEL = ("endpoint", "engine", "sampling", "seed", "max_requests", "instruction", *PROMPT_KEYS)
-_OF_A_FILE, _OF_NEITHER = (".jsonl", ".json", ".ndjson"), (".csv", ".tsv", ".xlsx", ".parquet", ".html")
+_OF_A_TABLE = ".csv"
+_OF_A_FILE, _OF_NEITHER = (".jsonl", ".json", ".ndjson", _OF_A_TABLE), (".tsv", ".xlsx", ".parquet", ".html")
 _TO_GO_ON = (
     "Pass --model (and --base-url) to draw samples, --run for a run's confidence, or --passages-column if the file "
     "has passages."
@@ -115,7 +117,7 @@ def score_logs(source: str, out: str | None, scoring: Scoring) -> Scored:
         answers = typed.apply(answers)
     if folder or is_a_table:
         answers = _with_a_fit(answers)
-    write_records(path, answers)
+    (write_table if is_a_table and path.suffix.lower() == _OF_A_TABLE else write_records)(path, answers)
     warnings = list(_gaps(answers))
     if not folder:
         if is_a_table:
@@ -134,9 +136,7 @@ def _places(source: str, out: str | None, scoring: Scoring, *, is_a_table: bool)
     is_a_folder = not out or target.is_dir() or out.endswith(("/", os.sep))
     if is_a_table and not is_a_folder:
         if target.suffix.lower() in _OF_NEITHER:
-            raise UserError(
-                f"-o {out}: give a folder, which gets the report and a CSV to review, or a .jsonl file for the answers."
-            )
+            raise UserError(f"-o {out}: give a folder for the report, or a .csv or .jsonl file for the scores alone.")
         is_a_folder = target.suffix.lower() not in _OF_A_FILE
     path = target / ANSWERS if is_a_folder else target
     if path.exists() and (given := Path(source).expanduser()).exists() and is_a_table and path.samefile(given):
@@ -149,7 +149,10 @@ def _places(source: str, out: str | None, scoring: Scoring, *, is_a_table: bool)
             outputs.check_rate(scoring.error_rate, "--error-rate")
     elif scoring.error_rate is not None or scoring.signal:
         raise UserError(f"--error-rate and --signal are for the report, and -o {out} names a file. Give a folder.")
-    check_output(Path(source).expanduser(), path, overwrite=scoring.overwrite)
+    if is_a_table and path.suffix.lower() == _OF_A_TABLE:
+        check_replaceable(path, is_our_table, overwrite=scoring.overwrite)
+    else:
+        check_output(Path(source).expanduser(), path, overwrite=scoring.overwrite)
     return path, target if is_a_folder else None
 
 

@@ -103,6 +103,7 @@ def _print_differences(differences: Sequence[Difference]) -> None:
             *map(marked, (each.gain_over_constant, each.accuracy, each.auroc, each.brier)),
         ]
         for each in differences
+        if each.n or each.labelled or not each.stand_ins
     ]
     if rows:
         print_table(["Paired change", "cMFG*", "Gain", "Right", "AUROC", "Brier"], rows, width=_WIDTH)

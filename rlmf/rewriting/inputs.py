@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rlmf.core.records import Answer
 from rlmf.core.tags import TAG
-from rlmf.data.answers import answers_in
+from rlmf.data.answers import FOR_A_LOG, answers_in
 from rlmf.data.formats.json_rows import LOOKS_LIKE_JSON
 from rlmf.data.formats.rows import Reading
 from rlmf.data.formats.text import read_text
@@ -32,8 +32,7 @@ def read_input(path: Path, *, per_line: bool = False) -> Input:
         return Input([Answer(text=each) for each in texts], is_text=True)
     raise reading.error(
         "it holds no answers. Give JSON Lines with 'text' or 'sentences', or text such as "
-        "<sentence>Lima.</sentence><confidence>0.8</confidence>. For a table of logs, run `rlmf score` on it first, "
-        "and rewrite its answers.jsonl."
+        f"<sentence>Lima.</sentence><confidence>0.8</confidence>. {FOR_A_LOG}"
     )
 
 

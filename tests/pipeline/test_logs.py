@@ -65,6 +65,20 @@ def test_one_command_takes_a_log_to_a_report_and_a_sheet(score, out):
     assert "It lies on Mars." in (out / "report.html").read_text()
 
 
+def test_a_log_comes_back_as_a_table_with_its_scores(score, tmp_path):
+    for _ in range(2):
+        score(LOG, "-o", "scored.csv")
+    found = list(csv.DictReader((tmp_path / "scored.csv").read_text("utf-8-sig").splitlines()))
+    assert [(row["id"], row["user"], row["rlmf_weakest_sentence"]) for row in found] == [
+        ("007", "ann", "It is Lima."),
+        ("7", "bo", "It lies on Mars."),
+        ("1E5", "cy", ""),
+    ]
+    assert float(found[0]["rlmf_grounded"]) > 0.5 > float(found[1]["rlmf_grounded"])
+    write(tmp_path / "scored.csv", [row | {"note": "mine"} for row in found])
+    assert "exists" in score(LOG, "-o", "scored.csv", code=2).stderr
+
+
 def test_typed_labels_follow_their_responses_through_excel_and_a_changing_log(score, out):
     score(LOG)
     right, wrong = (row["response"] for row in LOG[:2])
@@ -88,6 +102,24 @@ def test_typed_labels_follow_their_responses_through_excel_and_a_changing_log(sc
     write(out / "review.csv", [row | {"label": "unsure" if row["response"] == wrong else ""} for row in sheet(out)])
     score(LOG)
     assert labels(out) == {right: True}
+
+
+def test_a_label_outlives_another_order_of_passages_and_an_emptied_sheet(score, out):
+    row = {"question": "Peru?", "passage 1": PASSAGE, "passage 2": "It is dry.", "response": "It is Lima."}
+    score([row])
+    [typed] = sheet(out)
+    write(out / "review.csv", [typed | {"label": "right"}])
+    score([row])
+    (out / "review.csv").write_text(",".join(typed) + "\n")
+    score([dict(reversed(row.items()))])
+    assert labels(out) == {"It is Lima.": True}
+
+
+@pytest.mark.parametrize("command", ["report", "rewrite"])
+def test_a_command_that_needs_scores_sends_a_log_here(cli, tmp_path, command):
+    (tmp_path / "logs.jsonl").write_text(json.dumps(LOG[0]))
+    for log in (write(tmp_path / "logs.csv", LOG), tmp_path / "logs.jsonl"):
+        assert "run `rlmf score` on it first" in cli(command, log, "-o", tmp_path / "out").stderr
 
 
 def test_a_sheet_whose_labels_cannot_be_placed_is_left_as_it_is(score, out):
@@ -170,7 +202,8 @@ def test_with_nothing_to_go_on_it_says_what_to_pass(score):
 @pytest.mark.parametrize(
     ("options", "says"),
     [
-        (["-o", "logs.csv", "--overwrite"], "give a folder"),
+        (["-o", "logs.csv", "--overwrite"], "is the log itself"),
+        (["-o", "scored.xlsx"], "give a folder"),
         (["--samples", "3"], "Name it with --model"),
         (["--set", "train.max_steps=1"], "does not take 'train'"),
         (["--response-column", "said"], "no 'said' column"),

@@ -58,6 +58,8 @@ class Reading:
 
     source: str
     settings: DataSettings = field(default_factory=DataSettings)
+    takes_settings: bool = True
+    """False for a file that no setting of the user's applies to, so that none is advised."""
     format: str = ""
     columns: dict[str, str] = field(default_factory=dict)
     """The column that each field came from."""
