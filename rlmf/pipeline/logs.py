@@ -27,10 +27,10 @@ from rlmf.pipeline.config import Config, apply_changes, load_config
 from rlmf.pipeline.questions import that_fit
 from rlmf.pipeline.stage import PROMPT_KEYS
 from rlmf.report import outputs
-from rlmf.report.scored_table import is_our_table, write_table
+from rlmf.report.scored_table import write_table
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
-from rlmf.support.files import check_replaceable, write_records
+from rlmf.support.files import write_records
 from rlmf.transport.client import Budget, Client
 from rlmf.transport.listing import served_model
 
@@ -150,7 +150,8 @@ def _places(source: str, out: str | None, scoring: Scoring, *, is_a_table: bool)
     elif scoring.error_rate is not None or scoring.signal:
         raise UserError(f"--error-rate and --signal are for the report, and -o {out} names a file. Give a folder.")
     if is_a_table and path.suffix.lower() == _OF_A_TABLE:
-        check_replaceable(path, is_our_table, overwrite=scoring.overwrite)
+        if path.exists() and not scoring.overwrite:
+            raise UserError(f"{path} exists, and may have been typed into. Name another, or pass --overwrite.")
     else:
         check_output(Path(source).expanduser(), path, overwrite=scoring.overwrite)
     return path, target if is_a_folder else None

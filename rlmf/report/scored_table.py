@@ -25,12 +25,6 @@ def write_table(path: Path, answers: Sequence[Answer]) -> None:
         partial.write_text(table, encoding="utf-8-sig", newline="")
 
 
-def is_our_table(path: Path) -> bool:
-    """With no column added after ours."""
-    with path.open("rb") as file:
-        return file.readline().rstrip().endswith(f",{_OURS}signal".encode())
-
-
 def _row(answer: Answer) -> dict[str, Any]:
     own = answer.model_dump(include={"id", "category", "question", "messages"})
     own |= {"passages": answer.context, "response": plain_answer(answer), "gold": answer.gold or None}

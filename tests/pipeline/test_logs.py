@@ -66,8 +66,7 @@ def test_one_command_takes_a_log_to_a_report_and_a_sheet(score, out):
 
 
 def test_a_log_comes_back_as_a_table_with_its_scores(score, tmp_path):
-    for _ in range(2):
-        score(LOG, "-o", "scored.csv")
+    score(LOG, "-o", "scored.csv")
     found = list(csv.DictReader((tmp_path / "scored.csv").read_text("utf-8-sig").splitlines()))
     assert [(row["id"], row["user"], row["rlmf_weakest_sentence"]) for row in found] == [
         ("007", "ann", "It is Lima."),
@@ -75,7 +74,6 @@ def test_a_log_comes_back_as_a_table_with_its_scores(score, tmp_path):
         ("1E5", "cy", ""),
     ]
     assert float(found[0]["rlmf_grounded"]) > 0.5 > float(found[1]["rlmf_grounded"])
-    write(tmp_path / "scored.csv", [row | {"note": "mine"} for row in found])
     assert "exists" in score(LOG, "-o", "scored.csv", code=2).stderr
 
 
