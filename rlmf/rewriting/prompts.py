@@ -73,7 +73,7 @@ def for_several(
 
     shown = (_offer(f"{text[:-1]}, I think." if polish else text, offered) for text, offered, _ in _EXAMPLES)
     offers = (_offer(e.draft if polish else e.original, e.offered, e.faults[-1] if is_retry else None) for e in edits)
-    texts, _, replies = zip(*_EXAMPLES, strict=True)
+    texts, replies = [text for text, _, _ in _EXAMPLES], [reply for _, _, reply in _EXAMPLES]
     turns = [request(" ".join(texts), shown), _numbered(replies), request(answer, offers)]
     return _chat(POLISH if polish else WHOLE, style, turns)
 
