@@ -25,11 +25,10 @@ sft:
   confidence_loss: 10
 
 train:
-  max_steps: 8
-  save_steps: 4
+  max_steps: 6
+  save_steps: 3
 
 evaluate:
-  max_questions: 160
-  validation_questions: 200
+  max_questions: 120
   validation_samples: 5
   samples: 7
