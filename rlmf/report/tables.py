@@ -333,7 +333,8 @@ def _circular(summary: Summary) -> set[tuple[str, str]]:
 
 def _system(results: Sequence[Result]) -> Cell:
     rated = {"llm": "hedges rated by an LLM", "map": "hedges read from the map", "none": "plain answers"}
-    rated["tokens"] = "plain answers"
+    has_tags = any("tags" in result.expressed_by for result in results)
+    rated["tokens"] = "some answers lack tags" if has_tags else "plain answers"
     below = sorted({rated[each] for result in results for each in result.expressed_by if each in rated})
     return Cell(named(results[0].system, any(result.circular for result in results)), "\n".join(below))
 
