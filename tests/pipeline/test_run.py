@@ -257,7 +257,7 @@ def test_a_run_folder_from_a_later_release_is_refused(cli, config, run):
         ("run --system-prompt=", "is empty"),
         ("run --passage-template Context:", "must hold {passages}"),
         ("run --set name=../mine", "name: String should match"),
-        ("run --set sft=null --name human", "name of a baseline"),
+        ("run --set sft=null --set train=null --name human", "name of a baseline"),
         ("run --set readout=token", "tokens"),
         ("sft --max-requests 5", "No such option"),
         ("run --watch", "No such option"),
