@@ -10,14 +10,14 @@ import numpy as np
 from rlmf.core.records import Answer
 from rlmf.core.tags import is_valid, sentences_of
 from rlmf.data.splits import conversation_key, question_key
-from rlmf.metrics.faithfulness import Confidences
 from rlmf.readouts.calibration import Fits, FitsWithStates
 from rlmf.readouts.fitted import (
     Features,
     Regression,
     fit_regression,
+    fit_to_g,
     fitted_confidences,
-    has_tokens,
+    has_tokens_and_g,
     sentence_features,
     with_head,
 )
@@ -27,8 +27,8 @@ from rlmf.readouts.states import States
 
 FEWEST_TO_FIT = 30
 FEWEST_LABELS, FEWEST_OF_A_KIND = 50, 5
-# A label is one draw and g the mean of several, so the fit to labels is held back more.
-_PENALTY_FOR_G, _PENALTY_FOR_LABELS = 1.0, 3.0
+# A label is one draw and g the mean of several, so the fit to labels is held back more than `fit_to_g`.
+_PENALTY_FOR_LABELS = 3.0
 
 Described = tuple[Answer, Features]
 """An answer, with what `p_correct` is told of it."""
@@ -93,7 +93,7 @@ def lacks_of(whole: Sequence[Answer], *halves: Sequence[Answer]) -> Lacks:
 
 
 def why_no_fitted(answers: Sequence[Answer]) -> str | None:
-    usable = list(filter(_has_tokens_and_g, answers))
+    usable = list(filter(has_tokens_and_g, answers))
     if (count := count_questions(usable)) < FEWEST_TO_FIT:
         return f"it takes {FEWEST_TO_FIT} questions with log-probabilities and a g, and there were {count}"
     values = {s.intrinsic for answer in usable for s in sentences_of(answer) if is_valid(s.intrinsic)}
@@ -102,7 +102,7 @@ def why_no_fitted(answers: Sequence[Answer]) -> str | None:
 
 def has_enough_states(answers: Sequence[Answer], states: States) -> bool:
     """A head has so many weights that it can learn a conversation by heart, so each counts once."""
-    return len({key_of(a) for a in answers if states.of(a) is not None and _has_tokens_and_g(a)}) >= FEWEST_TO_FIT
+    return len({key_of(a) for a in answers if states.of(a) is not None and has_tokens_and_g(a)}) >= FEWEST_TO_FIT
 
 
 def why_no_p_correct(described: Sequence[Described], *, grounded: bool) -> str | None:
@@ -126,34 +126,12 @@ def count_questions(answers: Iterable[Answer]) -> int:
 
 
 def _fit(answers: Sequence[Answer], rows: Sequence[Sequence[Features]], lacks: Lacks) -> Fits:
-    fitted = None if lacks.fitted else _fit_to_g(answers, rows)
+    fitted = None if lacks.fitted else fit_to_g(answers, rows)
     described = [
         (answer, weakest_claim(answer, own, fitted_confidences(fitted, own)))
         for answer, own in zip(answers, rows, strict=True)
     ]
     return fit_to_labels(described, lacks).model_copy(update={"fitted": fitted})
-
-
-def _fit_to_g(answers: Sequence[Answer], rows: Sequence[Sequence[Features]]) -> Regression | None:
-    scored = [(sentences_of(a), own) for a, own in zip(answers, rows, strict=True) if _has_tokens_and_g(a)]
-    if not scored:
-        return None
-    c = Confidences.of(sentences for sentences, _ in scored)
-    # cMFG* gives rare levels of g as much weight as common ones. A fit that ignores this misses them, and one that
-    # follows it in full pulls every value far to the middle. The root lies between.
-    usable = [
-        (row, sentence.intrinsic, share)
-        for (sentences, own), share in zip(scored, (np.sqrt(c.weights) / c.lengths).tolist(), strict=True)
-        for sentence, row in zip(sentences, own, strict=True)
-        if is_valid(sentence.intrinsic) and has_tokens(row)
-    ]
-    features, g, shares = zip(*usable, strict=True)
-    return fit_regression(features, g, shares, _PENALTY_FOR_G)
-
-
-def _has_tokens_and_g(answer: Answer) -> bool:
-    sentences = zip(answer.word_logprobs or [], sentences_of(answer), strict=False)
-    return any(logs and is_valid(sentence.intrinsic) for logs, sentence in sentences)
 
 
 def _labelled(described: Sequence[Described], *, grounded: bool) -> list[Described]:

@@ -15,6 +15,7 @@ Features = Mapping[str, float]
 _LEAST_SPREAD = 0.05
 # Targets that are all 0 or all 1 have no finite fit.
 _NEVER = 1e-3
+_PENALTY_FOR_G = 1.0
 
 
 class Regression(BaseModel):
@@ -53,6 +54,37 @@ def fit_regression(
         weights=dict(zip(names, (curve.coef_[0] / spreads).tolist(), strict=True)),
         means=dict(zip(names, means.tolist(), strict=True)),
     )
+
+
+def fit_to_g(answers: Sequence[Answer], rows: Sequence[Sequence[Features]]) -> Regression | None:
+    """The fit to the sentences that have both a g and log-probabilities, or None if there are none.
+
+    `rows` holds each answer's `sentence_features`.
+    """
+    import numpy as np
+
+    from rlmf.metrics.faithfulness import Confidences
+
+    scored = [(sentences_of(a), own) for a, own in zip(answers, rows, strict=True) if has_tokens_and_g(a)]
+    if not scored:
+        return None
+    c = Confidences.of(sentences for sentences, _ in scored)
+    # cMFG* gives rare levels of g as much weight as common ones. A fit that ignores this misses them, and one that
+    # follows it in full pulls every value far to the middle. The root lies between.
+    usable = [
+        (row, sentence.intrinsic, share)
+        for (sentences, own), share in zip(scored, (np.sqrt(c.weights) / c.lengths).tolist(), strict=True)
+        for sentence, row in zip(sentences, own, strict=True)
+        if is_valid(sentence.intrinsic) and has_tokens(row)
+    ]
+    features, g, shares = zip(*usable, strict=True)
+    return fit_regression(features, g, shares, _PENALTY_FOR_G)
+
+
+def has_tokens_and_g(answer: Answer) -> bool:
+    """Whether `fit_to_g` can learn from any sentence of it."""
+    sentences = zip(answer.word_logprobs or [], sentences_of(answer), strict=False)
+    return any(logs and is_valid(sentence.intrinsic) for logs, sentence in sentences)
 
 
 def sentence_features(answer: Answer) -> list[Features]:
