@@ -113,6 +113,8 @@ class Stage(BaseModel):
     """In the command's process, in one of its own, or in every process that trains."""
     pairs: int | None = None
     """The most that it asks the judge if each answer has one sentence. None where it needs no judge."""
+    generations: int = 0
+    """The most texts that it has a model write."""
     is_dispensable: bool = False
     """A run whose answers were graded under older rules does not gain it, and so stays as it was."""
     fingerprint: dict[str, Any] = {}
@@ -143,6 +145,10 @@ class Stage(BaseModel):
     def check(self, plan: "Plan", processes: int) -> Forecast:
         """Refuse what can be found wrong before any long work, and say what the work will cost."""
         return Forecast(None if self.pairs is None else f"{self.pairs:,}")
+
+    def count_generations(self, plan: "Plan", processes: int) -> int:
+        """For a dry run. A stage overrides it only if it cannot know `generations` when it is planned."""
+        return self.generations
 
     def requests(self, run: Run) -> set[str]:
         """The samples that it has still to draw, for a model that charges for them."""
@@ -194,6 +200,10 @@ class TrainingStage(Stage):
     hedges_in_words: ClassVar[bool] = False
     has_checkpoints: ClassVar[bool] = False
     """Among which `evaluate.checkpoints` can choose."""
+
+    def count_checkpoints(self, plan: "Plan", processes: int) -> int:
+        """How many of those it leaves."""
+        return 0
 
 
 class Outset(NamedTuple):
