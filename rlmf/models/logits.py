@@ -83,6 +83,12 @@ def logits_at(model: Any, sequences: Sequence[Tokens], places: Sequence[Iterable
     return Logits(torch.cat(parts) if len(parts) > 1 else parts[0], row_c)
 
 
+def tokens_run(model: Any, sequences: Sequence[Tokens]) -> int:
+    """How many tokens `logits_at` would put through the model, padding included."""
+    sizes = [len(tree.tokens) for tree in _planted(model, sequences, [()] * len(sequences))[0]]
+    return sum(sizes) if can_pack(model) else len(sizes) * max(sizes)
+
+
 def hidden_states(
     model: Any, sequences: Sequence[Tokens], places: Sequence[Iterable[int]], layer: int | None = None
 ) -> Tensor:

@@ -4,6 +4,7 @@ import json
 import shutil
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -78,10 +79,20 @@ def files_in(checkpoint: Path) -> dict[str, int]:
 
 
 def prune(folder: Path, keep: int | None) -> None:
-    """Remove all but the last `keep` of the whole checkpoints."""
-    for checkpoint in whole_checkpoints(folder)[: -keep if keep else 0]:
+    """Remove all but the last `keep` of the whole checkpoints, and those that they name as the best."""
+    found = whole_checkpoints(folder)
+    kept = found[-keep:] if keep else found
+    for checkpoint in sorted(set(found) - {*kept, *map(best_up_to, kept)}):
         remove(checkpoint / MARK)
         remove(checkpoint)
+
+
+def best_up_to(checkpoint: Path) -> Path:
+    """The one with the least held-out loss until this one, or this one if nothing was held out."""
+    with suppress(OSError, ValueError):
+        if step := json.loads((checkpoint / STATE).read_bytes()).get("best_global_step"):
+            return checkpoint.with_name(f"checkpoint-{step}")
+    return checkpoint
 
 
 def profile_for(checkpoint: Path, profile: Profile) -> Profile:

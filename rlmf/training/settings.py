@@ -121,6 +121,10 @@ class SftSettings(TrainerSettings):
     """Few questions are gone over again until so many steps are made, since the format takes steps to learn."""
     batch_size: int = Field(8, ge=1)
     """In questions, over all processes and accumulated batches, each with its `answers_each` targets."""
+    tokens_per_pass: PositiveInt | None = None
+    """A batch with more, padding included, is run in parts, which leaves its gradient as it is. By default 4,096."""
+    validation_share: float | None = Field(None, gt=0, lt=1)
+    """Of the drafts' questions. They are held out, and the checkpoint with the least loss on them is kept."""
     learning_rate: float = Field(3e-5, gt=0)
     weight_decay: float = Field(0.01, ge=0)
     decimals: int = Field(2, ge=1, le=3)
@@ -136,5 +140,7 @@ class TrainSettings(TrainerSettings):
 
     max_questions: int = Field(2000, ge=1)
     only: QuestionFilter = QuestionFilter()
+    completions_per_step: PositiveInt | None = None
+    """Over all processes and accumulated batches. With it, `gradient_accumulation_steps` follows from the processes."""
     reward_funcs: list[str] | None = None
     """Your own, each as `module:function`."""

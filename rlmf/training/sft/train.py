@@ -21,6 +21,7 @@ from rlmf.training import weights
 from rlmf.training.resuming import Marker, final_checkpoint
 from rlmf.training.runner import WITHOUT_HARDWARE, make_config, train_or_resume, trainer_arguments
 from rlmf.training.settings import SftSettings
+from rlmf.training.sft.best import best_checkpoint
 from rlmf.training.sft.drafts import Marking, with_tags
 from rlmf.training.sft.trainer import PreSftTrainer, build_targets
 
@@ -35,6 +36,7 @@ _OF_THE_LOSS = (
 _NOT_TAKEN = (
     dict.fromkeys(_OF_THE_DATA, "Pre-SFT makes its own batches from whole drafts. See sft.drafts and sft.batch_size.")
     | dict.fromkeys(_OF_THE_LOSS, "Pre-SFT has its own loss, on the answers alone. See sft.confidence_loss.")
+    | dict.fromkeys(("load_best_model_at_end", "metric_for_best_model"), "Set sft.validation_share.")
     | {"trust_remote_code": "The other stages run no code that comes with a model."}
 )
 
@@ -90,8 +92,9 @@ def fine_tune(
         # From the files, because the model in memory may be sharded, or in 4 bits.
         unset_hf_deepspeed_config()
         dtype = hardware.loading_arguments(training=False)["dtype"]
+        kept = best_checkpoint(final) if settings.validation_share else final
         with whole(folder / "model") as partial:
-            load_merged(str(final), dtype, base=base if settings.lora else None).save_pretrained(partial)
+            load_merged(str(kept), dtype, base=base if settings.lora else None).save_pretrained(partial)
             chat.tokenizer.save_pretrained(partial)
             profile.save(partial)
         remove(folder / "checkpoints")
