@@ -67,6 +67,24 @@ def difference_of(of: AnswerSet, baseline: AnswerSet) -> Difference:
     )
 
 
+def gains_over(of: AnswerSet, baseline: AnswerSet, readout: str) -> dict[str, Estimate]:
+    """Under each of its read-outs: its gain over its best constant, less the baseline's under this one."""
+    baseline = under_its_ids(of, baseline)
+    ours, theirs = paired(of, of.scored, baseline, baseline.scored)
+    if not len(ours):
+        return {}
+    places, their_places = np.searchsorted(of.scored, ours), np.searchsorted(baseline.scored, theirs)
+    now = ResampledFaithfulness(of.confidences.take(places), of.questions(ours))
+    before = ResampledFaithfulness(baseline.under_each_readout[readout].take(their_places), baseline.questions(theirs))
+    under = now.under({name: each.take(places) for name, each in of.under_each_readout.items()})
+
+    def changes(counts: Floats) -> dict[str, Floats]:
+        (scores, floor), gain = under(counts), before.against_the_constant(counts)["gain"]
+        return {name: each - floor - gain for name, each in scores.items()}
+
+    return estimates(changes, of.count_questions(ours), min(now.effective_questions, before.effective_questions))
+
+
 def under_its_ids(of: AnswerSet, other: AnswerSet) -> AnswerSet:
     """`other`, with the ids that `of` gives the same questions. A row added to a sheet shifts their numbers."""
     if other.named_questions <= of.named_questions:

@@ -35,6 +35,11 @@ class Entrant:
         return self.role in _UNTRAINED
 
     @property
+    def is_trained(self) -> bool:
+        """By a run. Of a user's own, it is unknown."""
+        return not (self.is_the_users or self.is_untrained)
+
+    @property
     def comes_before_rl(self) -> bool:
         return self.role is not None and comes_before_rl(self.role)
 

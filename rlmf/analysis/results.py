@@ -1,6 +1,7 @@
 """The figures of one system on one dataset."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import UTC, datetime
 from statistics import fmean
 
@@ -9,8 +10,9 @@ from scipy.stats import spearmanr
 
 from rlmf import metrics
 from rlmf.analysis.answer_sets import AnswerSet, question_of
-from rlmf.analysis.summary import Checkpoint, Result
+from rlmf.analysis.summary import Checkpoint, ReadoutFigures, Result
 from rlmf.core.records import Answer, Sentence
+from rlmf.core.rewards import gold_faithfulness
 from rlmf.core.tags import is_valid, plain_text
 from rlmf.data.splits import normalised
 from rlmf.metrics.arrays import Floats, Indices
@@ -20,12 +22,15 @@ from rlmf.metrics.bootstrap import (
     ResampledCalibration,
     ResampledFaithfulness,
     ResampledMean,
+    ResampledRankCorrelation,
     estimates,
 )
 from rlmf.readouts.calibration import Calibration
+from rlmf.text.counted import claims_among
 from rlmf.text.refusals import declines
 
 DOUBTFUL = 0.5
+_PAPERS_THRESHOLD = 0.1
 NO_G = "No answer has a sentence with a g. Run `rlmf score` on answers that have samples."
 NO_LABELS = "No answer is marked right or wrong. Add gold answers, and run `rlmf score`."
 ONE_CLASS = "The answers are all right or all wrong."
@@ -36,7 +41,7 @@ _NO_P_CORRECT = "No labelled answer has a p_correct. A run fits it where it has 
 _OF_FAITHFULNESS = (
     *("mfg", "cmfg", "cmfg_star", "effective_questions", "best_constant", "constant_cmfg_star", "category_cmfg_star"),
     *("shuffled_cmfg_star", "gain_over_constant", "rank_correlation", "intrinsic_mean", "intrinsic_std"),
-    *("gain_over_tokens", "within_answer_correlation"),
+    *("gain_over_tokens", "within_answer_correlation", "sampled_less_expected", "self_judgment_correlation"),
 )
 _OF_CALIBRATION = ("brier", "log_loss", "ece", "rms_calibration_error", "auroc", "aurc")
 
@@ -51,6 +56,7 @@ def result_of(of: AnswerSet, calibration: Calibration | None = None) -> Result:
         _add_readouts(result, of)
         _add_floors(result, of)
         _add_correlations(result, of)
+        _add_self_judgment(result, of)
     return result
 
 
@@ -229,15 +235,67 @@ def _add_readouts(result: Result, of: AnswerSet) -> None:
     for name, each in of.under_each_readout.items():
         if (auroc := metrics.auroc(each.per_answer(each.c), of.correct[of.scored])) is not None:
             result.auroc_by_readout[name] = auroc
-    if (tokens := of.under_each_readout.get("tokens")) is None:
-        result.reasons["gain_over_tokens"] = "Most answers do not hold the tokens read-out."
+    found = _readout_estimates(of) if of.under_each_readout else {}
+    result.readouts = {
+        name: ReadoutFigures(
+            cmfg_star=found[f"cmfg_star {name}"],
+            shuffled_cmfg_star=each.shuffled_floor(),
+            gain_over_constant=found[f"gain {name}"],
+            gain_over_tokens=found.get(f"over_tokens {name}"),
+        )
+        for name, each in of.under_each_readout.items()
+    }
+    for name, lack in {"gain_over_tokens": "tokens", "sampled_less_expected": "sampled and the expected"}.items():
+        setattr(result, name, found.get(name))
+        if name not in found:
+            result.reasons[name] = f"Most answers do not hold the {lack} read-out."
+
+
+def _readout_estimates(of: AnswerSet) -> dict[str, Estimate]:
+    resampled = ResampledFaithfulness(of.confidences, of.questions(of.scored))
+    under = resampled.under(of.under_each_readout)
+
+    def figures(counts: Floats) -> dict[str, Floats]:
+        scores, floor = under(counts)
+        found = {f"cmfg_star {name}": each for name, each in scores.items()}
+        found |= {f"gain {name}": each - floor for name, each in scores.items()}
+        if "tokens" in scores:
+            found |= {f"over_tokens {name}": each - scores["tokens"] for name, each in scores.items()}
+            found["gain_over_tokens"] = resampled.cmfg_star(counts)["cmfg_star"] - scores["tokens"]
+        if "sampled" in scores and "expected" in scores:
+            found["sampled_less_expected"] = scores["sampled"] - scores["expected"]
+        return found
+
+    return estimates(figures, of.count_questions(of.scored), resampled.effective_questions)
+
+
+def _add_self_judgment(result: Result, of: AnswerSet) -> None:
+    name, gold = "self_judgment_correlation", np.array([_gold(of, row) for row in of.scored], dtype=float)
+    rows, gold = of.scored[~np.isnan(gold)], gold[~np.isnan(gold)]
+    result.self_judgment_n = len(rows)
+    if not len(rows):
+        result.reasons[name] = "No answer has a self_judgment, its sampled confidences and a g."
         return
-    ours, theirs = (ResampledFaithfulness(each, of.questions(of.scored)) for each in (of.confidences, tokens))
+    predicted = np.array([of.answers[row].self_judgment for row in rows], dtype=float)
+    correlation = ResampledRankCorrelation(predicted, gold, of.questions(rows))
+    if found := estimates(lambda counts: {name: correlation(counts)}, of.count_questions(rows)):
+        result.self_judgment_correlation = found[name].value
+        _keep_intervals(result, found)
+    else:
+        result.reasons[name] = "F_pred or F_gold is the same in all answers."
 
-    def gain(counts: Floats) -> dict[str, Floats]:
-        return {"gain": ours.cmfg_star(counts)["cmfg_star"] - theirs.cmfg_star(counts)["cmfg_star"]}
 
-    result.gain_over_tokens = estimates(gain, of.count_questions(of.scored), ours.effective_questions)["gain"]
+def _gold(of: AnswerSet, row: int) -> float | None:
+    """F_gold of an answer that has an F_pred. That is about the numbers as sampled, whatever read-out it holds."""
+    answer, sentences = of.answers[row], of.sentences[row]
+    if answer.self_judgment is None:
+        return None
+    as_held = [each.expressed for each in sentences] if answer.readout in (None, "sampled") else []
+    if len(sampled := (answer.readouts or {}).get("sampled", as_held)) != len(sentences):
+        return None
+    as_sampled = [replace(each, expressed=c) for each, c in zip(sentences, sampled, strict=True)]
+    threshold = _PAPERS_THRESHOLD if answer.self_judgment_threshold is None else answer.self_judgment_threshold
+    return gold_faithfulness(claims_among(as_sampled, answer.question), threshold)
 
 
 def _add_correlations(result: Result, of: AnswerSet) -> None:

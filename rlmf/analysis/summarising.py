@@ -17,9 +17,10 @@ from rlmf.analysis.results import checkpoint_of, result_of
 from rlmf.analysis.shipping import best_of, ship_of
 from rlmf.analysis.signals import signals_of
 from rlmf.analysis.stand_in import findings_on
-from rlmf.analysis.summary import Summary, TokenFloor
+from rlmf.analysis.summary import Summary
 from rlmf.analysis.verdicts import Start, verdicts_of
-from rlmf.core.systems import BASE, RLMF, SFT, label
+from rlmf.analysis.worth import floors_among, over_the_floor, what_training_buys
+from rlmf.core.systems import RLMF, SFT, label
 
 
 def summarise(evidence: Evidence, error_rate: float | None) -> Summary:
@@ -51,6 +52,7 @@ def summarise(evidence: Evidence, error_rate: float | None) -> Summary:
         summary.headline = summary.ship.system or newest
     _say_what_is_compared(summary, lineups)
     _note_falls(summary, evidence, newest)
+    summary.what_training_buys = what_training_buys(summary, evidence.systems)
     chosen = {(of.system, of.dataset): {answer.checkpoint for answer in of.answers} for of in evidence.reported}
     for name, steps in evidence.checkpoints.items():
         # A checkpoint that is reported for lack of anything later was not chosen.
@@ -89,14 +91,11 @@ def _add_dataset(
         result.verdicts = verdicts_of(result, of, start, alone=len(sets) == 1)
         result.warnings = warnings_of(result, of, [sets[each] for each in differences], [*results.values()], handover)
         summary.results.append(result)
-        tokens, constant = result.cmfg_star_by_readout.get("tokens"), result.constant_cmfg_star
-        # Under a name of the user's, the model as it came is the only system of an audit, or one that writes no tags.
-        is_untrained = system.is_the_users and (len(sets) == 1 or result.expressed_by == ["tokens"])
-        if (system.role == BASE or is_untrained) and tokens is not None and constant:
-            floor = TokenFloor(system=name, dataset=of.dataset, cmfg_star=tokens, gain_over_constant=tokens - constant)
-            summary.token_floors.append(floor)
         summary.differences += differences.values()
         summary.signals += signals_of(of)
+    floors = floors_among(results, lineup)
+    summary.token_floors += floors
+    summary.over_the_floor += over_the_floor(floors, results, sets, lineup)
 
 
 def _chose_a_checkpoint(evidence: Evidence, system: str) -> frozenset[str]:

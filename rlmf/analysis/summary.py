@@ -47,6 +47,16 @@ class Category(BaseModel):
     """At the threshold, provisional or not, or else by `below_threshold`. Null where there is neither."""
 
 
+class ReadoutFigures(BaseModel):
+    """The answers of one result under one read-out. The floors of the best constants are the result's."""
+
+    cmfg_star: Estimate
+    shuffled_cmfg_star: float
+    gain_over_constant: Estimate
+    gain_over_tokens: Estimate | None = None
+    """Paired, on the same answers."""
+
+
 class Result(BaseModel):
     system: str
     dataset: str
@@ -87,6 +97,9 @@ class Result(BaseModel):
     cmfg_star: float | None = None
     cmfg_star_by_readout: dict[str, float] = {}
     auroc_by_readout: dict[str, float] = {}
+    readouts: dict[str, ReadoutFigures] = {}
+    sampled_less_expected: Estimate | None = None
+    """In cMFG*, paired: what is lost by taking the number as it is written."""
     cmfg_star_by_seed: dict[str, float] = {}
     effective_questions: float | None = None
     best_constant: float | None = None
@@ -102,6 +115,9 @@ class Result(BaseModel):
     within_answer_correlation: float | None = None
     """Spearman's, of c and g within an answer: its mean over the `within_answer_n` answers in which both vary."""
     within_answer_n: int = 0
+    self_judgment_correlation: float | None = None
+    """Spearman's, of F_pred and the F_gold of the sampled confidences, over `self_judgment_n` answers."""
+    self_judgment_n: int = 0
     distinct_sentences: float | None = None
     """The mean number of different claims in an answer."""
     grounded_mean: float | None = None
@@ -278,12 +294,23 @@ class Alarm(BaseModel):
 
 
 class TokenFloor(BaseModel):
-    """What the untrained model's token probabilities score. They cost nothing, so training has to beat them."""
+    """What the untrained model scores under its best read-out. That takes no training, so training has to beat it."""
 
     system: str
     dataset: str
+    readout: str = "tokens"
     cmfg_star: float
     gain_over_constant: float
+
+
+class OverTheFloor(BaseModel):
+    """A trained system's gain over its best constant, less the floor's over its own, paired."""
+
+    system: str
+    dataset: str
+    floor: str
+    """The untrained system."""
+    by_readout: dict[str, Estimate]
 
 
 class Ship(BaseModel):
@@ -322,6 +349,9 @@ class Summary(BaseModel):
     alarms: list[Alarm] = []
     results: list[Result] = []
     token_floors: list[TokenFloor] = []
+    over_the_floor: list[OverTheFloor] = []
+    what_training_buys: str = ""
+    """In words, and whether that is worth its cost. Empty where no trained system states a number."""
     differences: list[Difference] = []
     handover: list[Handover] = []
     signals: list[Signal] = []

@@ -100,6 +100,10 @@ class Answer(Question):
     """The calibrated chance that it is right. None where there were too few labels to fit it."""
     used_states: bool | None = None
     """Whether `fitted` and `p_correct` read hidden states. None where the calibration has no fit to them."""
+    self_judgment: Annotated[float, Field(ge=0, le=1)] | None = None
+    """F_pred: the model's own estimate of how faithful the numbers that it sampled are."""
+    self_judgment_threshold: Annotated[float, Field(ge=0)] | None = None
+    """The largest gap between c and g that F_gold counts as faithful. None is the paper's."""
     samples: list[str] | None = None
     correct: bool | None = None
     graded_as: bool | None = None

@@ -5,7 +5,7 @@ gives each answer's column, so several answers to one question are drawn togethe
 Answers that tie are summed, and nothing is sorted twice. Tests hold these equal to the plain metrics of the drawn rows.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -102,6 +102,7 @@ class ResampledFaithfulness:
         """How many equally weighted questions would give as steady a mean (Kish)."""
         self._g, level = np.unique(scores.per_answer(scores.g).round(12), return_inverse=True)
         self._sizes = _Sums(np.ones(len(scores)), level, question)
+        self._level, self._question = level, question
         self._faithfulness = _Sums(scores.faithfulness(), level, question)
         # A cell holds the sentences that share their own g and their answer's, by rising g.
         known = ~np.isnan(scores.g)
@@ -118,11 +119,24 @@ class ResampledFaithfulness:
         """cMFG*, and its gain over the best constant, which each resample fits anew."""
         weights = self._weights(counts)
         score = np.vecdot(weights, self._faithfulness(counts))
+        return {"cmfg_star": score, "gain": score - self._floor(counts, weights)}
+
+    def under(self, others: Mapping[str, Confidences]) -> Callable[[Floats], tuple[dict[str, Floats], Floats]]:
+        """For other confidences in the same answers: the cMFG* of each, and that of the best constant."""
+        sums = {name: _Sums(each.faithfulness(), self._level, self._question) for name, each in others.items()}
+
+        def scores(counts: Floats) -> tuple[dict[str, Floats], Floats]:
+            weights = self._weights(counts)
+            return {name: np.vecdot(weights, each(counts)) for name, each in sums.items()}, self._floor(counts, weights)
+
+        return scores
+
+    def _floor(self, counts: Floats, weights: Floats) -> Floats:
         mass = self._cells(counts) * weights[:, self._cell_level]
         below = mass.cumsum(axis=1)
         constant = self._cell_g[(below >= below[:, -1:] / 2).argmax(axis=1)]
-        floor = np.vecdot(mass, 1 - np.abs(constant[:, None] - self._cell_g))
-        return {"cmfg_star": score, "gain": score - floor}
+        floor: Floats = np.vecdot(mass, 1 - np.abs(constant[:, None] - self._cell_g))
+        return floor
 
     def _weights(self, counts: Floats) -> Floats:
         """The share of cMFG* that one answer at each level of g has."""
@@ -167,6 +181,25 @@ class ResampledMean:
 
     def __call__(self, counts: Floats) -> Floats:
         return counts @ self._sums / (counts @ self._sizes)
+
+
+class ResampledRankCorrelation:
+    """Spearman's. It is NaN where either side is constant."""
+
+    def __init__(self, x: Floats, y: Floats, question: Indices) -> None:
+        self._levels = [np.unique(side.round(12), return_inverse=True)[1] for side in (x, y)]
+        self._sizes = [_Sums(np.ones(len(x)), level, question) for level in self._levels]
+        self._question = question
+
+    def __call__(self, counts: Floats) -> Floats:
+        drawn, ranks = counts[:, self._question], []
+        for sums, level in zip(self._sizes, self._levels, strict=True):
+            sizes = sums(counts)
+            ranks.append((sizes.cumsum(axis=1) - sizes / 2 - sizes.sum(axis=1, keepdims=True) / 2)[:, level])
+        x, y = ranks
+        spread = np.sqrt(np.vecdot(drawn, x * x) * np.vecdot(drawn, y * y))
+        correlation: Floats = np.vecdot(drawn, x * y) / np.where(spread > 0, spread, np.nan)
+        return correlation
 
 
 def _ranks(sizes: Floats) -> tuple[Floats, Floats]:

@@ -26,7 +26,7 @@ _BEGINNINGS = {
 }
 # Matplotlib puts metadata before the definitions unless it is told not to, and our plots have one width.
 _PLOT = rb'<\?xml[^>]*>\s*<!DOCTYPE svg[^>]*>\s*<svg [^>]*width="309\.6pt"[^>]*>\s*<defs>'
-_HEAD_BYTES = 4096
+_HEAD_BYTES = 16384
 _RATE_FORMAT, _LEAST_RATE = 1, 1e-6
 
 

@@ -1,7 +1,7 @@
 """The page's tables, as rows of cells."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import TypeVar
 
@@ -86,27 +86,52 @@ def signal_spread(summary: Summary) -> Table:
     return _table(summary, [s for s in summary.signals if s.spread], columns, lambda s: f"{s.system} on {s.dataset}")
 
 
-def by_readout(summary: Summary, results: Sequence[Result]) -> Table:
-    held = [result for result in results if result.cmfg_star_by_readout and not result.circular]
-    names = {name for result in held for name in result.cmfg_star_by_readout}
+def by_readout(summary: Summary, results: Sequence[Result], *, in_full: bool = False) -> Table:
+    """A row for each read-out of each system. Without `in_full`, it fits a terminal."""
+    floors = {(each.system, each.dataset): each.by_readout for each in summary.over_the_floor}
+    changes, groups = summary.natural_differences(), dict[str, list[dict[str, Cell]]]()
 
-    def score(name: str) -> Callable[[Result], Cell]:
-        def cell(r: Result) -> Cell:
-            auroc = f"AUROC {r.auroc_by_readout[name]:.3f}" if name in r.auroc_by_readout else ""
-            return Cell(number(r.cmfg_star_by_readout[name]), auroc) if name in r.cmfg_star_by_readout else Cell("")
+    def paired(gain: Estimate | None) -> Cell:
+        return _gain(gain, False, "") if gain else Cell("")
 
-        return cell
+    for r in sorted(results, key=lambda r: (r.dataset, summary.systems.index(r.system))):
+        change = changes.get((r.system, r.dataset))
+        for name in (each for each in dict.fromkeys([*READOUTS, *r.readouts]) if each in r.readouts and not r.circular):
+            own = r.readouts[name]
+            row = {
+                "System": Cell(r.system),
+                "Read-out": Cell(name),
+                "cMFG*": _estimate(own.cmfg_star, ".3f") if in_full else Cell(number(own.cmfg_star.value)),
+                "Constant": Cell(number(r.constant_cmfg_star)),
+                "Gain": paired(own.gain_over_constant),
+                "AUROC": Cell(number(r.auroc_by_readout.get(name))),
+            }
+            if in_full:
+                difference = paired(change.cmfg_star_by_readout.get(name) if change else None)
+                if change and difference.text:
+                    below = f"{difference.below}\nover {shortened(change.baseline, 16)}"
+                    difference = replace(difference, below=below.strip())
+                row |= {
+                    "Floor: per category": Cell(number(r.category_cmfg_star)),
+                    "Floor: shuffled": Cell(number(own.shuffled_cmfg_star)),
+                    "Over tokens": paired(None if name == "tokens" else own.gain_over_tokens),
+                    "Gain less the floor's": paired(floors.get((r.system, r.dataset), {}).get(name)),
+                    "Paired difference": difference,
+                }
+            groups.setdefault(r.dataset, []).append(row)
+    every = [row for rows in groups.values() for row in rows]
+    columns = [name for name in next(iter(every), {}) if any(row[name].text for row in every)]
+    return Table(columns, {key: [[row[name] for name in columns] for row in rows] for key, rows in groups.items()}, [])
 
-    columns: dict[str, Callable[[Result], Cell]] = {"System": lambda r: Cell(r.system)}
-    columns["Constant"] = _figure("constant_cmfg_star")
-    columns |= {name: score(name) for name in [*READOUTS, *sorted(names - READOUTS.keys())] if name in names}
-    if any(result.gain_over_tokens and result.readout != "tokens" for result in held):
-        columns["Gain over tokens"] = lambda r: (
-            Cell("")
-            if r.readout == "tokens"
-            else _gain(r.gain_over_tokens, False, r.reasons.get("gain_over_tokens", ""))
-        )
-    return _table(summary, held, columns)
+
+def self_judgments(summary: Summary, results: Sequence[Result]) -> Table:
+    """For the systems that judged their own answers."""
+    columns: dict[str, Callable[[Result], Cell]] = {
+        "System": lambda r: Cell(r.system),
+        "Rank correlation of F_pred and F_gold": _figure("self_judgment_correlation"),
+        "Answers": lambda r: Cell(f"{r.self_judgment_n:,}"),
+    }
+    return _table(summary, [result for result in results if result.self_judgment_n], columns)
 
 
 def p_correct(summary: Summary, results: Sequence[Result]) -> Table:

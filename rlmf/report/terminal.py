@@ -36,7 +36,7 @@ def print_results(page: Page) -> None:
     if page.handovers and not summary.error_rate_named:
         _print_lines(["For another error rate, pass --error-rate to `rlmf report`."])
     _print_lines([*map(wording.alarm, summary.alarms), *summary.notes, *page.readout_notes()])
-    _print_lines(filter(None, [summary.comparison, wording.token_floor(summary)]))
+    _print_lines(filter(None, [summary.comparison, wording.token_floor(summary), summary.what_training_buys]))
     _print_lines(["", *([] if summary.is_of_logs else [f"Can the confidence of {summary.headline} be trusted?"])])
     _print_lines(f"- {each.question} {each.answer}. {each.reason}" for each in page.conclusions())
     if summary.ship:
@@ -49,7 +49,7 @@ def _print_dataset(summary: Summary, section: Section) -> None:
     _print_lines([f"{wording.title(results)}: {questions:,} questions", ""])
     _print_examples(section.sets[0])
     _print(tables.at_a_glance(summary, results), words=2, with_small_print=True)
-    _print(tables.by_readout(summary, results), first="cMFG* by read-out")
+    _print(tables.by_readout(summary, results), first="By read-out", words=2, with_small_print=True)
     _print_lines(
         f"{each.system}: {each.readout or 'its confidence'} less tokens, paired, is {wording.signed(gain)}.\n"
         for each in results
@@ -61,6 +61,7 @@ def _print_dataset(summary: Summary, section: Section) -> None:
         if len(rows) > 1:
             print_table(["System", "Signal", "Labelled", "AUROC"], rows, words=2, width=_WIDTH)
     _print(tables.within_answers(summary, results), first="Per answer", with_small_print=True)
+    _print(tables.self_judgments(summary, results), first="Self-judgment", with_small_print=True)
     _print(tables.p_correct(summary, results), first="p_correct")
     for result in (each for each in results if each.system == summary.headline and summary.is_of_logs):
         _print_categories(result)

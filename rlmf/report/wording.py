@@ -61,7 +61,8 @@ def token_floor(summary: Summary) -> str:
         floors = [floor for floor in summary.token_floors if floor.system == system]
         score, gain = fmean(each.cmfg_star for each in floors), fmean(each.gain_over_constant for each in floors)
         mean = f" on average over {len(floors)} datasets" if len(floors) > 1 else ""
-        found.append(f"{label(system)} scores {score:.3f} with the tokens read-out{mean}, a gain of {gain:+z.3f}")
+        best = " or ".join(dict.fromkeys(each.readout for each in floors))
+        found.append(f"{label(system)} scores {score:.3f} with the {best} read-out{mean}, a gain of {gain:+z.3f}")
     return f"The floor that training has to beat: {'; '.join(found)}."
 
 

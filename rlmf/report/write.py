@@ -20,9 +20,18 @@ from rlmf.report.sheets import as_csv
 from rlmf.support.files import write_json, write_text
 
 _NESTED = {"cmfg_star_by_readout", "auroc_by_readout", "cmfg_star_by_seed", "gain_over_constant", "intervals"}
-_NESTED |= {"verdicts", "reasons", "gain_over_tokens", "signals_used", "categories"}
+_NESTED |= {
+    "verdicts",
+    "reasons",
+    "gain_over_tokens",
+    "signals_used",
+    "categories",
+    "readouts",
+    "sampled_less_expected",
+}
 _OF_THE_HANDOVER = ("on", "provisional", "error_rate", "threshold", "coverage")
-_WITH_INTERVALS = ("cmfg_star", "accuracy", "brier", "ece", "auroc", "within_answer_correlation")
+_WITH_INTERVALS: tuple[str, ...] = ("cmfg_star", "accuracy", "brier", "ece", "auroc", "within_answer_correlation")
+_WITH_INTERVALS += ("self_judgment_correlation",)
 
 
 def write_report(
@@ -74,6 +83,7 @@ def _as_csv(summary: Summary) -> str:
     differences, changes = summary.natural_differences(), summary.accuracy_differences()
     handovers = {(each.system, each.dataset): each for each in summary.handover}
     ship, rows = summary.ship, []
+    readouts = dict.fromkeys([*READOUTS, *(name for result in summary.results for name in result.readouts)])
     for result in summary.results:
         key = result.system, result.dataset
         difference, change, handover = differences.get(key), changes.get(key), handovers.get(key)
@@ -88,7 +98,7 @@ def _as_csv(summary: Summary) -> str:
             | _spread("accuracy_change", change.accuracy if change else None)
             | _spread("auroc_difference", difference.auroc if difference else None)
             | _spread("brier_difference", difference.brier if difference else None)
-            | {f"cmfg_star_{name}": result.cmfg_star_by_readout.get(name) for name in READOUTS}
+            | {key: value for name in readouts for key, value in _under(name, result).items()}
             | {"ship": ship.verdict if ship and ship.system == result.system else None}
             | {f"handover_{name}": getattr(handover, name, None) for name in _OF_THE_HANDOVER}
             | {"reasons": [f"{name}: {reason}" for name, reason in result.reasons.items()]}
@@ -99,10 +109,18 @@ def _as_csv(summary: Summary) -> str:
 def _figures(result: Result) -> dict[str, Any]:
     row = result.model_dump(exclude=_NESTED) | _spread("gain_over_constant", result.gain_over_constant)
     row |= _spread("gain_over_tokens", result.gain_over_tokens)
+    row |= _spread("sampled_less_expected", result.sampled_less_expected)
     for name in _WITH_INTERVALS:
         row |= _spread(name, result.estimate(name))
     verdicts = {name: getattr(result.verdicts, name) for name in Assessments.model_fields}
     return row | {f"verdict_{name}": verdict and verdict.answer for name, verdict in verdicts.items()}
+
+
+def _under(readout: str, result: Result) -> dict[str, float | None]:
+    """The header holds word characters only, by which the file is known as ours."""
+    name, figures = re.sub(r"\W", "_", readout, flags=re.ASCII), result.readouts.get(readout)
+    gain = _spread(f"gain_over_constant_{name}", figures.gain_over_constant if figures else None)
+    return {f"cmfg_star_{name}": result.cmfg_star_by_readout.get(readout)} | gain
 
 
 def _spread(name: str, estimate: Estimate | None) -> dict[str, float | None]:

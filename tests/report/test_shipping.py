@@ -136,7 +136,8 @@ def test_the_first_screen_and_the_terminal_hold_the_verdict_the_floor_and_the_no
     assert [base[f"p_correct_{name}"] for name in ("ece", "brier", "auroc")] == pytest.approx([0.01, 0, 1], abs=1e-3)
     for text in (printed, first_screen):
         assert summary["ship"]["sentence"] in text
-        assert f"the base model scores {base['cmfg_star_by_readout']['tokens']:.3f} with the tokens read-out" in text
+        assert f"the base model scores {base['cmfg_star_by_readout']['fitted']:.3f} with the fitted read-out" in text
+        assert summary["what_training_buys"] in text
     for text in (printed, page):
         assert f"{rlmf['cmfg_star_by_readout']['sampled']:.3f}" in text
         assert text.count("A note on") == 2

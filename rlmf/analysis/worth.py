@@ -1,0 +1,79 @@
+"""The floor that training has to beat, and whether what training buys is worth its cost."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from rlmf.analysis.answer_sets import AnswerSet
+from rlmf.analysis.differences import gains_over
+from rlmf.analysis.lineup import Entrant, Lineup
+from rlmf.analysis.summary import OverTheFloor, Result, Summary, TokenFloor
+from rlmf.core.systems import BASE, label
+from rlmf.metrics.bootstrap import Estimate
+
+
+def floors_among(results: Mapping[str, Result], lineup: Lineup) -> list[TokenFloor]:
+    """Of the untrained systems that have token probabilities, on one dataset."""
+    floors = []
+    for name, result in results.items():
+        system, scores, constant = lineup[name], result.cmfg_star_by_readout, result.constant_cmfg_star
+        # Under a name of the user's, the model as it came is the only system of an audit, or one that writes no tags.
+        is_untrained = system.is_the_users and (len(results) == 1 or result.expressed_by == ["tokens"])
+        if (system.role == BASE or is_untrained) and "tokens" in scores and constant:
+            best = max(["tokens", *scores], key=scores.__getitem__)
+            figures = {"cmfg_star": scores[best], "gain_over_constant": scores[best] - constant}
+            floors.append(TokenFloor(system=name, dataset=result.dataset, readout=best, **figures))
+    return floors
+
+
+def over_the_floor(
+    floors: Sequence[TokenFloor], results: Mapping[str, Result], sets: Mapping[str, AnswerSet], lineup: Lineup
+) -> list[OverTheFloor]:
+    """Each trained system on one dataset, against the model that it started from or else the first floor."""
+    found, by_system = [], {floor.system: floor for floor in floors}
+    for name, result in results.items():
+        if floors and lineup[name].is_trained and result.readouts and not result.circular:
+            floor = by_system.get(result.accuracy_baseline or "", floors[0])
+            if gains := gains_over(sets[name], sets[floor.system], floor.readout):
+                found.append(OverTheFloor(system=name, dataset=result.dataset, floor=floor.system, by_readout=gains))
+    return found
+
+
+def what_training_buys(summary: Summary, systems: Mapping[str, Entrant]) -> str:
+    """Of the headline if it is trained, or else of the most trained system that states a number."""
+    stating = [r for r in summary.results if systems[r.system].is_trained and "sampled" in r.readouts]
+    if not stating:
+        return ""
+    name = max((r.system for r in stating), key=lambda each: (each == summary.headline, systems[each].place))
+    own = [result for result in stating if result.system == name]
+    gains = [result.readouts["sampled"].gain_over_constant for result in own]
+    beats = any(gain.is_above_zero for gain in gains)
+    told = [
+        "What training buys is a number in the text, which works under any server.",
+        f"The one that {label(name)} samples {'beats' if beats else 'is not shown to beat'} the best constant: "
+        f"{_figure(gains)}.",
+    ]
+    if gaps := [result.sampled_less_expected for result in own if result.sampled_less_expected]:
+        told.append(f"Less the expected number, it scores {_figure(gaps, counted=False)}.")
+    if not (leads := [each.by_readout for each in summary.over_the_floor if each.system == name]):
+        return " ".join(told)
+    best = [max(each.values(), key=lambda lead: lead.value) for each in leads]
+    if any(lead.is_above_zero for lead in best):
+        told.append(f"Under its best read-out, it also gains more than the floor: {_figure(best)}.")
+    else:
+        told.append(f"Under no read-out is it shown to gain more than the floor: at best {_figure(best)}.")
+        if any(each.interval is None for each in gains + best):
+            told.append("The questions are too few to say whether training is worth its cost.")
+        elif beats:
+            told.append("So where a read-out can have the log-probabilities, training is not worth its cost.")
+        else:
+            told.append("So nothing here shows that training is worth its cost.")
+    return " ".join(told)
+
+
+def _figure(estimates: Sequence[Estimate], *, counted: bool = True) -> str:
+    """One dataset's with its interval, or the mean over several."""
+    mean = f"{fmean(each.value for each in estimates):+z.3f}"
+    if len(estimates) == 1:
+        return f"{mean} [{ends[0]:+z.3f}, {ends[1]:+z.3f}]" if (ends := estimates[0].interval) else mean
+    clear = f", and above zero by more than chance on {sum(each.is_above_zero for each in estimates)} of them"
+    return f"{mean} on average over {len(estimates)} datasets{clear if counted else ''}"
