@@ -35,6 +35,8 @@ Kind = TypeVar("Kind", bound="Stage")
 PROMPT_KEYS = ("system_prompt", "passage_template", "examples")
 GENERATION_KEYS = ("instruction", *PROMPT_KEYS, "sampling.")
 JUDGE_KEYS = ("judge.prompt", "judge.grading")
+_HOW_G_IS_MADE = ("judge.rule", "judge.hides_question")
+"""Every stage that asks the judge rests on these."""
 WENT_ON_AFTER, STEPS_IN_ALL = "train.went_on_after", "train.steps_in_all"
 """No settings, but what RL's fingerprint keeps of going on: after which steps, and how far past `max_steps`."""
 GROWING_KEYS = ("data", "train.max_steps", "train.num_train_epochs", "train.max_questions", WENT_ON_AFTER, STEPS_IN_ALL)
@@ -263,7 +265,8 @@ class Plan:
             fingerprint |= self.stages[earlier].fingerprint
         if stage.uses_the_model:
             fingerprint |= {"model": self.config.model, "weights": self._weights, "judge": self._judge}
-        own = {k: v for k, v in self._settings.items() if k.startswith(tuple(keys)) and not k.startswith(_NO_EFFECT)}
+        keys = (*keys, *(() if stage.pairs is None else _HOW_G_IS_MADE))
+        own = {k: v for k, v in self._settings.items() if k.startswith(keys) and not k.startswith(_NO_EFFECT)}
         stage.fingerprint = {key: value for key, value in (fingerprint | own | dict(also)).items() if value is not None}
         graded = (question for each in (*self.splits.values(), *stage.answer_files().values()) for question in each)
         if all(question.grading == "match" for question in graded):
