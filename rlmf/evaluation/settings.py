@@ -1,10 +1,11 @@
 """The `evaluate` section of a config."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
 from rlmf.evaluation.baselines import Baseline
+from rlmf.support.own import OWN_NAME
 from rlmf.support.settings import Settings
 from rlmf.transport.endpoint import Endpoint
 
@@ -32,8 +33,12 @@ class EvaluateSettings(Settings):
     rater: Literal["judge"] | Endpoint | None = None
     """The language model that reads hedges, or `judge` for a chat judge. Without one, the hedge map does."""
     hedge_map: str | None = None
+    self_judgment: bool | None = None
+    """Have each trained model judge its own answers, so that the report can hold F_pred against F_gold."""
+    readouts: list[Annotated[str, Field(pattern=OWN_NAME)]] | None = None
+    """Your own read-outs, as `module:function`, to score beside the others."""
 
-    @field_validator("data", "baselines", mode="before")
+    @field_validator("data", "baselines", "readouts", mode="before")
     @classmethod
     def _one_or_several(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
