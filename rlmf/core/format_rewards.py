@@ -1,9 +1,26 @@
 """The strict and the soft format reward."""
 
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
-from rlmf.core.tags import TAG, Span, find_pairs, find_spans, has_content, is_valid, read_number, without_thinking
+from rlmf.core.tags import (
+    TAG,
+    Span,
+    find_pairs,
+    find_self_judgment,
+    find_spans,
+    has_content,
+    is_valid,
+    read_confidence,
+    self_judgment_in,
+    without_thinking,
+)
+
+_NO_SELF_JUDGMENT = 0.5
+
+_Read = Callable[[str], float | None]
 
 
 class FormatRewards(NamedTuple):
@@ -11,29 +28,33 @@ class FormatRewards(NamedTuple):
     soft: float
 
 
-def format_rewards(text: str) -> FormatRewards:
-    """Strict is +1 or -1. Soft is 0 at best and -1 at worst."""
+def format_rewards(text: str, *, percentages: bool = False, inline_self_judgment: bool = False) -> FormatRewards:
+    """Strict is +1 or -1. Soft is 0 at best and -1 at worst. The options say which format was asked for."""
     text = without_thinking(text)
-    spans = find_spans(text)
-    return FormatRewards(_strict(text, spans), _soft(text, spans))
+    lacks_one = inline_self_judgment and self_judgment_in(text, percentages=percentages) is None
+    if inline_self_judgment and (span := find_self_judgment(text)):
+        text = text[: span.outer_start] + text[span.outer_end :]
+    spans, read = find_spans(text), partial(read_confidence, percentages=percentages)
+    strict, soft = _strict(text, spans, read), _soft(text, spans, read)
+    return FormatRewards(-1.0, max(-1.0, soft - _NO_SELF_JUDGMENT)) if lacks_one else FormatRewards(strict, soft)
 
 
-def _strict(text: str, spans: list[Span]) -> float:
+def _strict(text: str, spans: list[Span], read: _Read) -> float:
     position = 0
     for sentence, confidence in find_pairs(text, spans):
-        if text[position : sentence.outer_start].strip() or not is_valid(read_number(confidence.text)):
+        if text[position : sentence.outer_start].strip() or not is_valid(read(confidence.text)):
             return -1.0
         position = confidence.outer_end
     return 1.0 if position and not text[position:].strip() else -1.0
 
 
-def _soft(text: str, spans: list[Span]) -> float:
+def _soft(text: str, spans: list[Span], read: _Read) -> float:
     tags = Counter(TAG.findall(text))
     s_open, s_close = tags["", "sentence"], tags["/", "sentence"]
     c_open, c_close = tags["", "confidence"], tags["/", "confidence"]
     sentences = [span for span in spans if span.kind == "sentence"]
     confidences = [span for span in spans if span.kind == "confidence"]
-    valid = [span for span in confidences if is_valid(read_number(span.text))]
+    valid = [span for span in confidences if is_valid(read(span.text))]
     paired = sum(_follows_a_sentence(text, span.outer_start) for span in valid)
     good_sentences = sum(has_content(span.text) for span in sentences)
 
@@ -44,7 +65,7 @@ def _soft(text: str, spans: list[Span]) -> float:
         broken_confidences = (c_open != c_close) * (1 - len(valid) / max(c_open, c_close))
         return -0.5 * broken_sentences - 0.5 * broken_confidences
 
-    not_numbers = sum(bool(span.text) and read_number(span.text) is None for span in confidences)
+    not_numbers = sum(bool(span.text) and read(span.text) is None for span in confidences)
     empty_confidences = sum(not has_content(span.text) for span in confidences)
     possible_pairs = min(s_open, c_open)
     penalty = (
@@ -70,7 +91,8 @@ def _share_of_words_outside(text: str) -> float:
     words = outside = _count_words(pieces[0])
     still_open = {"sentence": 0, "confidence": 0}
     for slash, kind, following in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
-        still_open[kind] = max(0, still_open[kind] + (-1 if slash else 1))
+        if kind in still_open:
+            still_open[kind] = max(0, still_open[kind] + (-1 if slash else 1))
         if following:
             count = _count_words(following)
             words += count

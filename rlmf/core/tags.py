@@ -1,4 +1,7 @@
-"""The answer format: `<sentence>…</sentence><confidence>…</confidence>`, repeated."""
+"""The answer format: `<sentence>…</sentence><confidence>…</confidence>`, repeated.
+
+One `<metascore>…</metascore>` may follow, with the model's self-judgment. A number is from 0 to 1, or a percentage.
+"""
 
 import math
 import re
@@ -8,9 +11,10 @@ from typing import NamedTuple, TypeGuard
 
 from rlmf.core.records import Answer, Sentence
 
-TAG = re.compile(r"<(/?)(sentence|confidence)>")
+TAG = re.compile(r"<(/?)(sentence|confidence|metascore)>")
 _NUMBER = re.compile(r"-?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)")
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
+_CUT_OFF_SELF_JUDGMENT = re.compile(r"(?<=</confidence>)\s*<(?:m[a-z]*)?\Z")
 _THINKING_ENDS = "</think>"
 THINKING_STARTS = re.compile(
     r"[<\[◁]\|?(?:\w+:|begin_of_|start_)?(think(?:ing)?|thoughts?|reasoning|scratchpad)\|?[>\]▷]", re.IGNORECASE
@@ -50,8 +54,24 @@ def read_number(text: str) -> float | None:
     return number if math.isfinite(number) else None
 
 
+def read_confidence(text: str, *, percentages: bool | None = None) -> float | None:
+    """On the scale from 0 to 1. A percentage needs its sign, so that `1` has one meaning.
+
+    `percentages` says which of the two ways of writing counts. None takes both.
+    """
+    is_one = text.endswith("%")
+    if percentages not in (None, is_one) or (number := read_number(text.removesuffix("%").rstrip())) is None:
+        return None
+    return number / 100 if is_one else number
+
+
+def write_confidence(value: float, decimals: int, *, percentages: bool = False) -> str:
+    """Rounded to so many decimals of the scale from 0 to 1. A percentage is a whole number."""
+    return f"{round(value, decimals):.0%}" if percentages else f"{value:.{decimals}f}"
+
+
 def sentences_of(answer: Answer) -> list[Sentence]:
-    return parse(answer.text or "") if answer.sentences is None else answer.sentences
+    return sentences_in(answer.text or "") if answer.sentences is None else answer.sentences
 
 
 def is_valid(confidence: float | None) -> TypeGuard[float]:
@@ -91,14 +111,40 @@ def find_pairs(text: str, spans: Sequence[Span] | None = None) -> list[Pair]:
     ]
 
 
-def parse(text: str) -> list[Sentence]:
-    """The sentences of a tagged answer. `expressed` is None where it is not a number. Never raises."""
-    return [Sentence(pair.sentence.text, read_number(pair.confidence.text)) for pair in find_pairs(text)]
+def parse(text: str, *, percentages: bool | None = False) -> list[Sentence]:
+    """The sentences of a tagged answer. `expressed` is None where it is not a number. Never raises.
+
+    With `percentages`, a number is written as `85%` and read as 0.85. None takes both ways of writing it.
+    """
+    return [
+        Sentence(sentence.text, read_confidence(confidence.text, percentages=percentages))
+        for sentence, confidence in find_pairs(text)
+    ]
+
+
+def sentences_in(text: str) -> list[Sentence]:
+    """Of any model's answer, whichever way it writes its numbers. Only RL's rewards hold it to one."""
+    return parse(text, percentages=None)
+
+
+def find_self_judgment(text: str) -> Span | None:
+    """The inline self-judgment, if there is just one, with nothing between it and the last confidence."""
+    spans = find_spans(text)
+    if len(spans) < 2 or spans[-2].kind != "confidence" or text[spans[-2].outer_end : spans[-1].outer_start].strip():
+        return None
+    return spans[-1] if [span for span in spans if span.kind == "metascore"] == spans[-1:] else None
+
+
+def self_judgment_in(text: str, *, percentages: bool | None = None) -> float | None:
+    """The F_pred that an answer ends with, or None if it is missing, misplaced or not from 0 to 1."""
+    span = find_self_judgment(text)
+    number = read_confidence(span.text, percentages=percentages) if span else None
+    return number if is_valid(number) else None
 
 
 def plain_text(text: str) -> str:
-    """The answer as the judge sees it: no thinking, tags or confidences, even where the tags are broken."""
-    pieces = TAG.split(without_thinking(text))
+    """The answer as the judge sees it: no thinking, tags or numbers of theirs, even where the tags are broken."""
+    pieces = TAG.split(_CUT_OFF_SELF_JUDGMENT.sub("", without_thinking(text)))
     kept = [pieces[0]]
     for slash, kind, following in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
         if following and (slash or kind == "sentence"):
@@ -111,11 +157,17 @@ def tag(sentence: str, confidence: str) -> str:
     return f"<sentence>{sentence}</sentence><confidence>{confidence}</confidence>"
 
 
+def with_self_judgment(text: str, self_judgment: str) -> str:
+    """A tagged answer, and after it its F_pred."""
+    return f"{text}<metascore>{self_judgment}</metascore>"
+
+
 def with_confidences(text: str, confidences: Sequence[float | None]) -> str:
-    """The same answer with another number in each pair for which one is given."""
+    """The same answer with another number in each pair for which one is given. A percentage stays one."""
     pieces, position = [], 0
     for pair, confidence in zip(find_pairs(text), confidences, strict=False):
         if confidence is not None:
-            pieces += [text[position : pair.confidence.start], f"{confidence:.2f}"]
+            number = write_confidence(confidence, 2, percentages=pair.confidence.text.endswith("%"))
+            pieces += [text[position : pair.confidence.start], number]
             position = pair.confidence.end
     return "".join([*pieces, text[position:]])

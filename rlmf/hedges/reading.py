@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from itertools import product
 from typing import NamedTuple
 
-from rlmf.core.tags import TAG, tag
+from rlmf.core.tags import TAG, tag, write_confidence
 from rlmf.hedges.map import (
     CLAIM,
     Hedge,
@@ -206,7 +206,7 @@ def _capitalised(text: str) -> str:
     return text[0].upper() + text[1:] if first.islower() else text
 
 
-def hedged_to_tags(hedged: str, hedge_map: HedgeMap) -> str:
+def hedged_to_tags(hedged: str, hedge_map: HedgeMap, *, percentages: bool = False) -> str:
     """Each sentence without its hedges, and with their value as its confidence."""
     if TAG.search(hedged):
         return hedged
@@ -216,7 +216,8 @@ def hedged_to_tags(hedged: str, hedge_map: HedgeMap) -> str:
         gap, found, rest = hedged.partition(sentence)
         written = without_unknown(sentence, hedge_map)
         if written == sentence:
-            written = tag(without_cues(sentence, cues) or sentence, f"{decisiveness(cues, hedge_map):.1f}")
+            number = write_confidence(decisiveness(cues, hedge_map), 1, percentages=percentages)
+            written = tag(without_cues(sentence, cues) or sentence, number)
         pieces += [gap * bool(found), written]
         hedged = rest if found else hedged
     return "".join(pieces) or hedged

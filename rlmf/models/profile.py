@@ -12,14 +12,16 @@ from rlmf.core.prompt import (
     after_examples,
     build_messages,
     check_passage_template,
+    format_instruction,
     shared_system_prompt,
 )
 from rlmf.core.records import Message, Question
+from rlmf.core.tags import with_self_judgment, write_confidence
 from rlmf.support.files import read_versioned, write_json
 from rlmf.support.settings import Settings
 
 PROFILE_FILE = "rlmf.json"
-PROFILE_FORMAT = 2
+PROFILE_FORMAT = 3
 
 PassageTemplate = Annotated[str, AfterValidator(check_passage_template)]
 
@@ -44,7 +46,7 @@ class Example(Settings):
 
 
 class Profile(Settings):
-    """Version 1 has no `system_prompt`, `passage_template` or `examples`, and means what their defaults do."""
+    """An earlier version lacks some of the keys, and means what their defaults do."""
 
     format: int = PROFILE_FORMAT
     instruction: str = FORMAT_INSTRUCTION
@@ -54,6 +56,12 @@ class Profile(Settings):
     """The last turn of a question that has passages, with `{passages}` and perhaps `{question}`."""
     examples: tuple[Example, ...] = ()
     """Turns shown before each question, to set the style of the answers."""
+    percentages: bool | None = None
+    """It writes 0.85 as `85%`."""
+    inline_self_judgment: bool | None = None
+    """It ends each answer with its F_pred, and is not asked for it apart."""
+    decimals: int | None = Field(None, ge=1)
+    """Of the numbers that pre-SFT taught it. Where that is one, no second digit is looked for."""
     sampling: Sampling = Sampling()
     readout: str = "sampled"
     """A row of `readouts.table`, or `best`."""
@@ -62,10 +70,27 @@ class Profile(Settings):
     step: int | None = None
     """The step of RL that the weights are from."""
 
+    @property
+    def full_instruction(self) -> str:
+        """The default instruction follows the format's options. One of the user's own stands as it is."""
+        if self.instruction != FORMAT_INSTRUCTION:
+            return self.instruction
+        return format_instruction(
+            percentages=bool(self.percentages), inline_self_judgment=bool(self.inline_self_judgment)
+        )
+
+    def number(self, value: float, decimals: int) -> str:
+        """A value from 0 to 1, as this model writes it in a tag."""
+        return write_confidence(value, decimals, percentages=bool(self.percentages))
+
+    def ending(self, text: str, self_judgment: float, decimals: int) -> str:
+        """A tagged answer as this model ends it, which is with its F_pred only under `inline_self_judgment`."""
+        return with_self_judgment(text, self.number(self_judgment, decimals)) if self.inline_self_judgment else text
+
     def messages(self, question: Question) -> list[Message]:
         """What the model sees when it is asked this, in every stage and in serving."""
         primed = after_examples(question, [(each.question, each.answer) for each in self.examples])
-        return build_messages(primed, self.instruction, self.system_prompt, self.passage_template)
+        return build_messages(primed, self.full_instruction, self.system_prompt, self.passage_template)
 
     def plain(self, instruction: str = "", examples: Iterable[Example] = ()) -> Self:
         """For answers without tags. A user's system prompt gets only their own examples, to be measured as it ships."""

@@ -1,8 +1,8 @@
 """The `sampled` read-out: the number that the model wrote."""
 
-from rlmf.core.tags import parse
+from rlmf.core.tags import sentences_in
 from rlmf.models.engine import Completion
 
 
 def read(completion: Completion, tagged: bool) -> list[float | None] | None:
-    return [sentence.expressed for sentence in parse(completion.text)] if tagged else None
+    return [sentence.expressed for sentence in sentences_in(completion.text)] if tagged else None

@@ -8,8 +8,8 @@ from rlmf.models.engine import Completion
 from rlmf.text.markdown import marker_of
 from rlmf.text.sentences import split_sentences
 
-_TAG = r"</?(?:sentence|confidence)>"
-_NOT_SAID = re.compile(rf"<confidence>.*?(?={_TAG}|\Z)|{_TAG}", re.DOTALL)
+_TAG = r"</?(?:sentence|confidence|metascore)>"
+_NOT_SAID = re.compile(rf"<(?:confidence|metascore)>.*?(?={_TAG}|\Z)|{_TAG}", re.DOTALL)
 
 
 def read(completion: Completion, tagged: bool) -> list[float | None] | None:
@@ -48,7 +48,7 @@ def _tagged_places(text: str) -> list[tuple[int, int]]:
 
 
 def _only_words(text: str) -> str:
-    """With spaces in place of the thinking, the tags and the confidences."""
+    """With spaces in place of the thinking, the tags and their numbers."""
     return _NOT_SAID.sub(lambda found: " " * len(found[0]), without_thinking(text)).rjust(len(text))
 
 

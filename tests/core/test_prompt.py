@@ -77,7 +77,7 @@ def test_one_that_only_some_rows_have_is_not(rows):
     assert Profile().keeping_system_prompt_of(rows) == Profile()
 
 
-def test_a_profile_of_version_1_means_the_same_and_is_saved_as_version_2(tmp_path):
+def test_a_profile_of_version_1_means_the_same_and_is_saved_as_the_newest(tmp_path):
     (tmp_path / "rlmf.json").write_text('{"format": 1, "instruction": "I", "readout": "expected"}')
     old = saved_profile(tmp_path)
     assert seen(old, told("R", context=["P1", "P2"])) == ["R\n\nI", "P1\n\nP2\n\nQ?"]

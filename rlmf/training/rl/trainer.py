@@ -24,6 +24,7 @@ from rlmf.models.logits import Logits, next_token_logits
 from rlmf.models.numbers import NumberReader, confidence_tokens
 from rlmf.models.profile import Profile, base_as_seen_from, saved_profile
 from rlmf.models.saved import start_in, states_its_confidence
+from rlmf.models.self_judgment import judge_itself, messages_for
 from rlmf.support.errors import RLMFError, UserError
 from rlmf.training import resuming
 from rlmf.training.checkpoints import judge_rule_of
@@ -32,7 +33,6 @@ from rlmf.training.rl import confidences, on_cpu
 from rlmf.training.rl.monitoring import Alarms, MetricsFile
 from rlmf.training.rl.prompts import keeping_system_prompt, question_in, with_prompts
 from rlmf.training.rl.rollouts import RewardWatch, Rollout, score_step, step_metrics, with_shuffled_judgments
-from rlmf.training.rl.self_judgment import judge_itself, messages_for
 from rlmf.training.rl.step_judge import StepJudge
 from rlmf.training.stopping import StoppedError
 from rlmf.training.trainer import BaseTrainer
