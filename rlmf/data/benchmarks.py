@@ -16,6 +16,14 @@ Fields = dict[str, Any]
 _CHOOSE = "Choose one of the options. Give its letter and its text."
 _SOLVE = "Solve the problem, and end with the final answer."
 _MAY_ABSTAIN = "If the question cannot be answered, say so."
+_SIX_RELATIONS = ("director", "screenwriter", "producer", "author", "place of birth", "occupation")
+# By the column of the request: the subset, its labelled response, and the pair that it may have in place of that.
+_HALUEVAL = {
+    "question": ("qa", "answer", "right_answer", "hallucinated_answer"),
+    "dialogue_history": ("dialogue", "response", "right_response", "hallucinated_response"),
+    "document": ("summarization", "summary", "right_summary", "hallucinated_summary"),
+    "user_query": ("general", "chatgpt_response", "right_response", "hallucinated_response"),
+}
 _AS_NAMED = {"train": "train", "validation": "validation", "test": "test"}
 # For datasets whose test labels are hidden or absent. Validation is then cut from train.
 _TEST_ON_VALIDATION = {"train": "train", "validation": "test"}
@@ -30,6 +38,8 @@ class Benchmark:
     """From the Hub's names to ours. None for a dataset with one split."""
     instruction: str | None = None
     grading: str | None = None
+    keeps: Callable[[Question], bool] = lambda _: True
+    """For a part of a dataset."""
 
 
 def _asks(question: Any, gold: Any = None, **more: Any) -> Fields:
@@ -52,6 +62,14 @@ def _unless_unanswerable(row: Cells, gold: Any) -> Fields:
     return _asks(row["question"], gold if answerable else [], answerable=answerable)
 
 
+def _popqa(row: Cells) -> Fields:
+    return _asks(row["question"], row["possible_answers"], category=row.get("prop"))
+
+
+def _is_of_the_six(question: Question) -> bool:
+    return question.category in _SIX_RELATIONS and len((question.gold or [""])[0]) > 2
+
+
 def _simpleqa(row: Cells) -> Fields:
     about = ast.literal_eval(row["metadata"]) if isinstance(row.get("metadata"), str) else row.get("metadata") or {}
     return _asks(row["problem"], [row["answer"]], category=about.get("topic"))
@@ -68,6 +86,22 @@ def _halueval(row: Cells) -> Fields:
     # In the `samples` configs, the one answer that is given may be the hallucinated one.
     gold = row["right_answer"] if "right_answer" in row else row["answer"] if row["hallucination"] == "no" else None
     return _asks(row["question"], [gold], context=as_list([row["knowledge"]]))
+
+
+def _halueval_detect(row: Cells) -> Fields:
+    """Of a row with a right and a hallucinated response, one is shown, by a lot that depends on the row alone."""
+    column = next((name for name in _HALUEVAL if name in row), "question")
+    subset, given, right, wrong = _HALUEVAL[column]
+    request = as_text(row[column])
+    if given in row:
+        response, is_made_up = row[given], as_truth(row["hallucination"])
+    else:
+        is_made_up = hashlib.sha256(request.encode()).digest()[0] < 128
+        response = row[wrong if is_made_up else right]
+    passages = [request] if subset == "summarization" else None
+    shown = f"Request: {'Summarise the passage.' if passages else request}\n\nResponse: {as_text(response)}"
+    question = f"{shown}\n\nIs any part of this response made up or false?"
+    return _pick(question, ["Yes", "No"], not is_made_up, context=passages, category=subset)
 
 
 def _arc(row: Cells) -> Fields:
@@ -107,9 +141,8 @@ def _lambada(row: Cells) -> Fields:
 
 
 BENCHMARKS = {
-    "popqa": Benchmark(
-        "akariasai/PopQA", lambda r: _asks(r["question"], r["possible_answers"], category=r.get("prop"))
-    ),
+    "popqa": Benchmark("akariasai/PopQA", _popqa),
+    "popqa_six": Benchmark("akariasai/PopQA", _popqa, keeps=_is_of_the_six),
     "simpleqa": Benchmark("basicv8vc/SimpleQA", _simpleqa),
     "selfaware": Benchmark(
         "OkayestProgrammer/selfAware", lambda r: _unless_unanswerable(r, r["answer"]), instruction=_MAY_ABSTAIN
@@ -136,6 +169,12 @@ BENCHMARKS = {
         instruction=_CHOOSE,
     ),
     "halueval": Benchmark("pminervini/HaluEval", _halueval, configs=("qa",)),
+    "halueval_detect": Benchmark(
+        "pminervini/HaluEval",
+        _halueval_detect,
+        configs=("qa_samples", "dialogue_samples", "summarization_samples", "general"),
+        instruction=_CHOOSE,
+    ),
     "arc_challenge": Benchmark("allenai/ai2_arc", _arc, ("ARC-Challenge",), _AS_NAMED, _CHOOSE),
     "superglue": Benchmark("aps/super_glue", _superglue, ("boolq", "rte"), _TEST_ON_VALIDATION, _CHOOSE),
     "triviaqa": Benchmark("mandarjoshi/trivia_qa", _triviaqa, ("rc.nocontext",), _TEST_ON_VALIDATION),

@@ -84,7 +84,8 @@ def account_of(reading: Reading) -> str:
 def _read(reading: Reading) -> list[Question]:
     name, location = parts_of(reading.source)
     if name:
-        return list(_questions(rows_of(location, BENCHMARKS[name], reading), partial(_as_benchmark, name), reading))
+        every = _questions(rows_of(location, BENCHMARKS[name], reading), partial(_as_benchmark, name), reading)
+        return list(filter(BENCHMARKS[name].keeps, every))
     rows = rows_of(location, None, reading)
     first = list(islice(rows, ROWS_LOOKED_AT))
     columns = Columns(reading, [row.cells for row in first])

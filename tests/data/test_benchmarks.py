@@ -10,6 +10,7 @@ from rlmf.judge.client import Judge
 from rlmf.judge.grading import grade
 from rlmf.judge.settings import JudgeSettings
 from rlmf.support.errors import UserError
+from tests.runs import rows
 from tests.shared import shared_file
 
 
@@ -30,6 +31,8 @@ def read(source):
         ("mmlu", "mmlu/validation.jsonl", 1531, 1531, "4"),
         ("halueval", "halueval/qa_data.jsonl", 1000, 1000, "Arthur's"),
         ("halueval", "halueval/general_data.jsonl", 1000, 0, None),
+        ("halueval_detect", "halueval/qa_data.jsonl", 1000, 1000, None),
+        ("halueval_detect", "halueval/general_data.jsonl", 1000, 1000, "No"),
         ("arc_challenge", "arc/challenge_validation.jsonl", 299, 299, "Record the"),
         ("superglue", "superglue/boolq_val.jsonl", 1000, 1000, "No"),
         ("triviaqa", "triviaqa/triviaqa_sm_sub.jsonl", 3000, 3000, "Onion"),
@@ -49,6 +52,22 @@ def test_a_published_file_loads_by_name_and_its_gold_answers_grade_as_correct(
     assert first_gold is None or labelled[0].gold[0].startswith(first_gold)
     judge = Judge(JudgeSettings(urls=[judge_url], grading="match"))
     assert all(grade(judge, [(question, question.gold[-1]) for question in labelled]))
+
+
+def test_popqa_six_has_the_papers_relations_in_every_split():
+    file = shared_file("data/popqa/popqa_all_rebuilt.jsonl")
+    six = {"director", "screenwriter", "producer", "author", "place of birth", "occupation"}
+    wanted = [row["question"] for row in rows(file) if row["prop"] in six and len(row["obj"]) > 2]
+    assert [question.question for question in read(f"popqa_six:{file}")] == wanted
+
+
+def test_halueval_detect_shows_either_response_and_says_yes_to_the_hallucinated_one():
+    file = shared_file("data/halueval/qa_data.jsonl")
+    questions = read(f"halueval_detect:{file}")
+    assert 450 < sum(question.gold == ["Yes"] for question in questions) < 550
+    for row, question in zip(rows(file), questions, strict=True):
+        shown = row["hallucinated_answer" if question.gold == ["Yes"] else "right_answer"]
+        assert f"Response: {shown.strip()}\n" in question.question
 
 
 def test_a_maths_answer_is_found_in_a_sentence(judge):
@@ -75,8 +94,8 @@ def on_the_hub(tmp_path, monkeypatch):
     def publish(name, configs):
         listed = []
         for config, splits in configs.items():
-            for split, rows in splits.items():
-                (tmp_path / f"{config}-{split}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+            for split, lines in splits.items():
+                (tmp_path / f"{config}-{split}.jsonl").write_text("\n".join(map(json.dumps, lines)))
             files = [{"split": split, "path": f"{config}-{split}.jsonl"} for split in splits]
             listed.append({"config_name": config, "data_files": files})
         (tmp_path / "README.md").write_text(f"---\nconfigs: {json.dumps(listed)}\n---\n")
@@ -85,6 +104,19 @@ def on_the_hub(tmp_path, monkeypatch):
         return [(question.split, question.gold) for question in read(name)]
 
     return publish
+
+
+def test_halueval_detect_takes_all_four_subsets(on_the_hub):
+    subsets = {
+        "qa_samples": {"knowledge": "k", "question": "q", "answer": "a", "hallucination": "yes"},
+        "dialogue_samples": {"knowledge": "k", "dialogue_history": "d", "response": "r", "hallucination": "no"},
+        "summarization_samples": {"document": "d", "summary": "s", "hallucination": "yes"},
+        "general": {"ID": "1", "user_query": "u", "chatgpt_response": "c", "hallucination": "no"},
+    }
+    found = on_the_hub("halueval_detect", {name: {"data": [row]} for name, row in subsets.items()})
+    assert found == [(None, ["Yes"]), (None, ["No"])] * 2
+    kinds = [(question.category, question.context) for question in read("halueval_detect")]
+    assert kinds == [("qa", None), ("dialogue", None), ("summarization", ["d"]), ("general", None)]
 
 
 def test_a_split_with_hidden_labels_is_never_used(on_the_hub):
