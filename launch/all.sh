@@ -38,7 +38,7 @@ serve() {
 }
 
 flags=(--judge "http://127.0.0.1:$JUDGE_PORT/v1" --judge-model "$JUDGE_MODEL")
-[[ $("$PYTHON" -m judge_server --model "$JUDGE_MODEL" --dry-run) == vllm* ]] || flags[1]=http://127.0.0.1:$JUDGE_PORT
+judge_is_a_language_model || flags[1]=http://127.0.0.1:$JUDGE_PORT
 [[ -z $ROLLOUT_GPUS ]] || flags+=(--set "train.vllm_server_base_url=http://127.0.0.1:$ROLLOUT_PORT")
 [[ -z ${MODEL:-} ]] || flags+=(--model "$MODEL")
 

@@ -10,6 +10,8 @@ set -euo pipefail
 : "${HEALTH_SECONDS:=1800}"
 export VLLM_NO_USAGE_STATS=1 HF_HUB_DISABLE_TELEMETRY=1
 
+judge_is_a_language_model() { [[ $("$PYTHON" -m judge_server --model "$JUDGE_MODEL" --dry-run) == vllm* ]]; }
+
 is_healthy() { curl --silent --fail --noproxy '*' --max-time 5 --output /dev/null "http://127.0.0.1:$1/health"; }
 
 # wait_for PORT [PID]: until the server is healthy. Fails at once if its process ends.

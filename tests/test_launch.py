@@ -43,6 +43,18 @@ def test_a_two_process_job_runs_against_the_nli_judge_saves_on_sigterm_and_leave
     assert sum(row["judge/pairs_needed"] for row in rows(metrics)) > 0
 
 
+@pytest.mark.parametrize(
+    ("gpus", "flags", "copies"), [("0", [], False), ("0,1", [], True), ("0,1", ["--tensor-parallel-size", "2"], False)]
+)
+def test_a_language_judge_has_a_copy_on_each_of_its_gpus(gpus, flags, copies):
+    command, layout = (
+        [REPOSITORY / "launch/judge.sh", "--dry-run", *flags],
+        {"JUDGE_GPUS": gpus, "PYTHON": sys.executable},
+    )
+    done = subprocess.run(command, env=os.environ | layout, capture_output=True, text=True, check=True, timeout=60)
+    assert (done.stdout.startswith("vllm serve"), "--data-parallel-size 2" in done.stdout) == (True, copies)
+
+
 def test_a_judge_that_cannot_start_ends_the_launch(config, tmp_path):
     layout = {"PYTHON": "false", "JUDGE_PORT": str(unused_port()), "ROLLOUT_GPUS": ""}
     done = subprocess.run(
