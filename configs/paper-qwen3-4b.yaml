@@ -1,2 +1,2 @@
 extends: paper-qwen3-8b
-model: Qwen/Qwen3-4B
+model: Qwen/Qwen3-4B-Instruct-2507

@@ -2,10 +2,11 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from rlmf.core.records import Question
 from rlmf.hedges.map import load_map
@@ -14,9 +15,13 @@ from rlmf.models.saved import model_in
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.questions import candidates, draft_questions
 from rlmf.pipeline.stage import Splits
-from rlmf.support.errors import UserError, suggest
-from rlmf.training.settings import QuestionFilter
+from rlmf.runs import RunFolder, StageRecord
+from rlmf.support.errors import UserError, first_line, suggest
+from rlmf.support.files import validated
+from rlmf.training.settings import QuestionFilter, TrainerSettings
 from rlmf.transport.client import Client
+from rlmf.transport.endpoint import Endpoint
+from rlmf.transport.faults import OutageError, RefusedError
 from rlmf.transport.listing import served_model
 
 logger = logging.getLogger(__name__)
@@ -71,8 +76,10 @@ def check_weights(config: Config) -> None:
         if section.lora and section.lora.target_modules != "all-linear":
             check_lora(model, section.lora, name)
         sharding = getattr(section, "deepspeed", None)
-        need(f"{name}.quantize", section.quantize, "bitsandbytes")
-        need(f"{name}.deepspeed", sharding, "deepspeed")
+        for key, package in packages_for(name, section):
+            # RL's stage asks for the others, so that pre-SFT runs without them.
+            if name == "sft" or key in ("train.quantize", "train.deepspeed"):
+                need(key, package)
         if isinstance(sharding, str) and sharding not in ("zero2", "zero3") and not Path(sharding).is_file():
             raise UserError(
                 f"{name}.deepspeed is '{sharding}'. Set it to zero2, zero3 or a file of DeepSpeed settings."
@@ -93,6 +100,33 @@ def check_gpus(processes: int) -> None:
 
     if 0 < (gpus := torch.cuda.device_count()) < processes:
         raise UserError(f"processes is {processes}, and {gpus} GPUs are visible. Lower it with --processes.")
+
+
+def check_rollout_server(arguments: Mapping[str, Any], seconds: float = 300) -> None:
+    """If the fields of the trainer's config name one."""
+    if not (arguments["use_vllm"] and arguments["vllm_mode"] == "server"):
+        return
+    # TRL's default host is 0.0.0.0, by which it means this machine.
+    host = str(arguments["vllm_server_host"]).replace("0.0.0.0", "127.0.0.1")
+    url = arguments["vllm_server_base_url"] or f"http://{host}:{arguments['vllm_server_port']}"
+    endpoint = validated(Endpoint, {"urls": url, "outage_seconds": seconds}, "train.vllm_server_base_url: ")
+    try:
+        [info] = Client(endpoint).greet("/server_info?config_format=json", lambda _: None)
+    except RefusedError:
+        info = None
+    except OutageError as error:
+        raise OutageError(f"The rollout server: {first_line(error)}\nStart it with launch/rollouts.sh.") from error
+    if not (isinstance(info, dict) and (info.get("vllm_config") or {}).get("weight_transfer_config")):
+        raise UserError(f"The server at {url} cannot take the trainer's weights. Start it with launch/rollouts.sh.")
+
+
+def finished_sft_in(name: str) -> StageRecord:
+    """The record of the pre-SFT that `sft.from_run` names."""
+    lender = RunFolder.at(name)
+    entry = lender.recorded_stages().get("sft")
+    if not (entry and entry.state == "finished" and lender.model("sft").is_dir() and lender.drafts.exists()):
+        raise UserError(f"sft.from_run: {name} holds no finished pre-SFT. Run `rlmf sft` there first.")
+    return entry
 
 
 def _check_only(key: str, only: QuestionFilter, train: Sequence[Question], found: Sequence[Question]) -> None:
@@ -117,8 +151,22 @@ def keeping_the_environment() -> Iterator[None]:
         os.environ.update(before)
 
 
-def need(key: str, is_used: object, package: str) -> None:
-    if is_used and find_spec(package) is None:
+def packages_for(name: str, section: TrainerSettings) -> list[tuple[str, str]]:
+    """Each key of the section that needs an optional package, with that package."""
+    given = section.model_dump()
+    uses = {
+        ("quantize", "bitsandbytes"): section.quantize,
+        ("deepspeed", "deepspeed"): given.get("deepspeed"),
+        ("optim", "bitsandbytes"): any(word in str(given.get("optim")) for word in ("8bit", "bnb", "paged")),
+        ("use_vllm", "vllm"): given.get("use_vllm"),
+        ("report_to", "wandb"): "wandb" in str(given.get("report_to")),
+    }
+    return [(f"{name}.{key}", package) for (key, package), is_used in uses.items() if is_used]
+
+
+def need(key: str, package: str) -> None:
+    if find_spec(package) is None:
         raise UserError(
-            f"{key} needs {package}, which is not installed. Run `pip install 'rlmf[{package}]'`, or leave it out."
+            f"{key} needs {package}, which is not installed. Run `pip install -c constraints.txt '.[{package}]'` in "
+            "rlmf's source folder, or leave it out."
         )

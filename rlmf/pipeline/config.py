@@ -40,6 +40,7 @@ from rlmf.transport.endpoint import Endpoint
 TRAINING_SECTIONS = ("select", "sft", "train", "esma")
 PROFILE_KEYS = ("instruction", "system_prompt", "passage_template", "examples", "sampling", "readout")
 SAMPLING_LIMIT, DRAFT_LIMIT = "sampling.max_tokens", "sft.drafts.max_tokens"
+_BATCH_KEYS = ("train.per_device_train_batch_size", "train.gradient_accumulation_steps")
 # What `auto` gives where the answers are of a few words.
 _LEAST_LIMITS = {SAMPLING_LIMIT: 32, DRAFT_LIMIT: 12}
 
@@ -79,6 +80,7 @@ class Config(Settings):
     rewrite: RewriteSettings | None = None
     esma: EsmaSettings | None = None
     _auto: tuple[str, ...] = ()
+    _processes_in_the_file: int | None = None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -121,6 +123,11 @@ class Config(Settings):
         return self._auto
 
     @property
+    def processes_meant(self) -> int:
+        """How many RL's batch was sized for: the file's, unless the command line changes the batch too."""
+        return self._processes_in_the_file or self.processes
+
+    @property
     def limits(self) -> dict[str, int]:
         drafts = self.sft and self.sft.drafts.max_tokens
         return {SAMPLING_LIMIT: self.sampling.max_tokens, DRAFT_LIMIT: drafts or self.sampling.max_tokens}
@@ -135,7 +142,9 @@ class Config(Settings):
         values = self.model_dump()
         for key in self.auto:
             _assign(values, key, limits[key])
-        return Config.model_validate(values)
+        sized = Config.model_validate(values)
+        sized._processes_in_the_file = self._processes_in_the_file
+        return sized
 
     def as_yaml(self) -> str:
         values = self.model_dump(mode="json")
@@ -148,6 +157,7 @@ def load_config(name: str, flags: Mapping[str, Any] = {}, assignments: Sequence[
     """`flags` maps key paths to values, or to None for no change. `assignments` are `key.path=value`, in YAML."""
     path = find(name)
     values = read_config(path)
+    processes, batch = values.get("processes", 1), [value_at(values, key) for key in _BATCH_KEYS]
     apply_changes(values, flags, assignments)
     values.setdefault("out", f"runs/{values['name']}" if values.get("name") else _default_out(path, flags))
     values["python_path"] = values.get("python_path") or own_code_beside(path, values)
@@ -156,6 +166,9 @@ def load_config(name: str, flags: Mapping[str, Any] = {}, assignments: Sequence[
         _assign(values, key, _LEAST_LIMITS[key])
     config = validated(Config, values, f"In the config {name}: ")
     config._auto = auto
+    has_the_same_batch = batch == [value_at(values, key) for key in _BATCH_KEYS]
+    if has_the_same_batch and isinstance(processes, int) and processes != config.processes:
+        config._processes_in_the_file = processes
     return config
 
 

@@ -25,10 +25,14 @@ _BUNDLED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE
 SHORT_FOR = {"data": "source", "judge": "urls", "endpoint": "urls", "rater": "urls"}
 """A section that may be written as one bare value, and the key that the value stands for."""
 _ENDPOINTS = ("judge", "endpoint", "evaluate.rater", "rewrite.endpoint")
-CONFIG_FORMAT = 3
+_NAME_OWN_CODE = (
+    *("train.reward_form", "train.z_form", "train.reward_funcs", "train.advantage"),
+    *("readout", "evaluate.readouts", "judge.rule"),
+)
+CONFIG_FORMAT = 4
 """A file with no `format` is 1. Version 2 is YAML 1.2, and has the keys of `RENAMED_KEYS` under their new names.
 
-Version 3 has `data.turns`, `name` and `python_path`.
+Version 3 has `data.turns`, `name` and `python_path`. Version 4 has more keys, each of which is off where it is absent.
 """
 
 
@@ -75,7 +79,7 @@ def read_config(path: Path, extended_by: tuple[Path, ...] = ()) -> dict[str, Any
 
 def own_code_beside(config: Path, values: dict[str, Any]) -> str | None:
     """The config's folder, if the module of a `module:function` lies there."""
-    forms = [value_at(values, f"train.{key}") for key in ("reward_form", "z_form", "reward_funcs")]
+    forms = [value_at(values, key) for key in _NAME_OWN_CODE]
     modules = re.findall(r"(\w+)[\w.]*:\w", str(forms))
     is_there = any((config.parent / name).exists() for module in modules for name in (module, f"{module}.py"))
     return str(config.parent.resolve()) if is_there else None

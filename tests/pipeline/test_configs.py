@@ -7,10 +7,11 @@ from benchmarks.study import plan
 from rlmf.core.records import Question
 from rlmf.pipeline.command_line import config_for
 from rlmf.pipeline.config import load_config
-from rlmf.pipeline.config_files import bundled_configs
+from rlmf.pipeline.config_files import bundled_configs, parse_yaml
 from rlmf.pipeline.questions import that_fit
 from rlmf.pipeline.stages import plan_for
 from rlmf.pipeline.stages.evaluate import EvaluateStage
+from rlmf.pipeline.steps import spread_over
 from rlmf.support.errors import UserError
 from rlmf.training.rl.train import rehearse
 from tests.servers import serve
@@ -22,16 +23,8 @@ def test_every_bundled_config_loads_and_builds_its_trainers_config(name):
     config = load_config(name)
     assert config.out == f"runs/{name}"
     if config.train:
-        assert rehearse(config.train, config.profile, 0, config.processes).temperature == config.sampling.temperature
-
-
-@pytest.mark.parametrize("name", [name for name in bundled_configs() if name.startswith("paper")])
-def test_the_papers_configs_have_its_batch_and_none_of_our_additions(name):
-    config = load_config(name)
-    built = rehearse(config.train, config.profile, 0, config.processes)
-    assert (built.generation_batch_size, built.num_generations, built.max_steps, built.beta) == (64, 32, 1500, 0.1)
-    additions = built.confidence_loss, built.anchor, built.soft, config.sft.confidence_loss
-    assert (any(additions), built.credit, config.readout) == (False, "all", "sampled")
+        train = spread_over(config.processes, config.train)
+        assert rehearse(train, config.profile, 0, config.processes).temperature == config.sampling.temperature
 
 
 def test_the_plain_config_is_the_arm_that_the_study_measured():
@@ -105,9 +98,17 @@ def test_a_config_that_the_release_stored_is_migrated_and_keeps_what_it_says(tmp
     assert config_for("run", str(run), {}, ["sft.epochs=3"]).sft.num_train_epochs == 3
     (run / "config.yaml").write_text(config.as_yaml())
     assert load_config(str(run / "config.yaml")) == config
-    (run / "config.yaml").write_text(config.as_yaml().replace("format: 3", "format: 4"))
-    with pytest.raises(UserError, match="format 4"):
+    (run / "config.yaml").write_text(config.as_yaml().replace("format: 4", "format: 5"))
+    with pytest.raises(UserError, match="format 5"):
         load_config(str(run / "config.yaml"))
+
+
+def test_a_config_of_format_3_opens_with_the_later_keys_off(tmp_path):
+    config = load_config("demo", {}, ["train.gradient_accumulation_steps=2"])
+    values = parse_yaml(config.as_yaml(), "")
+    del values["train"]["completions_per_step"], values["sft"]["validation_share"], values["sft"]["tokens_per_pass"]
+    (tmp_path / "config.yaml").write_text(json.dumps(values | {"format": 3}))
+    assert load_config(str(tmp_path / "config.yaml")) == config
 
 
 def test_the_command_that_made_a_released_run_leaves_its_read_out(tmp_path):

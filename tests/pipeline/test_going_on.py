@@ -185,6 +185,6 @@ def test_a_run_that_asked_only_last_turns_keeps_its_questions(cli, config, tmp_p
     select = "select", config, *options, "--set", "select.strategy=random"
     assert cli(*select, "--set", "data.turns=last").returncode == 0
     stored = RunFolder(tmp_path / "run").config
-    stored.write_text(stored.read_text().replace("  turns: last\n", "").replace("format: 3", "format: 2"))
+    stored.write_text(stored.read_text().replace("  turns: last\n", "").replace("format: 4", "format: 2"))
     for _ in range(2):
         assert cli(*select).stderr.count("already done") == 2

@@ -1,5 +1,7 @@
 """With `train.anchor`: as many samples as a group would give each completion, from the model that RL starts with."""
 
+from rlmf.pipeline.config import Config
+from rlmf.pipeline.questions import rl_question_count
 from rlmf.pipeline.stage import GENERATION_KEYS, Plan, Run, Stage
 from rlmf.pipeline.stages.train import needed_by_rl, rl_questions, start_of_rl
 from rlmf.support.files import write_records
@@ -15,12 +17,18 @@ class AnchorsStage(Stage):
             stage = cls(name="anchors", command="train", outputs=[plan.folder.anchors], after=after)
             plan.add(stage, ["train.only.", "train.max_questions", "train.num_generations", *GENERATION_KEYS])
 
+    def count_generations(self, plan: Plan, processes: int) -> int:
+        return rl_question_count(plan.config, plan.splits["train"]) * _samples(plan.config)
+
     def run(self, run: Run) -> None:
-        assert run.config.train is not None
-        samples = run.config.train.trainer_arguments.get("num_generations", GROUP_SIZE) - 1
         model, anchored = run.model(start_of_rl(run.config)), []
         for batch in in_batches("Anchor samples", rl_questions(run), "questions"):
-            groups = model.sample(batch, samples, run.config.seed, more_room=False)
+            groups = model.sample(batch, _samples(run.config), run.config.seed, more_room=False)
             for question, group in zip(batch, groups, strict=True):
                 anchored.append(question.model_copy(update={"anchor": [each.text for each in group]}))
         write_records(run.folder.anchors, anchored)
+
+
+def _samples(config: Config) -> int:
+    assert config.train is not None
+    return int(config.train.trainer_arguments.get("num_generations", GROUP_SIZE)) - 1

@@ -29,6 +29,7 @@ class EsmaStage(Stage):
         def add(step: Step, name: str, outputs: list[Path], answers: int, keys: Sequence[str]) -> None:
             pairs = 0 if plan.config.judge.grading == "match" else answers
             stage = cls(name=name, command="esma", outputs=outputs, after=["esma"], pairs=pairs, step=step)
+            stage.generations = answers
             if step == "evolve":
                 stage.after, stage.place = ["data"], "ranks"
             plan.add(stage, keys)

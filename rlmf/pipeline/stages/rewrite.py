@@ -29,6 +29,9 @@ class RewriteStage(Stage):
             place="alone" if settings.model and not settings.endpoint else "here",
             source=source,
         )
+        if settings.model:
+            # If each answer is one sentence, and needs every retry.
+            stage.generations = sum(map(len, source.questions.values())) * (1 + settings.retries)
         keys = [f"rewrite.{key}" for key in type(settings).model_fields if key != "endpoint"]
         # Such as a calibration. A finished run of the first release has none, so their settings are not inherited.
         revising = [each.name for each in plan.stages.values() if source.name in each.after]

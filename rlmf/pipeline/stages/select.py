@@ -17,6 +17,9 @@ class SelectStage(Stage):
             eligible, selected = candidates(plan.config, plan.splits["train"]), plan.folder.selected
             pairs = len(eligible) * (settings.samples - 1) if settings.strategy == "active" else None
             stage = cls(name="select", command="select", outputs=[selected, selected.parent], pairs=pairs)
+            # Unless the judge measures it, each answer is rated in a generation of its own.
+            rated = 2 * (1 if settings.score == "first" else settings.samples)
+            stage.generations = len(eligible) * {"random": 0, "active": settings.samples}.get(settings.strategy, rated)
             plan.add(stage, ["select.", *PROMPT_KEYS, "sampling.", "train.only.", "train.max_questions"])
 
     def run(self, run: Run) -> JudgeCost | None:

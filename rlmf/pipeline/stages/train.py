@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from rlmf.core.systems import BASE, GRPO, RLMF, SFT
 from rlmf.evaluation.trained_on import is_among, trained_on
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.models.profile import saved_profile
-from rlmf.pipeline.checks import keeping_the_environment, need
+from rlmf.pipeline.checks import check_rollout_server, need, packages_for
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.questions import candidates, rl_question_count
 from rlmf.pipeline.stage import (
@@ -22,18 +23,15 @@ from rlmf.pipeline.stage import (
     Forecast,
     Plan,
     Run,
-    Splits,
     TrainingStage,
 )
 from rlmf.pipeline.stages.start import whole_weights
+from rlmf.pipeline.steps import Steps, follows_the_processes, spread_over
 from rlmf.runs import StageRecord
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_records
 from rlmf.training.checkpoints import damage_in, step_of, whole_checkpoints
 from rlmf.training.settings import TrainSettings
-from rlmf.transport.client import Client
-from rlmf.transport.endpoint import Endpoint
-from rlmf.transport.faults import RefusedError
 
 logger = logging.getLogger(__name__)
 
@@ -64,6 +62,8 @@ class RlStage(TrainingStage):
             system=system,
             changes=changes,
         )
+        if plan.config.train and follows_the_processes(plan.config.train):
+            stage.moot += ("train.per_device_train_batch_size",)
         plan.add(
             stage, ["train.", *JUDGE_KEYS, *GENERATION_KEYS], {f"train.{key}": value for key, value in changes.items()}
         )
@@ -96,20 +96,34 @@ class RlStage(TrainingStage):
             went_on_after = sorted({*went_on_after, saved_profile(model).step or self.steps_made} - {in_all or most})
         return {WENT_ON_AFTER: went_on_after, STEPS_IN_ALL: in_all}
 
-    def _settings(self, config: Config) -> TrainSettings:
+    def _settings(self, config: Config, processes: int) -> TrainSettings:
         """Own code is looked for from here on, so a command that does no RL imports none."""
         assert config.train is not None
         config.find_own_code()
         in_all = self.fingerprint.get(STEPS_IN_ALL)
-        return config.train.model_copy(update=self.changes | ({"max_steps": in_all} if in_all else {}))
+        changes = self.changes | ({"max_steps": in_all} if in_all else {})
+        return spread_over(processes, config.train.model_copy(update=changes))
+
+    def _steps(self, plan: Plan, processes: int) -> Steps:
+        questions = rl_question_count(plan.config, plan.splits["train"])
+        return Steps.rehearse(plan.config, self._settings(plan.config, processes), processes, questions)
+
+    def count_generations(self, plan: Plan, processes: int) -> int:
+        steps = self._steps(plan, processes)
+        return steps.generations * max(0, steps.count - self.steps_made) // max(1, steps.count)
+
+    def count_checkpoints(self, plan: Plan, processes: int) -> int:
+        return self._steps(plan, processes).checkpoints
 
     def check(self, plan: Plan, processes: int) -> Forecast:
         if "select" in plan.record.stages and not plan.config.select and not self.changes:
             logger.warning(
                 "%s holds a selection, which is not used: the config has no select section.", plan.folder.path
             )
-        settings = self._settings(plan.config)
-        arithmetic, steps, pairs = _rehearse(plan.config, settings, plan.splits, processes)
+        settings, rehearsed = self._settings(plan.config, processes), self._steps(plan, processes)
+        _check(rehearsed, settings)
+        rehearsed.warn_of_another_size(plan.config)
+        arithmetic, steps, pairs = str(rehearsed), rehearsed.count, rehearsed.pairs
         if plan.outset.is_a_dry_run and not self.changes:
             from rlmf.training.rl.own_rewards import try_each
 
@@ -142,7 +156,7 @@ class RlStage(TrainingStage):
     def run(self, run: Run) -> JudgeCost | None:
         from rlmf.training.rl.train import train
 
-        config, settings = run.config, self._settings(run.config)
+        config, settings = run.config, self._settings(run.config, int(os.environ.get("WORLD_SIZE", 1)))
         start = run.weights(SFT) if config.sft else whole_weights(config)
         is_anchored = settings.trainer_arguments.get("anchor")
         questions = list(read_records(run.folder.anchors, Question)) if is_anchored else rl_questions(run)
@@ -183,50 +197,17 @@ def _is_no_less(now: Mapping[str, Any], was: Mapping[str, Any], steps_made: int)
     return has_room and now.get(questions, 0) >= was.get(questions, 0)
 
 
-def _rehearse(config: Config, settings: TrainSettings, splits: Splits, processes: int) -> tuple[str, int, int]:
-    """Check RL's settings. Gives its arithmetic in words, its steps, and its judge pairs at a sentence an answer."""
-    from rlmf.training.rl.train import rehearse
-
-    arguments = settings.trainer_arguments
-    need("train.use_vllm", arguments.get("use_vllm"), "vllm")
-    need("train.report_to", "wandb" in str(arguments.get("report_to")), "wandb")
-    need("train.optim", any(word in str(arguments.get("optim")) for word in ("8bit", "bnb", "paged")), "bitsandbytes")
-    with keeping_the_environment():
-        trainer = rehearse(settings, config.profile, config.seed, processes)
-    groups, available = (
-        trainer.generation_batch_size // trainer.num_generations,
-        rl_question_count(config, splits["train"]),
-    )
-    if available < groups:
+def _check(steps: Steps, settings: TrainSettings) -> None:
+    for key, package in packages_for("train", settings):
+        need(key, package)
+    trainer, processes = steps.trainer, steps.processes
+    if steps.questions < steps.groups:
+        batch = "per_device_train_batch_size or train.gradient_accumulation_steps"
+        size = "completions_per_step" if settings.completions_per_step else batch
         raise UserError(
-            f"A training step takes {groups} questions, and there are {available} to train on. "
-            "Add questions, or lower train.per_device_train_batch_size or train.gradient_accumulation_steps."
+            f"A training step takes {steps.groups} questions, and there are {steps.questions} to train on. "
+            f"Add questions, or lower train.{size}."
         )
     if trainer.use_vllm and trainer.vllm_mode == "colocate" and processes % trainer.vllm_tensor_parallel_size:
         raise UserError(f"train.vllm_tensor_parallel_size must divide the {processes} processes. Set it to 1.")
-    if trainer.use_vllm and trainer.vllm_mode == "server":
-        _check_rollout_server(trainer)
-    steps_each = trainer.steps_per_generation * trainer.num_iterations / trainer.gradient_accumulation_steps
-    rounds = (
-        trainer.max_steps / steps_each if trainer.max_steps > 0 else trainer.num_train_epochs * (available // groups)
-    )
-    samples = min(trainer.num_generations - 1, trainer.max_samples or trainer.num_generations)
-    steps = math.ceil(rounds * steps_each)
-    arithmetic = (
-        f"RL: {steps} steps on {available} questions. {processes} × "
-        f"{trainer.per_device_train_batch_size // processes} × {trainer.steps_per_generation} completions at a time "
-        f"make {groups} groups of {trainer.num_generations}."
-    )
-    return arithmetic, steps, math.ceil(rounds) * trainer.generation_batch_size * samples
-
-
-def _check_rollout_server(trainer: Any) -> None:
-    # TRL's default host is 0.0.0.0, by which it means this machine.
-    host = trainer.vllm_server_host.replace("0.0.0.0", "127.0.0.1")
-    url = trainer.vllm_server_base_url or f"http://{host}:{trainer.vllm_server_port}"
-    try:
-        [info] = Client(Endpoint(urls=(url,))).greet("/server_info?config_format=json", lambda _: None)
-    except RefusedError:
-        info = None
-    if not (isinstance(info, dict) and (info.get("vllm_config") or {}).get("weight_transfer_config")):
-        raise UserError(f"The server at {url} cannot take the trainer's weights. Start it with launch/rollouts.sh.")
+    check_rollout_server(vars(trainer))
