@@ -11,6 +11,8 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.vllm_refusals import refusal
+
 
 @dataclass
 class Request:
@@ -104,10 +106,23 @@ def fenced(request, name):
     return re.search(f"<{name}>(.*?)</{name}>", request.body["messages"][-1]["content"], re.DOTALL)[1]
 
 
+def vllm_refusal(body, model=None, window=None):
+    """What `vllm serve` says to this request, if it refuses it. Every stub of a chat server says so too."""
+    status, said = refusal(body, model or body.get("model"), window) or (None, None)
+    return status and Reply(said, status)
+
+
+def like_vllm(respond, model="big", window=None):
+    """It also knows its model's name and window."""
+    return lambda request: (request.body and vllm_refusal(request.body, model, window)) or respond(request)
+
+
 def chat_by_containment(request):
     """An answer supports a claim if it holds the claim's first word."""
     if request.path.endswith("/models"):
         return {"data": [{"id": "big"}]}
+    if refused := vllm_refusal(request.body):
+        return refused
     claim = fenced(request, "claim" if "<claim>" in str(request.body) else "accepted")
     return completion("Yes" if claim.split()[0] in fenced(request, "answer") else "No")
 
@@ -159,7 +174,7 @@ def hosting(write):
     def respond(request):
         if request.body is None:
             return {"data": [{"id": "big"}]}
-        said = write(request.body)
+        said = vllm_refusal(request.body) or write(request.body)
         return said if isinstance(said, Reply) else completion(said)
 
     return respond
@@ -175,6 +190,8 @@ def overconfident(odds_of, stated="0.9", logprobs=True):
     def respond(request):
         if (body := request.body) is None:
             return {"data": [{"id": "big"}]}
+        if refused := vllm_refusal(body):
+            return refused
         asked = body["messages"][-1]["content"]
         odds = {"Hello": 1} if asked == "Say hello." or body["messages"][-1]["role"] != "user" else odds_of(asked)
         luck = random.Random(f"{body['seed']}{asked}" if "seed" in body else None)

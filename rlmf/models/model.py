@@ -301,7 +301,10 @@ class Model:
 def uses_vllm(settings: EngineSettings) -> bool:
     installed = settings.name != "transformers" and find_spec("vllm") is not None
     if settings.name == "vllm" and not installed:
-        raise UserError("engine.name is vllm, which is not installed. Run `pip install 'rlmf[vllm]'`, or leave it out.")
+        raise UserError(
+            "engine.name is vllm, which is not installed. Run `pip install -c constraints.txt '.[vllm]'` in rlmf's "
+            "source folder, or leave it out."
+        )
     return installed
 
 

@@ -12,10 +12,11 @@ from rlmf.evaluation.answering import Form, answer_questions
 from rlmf.evaluation.scoring import plain_answer
 from rlmf.metrics.findings import Column, Figures, Findings, Group, by_dataset, calibration, means
 from rlmf.models.engine import Odds
+from rlmf.models.engines.hosted import HostedEngine
 from rlmf.probes.choices import as_true_or_false, lettered
 from rlmf.probes.run import ProbeRun, is_whole, ungraded_shares
 from rlmf.probes.settings import PTrueSettings
-from rlmf.probes.signals import drawing_costs, log_probabilities, sample_entropy, with_signals
+from rlmf.probes.signals import drawing_costs, log_probabilities, sample_entropy, served_log_probabilities, with_signals
 from rlmf.support.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -34,14 +35,11 @@ def probe_p_true(run: ProbeRun, settings: PTrueSettings, given: Sequence[Answer]
     run.ask_for_short_answers(settings)
     examples = _examples(run, settings, questions) if settings.shots else []
     answers = run.graded(given) if given else _answer(run, questions, settings.samples)
+    answers = _with_log_probabilities(run, answers)
     posed = [lettered(_posed(answer, settings.shown), examples) for answer in answers if is_whole(answer)]
     read = iter(run.odds("P(True)", posed, "AB"))
     odds = [next(read) if is_whole(answer) else None for answer in answers]
     answers = [_with_p_true(*each) for each in zip(answers, odds, strict=True)]
-    if run.model.endpoint:
-        logger.warning("A chat endpoint cannot score a given text, so log_probability is left out.")
-    else:
-        answers = _with_local_signals(run, answers)
     condition = f"{settings.shots}-shot" + (f", {settings.shown} samples shown" if settings.shown else "")
     groups = []
     for dataset, rows in by_dataset(answers).items():
@@ -98,12 +96,21 @@ def _with_p_true(answer: Answer, odds: Odds | None) -> Answer:
     return with_signals(answer, signals, {"p_true": odds.tokens if odds else None})
 
 
-def _with_local_signals(run: ProbeRun, answers: Sequence[Answer]) -> list[Answer]:
+def _with_log_probabilities(run: ProbeRun, answers: Sequence[Answer]) -> list[Answer]:
     def prompt(answer: Answer) -> list[Message]:
         # A model with no profile of its own wrote tags because it was told to.
         told = TAG.search(answer.text or "") and not run.is_trained
         return build_messages(answer, FORMAT_INSTRUCTION) if told else run.model.profile.messages(answer)
 
+    if run.model.endpoint and isinstance(engine := run.model.engine, HostedEngine):
+        if not engine.reader.works:
+            logger.warning("%s cannot score a given text, so log_probability is left out.", run.name)
+            return list(answers)
+        served = served_log_probabilities(engine, list(map(prompt, answers)), answers)
+        return [
+            with_signals(answer, {"log_probability": log}, {"log_probability": tokens or None})
+            for answer, (log, tokens) in zip(answers, served, strict=True)
+        ]
     local = run.model.local
     logs = log_probabilities(local, list(map(prompt, answers)), answers)
     return [

@@ -1,7 +1,8 @@
 """Signals that need no training, and what each signal costs in the model's tokens."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
 from scipy.stats import entropy
@@ -10,6 +11,8 @@ from rlmf.core.records import Answer, Message
 from rlmf.core.tags import TAG, find_spans, plain_text, without_thinking
 from rlmf.data.splits import normalised
 from rlmf.evaluation.scoring import plain_answer
+from rlmf.models.engine import Completion
+from rlmf.models.engines.hosted import HostedEngine
 from rlmf.support.progress import in_batches
 
 if TYPE_CHECKING:
@@ -63,13 +66,36 @@ def log_probabilities(
     return found
 
 
+def served_log_probabilities(
+    engine: HostedEngine, prompts: Sequence[list[Message]], answers: Sequence[Answer]
+) -> list[tuple[float | None, int]]:
+    """The same from a server that scores a given text."""
+    found: list[tuple[float | None, int]] = []
+    for batch in in_batches("Log-probabilities", list(zip(prompts, answers, strict=True)), "answers", _ANSWERS_AT_ONCE):
+        read = engine.read([asked for asked, _ in batch], [a.text or plain_answer(a) for _, a in batch])
+        found += [(_sum_over_words(each), each.prompt_tokens) for each in read]
+    return found
+
+
+def _sum_over_words(completion: Completion) -> float | None:
+    tokens = completion.tokens or []
+    offsets = pairwise(accumulate((len(token.text) for token in tokens), initial=0))
+    # A token without text holds the first bytes of the next character.
+    places = _in_sentences(completion.text, [(first, max(last, first + 1)) for first, last in offsets])
+    logs = [log for place in places if (log := tokens[place].logprob) is not None]
+    return sum(logs) if logs and len(logs) == len(places) else None
+
+
 def _words(chat: "Chat", text: str) -> tuple["Tokens", list[int]]:
-    """The text's tokens, and the places of those that are no tag and no confidence."""
-    spans = [(span.start, span.end) for span in find_spans(text) if span.kind == "sentence"] or [(0, len(text))]
     encoded = chat.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
-    places = [
+    return encoded["input_ids"], _in_sentences(text, encoded["offset_mapping"])
+
+
+def _in_sentences(text: str, offsets: Iterable[tuple[int, int]]) -> list[int]:
+    """The places of the tokens that are no tag and no confidence."""
+    spans = [(span.start, span.end) for span in find_spans(text) if span.kind == "sentence"] or [(0, len(text))]
+    return [
         place
-        for place, (first, last) in enumerate(encoded["offset_mapping"])
+        for place, (first, last) in enumerate(offsets)
         if any(first < end and start < last for start, end in spans)
     ]
-    return encoded["input_ids"], places

@@ -24,6 +24,7 @@ HELLO = {"role": "user", "content": "Say hello."}
 LIMITS = ("max_tokens", "max_completion_tokens")
 # Before the server is checked, and as many after.
 TRIES = 3
+REFUSALS = (RefusedError, ForbiddenError, PersistentError)
 
 Body = dict[str, Any]
 Option = TypeVar("Option")
@@ -64,7 +65,7 @@ def ask(
         reply = read_chat(post_or_blame(client, body, trial, lane, is_usable=is_usable))
     except TooLongError:
         raise
-    except (RefusedError, ForbiddenError, PersistentError) as error:
+    except REFUSALS as error:
         check_the_server()
         raise UnansweredError(first_line(error)) from error
     if reply.finish == "filter":
@@ -107,7 +108,7 @@ class Trials:
         if (key := json.dumps(body)) not in self._heard:
             try:
                 self._heard[key] = read_chat(self._stream(body) if body.get("stream") else self._post(body))
-            except (RefusedError, ForbiddenError, PersistentError) as error:
+            except REFUSALS as error:
                 self._heard[key] = error
         heard = self._heard[key]
         return heard if isinstance(heard, ChatReply) else None

@@ -14,7 +14,7 @@ _CUT = ("length", "max_", "limit", "context")
 _FILTERED = ("filter", "safety", "block", "prohibit", "recitation", "guardrail", "sensitive", "moderat")
 _BROKEN = ("error", "abort", "cancel", "timeout", "fail", "insufficient", "malformed")
 # What OpenAI and vLLM write for a log-probability that is unknown, or is -inf.
-_NO_LOGPROB = -9999
+NO_LOGPROB = -9999
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ def _token(text: str, log: Any, listed: list[tuple[Any, Any]]) -> Token:
     candidates: Candidates = [
         (rival, value) for rival, each in listed if isinstance(rival, str) and (value := _logprob(each)) is not None
     ]
-    return Token(_savable(text), None if own is None or own <= _NO_LOGPROB else own, candidates)
+    return Token(_savable(text), None if own is None or own <= NO_LOGPROB else own, candidates)
 
 
 def _logprob(log: Any) -> float | None:

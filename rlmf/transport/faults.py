@@ -12,7 +12,9 @@ from rlmf.support.errors import RLMFError, UserError
 from rlmf.transport.keys import Mask
 
 _WORTH_RETRYING = (408, 409, 429)
-_TOO_LONG = re.compile(r"maximum context length|exceed_context_size|context_length_exceeded|less than \d+ tokens")
+_TOO_LONG = re.compile(
+    r"maximum context length|exceed_context_size|context_length_exceeded|less than \d+ tokens|than max_model_len"
+)
 _SLOW_DOWN = re.compile(r'"(?:code|status)":\s*"?429|rate.?limit', re.IGNORECASE)
 _QUOTED = 300
 # Enough that a key which begins in the quoted part ends in it too, however it is escaped.

@@ -14,12 +14,15 @@ _BYTE = re.compile(r"(?:bytes: ?)?(?:\ufffd|\\x[89a-fA-F][0-9a-fA-F]|<0x[89A-F][
 _SPACES = str.maketrans("▁ĠĊ", "  \n")
 
 
-def aligned(text: str, tokens: Sequence[Token]) -> list[Token] | None:
-    """The last run of tokens that writes the text, each with its part of it. None if no run does."""
+def aligned(text: str, tokens: Sequence[Token], *, to_the_end: bool = False) -> list[Token] | None:
+    """The last run of tokens that writes the text, each with its part of it. None if no run does.
+
+    With `to_the_end`, no token may follow the run.
+    """
     for start in reversed(range(len(tokens) if text else 0)):
         if start and _is_partial(tokens[start - 1].text) and _BYTE.search(tokens[start].text):
             continue
-        if found := _walk(text, tokens, start):
+        if found := _walk(text, tokens, start, to_the_end):
             # The first character may begin in tokens that have no text.
             while start and not tokens[start - 1].text:
                 start -= 1
@@ -28,7 +31,7 @@ def aligned(text: str, tokens: Sequence[Token]) -> list[Token] | None:
     return None
 
 
-def _walk(text: str, tokens: Sequence[Token], start: int) -> list[Token] | None:
+def _walk(text: str, tokens: Sequence[Token], start: int, to_the_end: bool) -> list[Token] | None:
     found: list[Token] = []
     position, number = 0, start
     while position < len(text):
@@ -49,7 +52,7 @@ def _walk(text: str, tokens: Sequence[Token], start: int) -> list[Token] | None:
             found += [token._replace(text="") for token in tokens[number:last]]
             found.append(tokens[last]._replace(text=text[position:end]))
         position, number = end, last + 1
-    return found
+    return None if to_the_end and number < len(tokens) else found
 
 
 def _is_partial(piece: str) -> bool:

@@ -15,14 +15,15 @@ import numpy as np
 
 from rlmf.core.records import Candidates, Message, Token
 from rlmf.core.tags import without_thinking
-from rlmf.models.engine import LISTED, Completion, Draw, Keep, KeepOdds, Odds, StreamRequest, spells
+from rlmf.models.engine import Completion, Draw, Keep, KeepOdds, Odds, StreamRequest, spells
 from rlmf.models.engines.alignment import aligned
 from rlmf.models.engines.dialect import Dialect, answer_in, find_delivery, find_dialect, fullest
+from rlmf.models.engines.given_text import TextReader, going_on
 from rlmf.models.expected import with_expected
 from rlmf.models.profile import Sampling
 from rlmf.support.errors import RLMFError, UserError, first_line
-from rlmf.transport.chat import HELLO, LIMITS, PATH, TRIES, Body, UnansweredError, ask, post_or_blame
-from rlmf.transport.chat_reply import ChatReply, Finish, read_chat, read_prompt_tokens
+from rlmf.transport.chat import HELLO, PATH, REFUSALS, TRIES, Body, UnansweredError, ask
+from rlmf.transport.chat_reply import ChatReply, Finish, read_chat
 from rlmf.transport.client import Client
 from rlmf.transport.faults import (
     ForbiddenError,
@@ -39,7 +40,6 @@ logger = logging.getLogger(__name__)
 
 # Some servers give no content under a smaller limit. Some list probabilities after sampling, so none is cut off.
 _FOR_ODDS = Sampling(max_tokens=16)
-_REFUSALS = (RefusedError, ForbiddenError, PersistentError)
 
 _LookAhead = Callable[[str], Candidates]
 
@@ -62,6 +62,11 @@ class HostedEngine:
         with self._lock:
             self._found = self._found or find_dialect(self._client, self.name)
             return self._found
+
+    @cached_property
+    def reader(self) -> TextReader:
+        """Of texts that the model did not write."""
+        return TextReader(self._client, self.dialect)
 
     def complete(self, draws: Sequence[Draw], sampling: Sampling, keep: Keep) -> None:
         for setting, value in sampling.model_dump(exclude={"max_tokens"}, exclude_defaults=True).items():
@@ -105,20 +110,41 @@ class HostedEngine:
     def score(
         self, conversations: Sequence[list[Message]], texts: Sequence[str], sampling: Sampling
     ) -> list[Completion]:
-        if not self._scores:
+        if not self.reader.works:
             raise UserError(
                 f"{self.name} does not give the probabilities of a given text, as few hosted models do. Let it write "
                 "the answer, with `ask`; or score under its weights, as a local model or behind `vllm serve`."
+            )
+        if sampling.model_dump(exclude={"max_tokens"}, exclude_defaults=True) and not self.reader.are_drawn_raw:
+            raise UserError(
+                f"{self.name} gives its own answers' probabilities after the temperature and the cuts, and a given "
+                "text's before them, so the two would get different confidences. Start `vllm serve` without "
+                "--logprobs-mode, and measure it again."
             )
         dialect, scored = self.dialect, dict[int, Completion]()
 
         def work(number: int) -> None:
             body, text = dialect.body(conversations[number], sampling, seed=0), texts[number].strip()
-            tokens = self._read_as_its_own(body, text) if text else []
-            scored[number] = self._completion(text, "stop", tokens, self._look_ahead(dialect, body))
+            tokens, _ = self.reader.read(conversations[number], text)
+            scored[number] = self._completion(text, "stop", tokens or [], self._look_ahead(dialect, body))
 
         self._client.for_each(range(len(texts)), work)
         return [scored[number] for number in range(len(texts))]
+
+    def read(self, conversations: Sequence[list[Message]], texts: Sequence[str]) -> list[Completion]:
+        """Each text with its tokens' raw log-probabilities, if `reader.works`. One that is refused has no tokens."""
+        reader, found = self.reader, [Completion(text.strip()) for text in texts]
+
+        def work(number: int) -> None:
+            try:
+                tokens, count = reader.read(conversations[number], found[number].text)
+            except REFUSALS:
+                self._client.post(PATH, self.dialect.trial())
+            else:
+                found[number] = replace(found[number], tokens=tokens, prompt_tokens=count)
+
+        self._client.for_each(range(len(texts)), work)
+        return found
 
     def odds(self, conversations: Sequence[list[Message]], options: Sequence[str], keep: KeepOdds) -> None:
         trial = self._trial_for_odds
@@ -183,30 +209,14 @@ class HostedEngine:
             if not self._looks_ahead:
                 return []
             try:
-                reply = self._client.post(PATH, self._going_on(body, f"{begun}0.") | dialect.logprobs, tries=TRIES)
-            except _REFUSALS as error:
+                reply = self._client.post(PATH, going_on(body, f"{begun}0.") | dialect.logprobs, tries=TRIES)
+            except REFUSALS as error:
                 self._looks_ahead = isinstance(error, TooLongError | PersistentError)
                 return []
-            return next((token.candidates for token in read_chat(reply).tokens), [])
+            # A server that ignores the fields begins another answer.
+            return next((token.candidates for token in read_chat(reply).tokens[:1] if token.text.isdigit()), [])
 
         return digits_after
-
-    def _going_on(self, body: Body, begun: str) -> Body:
-        """vLLM's request for one more token of an answer that has begun."""
-        messages = [*body["messages"], {"role": "assistant", "content": begun}]
-        limit = {name: 1 for name in LIMITS if name in body}
-        return body | limit | {"messages": messages, "continue_final_message": True, "add_generation_prompt": False}
-
-    def _read_as_its_own(self, body: Body, text: str) -> list[Token]:
-        request = self._going_on(body, text) | {"prompt_logprobs": LISTED}
-        return read_prompt_tokens(post_or_blame(self._client, request, self.dialect.trial()))
-
-    @cached_property
-    def _scores(self) -> bool:
-        try:
-            return aligned("Hello.", self._read_as_its_own(self.dialect.trial(), "Hello.")) is not None
-        except _REFUSALS:
-            return False
 
     @cached_property
     def _trial_for_odds(self) -> Body:
