@@ -22,7 +22,8 @@ app = typer.Typer()
 Run = Annotated[str, typer.Argument(help="A run folder, or an export.")]
 SystemName = Annotated[str | None, typer.Option(help="Which of the run's systems. By default, the one that it ships.")]
 ReadoutChoice = Annotated[
-    str | None, typer.Option(help="sampled, expected, tokens or fitted. By default, the one that the run ships.")
+    str | None,
+    typer.Option(help="sampled, expected, tokens, fitted or module:function. By default, the one that the run ships."),
 ]
 BaseUrl = Annotated[str | None, typer.Option(help="A server that holds the model, in place of the run's own.")]
 Model = Annotated[str | None, typer.Option(help="The model's name on that server, if it has several.")]

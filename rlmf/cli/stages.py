@@ -3,6 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -111,14 +112,15 @@ def _command(command: str) -> Callable[..., None]:
             else:
                 logger.info("Training has saved no checkpoint yet. Pass --watch to wait for them.")
         else:
-            run = prepare(
-                settings, command, overwrite=overwrite, keep_samples=keep_samples, dry_run=dry_run, ranks=ranks
+            prepared = partial(
+                prepare, settings, command, overwrite=overwrite, keep_samples=keep_samples, dry_run=dry_run, ranks=ranks
             )
             if dry_run:
-                lines = [f"Stages to run: {', '.join(stage.name for stage in run.pending) or 'none'}", *run.forecast]
-                print(printable(run.plan.config.as_yaml() + "\n".join(f"# {line}" for line in lines)))
+                from rlmf.cli.dry_run import show_dry_run
+
+                show_dry_run(settings, command, ranks.size if ranks else settings.processes, prepared)
             else:
-                _print(execute(run), settings.folder.path)
+                _print(execute(prepared()), settings.folder.path)
         return ranks.dismiss() if ranks else None
 
     signature = inspect.signature(run_stages)
