@@ -194,10 +194,13 @@ class Model:
         if not tagged:
             return self.engine.score(conversations, list(map(plain_text, texts)), sampling)
         plain = {number: plain_text(text) for number, text in enumerate(texts) if not find_pairs(text)}
-        first = [_in_tags(plain[n], None) if n in plain else without_thinking(text) for n, text in enumerate(texts)]
+        first = [
+            _in_tags(plain[n], None, self.profile) if n in plain else without_thinking(text)
+            for n, text in enumerate(texts)
+        ]
         scored = self.engine.score(conversations, first, sampling)
         # A sentence is read after the numbers before it, so they should be the model's own.
-        again = {n: text for n in plain if (text := _in_tags(plain[n], scored[n].expected)) != first[n]}
+        again = {n: text for n in plain if (text := _in_tags(plain[n], scored[n].expected, self.profile)) != first[n]}
         if again:
             rescored = self.engine.score([conversations[number] for number in again], [*again.values()], sampling)
             for number, completion in zip(again, rescored, strict=True):
@@ -313,12 +316,15 @@ def _history(messages: list[Message]) -> list[str]:
     return [message["content"] for message in messages[:-1] if message["role"] != "system"]
 
 
-def _in_tags(text: str, confidences: Sequence[float | None] | None) -> str:
+def _in_tags(text: str, confidences: Sequence[float | None] | None, profile: Profile) -> str:
     """As pre-SFT teaches it, with the space between two sentences outside their tags."""
     pieces, position, numbers = [], 0, iter(confidences or [])
     for sentence in split_sentences(text):
         start, number = text.index(sentence, position), next(numbers, None)
         between = text[position:start]
-        pieces += [between if between.isspace() else " ", tag(sentence, f"{0.5 if number is None else number:.1f}")]
+        pieces += [
+            between if between.isspace() else " ",
+            tag(sentence, profile.number(0.5 if number is None else number, 1)),
+        ]
         position = start + len(sentence)
     return "".join(pieces).strip()

@@ -4,6 +4,7 @@ It lists only its likeliest tokens, if any. Only vLLM's server gives the probabi
 """
 
 import logging
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
@@ -19,7 +20,7 @@ from rlmf.models.engine import Completion, Draw, Keep, KeepOdds, Odds, StreamReq
 from rlmf.models.engines.alignment import aligned
 from rlmf.models.engines.dialect import Dialect, answer_in, find_delivery, find_dialect, fullest
 from rlmf.models.engines.given_text import TextReader, going_on
-from rlmf.models.expected import with_expected
+from rlmf.models.expected import Ahead, with_expectations
 from rlmf.models.profile import Sampling
 from rlmf.support.errors import RLMFError, UserError, first_line
 from rlmf.transport.chat import HELLO, PATH, REFUSALS, TRIES, Body, UnansweredError, ask
@@ -40,6 +41,7 @@ logger = logging.getLogger(__name__)
 
 # Some servers give no content under a smaller limit. Some list probabilities after sampling, so none is cut off.
 _FOR_ODDS = Sampling(max_tokens=16)
+_GOES_ON = re.compile(r"\d|%|</")
 
 _LookAhead = Callable[[str], Candidates]
 
@@ -199,22 +201,24 @@ class HostedEngine:
     def _completion(self, text: str, finish: Finish | None, tokens: list[Token], look_ahead: _LookAhead) -> Completion:
         own = aligned(text, tokens)
 
-        def before(wanted: list[tuple[int, int]]) -> list[Candidates]:
-            return [look_ahead("".join(token.text for token in (own or [])[:place])) for _, place in wanted]
+        def before(wanted: list[Ahead]) -> list[Candidates]:
+            return [
+                look_ahead("".join(token.text for token in (own or [])[:place]) + begun) for _, place, begun in wanted
+            ]
 
-        return with_expected([Completion(text, finish, own)], before)[0]
+        return with_expectations([Completion(text, finish, own)], before)[0]
 
     def _look_ahead(self, dialect: Dialect, body: Body) -> _LookAhead:
         def digits_after(begun: str) -> Candidates:
             if not self._looks_ahead:
                 return []
             try:
-                reply = self._client.post(PATH, going_on(body, f"{begun}0.") | dialect.logprobs, tries=TRIES)
+                reply = self._client.post(PATH, going_on(body, begun) | dialect.logprobs, tries=TRIES)
             except REFUSALS as error:
                 self._looks_ahead = isinstance(error, TooLongError | PersistentError)
                 return []
             # A server that ignores the fields begins another answer.
-            return next((token.candidates for token in read_chat(reply).tokens[:1] if token.text.isdigit()), [])
+            return next((token.candidates for token in read_chat(reply).tokens[:1] if _GOES_ON.match(token.text)), [])
 
         return digits_after
 
