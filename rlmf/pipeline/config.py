@@ -38,7 +38,8 @@ from rlmf.training.settings import SelectSettings, SftSettings, TrainSettings
 from rlmf.transport.endpoint import Endpoint
 
 TRAINING_SECTIONS = ("select", "sft", "train", "esma")
-PROFILE_KEYS = ("instruction", "system_prompt", "passage_template", "examples", "sampling", "readout")
+FORMAT_KEYS = ("percentages", "inline_self_judgment")
+PROFILE_KEYS = ("instruction", "system_prompt", "passage_template", "examples", *FORMAT_KEYS, "sampling", "readout")
 SAMPLING_LIMIT, DRAFT_LIMIT = "sampling.max_tokens", "sft.drafts.max_tokens"
 _BATCH_KEYS = ("train.per_device_train_batch_size", "train.gradient_accumulation_steps")
 # What `auto` gives where the answers are of a few words.
@@ -69,6 +70,10 @@ class Config(Settings):
     passage_template: PassageTemplate | None = None
     examples: tuple[Example, ...] | None = None
     """Turns shown before each question, to set the style of the answers."""
+    percentages: bool | None = None
+    """Confidences are written as 85%."""
+    inline_self_judgment: bool | None = None
+    """Each answer ends with its F_pred."""
     writes_tags: bool | None = None
     """Whether the config's own model is asked to state its confidence. By default the read-out decides."""
     sampling: Sampling = Sampling()

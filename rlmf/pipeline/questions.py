@@ -15,7 +15,7 @@ from rlmf.evaluation.trained_on import hashes_of, trained_on, unseen
 from rlmf.metrics.findings import by_dataset
 from rlmf.models.profile import Profile, saved_profile
 from rlmf.models.saved import model_in, states_its_confidence
-from rlmf.pipeline.config import Config
+from rlmf.pipeline.config import FORMAT_KEYS, Config
 from rlmf.pipeline.stage import Splits
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
@@ -31,9 +31,9 @@ def that_fit(config: Config, questions: Sequence[Question], *, quietly: bool = F
     if config.endpoint:
         return list(questions)
 
+    from rlmf.models import self_judgment
     from rlmf.models.loading import context_window, load_chat
     from rlmf.models.numbers import NumberReader
-    from rlmf.training.rl import self_judgment
 
     in_training = config.train and config.train.trainer_arguments.get("vllm_max_model_length")
     limits = context_window(model_in(config.model)), config.engine.max_model_len, in_training
@@ -42,10 +42,9 @@ def that_fit(config: Config, questions: Sequence[Question], *, quietly: bool = F
     NumberReader(chat)
     if most is None:
         return list(questions)
-    prompts: list[Callable[[Question], list[Message]]] = [
-        config.profile.messages,
-        partial(self_judgment.messages_for, config.profile, answer=""),
-    ]
+    prompts: list[Callable[[Question], list[Message]]] = [config.profile.messages]
+    if not config.inline_self_judgment:
+        prompts.append(partial(self_judgment.messages_for, config.profile, answer=""))
     if config.sft:
         prompts.append(drafting_profile(config).messages)
     for_drafts = config.sft and config.sft.drafts.max_tokens
@@ -88,7 +87,8 @@ def drafting_profile(config: Config) -> Profile:
     own = saved_profile(model)
     room = max(profile.sampling.max_tokens, own.sampling.max_tokens)
     sampling = profile.sampling.model_copy(update={"max_tokens": room})
-    return profile.model_copy(update={"instruction": own.instruction, "examples": own.examples, "sampling": sampling})
+    as_taught = {key: getattr(own, key) for key in ("instruction", "examples", *FORMAT_KEYS)}
+    return profile.model_copy(update=as_taught | {"sampling": sampling})
 
 
 def draft_questions(config: Config, train: Sequence[Question]) -> list[Question]:

@@ -11,6 +11,7 @@ from rlmf.core.systems import BASE, GRPO, RLMF, SFT
 from rlmf.evaluation.trained_on import is_among, trained_on
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.models.profile import saved_profile
+from rlmf.models.saved import model_in
 from rlmf.pipeline.checks import check_rollout_server, need, packages_for
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.questions import candidates, rl_question_count
@@ -122,6 +123,10 @@ class RlStage(TrainingStage):
             )
         settings, rehearsed = self._settings(plan.config, processes), self._steps(plan, processes)
         _check(rehearsed, settings)
+        if settings.trainer_arguments.get("prior_samples") and not plan.config.sft:
+            from rlmf.readouts.teacher import Teacher
+
+            Teacher.load(model_in(plan.config.model))
         rehearsed.warn_of_another_size(plan.config)
         arithmetic, steps, pairs = str(rehearsed), rehearsed.count, rehearsed.pairs
         if plan.outset.is_a_dry_run and not self.changes:
