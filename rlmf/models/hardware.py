@@ -2,6 +2,8 @@
 
 import ctypes
 import sys
+import threading
+from contextlib import ContextDecorator
 from typing import Any
 
 import torch
@@ -37,3 +39,27 @@ def loading_arguments(*, training: bool) -> dict[str, Any]:
         # The fused kernel's backward pass is slow on a CPU.
         arguments["attn_implementation"] = "eager"
     return arguments
+
+
+class _WithoutCudnnAttention(ContextDecorator):
+    """The switch is the whole process's, so the first thread to come turns it off, and the last to go puts it back."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._was_on = threading.Lock(), 0, True
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._was_on = torch.backends.cuda.cudnn_sdp_enabled()
+                torch.backends.cuda.enable_cudnn_sdp(False)
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                torch.backends.cuda.enable_cudnn_sdp(self._was_on)
+
+
+without_cudnn_attention = _WithoutCudnnAttention()
+"""A block or a decorator. On an H100 or B200 cuDNN plans anew for each shape, and in sampling no shape comes twice."""

@@ -21,6 +21,7 @@ from rlmf.support.errors import UserError, first_line
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _ADVICE = (
     "Give a Hub id or a model's folder, and check that the Hub can be reached. With no network, set HF_HUB_OFFLINE=1."
+    " For a gated model, accept its terms on the Hub and run `hf auth login`."
 )
 _SPECIAL_TOKENS = ("bos_token_id", "eos_token_id", "pad_token_id")
 

@@ -6,7 +6,7 @@ samples part, and leaves the batch when they end. Each sample still makes its ow
 
 import inspect
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,8 +14,11 @@ from transformers import Cache, DynamicCache, DynamicLayer, MinPLogitsWarper, To
 
 from rlmf.models.attention import has_shared_attention, shared_attention, with_prefix
 from rlmf.models.chat import Tokens
+from rlmf.models.hardware import without_cudnn_attention
 from rlmf.models.logits import Step, has_only_full_attention, next_token_logits, shared_length, steps_of
 from rlmf.models.profile import Sampling
+
+_SPARE_TOKENS = 32
 
 
 def sample(
@@ -48,7 +51,7 @@ class Decoding:
         also: Sequence[int] = (),
     ) -> None:
         self._model, self._prompts, self._draws_st = model, prompts, draws_pnt.flatten(0, 1).to(model.device)
-        self._batch = _Batch(model, rows=len(self._draws_st), tokens=max(map(len, prompts)) + draws_pnt.size(2))
+        self._batch = _Batch(model, _Most(len(self._draws_st), max(map(len, prompts)), draws_pnt.size(2)))
         self._row_of: dict[int, int] = {}
         self.completions: list[Tokens] = [[] for _ in self._draws_st]
         self.steps: dict[int, list[Step]] = {number: [] for number in watched}
@@ -106,13 +109,21 @@ class Decoding:
                 self.steps[live[place]].append(step)
 
 
+class _Most(NamedTuple):
+    """What a batch comes to if all its samples part, and none ends early."""
+
+    rows: int
+    prompt_tokens: int
+    new_tokens: int
+
+
 class _Batch:
     """The rows being decoded, with their cache."""
 
-    def __init__(self, model: Any, rows: int, tokens: int) -> None:
+    def __init__(self, model: Any, most: _Most) -> None:
         self._model = model
         self.has_only_full_attention = has_only_full_attention(model.config.get_text_config())
-        self._cache: Any = _branching_cache(model.config, rows, tokens)
+        self._cache: Any = _branching_cache(model.config, most)
         self._mask_rt = torch.ones(1, 0, dtype=torch.long, device=model.device)
         bare = model.get_base_model() if hasattr(model, "get_base_model") else model
         self._cache_keyword = "cache" if "cache" in inspect.signature(bare.forward).parameters else "past_key_values"
@@ -145,6 +156,7 @@ class _Batch:
             yield
         return logits_rv
 
+    @without_cudnn_attention
     def aside(self, row: int, known: int, tokens: Tokens) -> Tensor:
         """The next logits, had these tokens followed the first `known` of a row. The row stays as it is."""
         cache = _copy_of_a_row(self._cache, row, self._mask_rt[row].nonzero()[:known, 0])
@@ -157,6 +169,7 @@ class _Batch:
         ).logits
         return logits_11v[0]
 
+    @without_cudnn_attention
     def extend(self, parent_r: Tensor, token_rt: Tensor) -> Tensor:
         """Make each row a copy of its parent, feed it tokens (-1 is padding), and return its next logits."""
         if self._mask_rt.size(1) and parent_r.tolist() != list(range(len(self._mask_rt))):
@@ -204,10 +217,10 @@ def _draw(probability_rv: Tensor, row_s: Tensor, uniform_s: Tensor) -> Tensor:
     return torch.searchsorted(cumulative_rv, target_rn)[row_s, place_s].clamp(max=cumulative_rv.size(1) - 1)
 
 
-def _branching_cache(config: Any, rows: int, tokens: int) -> Cache:
+def _branching_cache(config: Any, most: _Most) -> Cache:
     if not has_only_full_attention(config.get_text_config()):
         return DynamicCache(config=config)
-    return Cache(layers=[_Layer(rows, tokens) for _ in range(config.get_text_config().num_hidden_layers)])
+    return Cache(layers=[_Layer(most) for _ in range(config.get_text_config().num_hidden_layers)])
 
 
 def _copy_of_a_row(cache: Any, row: int, place_t: Tensor) -> Cache:
@@ -228,11 +241,11 @@ def _places_for(parent_r: Tensor) -> Tensor:
 
 
 class _Layer(DynamicLayer):
-    """Its rows split and end without the others being copied: `keys` and `values` are views of room set aside once."""
+    """Its rows split and end without the others being copied: `keys` and `values` are views of a larger room."""
 
-    def __init__(self, rows: int, tokens: int) -> None:
+    def __init__(self, most: _Most) -> None:
         super().__init__()
-        self._rows, self._tokens = rows, tokens
+        self._most = most
         self.shared = 0
         """How many of the first tokens only row 0 holds, for all rows."""
 
@@ -240,18 +253,33 @@ class _Layer(DynamicLayer):
         start = self.get_seq_length()
         if not start:
             self.lazy_initialization(keys, values)
-            self._room = [new.new_empty(self._rows, new.size(1), self._tokens, new.size(3)) for new in (keys, values)]
+            self._room = [new.new_empty(len(new), new.size(1), 0, new.size(3)) for new in (keys, values)]
         end = start + keys.size(2)
+        self._make_room(len(keys), end)
         for room_rhtd, new in zip(self._room, (keys, values), strict=True):
             room_rhtd[: len(new), :, start:end] = new
         return self._show(len(keys), end)
 
     def reorder_cache(self, parent_r: Tensor) -> None:
         own = slice(self.shared, self.get_seq_length())
+        self._make_room(len(parent_r), own.stop)
         moved = (parent_r != torch.arange(len(parent_r), device=parent_r.device)).nonzero()[:, 0]
         for room_rhtd in self._room:
             room_rhtd[moved, :, own] = room_rhtd[parent_r[moved], :, own]
         self._show(len(parent_r), own.stop)
+
+    def _make_room(self, rows: int, end: int) -> None:
+        """When it is full: for twice the rows, and twice the new tokens, so that it is seldom copied."""
+        if rows <= self._room[0].size(0) and end <= self._room[0].size(2):
+            return
+        most, known = self._most, self.get_seq_length()
+        tokens = most.prompt_tokens + min(most.new_tokens, max(_SPARE_TOKENS, 2 * (end - most.prompt_tokens)))
+        for number, old_rhtd in enumerate(self._room):
+            room_rhtd = old_rhtd.new_empty(min(most.rows, 2 * rows), old_rhtd.size(1), tokens, old_rhtd.size(3))
+            if known:
+                room_rhtd[0, :, : self.shared] = old_rhtd[0, :, : self.shared]
+                room_rhtd[: len(self.keys), :, self.shared : known] = old_rhtd[: len(self.keys), :, self.shared : known]
+            self._room[number] = room_rhtd
 
     def _show(self, rows: int, end: int) -> tuple[Tensor, Tensor]:
         self.keys, self.values = (room_rhtd[:rows, :, :end] for room_rhtd in self._room)

@@ -17,7 +17,7 @@ from rlmf.models.chat import Chat, Tokens, spellings_of
 from rlmf.models.engine import LISTED, Completion, Draw, Keep, KeepOdds, Odds, StreamRequest
 from rlmf.models.engines.batching import Batcher
 from rlmf.models.expected import with_expected
-from rlmf.models.hardware import release_cpu_threads
+from rlmf.models.hardware import release_cpu_threads, without_cudnn_attention
 from rlmf.models.loading import load_chat, load_model, stop_tokens
 from rlmf.models.logits import Step, batches, hidden_states, layers_of, next_token_logits, steps_of
 from rlmf.models.numbers import NumberReader
@@ -101,6 +101,7 @@ class TransformersEngine:
         release_cpu_threads()
 
     @torch.inference_mode()
+    @without_cudnn_attention
     def _with_states(self, asked: Sequence[tuple[Tokens, Tokens]], layer: int) -> list[Completion]:
         places = [range(-len(own), 0) if len(p) + len(own) <= (self.window or math.inf) else () for p, own in asked]
         sequences = [prompt + own for (prompt, own), wanted in zip(asked, places, strict=True) if wanted]
@@ -116,6 +117,7 @@ class TransformersEngine:
         return completions
 
     @torch.inference_mode()
+    @without_cudnn_attention
     def odds(self, conversations: Sequence[list[Message]], options: Sequence[str], keep: KeepOdds) -> None:
         spellings = self._tokens_of(options)
         prompts = list(map(self.chat.prompt, conversations))
@@ -176,6 +178,7 @@ class TransformersEngine:
         return with_expected(completions, look_ahead, temperature)
 
     @torch.inference_mode()
+    @without_cudnn_attention
     def _steps(self, contexts: Sequence[Tokens], following: Tokens, temperature: float) -> list[Step]:
         steps: dict[int, Step] = {}
         for numbers in batches(self.model, contexts):
