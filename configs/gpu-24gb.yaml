@@ -1,6 +1,6 @@
 # One 24 GB GPU, which the NLI judge shares: rlmf run gpu-24gb --data FILE. It has not run on a GPU.
 model: Qwen/Qwen3-4B
-largest_model: 9
+largest_model: 4.5  # In bf16, so that the weights that are trained are those that are measured and served.
 data: popqa
 sampling: {temperature: 0.7, top_p: 0.8, top_k: 20, max_tokens: 128}
 readout: best
@@ -10,7 +10,6 @@ sft:
   drafts:
     samples: 10
     instruction: Answer in one or two short sentences.  # What the NLI judge can compare.
-  quantize: 4bit
   num_train_epochs: 2
   min_steps: 100
   learning_rate: 1e-4
@@ -18,7 +17,6 @@ sft:
   confidence_balance: true
 
 train:
-  quantize: 4bit
   lora: {r: 32, alpha: 32}
   num_generations: 16
   per_device_train_batch_size: 4

@@ -2,6 +2,7 @@
 # It has not run on a GPU.
 extends: gpu-24gb
 model: Qwen/Qwen3-8B
+largest_model: 9
 judge:
   urls: http://127.0.0.1:8000/v1
   concurrency: 64
@@ -12,10 +13,8 @@ sft:
   drafts:
     samples: 20
     instruction: Answer in at most three sentences.
-  quantize: null
 
 train:
-  quantize: null
   num_generations: 32
   gradient_accumulation_steps: 16
   use_vllm: true
