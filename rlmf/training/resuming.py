@@ -1,6 +1,7 @@
 """Which checkpoint to go on from, and the mark that lets one be checked."""
 
 import logging
+import math
 from collections.abc import Callable
 from itertools import count
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from accelerate.utils import gather_object
 from transformers import TrainerCallback, TrainerState, TrainingArguments
+from trl.trainer.utils import RepeatSampler
 
 from rlmf.judge.verdicts import RULE
 from rlmf.support.errors import UserError
@@ -54,6 +56,18 @@ class SaveTracker(TrainerCallback):
         torch.set_rng_state(self._cpu)
         if self._gpu is not None:
             torch.cuda.set_rng_state(self._gpu)
+
+
+class OrderOnResuming(TrainerCallback):
+    """TRL shuffles each epoch of RL with the next numbers of one generator, which a resumed run would start over."""
+
+    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        loader = kwargs["train_dataloader"]
+        # With several processes, it is wrapped once more.
+        sampler = getattr(getattr(loader.batch_sampler, "batch_sampler", loader.batch_sampler), "sampler", None)
+        if isinstance(sampler, RepeatSampler) and state.global_step:
+            for _ in range(state.global_step // math.ceil(len(loader) / args.gradient_accumulation_steps)):
+                next(iter(sampler))
 
 
 def meet() -> None:

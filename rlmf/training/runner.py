@@ -32,6 +32,7 @@ _NEVER_TAKEN = {
     "output_dir": "Set it as out.",
     "remove_unused_columns": "Training needs every column.",
     "save_only_model": "A run could not be resumed.",
+    "auto_find_batch_size": "It would change what a step holds, and on resuming bring back the checkpoint's batch.",
 } | dict.fromkeys(
     ("eval_strategy", "eval_on_start"), "Training has no evaluation of its own. Use `rlmf evaluate --checkpoints`."
 )

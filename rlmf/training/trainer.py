@@ -13,6 +13,7 @@ from torch import Tensor
 from transformers import Trainer, TrainerCallback, TrainerState
 
 from rlmf.support.errors import RLMFError
+from rlmf.training.resuming import OrderOnResuming
 from rlmf.training.weights import prepare_for_training
 
 _ADVICE = (
@@ -28,6 +29,7 @@ class BaseTrainer(Trainer):
         super().__init__(*arguments, **options)
         prepare_for_training(self.model, with_deepspeed=bool(self.args.deepspeed))
         self.add_callback(_FiniteWeights())
+        self.add_callback(OrderOnResuming())
 
     def _send_telemetry(self) -> None:
         """TRL would report each run to the Hub."""
