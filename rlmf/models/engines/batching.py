@@ -13,7 +13,7 @@ import torch
 from rlmf.core.records import Candidates
 from rlmf.models.chat import Tokens
 from rlmf.models.engine import Completion, StreamRequest
-from rlmf.models.expected import with_expected
+from rlmf.models.expected import Ahead, with_expectations
 from rlmf.models.hardware import release_cpu_threads
 from rlmf.models.logits import steps_of
 from rlmf.models.sampler import Decoding
@@ -69,7 +69,7 @@ class _Row:
     """None says that the model has done with it."""
     sent: int = 0
     """Characters."""
-    ahead: dict[int, Candidates] = field(default_factory=dict)
+    ahead: dict[Ahead, Candidates] = field(default_factory=dict)
     is_abandoned: bool = False
 
 
@@ -194,13 +194,15 @@ class Batcher:
         if not (finish or (end := row.request.worth_sending(engine.chat.decode(written), row.sent))):
             return True
 
-        def look_ahead(wanted: list[tuple[int, int]]) -> list[Candidates]:
-            for place in {place for _, place in wanted} - row.ahead.keys():
-                logits_1v = decoding.logits_after(number, row.prompt + written[:place], engine.numbers.zero_point)
-                row.ahead[place] = engine.candidates(*steps_of(logits_1v, [0], temperature, engine.numbers.digits))
-            return [row.ahead[place] for _, place in wanted]
+        def look_ahead(wanted: list[Ahead]) -> list[Candidates]:
+            for each in set(wanted) - row.ahead.keys():
+                begun = engine.numbers.spelled(each.begun)
+                logits_1v = decoding.logits_after(number, row.prompt + written[: each.place], begun)
+                row.ahead[each] = engine.candidates(*steps_of(logits_1v, [0], temperature, engine.numbers.digits))
+            return [row.ahead[each] for each in wanted]
 
-        [so_far] = with_expected([engine.completion(written, finish, decoding.steps[number])], look_ahead, temperature)
+        completion = engine.completion(written, finish, decoding.steps[number])
+        [so_far] = with_expectations([completion], look_ahead, temperature)
         if not finish:
             so_far, row.sent = so_far.up_to(end), end
         row.out.put(replace(so_far, prompt_tokens=len(row.prompt), completion_tokens=len(tokens)))

@@ -16,7 +16,7 @@ from rlmf.models.attention import use_shared_attention
 from rlmf.models.chat import Chat, Tokens, spellings_of
 from rlmf.models.engine import LISTED, Completion, Draw, Keep, KeepOdds, Odds, StreamRequest
 from rlmf.models.engines.batching import Batcher
-from rlmf.models.expected import with_expected
+from rlmf.models.expected import Ahead, with_expectations
 from rlmf.models.hardware import release_cpu_threads, without_cudnn_attention
 from rlmf.models.loading import load_chat, load_model, stop_tokens
 from rlmf.models.logits import Step, batches, hidden_states, layers_of, next_token_logits, steps_of
@@ -171,11 +171,11 @@ class TransformersEngine:
     def _with_expected(
         self, completions: list[Completion], prompts: Sequence[Tokens], written: Sequence[Tokens], temperature: float
     ) -> list[Completion]:
-        def look_ahead(wanted: list[tuple[int, int]]) -> list[Candidates]:
-            contexts = [prompts[number] + written[number][:place] + self.numbers.zero_point for number, place in wanted]
+        def look_ahead(wanted: list[Ahead]) -> list[Candidates]:
+            contexts = [prompts[n] + written[n][:place] + self.numbers.spelled(begun) for n, place, begun in wanted]
             return list(map(self.candidates, self._steps(contexts, [0] * len(contexts), temperature)))
 
-        return with_expected(completions, look_ahead, temperature)
+        return with_expectations(completions, look_ahead, temperature)
 
     @torch.inference_mode()
     @without_cudnn_attention
