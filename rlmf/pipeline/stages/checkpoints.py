@@ -44,6 +44,7 @@ class CheckpointsStage(Stage):
                 outputs=[plan.folder.path / training.name / "best"],
                 after=[training.name],
                 pairs=sum(map(len, questions.values())) * settings.samples,
+                generations=sum(map(len, questions.values())) * (1 + settings.samples),
                 system=training.system,
                 trained_by=training.name,
                 questions=questions,
@@ -52,6 +53,10 @@ class CheckpointsStage(Stage):
 
     def check(self, plan: Plan, processes: int) -> Forecast:
         return Forecast(f"{self.pairs:,} a checkpoint")
+
+    def count_generations(self, plan: Plan, processes: int) -> int:
+        [training] = (each for each in plan.trained if each.name == self.trained_by)
+        return self.generations * training.count_checkpoints(plan, processes)
 
     def outdates(self, record: RunRecord, *, has_changed: bool) -> set[str]:
         """Answers of the last checkpoint must not stand beside those of the one that is chosen now."""
