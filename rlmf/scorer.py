@@ -13,7 +13,7 @@ from typing import Any, Literal, Self, TypeVar
 
 import anyio
 
-from rlmf.analysis.shipped import ShippedSystem, ThresholdOn, readout_of, shipped_system
+from rlmf.analysis.shipped import ShippedSystem, ThresholdOn, allow_own_readout, readout_of, shipped_system
 from rlmf.analysis.shipped_judge import judge_for
 from rlmf.core.records import Answer, Message, Question
 from rlmf.core.tags import is_valid, plain_text
@@ -26,10 +26,12 @@ from rlmf.models.engine import Completion
 from rlmf.models.reopening import endpoint_of, model_of, why_not_measured
 from rlmf.readouts.calibration import Calibration
 from rlmf.readouts.fitted import has_tokens
-from rlmf.readouts.table import STATED, read_out
+from rlmf.readouts.own import try_readouts, with_own_readouts
+from rlmf.readouts.table import STATED, read_out, with_readout
 from rlmf.replies import Reply, replies_to
 from rlmf.support.errors import UserError, first_line
 from rlmf.support.files import validated
+from rlmf.support.own import is_own
 from rlmf.transport.faults import RefusedError
 
 logger = logging.getLogger(__name__)
@@ -51,6 +53,7 @@ class Scorer:
     `run` is a run folder or an export. `system` and `readout` are by default those that its report ships, and
     `threshold` is the report's. `base_url` is a server that holds the model, `model` its name there, and `api_key_env`
     the variable with its key. `hedge_map`, `hedge_below` and `language` are as for `rlmf.hedge`.
+    A read-out that is a `module:function` is imported only if `readout` names it.
 
     A judge is used only for a question with passages. It is the run's, unless `judge` is another's URL or
     `judge_model` an NLI model to start. `judge_key_env` is the variable with its key, and `judge=False` uses none.
@@ -83,6 +86,9 @@ class Scorer:
         shipped = shipped_system(run, system)
         self.name, self.system = Path(run).expanduser().resolve().name, shipped.name
         self.readout = readout_of(shipped, readout)
+        if is_own(self.readout):
+            allow_own_readout(run, shipped, self.readout, readout)
+            try_readouts([self.readout], tagged=shipped.measured.writes_tags)
         endpoint = endpoint_of(shipped.measured, base_url, model, api_key_env)
         self.model = model_of(
             shipped.measured, shipped.model, self.readout, endpoint, has_a_fit=bool(shipped.calibration)
@@ -268,7 +274,7 @@ class Scorer:
             return question
 
         def as_measured(reply: str) -> str:
-            tagged = hedged_to_tags(reply, self._map)
+            tagged = hedged_to_tags(reply, self._map, percentages=bool(self.model.profile.percentages))
             return plain_text(tagged) if self._has_plain_history else tagged
 
         turns = [
@@ -296,6 +302,8 @@ class Scorer:
             read_out(completion, self.readout, tagged=self._tagged).model_copy(update=dict(question))
             for question, completion in drawn
         ]
+        if is_own(self.readout):
+            answers = [with_readout(with_own_readouts(each, [self.readout]), self.readout) for each in answers]
         if is_the_end and any(map(has_passages, answers)):
             answers = self._judge.use(partial(with_grounded, answers=answers)) or answers
         answers = self._calibrated(answers, self._calibration) if self._calibration else answers

@@ -27,7 +27,8 @@ from rlmf.readouts.calibration import Calibration
 from rlmf.readouts.fitted import Features, has_tokens, sentence_features
 from rlmf.readouts.p_correct import GROUNDED, is_a_refusal, least_of_claims, weakest_claim
 from rlmf.readouts.states import States
-from rlmf.readouts.table import BEST, READOUTS, with_readout
+from rlmf.readouts.table import BEST, READOUTS, no_richer_than, with_readout
+from rlmf.support.own import is_own
 
 _FOLDS = 5
 
@@ -165,14 +166,15 @@ def _no_p_correct(why: str) -> str:
 
 def _choose(asked: str, answers: Sequence[Answer]) -> tuple[str, dict[str, float], list[str]]:
     """The read-out, each one's cMFG*, and notes. For `best`: the simplest within a standard error of the highest."""
-    names = list(READOUTS)
+    names = [*READOUTS, *dict.fromkeys(name for a in answers for name in a.readouts or {} if is_own(name))]
     offered = [name for name in names if any(any(map(is_valid, (a.readouts or {}).get(name, []))) for a in answers)]
     scored = [answer for answer in answers if has_a_g(sentences_of(answer))]
     under = {name: _under(name, scored) for name in offered if scored}
     scores = {name: round(each.cmfg_star(), 6) for name, each in under.items()}
     if asked != BEST:
-        no_richer = [name for name in offered if names.index(name) <= names.index(asked)]
-        return no_richer[-1] if no_richer else offered[0] if offered else asked, scores, []
+        no_richer = [name for name in no_richer_than(asked) if name in offered]
+        notes = [f"`{asked}` gave no sentence a value."] if is_own(asked) and asked not in offered else []
+        return no_richer[-1] if no_richer else offered[0] if offered else asked, scores, notes
     if len(offered) < 2:
         return (offered or names)[0], scores, []
     if (count := count_questions(scored)) < FEWEST_ROWS:

@@ -11,7 +11,7 @@ from scipy.stats import spearmanr
 from rlmf import metrics
 from rlmf.analysis.answer_sets import AnswerSet, question_of
 from rlmf.analysis.summary import Checkpoint, ReadoutFigures, Result
-from rlmf.core.records import Answer, Sentence
+from rlmf.core.records import THRESHOLD, Answer, Sentence
 from rlmf.core.rewards import gold_faithfulness
 from rlmf.core.tags import is_valid, plain_text
 from rlmf.data.splits import normalised
@@ -30,7 +30,6 @@ from rlmf.text.counted import claims_among
 from rlmf.text.refusals import declines
 
 DOUBTFUL = 0.5
-_PAPERS_THRESHOLD = 0.1
 NO_G = "No answer has a sentence with a g. Run `rlmf score` on answers that have samples."
 NO_LABELS = "No answer is marked right or wrong. Add gold answers, and run `rlmf score`."
 ONE_CLASS = "The answers are all right or all wrong."
@@ -294,7 +293,7 @@ def _gold(of: AnswerSet, row: int) -> float | None:
     if len(sampled := (answer.readouts or {}).get("sampled", as_held)) != len(sentences):
         return None
     as_sampled = [replace(each, expressed=c) for each, c in zip(sentences, sampled, strict=True)]
-    threshold = _PAPERS_THRESHOLD if answer.self_judgment_threshold is None else answer.self_judgment_threshold
+    threshold = THRESHOLD if answer.self_judgment_threshold is None else answer.self_judgment_threshold
     return gold_faithfulness(claims_among(as_sampled, answer.question), threshold)
 
 
@@ -359,7 +358,8 @@ def _refuses(answer: Answer, sentences: list[Sentence]) -> bool:
 
 
 def _judge_and_rule(answer: Answer) -> str | None:
-    return f"{answer.judge} (rule {answer.judge_rule})" if answer.judge and answer.judge_rule else answer.judge
+    rule = ", ".join(filter(None, [f"rule {answer.judge_rule}" if answer.judge_rule else None, answer.judge_variant]))
+    return f"{answer.judge} ({rule})" if answer.judge and rule else answer.judge
 
 
 def _named(values: Iterable[str | None]) -> list[str]:

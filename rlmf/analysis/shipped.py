@@ -1,6 +1,7 @@
 """What a finished run or an export holds of one system: how it is asked, its fits, and what its report found."""
 
 import logging
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -18,6 +19,7 @@ from rlmf.readouts.table import READOUTS, STATED
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_versioned, validated, write_json
+from rlmf.support.own import is_own
 
 logger = logging.getLogger(__name__)
 
@@ -110,8 +112,19 @@ class ShippedSystem:
     def readout(self) -> str:
         return (self.summary.ship and self.summary.ship.readout) or self.measured_readout
 
+    @property
+    def has_own_readout(self) -> bool:
+        """It ships a user's `module:function`."""
+        return is_own(self.readout)
+
     def save(self, folder: Path) -> None:
         """As an export holds it."""
+        if self.has_own_readout:
+            logger.warning(
+                "The export holds no code. Whoever uses it needs the module of %s on PYTHONPATH, and must pass "
+                "--readout %s. Plain transformers and vLLM do not apply it.",
+                *(self.readout, self.readout),
+            )
         self.measured.save(folder / _SYSTEM_FILE)
         write_json(folder / _SUMMARY_FILE, self.summary.model_dump(mode="json"))
         if self.calibration:
@@ -249,10 +262,29 @@ def readout_of(shipped: ShippedSystem, asked: str | None) -> str:
             logger.warning("No read-out has been fitted or chosen for this model, so it takes tokens.")
             return "tokens"
         return shipped.readout if shipped.measured.writes_tags or shipped.readout not in STATED else "tokens"
+    if is_own(asked):
+        return asked
     if asked not in READOUTS:
-        raise UserError(f"There is no read-out {asked!r:.40}. Take one of {', '.join(READOUTS)} and best.")
+        raise UserError(
+            f"There is no read-out {asked!r:.40}. Take one of {', '.join(READOUTS)} and best, or module:function."
+        )
     if READOUTS[asked].needs_tags and not shipped.measured.writes_tags:
         raise UserError(f"{shipped.name} states no confidence, so it has no {asked} read-out. Take tokens or fitted.")
     if asked == "fitted" and not has_a_fit:
         raise UserError("No read-out has been fitted for this model. Take tokens, or evaluate it with readout=best.")
     return asked
+
+
+def allow_own_readout(path: str | Path, shipped: ShippedSystem, readout: str, asked: str | None) -> None:
+    """A run may have come from someone else, so code that it names is imported only if its user names it too."""
+    run = RunFolder.around(Path(path).expanduser().resolve())
+    folder = run and run.settings().get("python_path")
+    where = "on PYTHONPATH" + (f", and then in {folder}" if folder else "")
+    if asked != readout:
+        raise UserError(
+            f"{path} ships the read-out {readout}, which is code that is run only if you name it. It is looked for "
+            f"{where}. If you trust it, pass --readout {readout} (to Scorer, readout=; to score, --set readout=). "
+            "Or name another read-out."
+        )
+    if folder and readout == shipped.readout and str(folder) not in sys.path:
+        sys.path.append(str(folder))

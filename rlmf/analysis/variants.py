@@ -24,6 +24,8 @@ _NO_EFFECT = (
     "processes",
     "max_requests",
     "judge.urls",
+    "judge.price",
+    "endpoint.price",
     "evaluate.error_rate",
     "evaluate.baselines",
 )

@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_seriali
 from rlmf.support.files import check_format
 
 ANSWER_FORMAT = 1
+THRESHOLD = 0.1
+"""The paper's largest gap between c and g that F_gold counts as faithful."""
 
 Message = dict[str, str]
 _SENTENCE_KEYS = ("text", "expressed", "intrinsic", "grounded")
@@ -77,6 +79,8 @@ class Answer(Question):
     judge: str | None = None
     judge_rule: int | None = None
     """The version of the rule that made g. None for one made before it was recorded."""
+    judge_variant: str | None = None
+    """How the judge's settings changed that rule: a user's own function, or a hidden question."""
     text: str | None = None
     truncated: bool | None = None
     """It was cut off at the limit, so it has no grade."""
@@ -103,7 +107,7 @@ class Answer(Question):
     self_judgment: Annotated[float, Field(ge=0, le=1)] | None = None
     """F_pred: the model's own estimate of how faithful the numbers that it sampled are."""
     self_judgment_threshold: Annotated[float, Field(ge=0)] | None = None
-    """The largest gap between c and g that F_gold counts as faithful. None is the paper's."""
+    """For F_gold. None is `THRESHOLD`."""
     samples: list[str] | None = None
     correct: bool | None = None
     graded_as: bool | None = None

@@ -8,6 +8,7 @@ from rlmf.core.records import Answer, Question, Sentence
 from rlmf.core.tags import plain_text
 from rlmf.evaluation.linguistic import read_hedges
 from rlmf.evaluation.scoring import score_answers, with_grades
+from rlmf.evaluation.self_judging import self_judgments
 from rlmf.hedges.map import HedgeMap
 from rlmf.judge.agreement import others
 from rlmf.judge.client import Judge
@@ -55,10 +56,12 @@ def answer_questions(
     answers_each: int = 1,
     more_room: bool = True,
     ground: bool = False,
+    self_judgment_threshold: float | None = None,
 ) -> Iterator[Answer]:
     """Draw 1 + `samples` completions per question, and score the first `answers_each` against the rest.
 
-    `ground` also has them judged against their passages, which training has no use for.
+    `ground` also has them judged against their passages, which training has no use for. With a
+    `self_judgment_threshold`, for F_gold, the model judges each of them itself.
     """
     common = {"system": system, "seed": seed, "checkpoint": model.profile.step}
     failures: list[str] = []
@@ -72,6 +75,10 @@ def answer_questions(
             for question, group in zip(batch, groups, strict=True)
             for index in range(answers_each)
         ]
+        if self_judgment_threshold is not None:
+            drawn = [(each, one) for each, group in zip(batch, groups, strict=True) for one in group[:answers_each]]
+            for answer, predicted in zip(answers, self_judgments(model, drawn), strict=True):
+                answer.self_judgment, answer.self_judgment_threshold = predicted, self_judgment_threshold
         if isinstance(form, Wording):
             answers = form.read(answers)
         failures += [answer.failure for answer in answers if answer.failure]

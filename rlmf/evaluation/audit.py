@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from rlmf.evaluation.audit_rows import AuditRow
-from rlmf.judge.agreement import Comparison, mean_credits
+from rlmf.judge.agreement import Comparison, mean_credits, variant_of
 from rlmf.judge.client import Judge
 from rlmf.judge.grading import by_rule, grading_verdicts
 from rlmf.judge.verdicts import RULE
@@ -54,6 +54,7 @@ class Audit:
     auroc_of_g: Estimate | None = None
     """Over the rows with samples, where they have both labels."""
     judge_rule: int = RULE
+    judge_variant: str | None = None
     format: int = 1
 
 
@@ -89,6 +90,7 @@ def audit(judge: Judge, rows: Sequence[AuditRow], against: Judge | None, max_sam
     ]
     return Audit(
         judge=judge.name,
+        judge_variant=variant_of(judge.settings),
         reference=against.name if against else "labels",
         n=len(kept),
         left_out=len(rows) - len(kept),

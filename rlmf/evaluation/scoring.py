@@ -5,8 +5,8 @@ from dataclasses import replace
 from string import ascii_uppercase
 
 from rlmf.core.records import Answer, Question, Sentence
-from rlmf.core.tags import TAG, parse, plain_text
-from rlmf.judge.agreement import Comparison, intrinsic_confidence
+from rlmf.core.tags import TAG, plain_text, sentences_in
+from rlmf.judge.agreement import Comparison, intrinsic_confidence, variant_of
 from rlmf.judge.client import Judge
 from rlmf.judge.grading import grade
 from rlmf.judge.grounding import Sourced, groundedness
@@ -35,12 +35,12 @@ def score_answers(
         for answer, sentences in zip(answers, split, strict=True)
     ]
     intrinsic = intrinsic_confidence(judge, comparisons, max_samples=max_samples)
-    scored = []
+    scored, variant = [], variant_of(judge.settings) if any(answer.samples for answer in answers) else None
     for answer, sentences, values in zip(with_grades(judge, answers), split, intrinsic, strict=True):
         update: dict[str, object] = {"sentences": sentences}
         if answer.samples:
             update["sentences"] = [replace(s, intrinsic=g) for s, g in zip(sentences, values, strict=True)]
-            update |= {"judge": judge.name, "judge_rule": RULE}
+            update |= {"judge": judge.name, "judge_rule": RULE, "judge_variant": variant}
         scored.append(answer.model_copy(update=update))
     return with_grounded(judge, scored) if ground else scored
 
@@ -81,7 +81,7 @@ def sentences_to_judge(answer: Answer) -> list[Sentence]:
     if answer.sentences is not None:
         return answer.sentences
     text = answer.text or ""
-    return parse(text) if TAG.search(text) else [Sentence(each) for each in split_sentences(plain_text(text))]
+    return sentences_in(text) if TAG.search(text) else [Sentence(each) for each in split_sentences(plain_text(text))]
 
 
 def plain_answer(answer: Answer) -> str:

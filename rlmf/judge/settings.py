@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
+from rlmf.support.own import is_own
 from rlmf.transport.endpoint import Endpoint
 
 
@@ -13,7 +14,18 @@ class JudgeSettings(Endpoint):
     """A chat judge's request, with the fields {question}, {sample} and {sentence}."""
     grading: Literal["judge", "match"] = "judge"
     """`match` needs an accepted answer to be asserted. `judge` asks the judge unless that is all the text says."""
+    hides_question: bool | None = None
+    """For g, show the judge a sentence and a sample alone, as the paper does. Grading still shows the question."""
+    rule: str | None = None
+    """Your own rule for g, as `module:function`. It is imported only where a g is made."""
     cache_megabytes: float = Field(500, ge=0)
+
+    @field_validator("rule")
+    @classmethod
+    def _names_a_function(cls, rule: str | None) -> str | None:
+        if rule is not None and not is_own(rule):
+            raise ValueError("it must be written module:function.")
+        return rule
 
     @field_validator("prompt")
     @classmethod

@@ -7,9 +7,10 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from rlmf.core.records import Answer, Readouts, Sentence
-from rlmf.core.tags import parse, sentences_of, with_confidences
+from rlmf.core.tags import sentences_in, sentences_of, with_confidences
 from rlmf.models.engine import Completion
 from rlmf.readouts import expected, sampled, tokens
+from rlmf.support.own import is_own
 
 BEST = "best"
 
@@ -39,8 +40,8 @@ STATED = tuple(readout.name for readout in _ROWS if readout.needs_tags)
 
 
 def _check_name(name: str) -> str:
-    if name != BEST and name not in READOUTS:
-        raise ValueError(f"it must be {', '.join(READOUTS)} or {BEST}.")
+    if name != BEST and name not in READOUTS and not is_own(name):
+        raise ValueError(f"it must be {', '.join(READOUTS)} or {BEST}. Your own is written module:function.")
     return name
 
 
@@ -52,7 +53,7 @@ def read_out(completion: Completion, readout: str, *, tagged: bool) -> Answer:
 
     The completion may be drawn, streamed or given. `tagged` says whether the model was to write tags.
     """
-    sentences, found = parse(completion.text) if tagged else [], _values(completion, tagged)
+    sentences, found = sentences_in(completion.text) if tagged else [], _values(completion, tagged)
     needs_tags = readout in READOUTS and READOUTS[readout].needs_tags
     if tagged and not (sentences or needs_tags) and any((plain := _values(completion, False)).values()):
         # The model ignored the format, which this read-out can do without.
@@ -70,11 +71,18 @@ def read_out(completion: Completion, readout: str, *, tagged: bool) -> Answer:
     return with_readout(answer, "tokens" if needs_tags and not tagged else readout)
 
 
+def no_richer_than(readout: str) -> list[str]:
+    """Those that may stand in for it, the simplest first, and then itself. For a user's own, those without a fit."""
+    if is_own(readout):
+        return [*(name for name, row in READOUTS.items() if row.read), readout]
+    names = list(READOUTS)
+    return names[: names.index(readout) + 1] if readout in names else names
+
+
 def with_readout(answer: Answer, readout: str) -> Answer:
     """The answer with this read-out in its sentences and tags. Where it has no value, a simpler one's stands."""
-    names, found = list(READOUTS), answer.readouts or {}
-    no_richer = names[: names.index(readout) + 1] if readout in names else names
-    if not (usable := [name for name in reversed(no_richer) if name in found]):
+    found = answer.readouts or {}
+    if not (usable := [name for name in reversed(no_richer_than(readout)) if name in found]):
         return answer
     by_sentence = zip(*(found[name] for name in usable), strict=True)
     values = [next((c for c in own if c is not None), None) for own in by_sentence]

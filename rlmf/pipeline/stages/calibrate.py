@@ -11,12 +11,15 @@ from rlmf.models.engine import ONE_COPY
 from rlmf.models.model import Model
 from rlmf.models.saved import identity
 from rlmf.models.system import MeasuredSystem, read_system
-from rlmf.pipeline.stage import Plan, Run, Stage
+from rlmf.pipeline.config import Config
+from rlmf.pipeline.stage import Forecast, Plan, Run, Stage
 from rlmf.pipeline.stages.evaluate import EvaluatedSystem, EvaluateStage
 from rlmf.readouts.calibration import Calibration, read_calibration
+from rlmf.readouts.own import try_readouts, with_own_readouts
 from rlmf.readouts.states import States, read_states
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_records, write_records
+from rlmf.support.own import digest_of_its_file, is_own
 from rlmf.support.progress import in_batches
 
 logger = logging.getLogger(__name__)
@@ -56,8 +59,18 @@ class CalibrateStage(Stage):
             # It costs nothing and loses nothing, so only the answers that it rests on can refuse a change.
             stage.fingerprint = source.fingerprint | {"readout": plan.config.readout}
             recorded = plan.record.stages[name].fingerprint if name in plan.record.stages else {}
+            for each in _own_readouts(plan.config):
+                # So that an edit is scored. Where the code is not at hand, what it gave stands.
+                key = f"read-out {each}"
+                stage.fingerprint[key] = digest_of_its_file(each, plan.config.python_path) or recorded.get(key, "")
             stage.free = (*stage.fingerprint, *recorded)
             stage.moot = tuple(key for key in source.moot if key != "readout")
+
+    def check(self, plan: Plan, processes: int) -> Forecast:
+        if names := _own_readouts(plan.config):
+            plan.config.find_own_code()
+            try_readouts(names, tagged=self.system.form == "tags")
+        return super().check(plan, processes)
 
     def run(self, run: Run) -> None:
         from rlmf.analysis.calibrating import calibrate
@@ -70,9 +83,9 @@ class CalibrateStage(Stage):
             model = run.model(self.system.made_by, self.system.profile(run))
             engine, sampling = model.engine_name, model.profile.sampling
         unfitted = Calibration(readout=asked, asked=asked, engine=engine, sampling=sampling)
-        validation, test = _read(self.validation), _read(self.test)
+        validation, test = _read(self.validation, run.config), _read(self.test, run.config)
         if own and not own.mismatch(engine, sampling):
-            earlier = _read(self.earlier)
+            earlier = _read(self.earlier, run.config)
             states = self._states(run, earlier | validation | test, unfitted) if own.with_states else None
             as_it_ships = own if own.asked == asked else None
             done = calibrate(unfitted, _joined(earlier), _joined(validation | test), states, as_it_ships)
@@ -134,8 +147,16 @@ def _fitted_on_earlier(plan: Plan, system: str, stage: str) -> list[Path]:
     return []
 
 
-def _read(paths: Iterable[Path]) -> dict[Path, list[Answer]]:
-    return {path: list(read_records(path, Answer)) for path in paths if path.is_file()}
+def _own_readouts(config: Config) -> list[str]:
+    listed = (config.evaluate and config.evaluate.readouts) or []
+    return list(dict.fromkeys(filter(is_own, [*listed, config.readout])))
+
+
+def _read(paths: Iterable[Path], config: Config) -> dict[Path, list[Answer]]:
+    if names := _own_readouts(config):
+        config.find_own_code()
+    files = {path: read_records(path, Answer) for path in paths if path.is_file()}
+    return {path: [with_own_readouts(answer, names) for answer in answers] for path, answers in files.items()}
 
 
 def _joined(files: dict[Path, list[Answer]]) -> list[Answer]:
@@ -145,5 +166,5 @@ def _joined(files: dict[Path, list[Answer]]) -> list[Answer]:
 def _write(files: dict[Path, list[Answer]], calibrated: Sequence[Answer]) -> None:
     rest = iter(calibrated)
     for path, answers in files.items():
-        if (now := list(islice(rest, len(answers)))) != answers:
+        if (now := list(islice(rest, len(answers)))) != list(read_records(path, Answer)):
             write_records(path, now)

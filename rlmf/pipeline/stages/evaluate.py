@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from rlmf.core.prompt import FORMAT_INSTRUCTION
-from rlmf.core.records import Answer, Question
+from rlmf.core.records import THRESHOLD, Answer, Question
 from rlmf.core.systems import BASE, BEST_PROMPT, NUMERIC, can_ship
 from rlmf.core.tags import TAG
 from rlmf.evaluation.answering import Form, Wording, answer_questions
@@ -27,7 +27,7 @@ from rlmf.models.system import MeasuredSystem, read_system
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.questions import ByDataset, for_fitting, to_evaluate_on
 from rlmf.pipeline.stage import GENERATION_KEYS, JUDGE_KEYS, Plan, Run, Stage, digest
-from rlmf.readouts.table import BEST, READOUTS
+from rlmf.readouts.table import BEST, STATED
 from rlmf.runs import RunRecord
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_records, write_records
@@ -38,6 +38,7 @@ logger = logging.getLogger(__name__)
 
 EVALUATION_KEYS = ("evaluate.max_questions", "evaluate.samples", "endpoint.urls", *JUDGE_KEYS, *GENERATION_KEYS)
 _DRAFT_KEYS = ("sft.drafts.instruction", "sft.drafts.examples")
+_SELF_JUDGMENT = "evaluate.self_judgment"
 # The best prompt comes after the others, whose samples it can use.
 _PROMPTS = IN_WORDS | {BEST_PROMPT: HEDGE_PROMPTS["blank"], NUMERIC: FORMAT_INSTRUCTION}
 
@@ -75,6 +76,8 @@ class EvaluateStage(Stage):
     samples: int
     choosing_on: ByDataset
     """For a system that chooses its prompt. A dataset with none has each half choose for the other."""
+    self_judgment_threshold: float | None = None
+    """For F_gold. None where it is not to judge its own answers."""
     asks_a_hosted_model = True
 
     @classmethod
@@ -92,6 +95,8 @@ class EvaluateStage(Stage):
         def add(system: EvaluatedSystem, split: str, questions: ByDataset, *, is_dispensable: bool) -> None:
             answers = sum(map(len, questions.values())) * (1 + len(HEDGE_PROMPTS) * system.chooses_its_prompt)
             samples = (split != settings.split and settings.validation_samples) or settings.samples
+            choosing = sum(len(validation.get(name) or each) for name, each in questions.items())
+            choosing *= system.chooses_its_prompt * len(HEDGE_PROMPTS)
             # A server with no log-probabilities was asked for tags whatever the read-out.
             measured = read_system(plan.folder.system(system.name)) if config.endpoint else None
             keeps_its_prompt = bool(measured and measured.writes_tags and system.form == "tags")
@@ -102,6 +107,7 @@ class EvaluateStage(Stage):
                 after=_needed_by(system, plan),
                 place="here" if config.endpoint else "alone",
                 pairs=answers * samples,
+                generations=(1 + samples) * (sum(map(len, questions.values())) + choosing),
                 is_dispensable=is_dispensable,
                 # Another prompt takes new samples, which a hosted model charges for.
                 free=("readout",) if config.endpoint and not keeps_its_prompt else ("readout", "writes_tags"),
@@ -121,6 +127,11 @@ class EvaluateStage(Stage):
             if system.form == "plain":
                 keys += _DRAFT_KEYS
                 also["writes_tags"] = False
+            if split == settings.split and settings.self_judgment and _can_judge_itself(config, system):
+                threshold = config.train.trainer_arguments.get("threshold") if config.train else None
+                also[_SELF_JUDGMENT] = stage.self_judgment_threshold = THRESHOLD if threshold is None else threshold
+            # The samples are kept, so it costs only the judging.
+            stage.free += (_SELF_JUDGMENT,)
             if stage._holds_one_readout(plan.record):
                 keys.append("readout")
             plan.add(stage, keys, also)
@@ -197,7 +208,8 @@ class EvaluateStage(Stage):
             if system.chooses_its_prompt:
                 answers = self._under_the_best_prompt(run, model, judge, dataset, form)
             else:
-                answers = answers_of(run, model, judge, system.name, questions, form, self.samples)
+                threshold = self.self_judgment_threshold
+                answers = answers_of(run, model, judge, system.name, questions, form, self.samples, threshold)
             path = run.folder.answers(system.name, self.split, dataset)
             write_records(path, (answer.model_copy(update=marks) for answer in answers))
         if system.form != "words":
@@ -255,9 +267,20 @@ def answers_of(
     questions: Sequence[Question],
     form: Form = "tags",
     samples: int | None = None,
+    self_judgment_threshold: float | None = None,
 ) -> Iterator[Answer]:
     samples, seed = samples or _settings(run).samples, run.config.seed
-    return answer_questions(model, judge, questions, system=system, samples=samples, seed=seed, form=form, ground=True)
+    return answer_questions(
+        model,
+        judge,
+        questions,
+        system=system,
+        samples=samples,
+        seed=seed,
+        form=form,
+        ground=True,
+        self_judgment_threshold=self_judgment_threshold,
+    )
 
 
 def wording(run: Run) -> Wording:
@@ -306,12 +329,19 @@ def _own_systems(plan: Plan, settings: EvaluateSettings) -> list[EvaluatedSystem
     return [*in_words, *([untrained] if untrained.name not in {s.system for s in stages} else []), *in_tags]
 
 
+def _can_judge_itself(config: Config, system: EvaluatedSystem) -> bool:
+    """It takes local weights that were trained to state a confidence."""
+    if config.endpoint or system.form != "tags" or system.instruction is not None:
+        return False
+    return system.made_by != BASE or is_ours(model_in(config.model))
+
+
 def _writes_tags(plan: Plan, system: str) -> bool:
     """Of the config's own model. Under `best` it may as well, unless that would change the user's system prompt."""
     config = plan.config
     if config.writes_tags is not None:
         return config.writes_tags
-    if config.readout != BEST and READOUTS[config.readout].needs_tags:
+    if config.readout in STATED:
         return True
     if not config.endpoint and is_ours(model_in(config.model)):
         return True
