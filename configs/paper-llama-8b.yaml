@@ -11,6 +11,7 @@ judge:
   urls: http://127.0.0.1:8000/v1
   model: Qwen/Qwen3-32B-FP8
   concurrency: 128
+  hides_question: true
 sampling:
   max_tokens: 256
 engine:

@@ -10,6 +10,7 @@ from typing import Any
 
 from rlmf.core.records import Question
 from rlmf.hedges.map import load_map
+from rlmf.judge.own_rule import try_rule
 from rlmf.models.model import uses_vllm
 from rlmf.models.saved import model_in
 from rlmf.pipeline.config import Config
@@ -56,6 +57,9 @@ def check_models(config: Config) -> None:
         served_model(Client(config.endpoint.model_copy(update={"model": config.model})), "--model")
     else:
         uses_vllm(config.engine)
+    if config.judge.rule:
+        config.find_own_code()
+        try_rule(config.judge.rule)
     if config.rewrite and config.rewrite.endpoint:
         served_model(
             Client(config.rewrite.endpoint.model_copy(update={"model": config.rewrite.model})), "rewrite.model"

@@ -19,7 +19,8 @@ from rlmf.models.journal import Reuse
 from rlmf.models.model import Model
 from rlmf.models.profile import Profile, saved_profile
 from rlmf.models.saved import identity, model_in
-from rlmf.pipeline.config import Config
+from rlmf.pipeline.batches import keys_that_only_cut_a_step
+from rlmf.pipeline.config import FORMAT_KEYS, Config
 from rlmf.runs import RULES, RunFolder, RunRecord, StageRecord, by_key_path
 from rlmf.support.files import read_records
 from rlmf.transport.client import Budget, Client
@@ -33,7 +34,7 @@ Splits = Mapping[str, Sequence[Question]]
 Kind = TypeVar("Kind", bound="Stage")
 
 PROMPT_KEYS = ("system_prompt", "passage_template", "examples")
-GENERATION_KEYS = ("instruction", *PROMPT_KEYS, "sampling.")
+GENERATION_KEYS = ("instruction", *PROMPT_KEYS, *FORMAT_KEYS, "sampling.")
 JUDGE_KEYS = ("judge.prompt", "judge.grading")
 _HOW_G_IS_MADE = ("judge.rule", "judge.hides_question")
 """Every stage that asks the judge rests on these."""
@@ -62,6 +63,10 @@ class Run:
     budget: Budget | None = None
     """Of a hosted model, whose stages run in the command's own process."""
     reuse: Reuse | None = None
+
+    def __post_init__(self) -> None:
+        if self.judge.rule:
+            self.config.find_own_code()
 
     @property
     def folder(self) -> RunFolder:
@@ -278,6 +283,8 @@ class Plan:
             stage.moot += ("data",)
         elif stage.after and not stage.makes_weights:
             stage.free += GROWING_KEYS
+        if entry := self.record.stages.get(stage.name):
+            stage.moot += keys_that_only_cut_a_step(entry.fingerprint, stage.fingerprint, self.config.processes)
         self.stages[stage.name] = stage
 
 

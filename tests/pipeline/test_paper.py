@@ -18,7 +18,7 @@ LLAMA = {
     "model": "meta-llama/Llama-3.1-8B-Instruct",
     "readout": "sampled",
     "data": {"source": SOURCES.split(), "validation": 0.1, "test": 0.2},
-    "judge": {"model": "Qwen/Qwen3-32B-FP8", "grading": "judge"},
+    "judge": {"model": "Qwen/Qwen3-32B-FP8", "grading": "judge", "hides_question": True},
     "sampling": {"temperature": 1, "top_p": 1, "max_tokens": 256},
     "select": {"strategy": "high+low", "candidates": 10000, "samples": 20, "score": "mean"},
     "sft": {

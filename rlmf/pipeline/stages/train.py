@@ -27,7 +27,7 @@ from rlmf.pipeline.stage import (
     TrainingStage,
 )
 from rlmf.pipeline.stages.start import whole_weights
-from rlmf.pipeline.steps import Steps, follows_the_processes, spread_over
+from rlmf.pipeline.steps import Steps, spread_over
 from rlmf.runs import StageRecord
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_records
@@ -63,8 +63,6 @@ class RlStage(TrainingStage):
             system=system,
             changes=changes,
         )
-        if plan.config.train and follows_the_processes(plan.config.train):
-            stage.moot += ("train.per_device_train_batch_size",)
         plan.add(
             stage, ["train.", *JUDGE_KEYS, *GENERATION_KEYS], {f"train.{key}": value for key, value in changes.items()}
         )
