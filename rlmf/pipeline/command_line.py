@@ -11,7 +11,7 @@ from rlmf.core.systems import BASE, can_ship
 from rlmf.data.formats.text import read_text
 from rlmf.models.profile import Profile, saved_profile
 from rlmf.models.saved import is_ours, model_in
-from rlmf.pipeline.config import PROFILE_KEYS, TRAINING_SECTIONS, Config, load_config
+from rlmf.pipeline.config import FORMAT_KEYS, PROFILE_KEYS, TRAINING_SECTIONS, Config, load_config
 from rlmf.pipeline.config_files import is_set_by_the_user, read_config
 from rlmf.pipeline.stage import PROMPT_KEYS
 from rlmf.pipeline.stages.train import trained_system
@@ -169,7 +169,9 @@ def _keeping_the_models_prompt(config: Config) -> Config:
         return config
     saved, stored = saved_profile(model), config.folder.settings()
     # A run that began without them stays so.
-    keys = [key for key in PROMPT_KEYS if getattr(config, key) is None and (key in stored or not stored)]
+    keys = [
+        key for key in (*PROMPT_KEYS, *FORMAT_KEYS) if getattr(config, key) is None and (key in stored or not stored)
+    ]
     return config.model_copy(update={key: getattr(saved, key) or None for key in keys})
 
 

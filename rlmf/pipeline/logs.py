@@ -19,6 +19,7 @@ from rlmf.evaluation.score_file import check_output, check_sizes, has_a_label, s
 from rlmf.evaluation.scoring import plain_answer, sentences_to_judge
 from rlmf.judge.client import Judge
 from rlmf.judge.local import serving
+from rlmf.judge.own_rule import try_rule
 from rlmf.judge.settings import JudgeSettings
 from rlmf.models.model import Model
 from rlmf.models.saved import is_ours, model_in
@@ -31,6 +32,7 @@ from rlmf.report.scored_table import write_table
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
 from rlmf.support.files import write_records
+from rlmf.support.own import is_own
 from rlmf.transport.client import Budget, Client
 from rlmf.transport.listing import served_model
 
@@ -81,7 +83,8 @@ def settings_for(flags: Mapping[str, Any], assignments: Sequence[str]) -> Config
     changed: dict[str, Any] = {}
     apply_changes(changed, {}, assignments)
     draws = bool(given.keys() & {"model", "endpoint.urls"})
-    if others := [key for key in changed if key not in (*_SECTIONS, *(_OF_THE_MODEL if draws else ()))]:
+    taken = (*_SECTIONS, *(_OF_THE_MODEL if draws else ()), *["readout"] * is_own(str(changed.get("readout"))))
+    if others := [key for key in changed if key not in taken]:
         raise UserError(
             f"This command takes only settings of {' and '.join(_SECTIONS)}, and with --model those of "
             f"{', '.join(_OF_THE_MODEL)}. It does not take '{others[0]}'."
@@ -159,6 +162,9 @@ def _places(source: str, out: str | None, scoring: Scoring, *, is_a_table: bool)
 
 def _scored(source: Path, answers: list[Answer], journal: Path, scoring: Scoring) -> list[Answer]:
     config = scoring.config
+    if config.judge.rule:
+        config.find_own_code()
+        try_rule(config.judge.rule)
     model, lacks = _to_draw(answers, journal, scoring) if scoring.draws else (None, [])
     with ExitStack() as stack:
         running = None
@@ -189,7 +195,8 @@ def _read_by_the_run(
     from rlmf.scorer import Scorer
 
     base_url, api_key_env = scoring.run_server
-    scorer = Scorer(run, base_url=base_url, api_key_env=api_key_env, judge=judge or False)
+    readout = scoring.config.readout if is_own(scoring.config.readout) else None
+    scorer = Scorer(run, readout=readout, base_url=base_url, api_key_env=api_key_env, judge=judge or False)
     try:
         return read_by(scorer, answers)
     finally:
