@@ -18,6 +18,7 @@ from rlmf.pipeline.stages.train import trained_system
 from rlmf.readouts.table import BEST
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
+from rlmf.support.own import is_own
 
 logger = logging.getLogger(__name__)
 
@@ -144,7 +145,14 @@ def _as_saved(model: str, *, as_shipped: bool) -> dict[str, Any]:
 
 
 def _settings_of(profile: Profile) -> dict[str, Any]:
-    return profile.model_dump(include=set(PROFILE_KEYS), exclude=set() if profile.examples else {"examples"})
+    settings = profile.model_dump(include=set(PROFILE_KEYS), exclude=set() if profile.examples else {"examples"})
+    if is_own(name := profile.readout):
+        # The model may have come from someone else, so code that it names is imported only if its user names it too.
+        logger.warning(
+            "The model's read-out %s is code, and is not taken. If you trust it, pass --set readout=%s.", name, name
+        )
+        settings["readout"] = BEST
+    return settings
 
 
 def _keeping_its_readout(config: Config, name: str | None, assignments: Sequence[str]) -> Config:
