@@ -1,9 +1,6 @@
 """What `vllm serve` refuses: the rules that our stubs apply, and the cases that hold them and it to the same."""
 
-import json
-
 import httpx2
-import pytest
 
 WINDOW = 512
 """That of the server under the cases, and of the tiny model."""
@@ -139,11 +136,10 @@ CASES = [
     *((fields, 400, words) for fields, words in _REFUSED),
     ({"model": "another"}, 404, "The model `another` does not exist."),
 ]
-each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: json.dumps(case[0])[-60:])
 
 
 def check(url, model, case):
     fields, status, words = case
     body = {"model": model, "messages": [_HELLO], "max_tokens": 2} | fields
     reply = httpx2.post(f"{url}/v1/chat/completions", json=body, timeout=60, trust_env=False)
-    assert (reply.status_code, words in reply.text) == (status, True), reply.text
+    assert (reply.status_code, words in reply.text) == (status, True), (fields, reply.text)

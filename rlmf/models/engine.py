@@ -30,6 +30,8 @@ class EngineSettings(Settings):
     """`auto` takes vLLM where it is installed."""
     gpu_memory_utilization: float = Field(0.8, gt=0, le=1)
     max_model_len: int | None = Field(None, ge=1)
+    dtype: Literal["float32", "bfloat16", "float16"] | None = None
+    """What vLLM holds the weights in. By default it is what they are saved in."""
 
 
 ONE_COPY = EngineSettings(name="transformers")

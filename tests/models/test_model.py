@@ -8,13 +8,11 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from rlmf.core.records import Question
-from rlmf.models.engine import EngineSettings
 from rlmf.models.hardware import release_cpu_threads
 from rlmf.models.loading import load_model
 from rlmf.models.model import Model
 from rlmf.models.profile import Profile, Sampling
 from rlmf.models.saved import identity
-from rlmf.readouts.table import read_out
 from rlmf.support.errors import UserError
 from rlmf.support.journal import Journal
 from rlmf.transport.client import Budget
@@ -22,7 +20,6 @@ from rlmf.transport.endpoint import Endpoint
 from tests import tiny
 from tests.listening import until
 from tests.servers import Reply, hosting, like_gemini, like_openai, serve
-from tests.shared import REPOSITORY
 
 QUESTIONS = [Question(id=str(number), question=text) for number, text in enumerate(tiny.QUESTIONS[:4])]
 PROFILE = Profile(instruction=tiny.INSTRUCTION, sampling=Sampling(temperature=0.8, max_tokens=20))
@@ -120,40 +117,6 @@ def test_an_adapter_that_we_did_not_save_is_used_on_its_base(tiny_model, adapter
     with_it, without = (Model(name, PROFILE).sample(QUESTIONS, 1, 0, answers=1) for name in (adapter, tiny_model))
     assert "<sentence>" in with_it[0][0].text
     assert with_it[0][0].expected != without[0][0].expected
-
-
-def test_vllm_is_used_where_it_is_installed_with_every_sampling_setting(adapter, vllm_stub):
-    greedy = PROFILE.model_copy(update={"sampling": Sampling(top_k=1, max_tokens=20)})
-    # On the other questions the cities tie, and rounding to bf16 decides.
-    sure = [Question(question=text) for text in tiny.QUESTIONS[:8:2]]
-    theirs, ours = (
-        Model(adapter, greedy, engine=EngineSettings(name=name)).sample(sure, 2, 0, answers=2)
-        for name in ("auto", "transformers")
-    )
-    assert texts(theirs) == texts(ours)
-    assert theirs[0][0].expected == pytest.approx(ours[0][0].expected, abs=0.01)
-    asked = vllm_stub.ASKED[:8]
-    assert all(greedy.sampling.model_dump().items() <= each.items() for each in asked)
-    assert len({each["seed"] for each in asked}) == 8
-
-
-def test_vllm_tempers_its_log_probabilities_and_scores_a_text_as_transformers_does(tiny_model, vllm_stub):
-    profile = Profile(instruction=tiny.INSTRUCTION, sampling=Sampling(temperature=0.5, top_k=1, max_tokens=20))
-    theirs, ours = (Model(tiny_model, profile, engine=EngineSettings(name=name)) for name in ("vllm", "transformers"))
-    [[drawn]], [streamed] = theirs.sample(QUESTIONS[1:2], 1, 0, answers=1), theirs.stream(QUESTIONS[1], seed=0)
-    scored = [model.score(QUESTIONS[1:2], [drawn.text])[0] for model in (theirs, ours)]
-    found = [read_out(each, "tokens", tagged=True).sentences[0].expressed for each in (drawn, streamed, *scored)]
-    assert (found, found[0] < 0.9) == (pytest.approx(found[-1:] * 4, abs=0.03), True)
-
-
-@pytest.fixture
-def vllm_stub(monkeypatch):
-    import sys
-
-    monkeypatch.syspath_prepend(REPOSITORY / "tests/stubs")
-    yield __import__("vllm")
-    for name in [name for name in sys.modules if name.split(".")[0] == "vllm" or name.endswith("engines.vllm")]:
-        del sys.modules[name]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It is GNU OpenMP that keeps idle teams.")

@@ -1,25 +1,33 @@
 """A model under vLLM, in this process. It cannot stream, and gives no odds."""
 
+import logging
 import math
+import os
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from vllm import LLM, SamplingParams
-from vllm.lora.request import LoRARequest
+import torch
+from transformers import AutoConfig
 
 from rlmf.core.records import Candidates, Message, Token
+from rlmf.models import hardware
 from rlmf.models.chat import Tokens
 from rlmf.models.engine import Completion, Draw, EngineSettings, Keep, KeepOdds, StreamRequest
-from rlmf.models.expected import with_expected
+from rlmf.models.engines.vllm_worker import ending_with_this_process
+from rlmf.models.expected import Ahead, with_expectations
 from rlmf.models.loading import adapter_rank, base_of, context_window, generation_config, load_chat, stop_tokens
 from rlmf.models.numbers import NumberReader
 from rlmf.models.profile import Sampling
-from rlmf.support.errors import UserError
+from rlmf.support.errors import UserError, first_line
 from rlmf.transport.chat_reply import Finish
 
+logger = logging.getLogger(__name__)
+
+# vLLM reads these as it is imported, and the user's own values stand. Its log would otherwise go to stdout.
+_ENVIRONMENT = {"VLLM_LOGGING_LEVEL": "ERROR", "VLLM_LOGGING_STREAM": "ext://sys.stderr", "VLLM_NO_USAGE_STATS": "1"}
 # Some tokenizers have a token for each number of two digits.
 _CANDIDATES = 100
 # The only ranks that vLLM builds kernels for.
@@ -31,15 +39,23 @@ _Listed = dict[int, Any]
 
 class VllmEngine:
     def __init__(self, name: str, settings: EngineSettings) -> None:
+        for variable, value in _ENVIRONMENT.items():
+            os.environ.setdefault(variable, value)
+        from vllm import LLM
+        from vllm.lora.request import LoRARequest
+
         self._chat, base = load_chat(name), base_of(name)
-        self._zero_point = NumberReader(self._chat).zero_point
+        self._numbers = NumberReader(self._chat)
         self._stop = stop_tokens(self._chat, generation_config(base or name))
         self._window = settings.max_model_len or context_window(name)
         self._adapter = LoRARequest("adapter", 1, name) if base else None
         options: dict[str, Any] = settings.model_dump(exclude={"name"}, exclude_none=True)
+        options |= {"dtype": _dtype(base or name, settings.dtype, has_adapter=bool(base)), "use_tqdm_on_load": False}
+        options |= ending_with_this_process()
         if base:
             rank = adapter_rank(name)
             options |= {"enable_lora": True, "max_lora_rank": next((r for r in _RANKS if r >= rank), rank)}
+        logger.info("Starting vLLM. Set VLLM_LOGGING_LEVEL=INFO to see its own log.")
         # "vllm" keeps the model's own sampling defaults out.
         self._llm = LLM(base or name, generation_config="vllm", max_logprobs=_CANDIDATES, **options)
         self._lock = threading.Lock()
@@ -65,7 +81,7 @@ class VllmEngine:
         every = [prompt + tokens for prompt, own in zip(prompts, ways, strict=True) for tokens in own]
         if self._window and (longest := max(map(len, every))) >= self._window:
             raise UserError(f"A prompt and its answer have {longest} tokens, and the model takes {self._window}.")
-        outputs = iter(self._generate(every, SamplingParams(max_tokens=1, prompt_logprobs=_CANDIDATES)))
+        outputs = iter(self._generate(every, [{"max_tokens": 1, "prompt_logprobs": _CANDIDATES}] * len(every)))
         for prompt, own in zip(prompts, ways, strict=True):
             scored = [(tokens, next(outputs).prompt_logprobs[len(prompt) :]) for tokens in own]
             tokens, places = max(scored, key=lambda way: sum(at[token].logprob for token, at in zip(*way, strict=True)))
@@ -83,7 +99,7 @@ class VllmEngine:
     ) -> list[Completion]:
         shared = sampling.model_dump() | {"stop_token_ids": sorted(self._stop)}
         asked = [
-            SamplingParams(seed=seed, logprobs=_CANDIDATES if is_answer else None, **shared)
+            shared | {"seed": seed, "logprobs": _CANDIDATES if is_answer else None}
             for seed, is_answer in zip(seeds, are_answers, strict=True)
         ]
         written, completions = [], []
@@ -111,20 +127,42 @@ class VllmEngine:
     def _with_expected(
         self, completions: list[Completion], prompts: Sequence[Tokens], written: Sequence[Tokens], temperature: float
     ) -> list[Completion]:
-        def look_ahead(wanted: list[tuple[int, int]]) -> list[Candidates]:
-            contexts = [prompts[number] + written[number][:place] + self._zero_point for number, place in wanted]
-            done = self._generate(contexts, SamplingParams(max_tokens=1, logprobs=_CANDIDATES))
+        def look_ahead(wanted: list[Ahead]) -> list[Candidates]:
+            contexts = [prompts[n] + written[n][:place] + self._numbers.spelled(begun) for n, place, begun in wanted]
+            done = self._generate(contexts, [{"max_tokens": 1, "logprobs": _CANDIDATES}] * len(contexts))
             return [self._candidates(_tempered(each.outputs[0].logprobs[0], temperature)) for each in done]
 
-        return with_expected(completions, look_ahead, temperature)
+        return with_expectations(completions, look_ahead, temperature)
 
     def _candidates(self, logs: dict[int, float]) -> Candidates:
         return [(self._chat.spelling(token), log) for token, log in logs.items()]
 
-    def _generate(self, prompts: Sequence[Tokens], parameters: Any) -> list[Any]:
+    def _generate(self, prompts: Sequence[Tokens], asked: Sequence[dict[str, Any]]) -> list[Any]:
+        from vllm import SamplingParams
+        from vllm.exceptions import VLLMValidationError
+
         requests = [{"prompt_token_ids": prompt} for prompt in prompts]
-        with self._lock:
-            return list(self._llm.generate(requests, parameters, use_tqdm=False, lora_request=self._adapter))
+        try:
+            parameters = [SamplingParams(**each) for each in asked]
+            with self._lock:
+                return list(self._llm.generate(requests, parameters, use_tqdm=False, lora_request=self._adapter))
+        except VLLMValidationError as error:
+            raise UserError(
+                f"vLLM refuses this: {first_line(error)}\nChange that, or set engine.name=transformers."
+            ) from error
+
+
+def _dtype(weights: str, chosen: str | None, *, has_adapter: bool) -> str:
+    """Left to itself, vLLM rounds float32 to 16 bits and does not warn."""
+    is_full = chosen is None and AutoConfig.from_pretrained(weights).dtype == torch.float32
+    dtype = chosen or ("float32" if is_full else "auto")
+    if dtype != "float32" or not has_adapter or hardware.device() == "cpu":
+        return dtype
+    reason, remedy = "On a GPU, vLLM runs an adapter only in 16 bits", "merge it with `rlmf export`"
+    if chosen:
+        raise UserError(f"{reason}. Set engine.dtype=bfloat16, or {remedy}.")
+    logger.warning("%s, so the float32 weights of %s are rounded. To keep them, %s.", reason, weights, remedy)
+    return "auto"
 
 
 def _tempered(listed: _Listed, temperature: float) -> dict[int, float]:

@@ -1,35 +1,72 @@
-"""vLLM has no CPU build. This has the shape of its offline interface, with transformers behind it."""
+"""vLLM's offline interface, with transformers behind it. It is greedy, and refuses what vLLM refuses."""
 
+from pydoc import locate
 from types import SimpleNamespace
 
 import torch
 from peft import PeftModel
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
-ASKED = []
-SamplingParams = dict
+from tests.vllm_refusals import sampling_faults
+from vllm.exceptions import VLLMValidationError
+
+ASKED, STARTED = [], []
+_FIELDS = {"n", "temperature", "top_p", "top_k", "min_p", "seed", "max_tokens", "stop", "stop_token_ids"}
+
+
+class SamplingParams(dict):
+    def __init__(self, **fields):
+        if unknown := fields.keys() - _FIELDS - {"logprobs", "prompt_logprobs"}:
+            raise TypeError(f"Unexpected keyword argument {unknown.pop()!r}")
+        super().__init__(fields)
+        self.check(most_listed=float("inf"))
+
+    def check(self, most_listed):
+        for fault in sampling_faults(self, most_listed):
+            raise VLLMValidationError(fault)
 
 
 class LLM:
-    def __init__(self, model, generation_config, max_logprobs, gpu_memory_utilization, **lora):
-        assert lora.get("max_lora_rank", 16) in (8, 16, 32, 64)
-        self._name, self._max_logprobs, self._takes_lora = model, max_logprobs, lora.get("enable_lora")
+    def __init__(
+        self,
+        model,
+        *,
+        generation_config,
+        gpu_memory_utilization,
+        use_tqdm_on_load,
+        worker_extension_cls,
+        dtype="auto",
+        max_logprobs=20,
+        max_model_len=None,
+        enable_lora=False,
+        max_lora_rank=16,
+    ):
+        assert max_lora_rank in (8, 16, 32, 64)
+        assert locate(worker_extension_cls)
+        config = AutoConfig.from_pretrained(model)
+        self.dtype = dtype if dtype != "auto" else "float16" if config.dtype == torch.float16 else "bfloat16"
+        self._name, self._max_logprobs, self._takes_lora = model, max_logprobs, enable_lora
+        self._window = max_model_len or config.max_position_embeddings
+        STARTED.append(self)
 
     def generate(self, prompts, sampling_params, use_tqdm, lora_request):
-        model = AutoModelForCausalLM.from_pretrained(self._name)
+        for asked in sampling_params:
+            asked.check(self._max_logprobs)
+        if any(len(prompt["prompt_token_ids"]) >= self._window for prompt in prompts):
+            raise VLLMValidationError(f"This model's maximum context length is {self._window} tokens.")
+        model = AutoModelForCausalLM.from_pretrained(self._name, dtype=self.dtype)
         if lora_request and self._takes_lora:
             model = PeftModel.from_pretrained(model, lora_request.lora_path)
-        each = sampling_params if isinstance(sampling_params, list) else [sampling_params] * len(prompts)
-        ASKED.extend(each)
+        ASKED.extend(sampling_params)
         return [
-            self._greedy(model, prompt["prompt_token_ids"], asked) for prompt, asked in zip(prompts, each, strict=True)
+            self._greedy(model, prompt["prompt_token_ids"], asked)
+            for prompt, asked in zip(prompts, sampling_params, strict=True)
         ]
 
     @torch.no_grad()
     def _greedy(self, model, prompt, asked):
         def listed(tokens, count, own=None):
-            assert count <= self._max_logprobs
-            logs = model(torch.tensor([tokens])).logits[0, -1].log_softmax(-1)
+            logs = model(torch.tensor([tokens])).logits[0, -1].float().log_softmax(-1)
             first = [] if own is None else [own]
             return {t: SimpleNamespace(logprob=float(logs[t])) for t in first + logs.topk(count).indices.tolist()}
 
