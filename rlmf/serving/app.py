@@ -4,6 +4,7 @@ import asyncio
 import ipaddress
 import json
 import logging
+import re
 import secrets
 import socket
 import threading
@@ -34,6 +35,12 @@ _NO_THRESHOLD = (
     "see the report's section on handing over."
 )
 _GONE = 408, "The caller has gone."
+# vLLM's reasons. They hold fixed words and numbers alone, so that nothing else of a server's reply reaches a caller.
+_ABOUT_THE_WINDOW = re.compile(
+    r"max_(completion_)?tokens=\d+ cannot be greater than max_model_len=(max_total_tokens=)?\d+"
+    r"|This model's maximum context length is \d+ tokens"
+    r"(\. However, you requested \d+ output tokens and your prompt contains (at least )?\d+ (input tokens|characters))?"
+)
 
 
 @dataclass(frozen=True)
@@ -204,6 +211,9 @@ async def _events(
 
 
 def _as_api_error(error: Exception) -> ApiError:
+    if isinstance(error, RefusedError) and (reason := _ABOUT_THE_WINDOW.search(str(error))):
+        advice = "Lower max_tokens, or shorten the messages, to fit the maximum context length."
+        return ApiError(400, f"{reason[0]}. {advice}", "context_length_exceeded")
     if isinstance(error, TooLongError):
         return ApiError(400, "The messages exceed the model's maximum context length.", "context_length_exceeded")
     logger.error("%s", error, exc_info=None if isinstance(error, RLMFError) else error)

@@ -20,7 +20,7 @@ from rlmf.serving.app import Limits, create_app
 from rlmf.serving.protocol import HANDED_OVER, ChatRequest
 from tests import tiny
 from tests.listening import caller, running, until
-from tests.servers import Reply, completion, hosting, serve
+from tests.servers import Reply, completion, hosting, serve, vllm_refusal
 
 TWO = tag("The capital is Lima.", "0.9") + "\n" + tag("It was founded in 1535.", "0.3")
 UNSCORED = ("The dose is 9 g.", "It was probably Pizarro.", "La ciudad fue fundada por los españoles en el año 1535.")
@@ -395,3 +395,19 @@ def test_ask_prints_words_or_numbers_and_takes_the_reports_threshold(cli, run):
     (run / "summary.json").write_text(json.dumps(summary))
     assert shipped_system(run).summary.threshold is None
     assert "neither a run folder" in cli("ask", run / "absent", "Q?").stderr
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("limit", "reason"),
+    [(513, "max_tokens=513 cannot be greater than max_model_len"), (511, "you requested 511 output tokens")],
+)
+def test_a_limit_past_the_window_is_refused_with_vllms_reason_and_not_its_address(in_front_of, stream, limit, reason):
+    def write(body):
+        return vllm_refusal(body, window=512) or streamed(TWO)
+
+    with in_front_of(write) as (client, _):
+        with pytest.raises(openai.BadRequestError, match=reason) as refused:
+            ask(client, max_tokens=limit, stream=stream)
+        assert ask(client, max_tokens=400).rlmf["confidence"] == pytest.approx(0.6)
+    assert (refused.value.code, "127.0.0.1" in refused.value.message) == ("context_length_exceeded", False)
