@@ -108,7 +108,7 @@ def _save_weights(source: str, profile: Profile, dtype: str, folder: Path) -> No
 def template_with(profile: Profile, chat: "Chat") -> str:
     saved = {
         "prompt": profile.system_prompt or "",
-        "instruction": profile.instruction,
+        "instruction": profile.full_instruction,
         "examples": [turn for turn in profile.messages(Question())[:-1] if turn["role"] != "system"],
         "has_system_role": chat.has_system_role,
     }
