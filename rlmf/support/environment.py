@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import sys
 
 _ENVIRONMENT = {
     # glibc otherwise hands each large tensor back to the kernel, and pays to fault it in again.
@@ -33,4 +34,5 @@ def spare_the_collector() -> None:
     """For a process of our own. Walking torch's objects takes two seconds as they are imported, and one at exit."""
     young, middle, _ = gc.get_threshold()
     gc.set_threshold(young, middle, _YOUNGER_COLLECTIONS_PER_FULL)
-    atexit.register(gc.freeze)
+    # Triton, which comes with torch for a GPU, reports each of its objects that is not collected as a leak.
+    atexit.register(lambda: gc.unfreeze() if "triton" in sys.modules else gc.freeze())
