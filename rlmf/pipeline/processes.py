@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 from uuid import uuid4
 
+from rlmf.pipeline.batches import memory_advice
 from rlmf.support.errors import RLMFError, UserError, first_line
 from rlmf.support.progress import log_to_stderr
 from rlmf.training.stopping import on_stop_signals
@@ -95,10 +96,7 @@ def _explained(name: str, error: Exception) -> RLMFError:
     if isinstance(error, RLMFError):
         return (UserError if isinstance(error, UserError) else RLMFError)(str(error))
     if type(error).__name__ == "OutOfMemoryError":
-        return RLMFError(
-            f"The {name} stage ran out of GPU memory: {first_line(error)}\n"
-            "Lower its batch size, set its quantize to 4bit, or give the judge less of the GPU."
-        )
+        return RLMFError(f"The {name} stage ran out of GPU memory: {first_line(error)}\n{memory_advice(name)}")
     return RLMFError(f"The {name} stage failed.\n" + "".join(traceback.format_exception(error)))
 
 
