@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-cpu test-gpu lint
+.PHONY: install demo test test-cpu test-gpu test-vllm lint
 
 install: .venv/installed
 
@@ -30,3 +30,7 @@ test-cpu: install
 
 test-gpu: install
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest tests/gpu
+
+# Against the `vllm` on the PATH, which may be in another virtualenv. That must hold our dependencies too.
+test-vllm: install
+	PATH="$$PATH:$(CURDIR)/$(BIN)" $(BIN)/pytest tests/vllm

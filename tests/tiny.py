@@ -45,8 +45,8 @@ def untrained(config_class=LlamaConfig, model_class=LlamaForCausalLM, **changes)
     return model_class(config_class(num_attention_heads=4, num_key_value_heads=2, **sizes | tokens | changes)).eval()
 
 
-def build(folder):
-    words, model, draw = tokenizer(), untrained().train(), random.Random(0)
+def build(folder, **sizes):
+    words, model, draw = tokenizer(), untrained(**sizes).train(), random.Random(0)
     optimizer = torch.optim.AdamW(model.parameters(), lr=4e-3)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, total_iters=500)
     for _ in range(500):
