@@ -1,19 +1,25 @@
 """From one group of completions to its rewards and advantages."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from rlmf.core import rewards
 from rlmf.core.format_rewards import format_rewards
 from rlmf.core.records import Sentence
-from rlmf.core.rewards import TOLERANCE, Form
+from rlmf.core.rewards import TOLERANCE, Form, RewardNotFiniteError
 from rlmf.core.tags import parse
 from rlmf.support.errors import UserError, suggest
+from rlmf.support.own import is_own, own_function
 
 Floats = NDArray[np.float64]
+Advantage = str | Callable[..., ArrayLike]
+"""A name in ADVANTAGES, `module:function`, or a function.
+
+That is given one group's `faithfulness` and `others`, both weighted, and `z`, by name. It returns the advantages.
+"""
 
 REWARDS = ("strict", "soft", "correctness_calibration", "faithfulness")
 ADVANTAGES = ("mf", "mf_minus_mean", "mf_minus_mean_over_std", "grpo")
@@ -31,6 +37,8 @@ class GroupScores:
     advantages: Floats
     faithfulness_term: Floats
     """The part of `advantages` that comes from faithfulness, after scaling by Z."""
+    z_term: Floats
+    """The part that comes from Z as a reward of its own."""
 
 
 def score_group(
@@ -43,31 +51,38 @@ def score_group(
     weights: Sequence[float] = (3, 3, 1, 12),
     k: float = 1.0,
     threshold: float = 0.1,
-    advantage: str = "mf",
+    advantage: Advantage = "mf",
     piecewise: bool = False,
     z_form: Form | None = None,
     claims: Sequence[Sequence[bool]] | None = None,
+    z_weight: float = 0.0,
+    percentages: bool = False,
+    inline_self_judgment: bool = False,
 ) -> GroupScores:
     """Score the completions of one question.
 
     `intrinsic` has one g per parsed sentence. `correct` is None without a gold answer, and holds a None for a
     completion with no grade. `z_form` is a formula of (F_pred, F_gold), by default the one for `reward_form`.
     `claims` says which parsed sentences claim something, by default all. The others count only for the format.
+    `z_weight` makes Z a reward too. The last two say which format the texts were asked for.
     """
-    if advantage not in ADVANTAGES:
-        raise UserError(f"Unknown advantage '{advantage}'. {suggest(advantage, ADVANTAGES)}")
+    advantage = resolve_advantage(advantage)
     correct = [None] * len(texts) if correct is None else correct
     self_judgments = [None] * len(texts) if self_judgments is None else self_judgments
     if not len(texts) == len(intrinsic) == len(correct) == len(self_judgments) > 0:
         raise UserError(
             "A group needs at least one text, and one intrinsic, correct and self_judgments entry for each."
         )
-    answers = [with_intrinsic(parse(text), g) for text, g in zip(texts, intrinsic, strict=True)]
+    answers = [
+        with_intrinsic(parse(text, percentages=percentages), g) for text, g in zip(texts, intrinsic, strict=True)
+    ]
     if claims is not None:
         answers = [only_claims(*each) for each in zip(answers, claims, strict=True)]
     z_form = z_form or rewards.default_z_form(reward_form)
 
-    strict, soft = np.array([format_rewards(text) for text in texts]).T
+    strict, soft = np.array(
+        [format_rewards(text, percentages=percentages, inline_self_judgment=inline_self_judgment) for text in texts]
+    ).T
     calibration = _calibration(answers, correct)
     faithfulness = np.array([rewards.faithfulness(answer, reward_form) for answer in answers])
     z = np.array(
@@ -75,11 +90,36 @@ def score_group(
     )
 
     w_strict, w_soft, w_calibration, w_faithfulness = weights
-    others = centred(w_strict * strict + w_soft * soft + w_calibration * calibration)
-    gain = centred(w_faithfulness * faithfulness)
-    if advantage != "grpo":
+    others = w_strict * strict + w_soft * soft + w_calibration * calibration
+    gain, z_term = centred(w_faithfulness * faithfulness), centred(z_weight * z)
+    if callable(advantage):
+        gain = _by_own(advantage, w_faithfulness * faithfulness, others, z) - centred(others)
+    elif advantage != "grpo":
         gain = scale_by_metacognition(gain, _z_variant(z, advantage), k, piecewise)
-    return GroupScores(strict, soft, calibration, faithfulness, z, others + gain, gain)
+    return GroupScores(strict, soft, calibration, faithfulness, z, centred(others) + gain + z_term, gain, z_term)
+
+
+def resolve_advantage(advantage: Advantage) -> Advantage:
+    """One of our names, or a function."""
+    if callable(advantage) or advantage in ADVANTAGES:
+        return advantage
+    if is_own(advantage):
+        return own_function("advantage", advantage)
+    raise UserError(
+        f"Unknown advantage '{advantage}'. {suggest(advantage, ADVANTAGES)} Your own is written module:function."
+    )
+
+
+def _by_own(advantage: Callable[..., ArrayLike], faithfulness: Floats, others: Floats, z: Floats) -> Floats:
+    # Copies, since it may well work in place.
+    given = np.asarray(advantage(faithfulness=faithfulness, others=others.copy(), z=z.copy()), dtype=float)
+    if given.shape != z.shape or not np.isfinite(given).all():
+        name = getattr(advantage, "__qualname__", advantage)
+        raise RewardNotFiniteError(
+            f"The advantage {name} gave {given.tolist()!r:.80} for {len(z)} completions. Make it give one finite "
+            "number for each, also where their rewards are equal."
+        )
+    return given
 
 
 def _calibration(answers: Sequence[Sequence[Sentence]], correct: Sequence[bool | None]) -> Floats:

@@ -1,13 +1,13 @@
 """The rewards and the metacognitive score Z of one completion, and the weights that balance a loss over g."""
 
 import math
-import pkgutil
 from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 
 from rlmf.core.records import Sentence
 from rlmf.core.tags import is_valid
-from rlmf.support.errors import UserError, first_line, suggest
+from rlmf.support.errors import UserError, suggest
+from rlmf.support.own import own_function
 
 Formula = Callable[[float, float], float]
 Form = str | Formula
@@ -62,11 +62,7 @@ def resolve_form(form: Form) -> Formula:
         return FORMS[form]
     if ":" not in form:
         raise UserError(f"Unknown reward form '{form}'. {suggest(form, FORMS)} Your own is written module:function.")
-    try:
-        formula: Formula = pkgutil.resolve_name(form)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UserError(f"Cannot import the reward form '{form}': {first_line(error)}. Check PYTHONPATH.") from error
-    return formula
+    return own_function("The reward form", form)
 
 
 def faithfulness_reward(expressed: float | None, intrinsic: float | None, form: Form = "quadratic") -> float:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from trl import GRPOConfig
 
-from rlmf.core.advantages import ADVANTAGES, REWARDS
+from rlmf.core.advantages import REWARDS, Advantage, resolve_advantage
 from rlmf.core.rewards import Form, resolve_form
 from rlmf.judge.settings import JudgeSettings
 from rlmf.models import hardware
@@ -20,9 +20,9 @@ from rlmf.support.files import validated
 from rlmf.training.settings import GROUP_SIZE
 from rlmf.training.weights import deepspeed_config
 
-PROMPT_FIELDS = ("instruction", "system_prompt", "passage_template", "examples")
+PROMPT_FIELDS = ("instruction", "system_prompt", "passage_template", "examples", "percentages", "inline_self_judgment")
+FUNCTION_FIELDS = ("reward_form", "z_form", "advantage")
 _CHOICES = {
-    "advantage": ADVANTAGES,
     "self_judgment": ("sample", "expected"),
     "credit": ("all", "confidence"),
     "alarms": ("auto", "warn", "stop", "off"),
@@ -40,23 +40,31 @@ class RLMFConfig(GRPOConfig):
 
     Args:
         judge: A URL, or a dict of the keys in docs/judge.md. Without one, a judge starts on loopback.
-        instruction: The format instruction. This and the next three are by default those saved with the model.
+        instruction: The format instruction. This and the next five are by default those saved with the model.
         system_prompt: Yours, which comes before the instruction. One that every row brings is kept with the model too.
         passage_template: The last turn of a question with passages: `{passages}`, and perhaps `{question}`.
         examples: Turns shown before each question, as dicts of `question` and `answer`.
+        percentages: Numbers in tags are written as `85%`.
+        inline_self_judgment: F_pred is what the answer ends with, in `<metascore>` tags, and is not asked for apart.
         weights: Of the strict, soft, correctness and faithfulness rewards. `reward_weights` is for your own.
         reward_form: The faithfulness reward: a name, `module:function`, or a function of (c, g).
         z_form: The same for Z, of (F_pred, F_gold). By default it follows `reward_form`.
-        advantage: `mf`, `mf_minus_mean`, `mf_minus_mean_over_std`, or `grpo` for standard RL.
+        advantage: `mf`, `mf_minus_mean`, `mf_minus_mean_over_std`, or `grpo` for standard RL. Your own is
+            `module:function` or a function, which is given a group's `faithfulness`, `others` and `z` by name.
+        z_weight: The weight of Z as a reward of its own.
         piecewise: Scale below-average completions too.
         k: The offset of Z in the scale.
         threshold: The largest gap between c and g that F_gold counts as faithful.
-        self_judgment: `sample` draws F_pred, and `expected` takes its mean under the token probabilities.
+        self_judgment: `sample` draws F_pred, and `expected` takes its mean under the token probabilities. An
+            inline one is always the number that was written.
         shuffle_self_judgments: Shuffle F_pred within each group: the control that shows whether Z's content matters.
         anchor: Judge against the samples in the dataset's `anchor` column, drawn before RL, and not against the group.
+        counts_itself: Count a completion among its own samples for g, as the reference does.
+        prior_samples: Draw g towards the estimate of the model's `teacher.json`, which counts as so many samples.
         soft: Use the judge's probability of yes in place of its verdict.
         max_samples: The most other completions that a sentence is judged against, so that cost grows with G, not G².
-        credit: `confidence` gives the faithfulness term of the advantage only to the tokens of the confidences.
+        credit: `confidence` gives the faithfulness term of the advantage only to the tokens of the confidences,
+            and the reward for Z to those or to an inline self-judgment's.
         confidence_loss: The weight of (E[c] - g)² on the rollouts.
         confidence_balance: Weigh each sentence in that loss by how rare its g has been so far.
         alarms: For signs that the run games its reward or learns nothing. `auto` warns, and saves and stops a run that
@@ -70,16 +78,21 @@ class RLMFConfig(GRPOConfig):
     system_prompt: str | None = None
     passage_template: str | None = None
     examples: list[dict[str, str]] | None = None
+    percentages: bool | None = None
+    inline_self_judgment: bool | None = None
     weights: tuple[float, float, float, float] = (3, 3, 1, 12)
     reward_form: Form = "quadratic"
     z_form: Form | None = None
-    advantage: str = "mf"
+    advantage: Advantage = "mf"
+    z_weight: float = 0.0
     piecewise: bool = False
     k: float = 1.0
     threshold: float = 0.1
     self_judgment: str = "sample"
     shuffle_self_judgments: bool = False
     anchor: bool = False
+    counts_itself: bool = False
+    prior_samples: float | None = None
     soft: bool = False
     max_samples: int | None = None
     credit: str = "all"
@@ -122,18 +135,32 @@ class RLMFConfig(GRPOConfig):
                 raise UserError(f"{name} is {getattr(self, name)!r}, which RLMF does not take. Set it to {allowed}.")
         if len(self.weights) != len(REWARDS):
             raise UserError(f"weights has {len(self.weights)} values. Give one for each of {', '.join(REWARDS)}.")
-        for name in ("weights", "reward_weights", "k", "beta", "confidence_loss", "learning_rate"):
+        for name in (
+            "weights",
+            "reward_weights",
+            "k",
+            "z_weight",
+            "prior_samples",
+            "beta",
+            "confidence_loss",
+            "learning_rate",
+        ):
             if not np.isfinite(getattr(self, name) or 0).all():
                 raise UserError(f"{name} is {getattr(self, name)}. It must be finite.")
-        for name in ("threshold", "confidence_loss"):
-            if not getattr(self, name) >= 0:
+        for name in ("threshold", "confidence_loss", "z_weight", "prior_samples"):
+            if not (getattr(self, name) or 0) >= 0:
                 raise UserError(f"{name} is {getattr(self, name)}. Set it to 0 or more.")
         if self.credit == "confidence" and (self.loss_type == "vespo" or self.off_policy_mask_threshold is not None):
             raise UserError(
                 "credit: confidence gives each token its own advantage, and loss_type: vespo and "
                 "off_policy_mask_threshold need one per completion. Drop one or the other."
             )
+        if self.anchor and self.counts_itself:
+            raise UserError(
+                "With anchor, g comes from samples drawn before RL, so counts_itself does nothing. Drop one."
+            )
         self.applied_to(Profile())
+        resolve_advantage(self.advantage)
         for form in filter(None, (self.reward_form, self.z_form)):
             resolve_form(form)
         if self.alarm_window < 2:
@@ -145,7 +172,13 @@ class RLMFConfig(GRPOConfig):
         """The profile with the parts of the prompt that are set here. An empty one takes the profile's away."""
         given = {name: value for name in PROMPT_FIELDS if (value := getattr(self, name)) is not None}
         given |= {name: None for name in ("system_prompt", "passage_template") if given.get(name) == ""}
+        given |= {name: None for name, value in given.items() if value is False}
         return validated(Profile, profile.model_dump() | given)
+
+    @property
+    def uses_z(self) -> bool:
+        """Whether any part of the advantage rests on F_pred."""
+        return self.advantage != "grpo" or bool(self.z_weight)
 
     @property
     def judge_settings(self) -> JudgeSettings:
@@ -160,7 +193,7 @@ class RLMFConfig(GRPOConfig):
     def to_dict(self) -> dict[str, Any]:
         """Loggers need JSON, so a function is given by its name."""
         values: dict[str, Any] = super().to_dict()
-        for name in ("reward_form", "z_form"):
+        for name in FUNCTION_FIELDS:
             if callable(form := values[name]):
                 values[name] = f"{form.__module__}:{getattr(form, '__qualname__', type(form).__name__)}"
         return values

@@ -78,7 +78,7 @@ def test_a_completion_with_no_grade_neither_gains_nor_loses_and_the_others_keep_
     ("form", "message"),
     [
         ("quadric", "'quadratic'"),
-        ("no.such:thing", "Cannot import"),
+        ("no.such:thing", "cannot import"),
         (lambda c, g: np.nan, "nan"),
         (lambda c, g: -np.inf, "-inf"),
     ],

@@ -28,6 +28,9 @@ def single(**columns):
 
 def form(gap):
     return -gap
+
+def total(faithfulness, others, z):
+    return sum(faithfulness + others)
 """
 
 
@@ -35,9 +38,10 @@ def form(gap):
     ("train", "message"),
     [
         ({"reward_funcs": ["ideas:brevity", "ideas:slow"]}, None),
-        ({"reward_funcs": ["ideas:narrow"]}, "ideas:narrow failed in a trial (TypeError"),
+        ({"reward_funcs": ["ideas:narrow"]}, "ideas:narrow failed (TypeError"),
         ({"reward_funcs": ["ideas:single"]}, "it gave [0.0] for 2 answers"),
         ({"z_form": "ideas:form"}, "train.z_form: ideas:form failed"),
+        ({"advantage": "ideas:total"}, "train.advantage: ideas:total failed"),
     ],
 )
 def test_the_dry_run_calls_the_rewards_that_lie_beside_the_config(cli, config, tmp_path, monkeypatch, train, message):

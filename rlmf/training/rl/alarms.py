@@ -17,6 +17,8 @@ _LEAST_CHANGE = 0.1
 # The fewest steps that each kind of alarm rests on. A few easy questions in a row also give a constant confidence.
 _URGENT_STEPS, _TREND_STEPS, _CONSTANT_STEPS, _STOPPING_STEPS = 3, 5, 8, 5
 _HARDLY_ANY = 0.05
+# The least standard deviation and rank correlation at which F_pred tells the completions of a group apart.
+_LEAST_SPREAD, _LEAST_CORRELATION = 0.02, 0.2
 
 _CUT_OFF = "Every completion is cut off, so nothing is learned. Raise train.max_completion_length."
 _NO_SIGNAL = (
@@ -45,6 +47,24 @@ def alarms(logs: Logs, window: int) -> dict[str, str]:
     if _has_no_signal(logs, window):
         found["no_signal"] = _NO_SIGNAL
     return found
+
+
+def why_z_is_empty(logs: Logs, window: int) -> str | None:
+    """An alarm for a run that scales by its own Z. It needs evidence that F_pred is of no use, not a lack of any."""
+    advice = "Teach the self-judgment in pre-SFT, or set train.advantage=grpo and save its cost."
+    if _stays(logs, "rlmf/self_judgment_readable", min(window, _URGENT_STEPS), 0, 0.49):
+        return f"Z carries no signal: under half of the answers end with a readable self-judgment. {advice}"
+    if len(_series(logs, "rlmf/self_judgment")) < min(window, _TREND_STEPS):
+        return None
+    last = logs[-1]
+    if last.get("rlmf/self_judgment_std_within_pooled", math.inf) < _LEAST_SPREAD:
+        return f"Z carries no signal: F_pred is the same for a question's answers, whatever their F_gold. {advice}"
+    if last.get("rlmf/self_judgment_rank_within_bound_pooled", math.inf) < _LEAST_CORRELATION:
+        return (
+            "Z carries no signal: among a question's answers, F_pred and F_gold have a rank correlation of "
+            f"{last['rlmf/self_judgment_rank_within_pooled']:.2f}. {advice}"
+        )
+    return None
 
 
 def why_nothing_is_learned(logs: Logs, window: int) -> str | None:

@@ -9,7 +9,7 @@ from transformers.trainer_callback import ExportableState, TrainerCallback
 
 from rlmf.core.rewards import LEVELS, balancing_weight, counts_by_level
 from rlmf.models.logits import Logits
-from rlmf.models.numbers import NumberReader
+from rlmf.models.numbers import Reader
 
 
 class LevelCounter(TrainerCallback, ExportableState):
@@ -34,30 +34,39 @@ class LevelCounter(TrainerCallback, ExportableState):
             state.stateful_callbacks[type(self).__name__] = self.state()
 
 
+def mask_of(spans: Sequence[Sequence[range]], width: int) -> Tensor:
+    """Per token: whether it lies in one of its row's spans."""
+    mask_bt = torch.zeros(len(spans), width)
+    for row, row_spans in enumerate(spans):
+        for span in row_spans:
+            mask_bt[row, span.start : span.stop] = 1
+    return mask_bt
+
+
 def locate(
     spans: Sequence[Sequence[range]], intrinsic: Sequence[Sequence[float | None]], width: int
 ) -> tuple[Tensor, Tensor]:
     """Per token: whether it writes a confidence, and the g of the confidence that starts there (else NaN)."""
-    mask_bt = torch.zeros(len(spans), width)
     intrinsic_bt = torch.full((len(spans), width), torch.nan)
     for row, (row_spans, row_intrinsic) in enumerate(zip(spans, intrinsic, strict=True)):
         for span, g in zip(row_spans, row_intrinsic, strict=True):
-            mask_bt[row, span.start : span.stop] = 1
             intrinsic_bt[row, span.start] = torch.nan if g is None else g
-    return mask_bt, intrinsic_bt
+    return mask_of(spans, width), intrinsic_bt
 
 
 class ConfidenceLoss:
     """(E[c] - g)², averaged over each completion's sentences and then over the batch. `counts` balances it over g."""
 
-    def __init__(self, numbers: NumberReader, batch: dict[str, Tensor], counts: list[int] | None) -> None:
+    def __init__(self, numbers: Reader, batch: dict[str, Tensor], counts: list[int] | None) -> None:
         completion_bt = batch["completion_ids"]
         intrinsic_bt = batch["intrinsic"][:, : completion_bt.size(1)]
         known_bt = ~intrinsic_bt.isnan() & batch["completion_mask"].bool()
         prompts = [row[on.bool()].tolist() for row, on in zip(batch["prompt_ids"], batch["prompt_mask"], strict=True)]
-        prefixes = [prompts[row] + completion_bt[row, :place].tolist() for row, place in known_bt.nonzero().tolist()]
+        starts = known_bt.nonzero().tolist()
+        prefixes = [prompts[row] + completion_bt[row, :place].tolist() for row, place in starts]
+        written = [completion_bt[row, place:].tolist() for row, place in starts]
         # Sharded weights are gathered in every forward pass, so no process may skip one.
-        self.contexts = numbers.contexts(prefixes or prompts[:1])
+        self.contexts = numbers.contexts(prefixes or prompts[:1], written or None)
         self._numbers, self._intrinsic_n = numbers, intrinsic_bt[known_bt]
         self._share_n = (known_bt / known_bt.sum(1, keepdim=True).clamp(min=1))[known_bt] / len(completion_bt)
         if counts is not None:

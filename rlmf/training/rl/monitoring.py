@@ -16,7 +16,7 @@ from transformers import TrainerCallback, TrainerState
 
 from rlmf.support.files import write_text
 from rlmf.training.config import RLMFConfig
-from rlmf.training.rl.alarms import alarms, why_nothing_is_learned
+from rlmf.training.rl.alarms import alarms, why_nothing_is_learned, why_z_is_empty
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,8 @@ _SHOWN = {
     "rlmf/gap": "gap",
     "rlmf/correlation": "r(c,g)",
     "rlmf/z": "Z",
-    "rlmf/self_judgment_correlation": "r(F_pred,F_gold)",
+    "rlmf/self_judgment_rank_pooled": "r(F_pred,F_gold)",
+    "rlmf/self_judgment_rank_within_pooled": "within groups",
     "rlmf/readable": "readable",
     "judge/seconds": "judge s",
 }
@@ -66,6 +67,9 @@ class Alarms(TrainerCallback):
         if args.alarms == "off" or "reward" not in kwargs["logs"]:
             return
         holding = alarms(state.log_history, args.alarm_window)
+        is_a_control = args.advantage == "grpo" or args.shuffle_self_judgments
+        if not is_a_control and (why := why_z_is_empty(state.log_history, args.alarm_window)):
+            holding["self_judgment"] = why
         if holding:
             # The history is saved with each checkpoint, and is not what loggers such as W&B are given.
             state.log_history[-1] = {**state.log_history[-1], "alarms": cast(Any, holding)}

@@ -15,9 +15,11 @@ from rlmf.core.advantages import GroupScores, only_claims, score_group, with_int
 from rlmf.core.records import Sentence
 from rlmf.core.rewards import RewardNotFiniteError, gold_faithfulness
 from rlmf.core.tags import is_valid, parse, plain_text
+from rlmf.models.profile import Profile
 from rlmf.text.claims import which_claim
 from rlmf.text.refusals import declines
 from rlmf.training.config import RLMFConfig
+from rlmf.training.rl.tracking import Group, rank_correlations
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,11 @@ class Rollout:
     correct: bool | None
     self_judgment: float | None
     question: str = ""
+    percentages: bool = False
 
     @property
     def sentences(self) -> list[Sentence]:
-        return with_intrinsic(parse(self.text), self.intrinsic)
+        return with_intrinsic(parse(self.text, percentages=self.percentages), self.intrinsic)
 
     @property
     def claims(self) -> list[bool]:
@@ -71,7 +74,7 @@ class RewardWatch:
         return awaited if is_async_callable(reward) else lambda **columns: note(reward(**columns))
 
 
-def score_step(rollouts: Sequence[Rollout], group_size: int, config: RLMFConfig) -> GroupScores:
+def score_step(rollouts: Sequence[Rollout], group_size: int, config: RLMFConfig, profile: Profile) -> GroupScores:
     """The scores of every group, end to end."""
     scores = [
         score_group(
@@ -87,6 +90,9 @@ def score_step(rollouts: Sequence[Rollout], group_size: int, config: RLMFConfig)
             piecewise=config.piecewise,
             z_form=config.z_form,
             claims=[rollout.claims for rollout in group],
+            z_weight=config.z_weight,
+            percentages=bool(profile.percentages),
+            inline_self_judgment=bool(profile.inline_self_judgment),
         )
         for group in (rollouts[start : start + group_size] for start in range(0, len(rollouts), group_size))
     ]
@@ -100,7 +106,19 @@ def with_shuffled_judgments(rollouts: Sequence[Rollout], group_size: int, seed: 
     ]
 
 
-def step_metrics(rollouts: Sequence[Rollout], scores: GroupScores, threshold: float) -> dict[str, float]:
+def judged_groups(rollouts: Sequence[Rollout], group_size: int, threshold: float) -> list[Group]:
+    """F_pred and F_gold, of the completions that have both."""
+    return [
+        [
+            (rollout.self_judgment, gold_faithfulness(answer, threshold))
+            for rollout in rollouts[start : start + group_size]
+            if rollout.self_judgment is not None and (answer := only_claims(rollout.sentences, rollout.claims))
+        ]
+        for start in range(0, len(rollouts), group_size)
+    ]
+
+
+def step_metrics(rollouts: Sequence[Rollout], scores: GroupScores, groups: Sequence[Group]) -> dict[str, float]:
     """What shows whether the policy is learning or gaming the reward. A metric with no data is left out."""
     answers = [only_claims(rollout.sentences, rollout.claims) for rollout in rollouts]
     pairs = [
@@ -109,11 +127,7 @@ def step_metrics(rollouts: Sequence[Rollout], scores: GroupScores, threshold: fl
         for s in answer
         if is_valid(s.expressed) and is_valid(s.intrinsic)
     ]
-    judged = [
-        (rollout.self_judgment, gold_faithfulness(answer, threshold))
-        for rollout, answer in zip(rollouts, answers, strict=True)
-        if answer and rollout.self_judgment is not None
-    ]
+    judged = [pair for group in groups for pair in group]
     values: dict[str, list[float]] = {
         "expressed": [c for c, _ in pairs],
         "expressed_std": [pstdev(c for c, _ in pairs)] if len(pairs) > 1 else [],
@@ -129,10 +143,10 @@ def step_metrics(rollouts: Sequence[Rollout], scores: GroupScores, threshold: fl
         "self_judgment_correlation": _correlation(judged),
         "z": [z for z, rollout in zip(scores.z, rollouts, strict=True) if rollout.self_judgment is not None],
     }
-    return {f"rlmf/{name}": fmean(each) for name, each in values.items() if each}
+    return {f"rlmf/{name}": fmean(each) for name, each in values.items() if each} | rank_correlations(groups)
 
 
-def _correlation(pairs: Sequence[tuple[float, float]]) -> list[float]:
+def _correlation(pairs: Sequence[Sequence[float]]) -> list[float]:
     """Nothing where either side is constant."""
     sides = list(zip(*pairs, strict=True))
     return [correlation(sides[0], sides[1])] if sides and all(np.ptp(side) > 1e-9 for side in sides) else []

@@ -41,6 +41,8 @@ class Judged(NamedTuple):
     """For every completion of the step, across all processes."""
 
     intrinsic: list[list[float | None]]
+    samples: list[int]
+    """How many each was judged against."""
     correct: list[bool | None]
     cost: dict[str, float]
 
@@ -90,7 +92,10 @@ class StepJudge:
             (question, plain_text(text) if self.rule == FIRST_RULE else to_grade(question, text))
             for question, text in answered
         ]
-        compared = comparisons(answered, group_size, anchor=self._config.anchor)
+        compared = comparisons(
+            answered, group_size, anchor=self._config.anchor, counts_itself=self._config.counts_itself
+        )
+        samples = [len(list(filter(str.strip, each.samples))[: self._config.max_samples]) for each in compared]
         outcome: Future[Judged | JudgeFailedError] = Future()
 
         def ask() -> None:
@@ -101,7 +106,7 @@ class StepJudge:
                 )
                 correct = grade(judge, plain)
                 cost = {name: now - before[name] for name, now in asdict(judge.cost).items()}
-                outcome.set_result(Judged(intrinsic, correct, cost | {"seconds": time.monotonic() - started}))
+                outcome.set_result(Judged(intrinsic, samples, correct, cost | {"seconds": time.monotonic() - started}))
             except RLMFError as error:
                 outcome.set_result(
                     (JudgeRefusedError if isinstance(error, UserError) else JudgeFailedError)(str(error))
@@ -124,7 +129,9 @@ def to_grade(question: Question, text: str) -> str:
     return plain_text(text)
 
 
-def comparisons(answered: Sequence[tuple[Question, str]], group_size: int, *, anchor: bool = False) -> list[Comparison]:
+def comparisons(
+    answered: Sequence[tuple[Question, str]], group_size: int, *, anchor: bool = False, counts_itself: bool = False
+) -> list[Comparison]:
     """Each completion of a step against the others of its group, or against its question's anchor samples."""
     plain = [plain_text(text) for _, text in answered]
     compared = []
@@ -133,6 +140,6 @@ def comparisons(answered: Sequence[tuple[Question, str]], group_size: int, *, an
         if anchor:
             samples = list(map(plain_text, (question.model_extra or {})["anchor"]))
         else:
-            samples = others(plain[index - place : index - place + group_size], place)
+            samples = [plain[index]] * counts_itself + others(plain[index - place : index - place + group_size], place)
         compared.append(Comparison(question.question, [s.text for s in parse(text)], samples))
     return compared

@@ -9,7 +9,7 @@ from rlmf.core.records import Question
 from rlmf.data.dataset import as_dataset
 from rlmf.judge.settings import JudgeSettings
 from rlmf.judge.verdicts import JudgeCost
-from rlmf.models.profile import Profile
+from rlmf.models.profile import Profile, saved_profile
 from rlmf.support.errors import UserError
 from rlmf.training import checkpoints, weights
 from rlmf.training.config import PROMPT_FIELDS, RLMFConfig, check_whole_groups
@@ -74,7 +74,8 @@ def train(
             final = train_or_resume(trainer, "GRPO" if config.advantage == "grpo" else "RLMF", start)
         cost = trainer.step_judge.judge.cost if trainer.step_judge.judge else None
     if config.should_save:
-        checkpoints.save_as_model(final, profile, "model")
+        as_taught = profile.model_copy(update={"decimals": saved_profile(start).decimals})
+        checkpoints.save_as_model(final, as_taught, "model")
     return cost
 
 
@@ -94,5 +95,7 @@ def _arguments(settings: TrainSettings, profile: Profile, seed: int) -> dict[str
         "system_prompt": profile.system_prompt or "",
         "passage_template": profile.passage_template or "",
         "examples": [each.model_dump() for each in profile.examples],
+        "percentages": bool(profile.percentages),
+        "inline_self_judgment": bool(profile.inline_self_judgment),
     }
     return defaults | trainer_arguments("train", settings, RLMFConfig, _NOT_TAKEN) | prompt

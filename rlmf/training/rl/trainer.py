@@ -3,10 +3,11 @@
 import logging
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -18,27 +19,41 @@ from trl import GRPOTrainer
 from rlmf.core.advantages import REWARDS
 from rlmf.core.records import Question
 from rlmf.core.rewards import RewardNotFiniteError
+from rlmf.core.tags import self_judgment_in
 from rlmf.models.chat import Chat, Tokens
+from rlmf.models.hardware import without_cudnn_attention
 from rlmf.models.loading import adapts_tied_embeddings, base_of, load_chat, without_sampling_defaults
 from rlmf.models.logits import Logits, next_token_logits
-from rlmf.models.numbers import NumberReader, confidence_tokens
+from rlmf.models.numbers import confidence_reader, confidence_tokens, self_judgment_reader, self_judgment_tokens
 from rlmf.models.profile import Profile, base_as_seen_from, saved_profile
 from rlmf.models.saved import start_in, states_its_confidence
 from rlmf.models.self_judgment import judge_itself, messages_for
+from rlmf.readouts.teacher import TEACHER_FILE, Teacher
 from rlmf.support.errors import RLMFError, UserError
 from rlmf.training import resuming
 from rlmf.training.checkpoints import judge_rule_of
-from rlmf.training.config import RLMFConfig
-from rlmf.training.rl import confidences, on_cpu
+from rlmf.training.config import FUNCTION_FIELDS, RLMFConfig
+from rlmf.training.rl import confidences, on_cpu, prior
 from rlmf.training.rl.monitoring import Alarms, MetricsFile
 from rlmf.training.rl.prompts import keeping_system_prompt, question_in, with_prompts
-from rlmf.training.rl.rollouts import RewardWatch, Rollout, score_step, step_metrics, with_shuffled_judgments
+from rlmf.training.rl.rollouts import (
+    RewardWatch,
+    Rollout,
+    judged_groups,
+    score_step,
+    step_metrics,
+    with_shuffled_judgments,
+)
 from rlmf.training.rl.step_judge import StepJudge
+from rlmf.training.rl.tracking import JudgmentWindow
 from rlmf.training.stopping import StoppedError
 from rlmf.training.trainer import BaseTrainer
 from rlmf.training.weights import start_deepspeed, trainable_adapter
 
 logger = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _NO_PRE_SFT = (
     "%s has had no pre-SFT from rlmf. Unless it already writes the tags, its answers earn the same reward and RL "
@@ -92,8 +107,12 @@ class RLMFTrainer(BaseTrainer, GRPOTrainer):
             self._source, padding_side="left", trust_remote_code=args.trust_remote_code
         )
         self._chat = Chat(getattr(processing_class, "tokenizer", processing_class), args.chat_template_kwargs or {})
-        self._numbers = NumberReader(self._chat)
         profile = args.applied_to(saved_profile(saved))
+        self._numbers = confidence_reader(self._chat, profile)
+        self._judgments = self_judgment_reader(self._chat, profile)
+        # An adapter that was trained without one may stand on a model that has it.
+        taught = saved if Path(saved, TEACHER_FILE).is_file() else self._source
+        self._teacher = Teacher.load(taught) if args.prior_samples else None
         datasets = [with_prompts(each, self._chat, profile) for each in (train_dataset, eval_dataset)]
         self._profile = keeping_system_prompt(profile, train_dataset)
         if args.anchor and train_dataset is not None and "anchor" not in next(iter(train_dataset)):
@@ -106,11 +125,14 @@ class RLMFTrainer(BaseTrainer, GRPOTrainer):
             # TRL would load it in fp32.
             args.model_init_kwargs = {"dtype": "bfloat16"} | (args.model_init_kwargs or {})
 
-        # Our four rewards are ordinary reward functions to TRL, which logs them and wants one weight for each.
-        args.reward_weights = [*args.weights, *(own_weights or [1.0] * len(own))]
+        # Our rewards are ordinary reward functions to TRL, which logs them and wants one weight for each.
+        self._ours = dict(zip(REWARDS, args.weights, strict=True)) | ({"z": args.z_weight} if args.z_weight else {})
+        args.reward_weights = [*self._ours.values(), *(own_weights or [1.0] * len(own))]
         try:
             model = self._source if isinstance(model, str | Path) else model
-            super().__init__(model, [*map(_column, REWARDS), *own], args, *datasets, processing_class, *more, **options)
+            super().__init__(
+                model, [*map(_column, self._ours), *own], args, *datasets, processing_class, *more, **options
+            )
         finally:
             args.reward_weights = own_weights
         if not any(parameter.requires_grad for parameter in self.model.parameters()):
@@ -125,8 +147,8 @@ class RLMFTrainer(BaseTrainer, GRPOTrainer):
         self._reward_watch = RewardWatch(self.reward_funcs)
         self.reward_funcs = self._reward_watch.rewards
         self._last_save, self._levels = resuming.SaveTracker(), confidences.LevelCounter()
-        self._marker, self._alarms = resuming.Marker(self._source), Alarms()
-        for callback in (self._marker, self._last_save, self._levels, self._alarms, MetricsFile()):
+        self._marker, self._alarms, self._window = resuming.Marker(self._source), Alarms(), JudgmentWindow()
+        for callback in (self._marker, self._last_save, self._levels, self._window, self._alarms, MetricsFile()):
             self.add_callback(callback)
         self._number_contexts: list[Tokens] = []
         self._number_logits: Logits | None = None
@@ -155,12 +177,7 @@ class RLMFTrainer(BaseTrainer, GRPOTrainer):
         group_size = self.num_generations if self.model.training else self.num_generations_eval
         first = self.accelerator.process_index * len(inputs)
         self._mine = slice(first, first + len(inputs))
-        questions = list(map(question_in, inputs))
-        texts = [self._chat.decode(ids) for ids in completion_ids_list]
-        answers = list(zip(questions, texts, strict=True))
-        judged, self_judgments = self.step_judge(answers, group_size, partial(self._self_judgments, answers))
-        intrinsic, correct = judged.intrinsic[self._mine], judged.correct[self._mine]
-        mine = list(map(Rollout, texts, intrinsic, correct, self_judgments, (each.question for each in questions)))
+        mine, cost = self._rollouts(inputs, completion_ids_list, group_size)
         rollouts = gather_object(mine)
         if any(math.isnan(rollout.self_judgment or 0) for rollout in rollouts):
             raise RLMFError(
@@ -169,19 +186,22 @@ class RLMFTrainer(BaseTrainer, GRPOTrainer):
             )
         if self.args.shuffle_self_judgments:
             rollouts = with_shuffled_judgments(rollouts, group_size, [self.args.seed, self.state.global_step])
-        scores = score_step(rollouts, group_size, self.args)
-        costs = {f"judge/{name}": value for name, value in judged.cost.items()}
-        for name, value in (step_metrics(rollouts, scores, self.args.threshold) | costs).items():
+        scores = score_step(rollouts, group_size, self.args, self._profile)
+        groups = judged_groups(rollouts, group_size, self.args.threshold)
+        metrics = step_metrics(rollouts, scores, groups) | {f"judge/{name}": value for name, value in cost.items()}
+        if self._profile.inline_self_judgment:
+            metrics["rlmf/self_judgment_readable"] = fmean(each.self_judgment is not None for each in rollouts)
+        for name, value in metrics.items():
             self._log_metric(name, value)
 
         rows = [
             {**row, "sentences": rollout.sentences, "self_judgment": rollout.self_judgment}
-            | {f"{name}_reward": float(getattr(scores, name)[index]) for name in REWARDS}
+            | {f"{name}_reward": float(getattr(scores, name)[index]) for name in self._ours}
             for index, (row, rollout) in enumerate(zip(inputs, mine, strict=True), start=first)
         ]
         rewards_af: Tensor = super()._calculate_rewards(rows, prompts, completions, completion_ids_list)
         self._reward_watch.check(rewards_af, self.reward_func_names, [rollout.text for rollout in rollouts])
-        own_a = (rewards_af.cpu() * self.reward_weights)[:, len(REWARDS) :].nansum(1)
+        own_a = (rewards_af.cpu() * self.reward_weights)[:, len(self._ours) :].nansum(1)
         own_qg = own_a.double().numpy().reshape(-1, group_size)
         self._advantages = scores.advantages + (own_qg - own_qg.mean(1, keepdims=True)).ravel()
         if not torch.tensor(self._advantages).float().isfinite().all():
@@ -190,32 +210,57 @@ class RLMFTrainer(BaseTrainer, GRPOTrainer):
                 f"An advantage is not finite. Scale down {largest}, the largest weighted reward."
             )
         if self.model.training:
-            self._levels.add(g for each in judged.intrinsic for g in each)
-        self._faithfulness_term = scores.faithfulness_term
-        self._confidences = [confidence_tokens(self._chat, ids) for ids in completion_ids_list], intrinsic
+            self._levels.add(g for each in rollouts for g in each.intrinsic)
+            for name, value in self._window.add(groups, self.args.alarm_window).items():
+                self._log_metric(name, value)
+        self._scores, self._drawn = scores, (completion_ids_list, [each.intrinsic for each in mine])
         return rewards_af
 
-    def _self_judgments(self, answers: list[tuple[Question, str]]) -> list[float | None]:
-        if self.args.advantage == "grpo":
+    def _rollouts(
+        self, inputs: Any, completions: list[Tokens], group_size: int
+    ) -> tuple[list[Rollout], dict[str, float]]:
+        """This process's, and what the judge took for those of all."""
+        questions, texts = list(map(question_in, inputs)), list(map(self._chat.decode, completions))
+        answers = list(zip(questions, texts, strict=True))
+        judged, (self_judgments, estimates) = self.step_judge(
+            answers, group_size, lambda: (self._self_judgments(answers), self._estimates(inputs, completions))
+        )
+        intrinsic = judged.intrinsic[self._mine]
+        if self.args.prior_samples:
+            steadied = partial(prior.steadied, prior_samples=self.args.prior_samples)
+            intrinsic = list(map(steadied, intrinsic, estimates, judged.samples[self._mine]))
+        rollout, asked = partial(Rollout, percentages=bool(self._profile.percentages)), (q.question for q in questions)
+        return list(map(rollout, texts, intrinsic, judged.correct[self._mine], self_judgments, asked)), judged.cost
+
+    def _self_judgments(self, answers: list[tuple[Question, str]]) -> Sequence[float | None]:
+        if self._profile.inline_self_judgment:
+            return [self_judgment_in(text, percentages=bool(self._profile.percentages)) for _, text in answers]
+        if not self.args.uses_z:
             return [None] * len(answers)
         temperature = self.args.temperature if self.args.self_judgment == "sample" else None
-        size = self.args.per_device_train_batch_size
         prompts = [self._chat.prompt(messages_for(self._profile, *each)) for each in answers]
-        was_training = self.model.training
+        return self._in_batches(partial(judge_itself, self.model, self._judgments, temperature=temperature), prompts)
+
+    def _estimates(self, inputs: Any, completions: list[Tokens]) -> list[list[float | None]]:
+        if self._teacher is None:
+            return []
+        prompts = (self._chat.prompt(row["prompt"]) for row in inputs)
+        estimate = partial(prior.estimates, self.model, self._chat, self._teacher, temperature=self.args.temperature)
+        return self._in_batches(estimate, list(zip(map(question_in, inputs), prompts, completions, strict=True)))
+
+    def _in_batches(self, read: Callable[[list[Item]], list[Result]], items: list[Item]) -> list[Result]:
+        """Passes through the policy that teach it nothing, so they have no dropout."""
+        size, was_training = self.args.per_device_train_batch_size, self.model.training
         self.model.eval()
         try:
             with self.mixed_precision():
-                return [
-                    value
-                    for start in range(0, len(answers), size)
-                    for value in judge_itself(self.model, self._numbers, prompts[start : start + size], temperature)
-                ]
+                return [value for start in range(0, len(items), size) for value in read(items[start : start + size])]
         finally:
             self.model.train(was_training)
 
     def _generate_and_score_completions(self, inputs: Any) -> dict[str, Any]:
         try:
-            with without_sampling_defaults(self.model):
+            with without_sampling_defaults(self.model), without_cudnn_attention:
                 batch: dict[str, Any] = super()._generate_and_score_completions(inputs)
         except (StoppedError, RewardNotFiniteError) as error:
             saved = self._save_for_later(keep_all=isinstance(error, RewardNotFiniteError))
@@ -228,11 +273,20 @@ class RLMFTrainer(BaseTrainer, GRPOTrainer):
         def mine(values: np.ndarray) -> Tensor:
             return torch.tensor(values[self._mine], dtype=torch.float32, device=self.accelerator.device)
 
-        located = confidences.locate(*self._confidences, width=batch["completion_ids"].size(1))
+        (completions, intrinsic), width = self._drawn, batch["completion_ids"].size(1)
+        located = confidences.locate([confidence_tokens(self._chat, ids) for ids in completions], intrinsic, width)
         mask_bt, batch["intrinsic"] = (each.to(self.accelerator.device) for each in located)
         batch["advantages"] = mine(self._advantages)
         if self.args.credit == "confidence":
-            batch["advantages"] = batch["advantages"][:, None] - mine(self._faithfulness_term)[:, None] * (1 - mask_bt)
+            judging_bt = mask_bt
+            if self._profile.inline_self_judgment:
+                spans = [[self_judgment_tokens(self._chat, ids)] for ids in completions]
+                judging_bt = confidences.mask_of(spans, width).to(mask_bt)
+            batch["advantages"] = (
+                batch["advantages"][:, None]
+                - mine(self._scores.faithfulness_term)[:, None] * (1 - mask_bt)
+                - mine(self._scores.z_term)[:, None] * (1 - judging_bt)
+            )
         return batch
 
     def _checkpoint_folder(self) -> Path:
@@ -300,17 +354,18 @@ class RLMFTrainer(BaseTrainer, GRPOTrainer):
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """Also saves the prompt and sampling settings that the model was trained under."""
-        forms = self.args.reward_form, self.args.z_form
-        named = self.args.to_dict()
+        functions, named = {name: getattr(self.args, name) for name in FUNCTION_FIELDS}, self.args.to_dict()
         # The arguments are pickled beside the weights, and a lambda cannot be.
-        self.args.reward_form, self.args.z_form = named["reward_form"], named["z_form"]
+        vars(self.args).update({name: named[name] for name in functions})
         try:
             super().save_model(output_dir, _internal_call)
         finally:
-            self.args.reward_form, self.args.z_form = forms
+            vars(self.args).update(functions)
         if self.args.should_save:
             folder = Path(str(output_dir or self.args.output_dir))
             self._trained_profile(folder).save(folder)
+            if self._teacher:
+                self._teacher.save(folder)
 
     def _trained_profile(self, folder: Path) -> Profile:
         on_a_local_base = (folder / "adapter_config.json").exists() and Path(self._source, "config.json").exists()
