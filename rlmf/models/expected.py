@@ -133,21 +133,6 @@ def with_expectations(
     ]
 
 
-def with_expected(
-    completions: Sequence[Completion],
-    look_ahead: Callable[[list[tuple[int, int]]], Sequence[Candidates]],
-    temperature: float = 1,
-) -> list[Completion]:
-    """For an engine that can look ahead only after `0.`."""
-
-    def after_the_point(wanted: list[Ahead]) -> list[Candidates]:
-        places = [(each.number, each.place) for each in wanted if each.begun == "0."]
-        found = iter(look_ahead(places) if places else [])
-        return [next(found) if each.begun == "0." else () for each in wanted]
-
-    return with_expectations(completions, after_the_point, temperature)
-
-
 def _has_candidates(completion: Completion) -> bool:
     return completion.tokens == [] or any(token.candidates for token in completion.tokens or [])
 

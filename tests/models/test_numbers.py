@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from functools import partial
 
 import pytest
 import torch
@@ -10,9 +11,11 @@ from rlmf.core.records import Token
 from rlmf.core.tags import tag
 from rlmf.models.chat import Chat
 from rlmf.models.engine import Completion
+from rlmf.models.engines.transformers import TransformersEngine
 from rlmf.models.expected import with_expectations
-from rlmf.models.logits import Logits
-from rlmf.models.numbers import NumberReader, PercentageReader
+from rlmf.models.logits import Logits, next_token_logits
+from rlmf.models.numbers import NumberReader, PercentageReader, confidence_tokens
+from rlmf.models.profile import Sampling
 from tests import tiny
 
 PERCENTAGES = {"0%": 0.1, "1%": 0.05, "5%": 0.1, "10%": 0.1, "15%": 0.1, "50%": 0.2, "85%": 0.15, "100%": 0.2}
@@ -112,3 +115,19 @@ def test_a_second_digit_is_read_from_a_model_after_its_likeliest_first(chat):
         one, two = (NumberReader(chat, decimals).read(model, [prefix]) for decimals in (1, 2))
     added = (second_v[chat.encode("0123456789")] * torch.arange(10)).sum() / 100 * (1 - one.probability_nk[0, -1])
     assert (two.expected() - one.expected()).item() == pytest.approx(added.item(), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("written", "reader"), [("85%", PercentageReader), ("0.85", partial(NumberReader, decimals=2))]
+)
+def test_an_engine_and_the_loss_read_the_same_number_from_a_model(chat, written, reader):
+    model, messages, text = tiny.untrained(), [{"role": "user", "content": "Where?"}], tag("Lima.", written)
+    lift_v = torch.zeros(340).index_fill(0, torch.tensor(chat.encode("0123456789%")), 12)
+    model.lm_head.register_forward_hook(lambda _layer, _inputs, logits: logits + lift_v)
+    tokens, numbers = chat.encode(text), reader(chat)
+    start = confidence_tokens(chat, tokens)[0].start
+    with torch.no_grad():
+        contexts = numbers.contexts([chat.prompt(messages) + tokens[:start]], [tokens[start:]])
+        expected = numbers.from_logits(next_token_logits(model, contexts)).expected().item()
+    [scored] = TransformersEngine(model, chat).score([messages], [text], Sampling(temperature=0.7))
+    assert scored.expected == [pytest.approx(expected, abs=0.004)]
