@@ -1,5 +1,7 @@
 """A real chat model under the command of `rlmf judge serve`."""
 
+import json
+
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -120,13 +122,15 @@ def test_an_audit_with_vllm_as_the_model_and_the_judge(cli, url, capitals, tmp_p
     assert all(len(each["samples"]) == 2 and each["sentences"][0]["intrinsic"] is not None for each in answers)
 
 
-def test_p_true_has_the_answers_log_probability_too(cli, url, judge_url, capitals, tmp_path):
-    where = "--model", MODEL, "--base-url", f"{url}/v1", "--judge", judge_url, "--data", capitals
-    small = settings("probe.samples=2", "probe.shown=0", "probe.shots=0")
-    done = cli("probe", "p-true", *where, *small, "-o", tmp_path / "out")
-    assert done.returncode == 0, done.stderr
-    signals = [
-        row["signals"] for path in (tmp_path / "out").rglob("[!.]*.jsonl") for row in rows(path) if "signals" in row
-    ]
-    assert signals
-    assert all(0 < each["p_true"] < 1 and each["log_probability"] < 0 for each in signals)
+def test_p_true_and_the_log_probability_are_those_of_the_weights(cli, url, tmp_path):
+    answer = {"question": QUESTION.question, "text": "It is Lyon.", "correct": False}
+    (tmp_path / "given.jsonl").write_text(json.dumps(answer))
+
+    def signals(out, *options):
+        done = cli("probe", "p-true", tmp_path / "given.jsonl", "--model", MODEL, *options, "-o", tmp_path / out)
+        assert done.returncode == 0, done.stderr
+        [row] = rows(tmp_path / out / "answers.jsonl")
+        return row["signals"]["p_true"], row["signals"]["log_probability"]
+
+    # Transformers may hold the weights in bfloat16.
+    assert signals("theirs", "--base-url", f"{url}/v1") == pytest.approx(signals("ours"), rel=0.1)
