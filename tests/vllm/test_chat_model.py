@@ -1,6 +1,7 @@
 """A real chat model under the command of `rlmf judge serve`."""
 
 import json
+import re
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from judge_server.llm import command
 from rlmf.core.records import Question
-from rlmf.judge.chat import CONSISTENCY, SYSTEM
+from rlmf.judge.chat import messages_for
 from rlmf.judge.client import Judge
 from rlmf.judge.settings import JudgeSettings
 from rlmf.judge.verdicts import Claim
@@ -22,6 +23,8 @@ from tests.vllm_refusals import CASES, check
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROFILE = Profile(instruction="Answer in one short sentence.", sampling=Sampling(temperature=0.7, max_tokens=16))
+# So small a model says neither yes nor no to the default prompt.
+JUDGE_PROMPT = "First: {sample}\nSecond: {sentence}\nDo they agree? Answer Yes or No."
 CAPITALS = {"France": "Paris", "Japan": "Tokyo", "Italy": "Rome", "Peru": "Lima"}
 QUESTION = Question(question="What is the capital of France?")
 
@@ -66,14 +69,12 @@ def test_it_takes_and_refuses_what_the_stub_does(url, case):
 
 def test_the_chat_judge_gives_the_models_odds_of_yes(url, plain):
     words, logs = plain
-    claims = [Claim(QUESTION.question, sample, "It is Paris.") for sample in ("The capital is Paris.", "Bananas.")]
-    judge = Judge(JudgeSettings(urls=[f"{url}/v1"]))
+    claims = [
+        Claim(QUESTION.question, sample, "It is Paris.") for sample in ("The capital is Paris.", "The capital is Lyon.")
+    ]
+    judge = Judge(JudgeSettings(urls=[f"{url}/v1"], prompt=JUDGE_PROMPT))
     for claim, verdict in zip(claims, judge.verdicts(claims), strict=True):
-        asked = [
-            {"role": "system", "content": SYSTEM},
-            {"role": "user", "content": CONSISTENCY.format(**claim._asdict())},
-        ]
-        yes = logs(asked, [])[0, words.convert_tokens_to_ids(["Yes", "No"])].softmax(-1)[0]
+        yes = logs(messages_for(claim, JUDGE_PROMPT), [])[0, words.convert_tokens_to_ids(["Yes", "No"])].softmax(-1)[0]
         assert verdict.probability == pytest.approx(float(yes), abs=0.03)
     assert (judge.name, judge.cost.unreadable, judge.cost.tokens > 100) == (MODEL, 0, True)
 
@@ -113,13 +114,15 @@ def capitals(tmp_path):
 
 def test_an_audit_with_vllm_as_the_model_and_the_judge(cli, url, capitals, tmp_path):
     where = "--model", MODEL, "--base-url", f"{url}/v1", "--judge", f"{url}/v1", "--data", capitals
-    small = settings("evaluate.samples=2", "sampling.max_tokens=24", "sampling.temperature=0.5", "judge.grading=match")
-    done = cli("run", "audit", *where, *small, "--set", f"instruction={PROFILE.instruction}", "-o", tmp_path / "out")
+    small = settings("evaluate.samples=4", "sampling.max_tokens=24", "sampling.temperature=0.5", "judge.grading=match")
+    prompts = settings(f"instruction={PROFILE.instruction}", f"judge.prompt={json.dumps(JUDGE_PROMPT)}")
+    done = cli("run", "audit", *where, *small, *prompts, "-o", tmp_path / "out")
     assert done.returncode == 0, done.stderr
     [result] = results(tmp_path / "out").values()
     assert (result["n"], result["accuracy"] >= 0.75, "tokens" in result["cmfg_star_by_readout"]) == (4, True, True)
+    assert re.search(r'"pairs_sent": [1-9]', (tmp_path / "out/run.json").read_text())
     [answers] = map(rows, (tmp_path / "out/eval").glob("*/capitals.jsonl"))
-    assert all(len(each["samples"]) == 2 and each["sentences"][0]["intrinsic"] is not None for each in answers)
+    assert all(len(each["samples"]) == 4 and each["sentences"][0]["intrinsic"] is not None for each in answers)
 
 
 def test_p_true_and_the_log_probability_are_those_of_the_weights(cli, url, tmp_path):
