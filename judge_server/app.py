@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import torch
 import uvicorn
 from fastapi import Depends, FastAPI, HTTPException, Request
@@ -134,6 +135,9 @@ def serve(model: str, host: str, port: int, key: str | None, on_ready: Callable[
     """Serve until stopped. `on_ready` gets the URL, which names the chosen port if `port` is 0."""
     logging.disable_progress_bar()
     logging.set_verbosity_error()
+    # Once subnormal numbers are flushed, numpy warns as it works out a type's limits. It keeps those that it has.
+    np.finfo(np.float32)
+    np.finfo(np.float64)
     torch.set_flush_denormal(True)
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)

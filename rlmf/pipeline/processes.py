@@ -193,9 +193,13 @@ def _set_up(environment: Mapping[str, str]) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     log_to_stderr(logging.INFO if environment.get("RANK", "0") == "0" else logging.ERROR)
 
+    import numpy as np
     import torch
     from transformers.utils.logging import disable_progress_bar
 
+    # Once subnormal numbers are flushed, numpy warns as it works out a type's limits. It keeps those that it has.
+    np.finfo(np.float32)
+    np.finfo(np.float64)
     torch.set_flush_denormal(True)
     torch.set_num_threads(max(1, torch.get_num_threads() // int(environment.get("LOCAL_WORLD_SIZE", 1))))
     if not sys.stderr.isatty() or not torch.cuda.is_available():

@@ -22,7 +22,8 @@ FILLER = "The weather was mild, and the market opened at nine. " * 150
 @pytest.fixture(scope="module")
 def http():
     command = [*SERVE, "--port", "0", "--api-key-env", "KEY"]
-    with subprocess.Popen(command, env=os.environ | {"KEY": "k"}, stdout=subprocess.PIPE, text=True) as server:
+    environment = os.environ | {"KEY": "k", "PYTHONWARNINGS": "error:The value of the smallest subnormal"}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as server:
         url = server.stdout.readline().strip()
         with httpx2.Client(base_url=url, headers={"Authorization": "Bearer k"}, timeout=120, trust_env=False) as client:
             yield client
