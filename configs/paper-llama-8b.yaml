@@ -50,6 +50,7 @@ train:
   num_generations: 32
   per_device_train_batch_size: 2
   completions_per_step: 64
+  counts_itself: true
   max_steps: 1500
   max_completion_length: 512
   min_p: 0.1  # In the rollouts alone.

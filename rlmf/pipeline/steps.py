@@ -76,7 +76,8 @@ class Steps:
     @property
     def generations(self) -> int:
         """The completions, and the self-judgments if those are sampled."""
-        samples_them = self.trainer.advantage != "grpo" and self.trainer.self_judgment == "sample"
+        trainer = self.trainer
+        samples_them = trainer.uses_z and trainer.self_judgment == "sample" and not trainer.inline_self_judgment
         return self._completions * (2 if samples_them else 1)
 
     @property

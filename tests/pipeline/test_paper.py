@@ -33,7 +33,7 @@ LLAMA = {
         "lora": {"r": 64, "alpha": 64, "dropout": 0.05, "target_modules": PROJECTIONS},
         **{"max_questions": 2000, "max_steps": 1500, "save_steps": 100, "max_completion_length": 512},
         **{"num_generations": 32, "completions_per_step": 64, "per_device_train_batch_size": 2},
-        **{"gradient_accumulation_steps": 8, "min_p": 0.1, "top_k": 512},
+        **{"gradient_accumulation_steps": 8, "min_p": 0.1, "top_k": 512, "counts_itself": True},
         **{"beta": 0.1, "weights": (3, 3, 1, 12), "advantage": "mf", "reward_form": "quadratic", "k": 1},
         **{"threshold": 0.1, "loss_type": "grpo", "scale_rewards": "none", "self_judgment": "sample", "credit": "all"},
         **{"learning_rate": 5e-6, "lr_scheduler_type": "cosine", "warmup_steps": 0.1, "max_grad_norm": 0.1},

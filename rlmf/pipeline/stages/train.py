@@ -103,23 +103,24 @@ class RlStage(TrainingStage):
         changes = self.changes | ({"max_steps": in_all} if in_all else {})
         return spread_over(processes, config.train.model_copy(update=changes))
 
-    def _steps(self, plan: Plan, processes: int) -> Steps:
+    def steps(self, plan: Plan, processes: int) -> Steps:
+        """Its arithmetic, which takes no server and no optional package."""
         questions = rl_question_count(plan.config, plan.splits["train"])
         return Steps.rehearse(plan.config, self._settings(plan.config, processes), processes, questions)
 
     def count_generations(self, plan: Plan, processes: int) -> int:
-        steps = self._steps(plan, processes)
+        steps = self.steps(plan, processes)
         return steps.generations * max(0, steps.count - self.steps_made) // max(1, steps.count)
 
     def count_checkpoints(self, plan: Plan, processes: int) -> int:
-        return self._steps(plan, processes).checkpoints
+        return self.steps(plan, processes).checkpoints
 
     def check(self, plan: Plan, processes: int) -> Forecast:
         if "select" in plan.record.stages and not plan.config.select and not self.changes:
             logger.warning(
                 "%s holds a selection, which is not used: the config has no select section.", plan.folder.path
             )
-        settings, rehearsed = self._settings(plan.config, processes), self._steps(plan, processes)
+        settings, rehearsed = self._settings(plan.config, processes), self.steps(plan, processes)
         _check(rehearsed, settings)
         if settings.trainer_arguments.get("prior_samples") and not plan.config.sft:
             from rlmf.readouts.teacher import Teacher
