@@ -119,3 +119,16 @@ def test_4_bit_weights_pass_the_same_gradient_after_a_rollout_as_before(tmp_path
         model.eval()(TOKENS)
     assert all(each.any() for each in before)
     torch.testing.assert_close(gradients(), before, rtol=0, atol=0)
+
+
+def test_trls_own_rollouts_may_not_use_cudnns_attention(tiny_model, judge_url, tmp_path, monkeypatch):
+    monkeypatch.setattr("rlmf.training.rl.on_cpu.suits", lambda *_: False)
+    trainer, decoding = trainer_for(tiny_model, judge_url, tmp_path, max_completion_length=3), set()
+
+    def note(_layer, inputs):
+        if inputs[0].size(1) == 1:
+            decoding.add(torch.backends.cuda.cudnn_sdp_enabled())
+
+    trainer.model.get_input_embeddings().register_forward_pre_hook(note)
+    trainer.train()
+    assert (decoding, torch.backends.cuda.cudnn_sdp_enabled()) == ({False}, True)
