@@ -5,6 +5,7 @@ import math
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from rlmf.core.records import Message, Question
 from rlmf.data.questions import read_sources
@@ -19,6 +20,7 @@ from rlmf.pipeline.config import FORMAT_KEYS, Config
 from rlmf.pipeline.stage import Splits
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
+from rlmf.support.files import read_records
 from rlmf.training.settings import SftSettings, TrainSettings
 
 logger = logging.getLogger(__name__)
@@ -91,9 +93,41 @@ def drafting_profile(config: Config) -> Profile:
     return profile.model_copy(update=as_taught | {"sampling": sampling})
 
 
+class SftQuestions(NamedTuple):
+    """Pre-SFT's part of the training split, by what is done with it."""
+
+    judged: list[Question]
+    taught: list[Question]
+    second_round: list[Question]
+
+
+def sft_questions(config: Config, train: Sequence[Question]) -> SftQuestions:
+    """No question is in two parts, unless it is the only one."""
+    settings = config.sft or SftSettings()
+    drafts = settings.drafts
+    taught, later = (each.max_questions if each else 0 for each in (drafts.teacher, settings.second_round))
+    pool = list(filter(drafts.only.holds, train))[: drafts.max_questions + taught + later]
+    cut = len(pool) - min(later, max(1, len(pool) // 3), len(pool))
+    first = pool[:cut] or pool
+    return SftQuestions(first[: drafts.max_questions], first[drafts.max_questions :][:taught], pool[cut:])
+
+
 def draft_questions(config: Config, train: Sequence[Question]) -> list[Question]:
-    drafts = (config.sft or SftSettings()).drafts
-    return list(filter(drafts.only.holds, train))[: drafts.max_questions]
+    """All of the training split that pre-SFT learns from."""
+    return [question for part in sft_questions(config, train) for question in part]
+
+
+def other_kinds(config: Config, splits: Splits) -> list[Question]:
+    """The questions of `sft.drafts.teacher.data`, less any that this run or a benchmark holds out."""
+    teacher = config.sft and config.sft.drafts.teacher
+    if not (teacher and teacher.data):
+        return []
+    own = hashes_of([question for questions in splits.values() for question in questions])
+    found: list[Question] = []
+    for reading, read in read_sources(teacher.data):
+        questions = read if is_a_file(reading.source) else split_questions(read, teacher.data, config.seed)["train"]
+        found += that_fit(config, unseen(questions, own)[: teacher.max_questions])
+    return found
 
 
 def candidates(config: Config, train: Sequence[Question]) -> list[Question]:
@@ -122,6 +156,8 @@ def seen_before(config: Config) -> set[str]:
 def seen_after(config: Config, train: Sequence[Question]) -> set[str]:
     """Those, and all that the run may train on."""
     seen = seen_before(config) | hashes_of(train if config.trains else [])
+    if config.sft and config.sft.drafts.teacher and config.folder.drafts.exists():
+        seen |= hashes_of(list(read_records(config.folder.drafts, Question)))
     if config.sft and config.sft.from_run:
         seen |= trained_on(str(RunFolder.at(config.sft.from_run).model("sft")))
     return seen

@@ -9,6 +9,9 @@ _ENVIRONMENT = {
     # glibc otherwise hands each large tensor back to the kernel, and pays to fault it in again.
     "MALLOC_MMAP_THRESHOLD_": str(2**30),
     "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
+    # On a CPU each new shape of a bf16 product is compiled, and batches vary in more ways than the default holds.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "16384",
+    "LRU_CACHE_CAPACITY": "16384",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     # On some CPUs, importing bitsandbytes asks the Hub for native code. This points it at nothing.
     "LOCAL_KERNELS": f"kernels-community/quantization-bitsandbytes={os.devnull}",

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import AliasChoices, ConfigDict, Field, PositiveInt, model_validator
 
 from rlmf.core.records import Question
+from rlmf.data.settings import DataSettings
 from rlmf.evaluation.baselines import HEDGE_PROMPTS
 from rlmf.models.lora import Lora
 from rlmf.models.profile import Example, Profile
@@ -69,13 +70,36 @@ class SelectSettings(Settings):
     instruction: str = HEDGE_PROMPTS["genuine"]
 
 
-class Drafts(Settings):
-    """How the plain answers that pre-SFT learns from are drawn."""
+class JudgedAnswers(Settings):
+    """Answers whose g the judge measures."""
 
     max_questions: int = Field(2000, ge=1)
     samples: int = Field(20, ge=1)
     answers_each: int = Field(1, ge=1)
     """How many of a question's 1 + `samples` draws become targets."""
+
+    @model_validator(mode="after")
+    def _enough_draws(self) -> Self:
+        if self.answers_each > 1 + self.samples:
+            raise ValueError(f"answers_each is {self.answers_each}, but only {1 + self.samples} answers are drawn.")
+        return self
+
+
+class TeacherSettings(Settings):
+    """Further drafts, whose g is estimated by a fit to the judged ones. They need no samples and no judge."""
+
+    max_questions: int = Field(10000, ge=1)
+    """Of the training questions that are not judged, and of each dataset in `data`."""
+    answers_each: int = Field(2, ge=1)
+    data: DataSettings | None = None
+    """Questions of other kinds, so that the number carries over to them. They need no gold answers."""
+    states: bool = False
+    """The fit also reads hidden states, which suits answers of several sentences."""
+
+
+class Drafts(JudgedAnswers):
+    """How the plain answers that pre-SFT learns from are drawn."""
+
     instruction: str = "Answer in at most three sentences."
     examples: tuple[Example, ...] = ()
     """Turns shown before each question, to set the style of the answers."""
@@ -84,12 +108,7 @@ class Drafts(Settings):
     only: QuestionFilter = QuestionFilter()
     lengths: list[PositiveInt | None] | None = Field(None, min_length=1)
     """Each question draws one: the most sentences that its prompt allows, or null for no direction."""
-
-    @model_validator(mode="after")
-    def _enough_draws(self) -> Self:
-        if self.answers_each > 1 + self.samples:
-            raise ValueError(f"answers_each is {self.answers_each}, but only {1 + self.samples} answers are drawn.")
-        return self
+    teacher: TeacherSettings | None = None
 
     def applied_to(self, profile: Profile) -> Profile:
         """The run's profile, as drafts are drawn under it."""
@@ -106,6 +125,23 @@ class Drafts(Settings):
         limit = "one sentence" if most == 1 else f"at most {most} sentences"
         direction = {"role": "system", "content": f"Answer in {limit}."}
         return question.model_copy(update={"messages": [*(question.messages or []), direction]})
+
+
+class SecondRound(JudgedAnswers):
+    """More pre-SFT, on the model's own tagged answers to questions that the first round left out."""
+
+    max_questions: int = Field(500, ge=1)
+    """They are never over a third of pre-SFT's questions."""
+    samples: int = Field(10, ge=1)
+    answers_each: int = Field(4, ge=1)
+    num_train_epochs: float = Field(1, gt=0)
+    batch_size: PositiveInt | None = None
+    """This and `learning_rate` are by default the first round's."""
+    learning_rate: float | None = Field(None, gt=0)
+    sharpening: float = Field(1.0, ge=0)
+    """The weight of drawing each number's probability in to the model's own E[c], so that a sample lies near it."""
+    self_judgment: float = Field(1.0, ge=0)
+    """The weight of teaching F_pred, against F_gold."""
 
 
 class SftSettings(TrainerSettings):
@@ -133,6 +169,29 @@ class SftSettings(TrainerSettings):
     confidence_loss: float = Field(0.0, ge=0)
     confidence_balance: bool = False
     """Weigh each sentence in `confidence_loss` by how rare its g is."""
+    top_layers: float | None = Field(None, gt=0, le=1)
+    """The share of the layers that get a LoRA, from the last one down. The backward pass stops below them."""
+    second_round: SecondRound | None = None
+
+    @model_validator(mode="after")
+    def _has_a_lora_to_place(self) -> Self:
+        if self.top_layers and self.lora is None:
+            raise ValueError("top_layers says where the LoRA goes. Keep lora, or set top_layers to null.")
+        return self
+
+    def for_the_first_round(self) -> Self:
+        """What holds for the drafts."""
+        return self.model_copy(update={"second_round": None})
+
+    def for_the_second_round(self) -> Self:
+        """Its own length and rate stand in place of the first round's."""
+        assert self.second_round is not None
+        own = self.second_round.model_dump(
+            include={"num_train_epochs", "batch_size", "learning_rate"}, exclude_none=True
+        )
+        dropped = {"min_steps", "max_steps", "validation_share", "warmup_steps"}
+        dropped |= {"per_device_train_batch_size"} if "batch_size" in own else set()
+        return self.model_validate(self.model_dump(exclude=dropped) | own)
 
 
 class TrainSettings(TrainerSettings):

@@ -12,6 +12,7 @@ from rlmf.pipeline.stages.data import DataStage
 from rlmf.pipeline.stages.drafts import DraftsStage
 from rlmf.pipeline.stages.esma import EsmaStage
 from rlmf.pipeline.stages.evaluate import EvaluateStage
+from rlmf.pipeline.stages.first_round import FirstRoundStage, OwnAnswersStage
 from rlmf.pipeline.stages.report import ReportStage
 from rlmf.pipeline.stages.rewrite import RewriteStage
 from rlmf.pipeline.stages.select import SelectStage
@@ -31,6 +32,8 @@ STAGES: tuple[type[Stage], ...] = (
     StartStage,
     SelectStage,
     DraftsStage,
+    FirstRoundStage,
+    OwnAnswersStage,
     SftStage,
     *_trained_baselines(Cost.SUPERVISED),
     AnchorsStage,

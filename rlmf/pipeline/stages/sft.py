@@ -5,13 +5,14 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from rlmf.core.records import Answer, Question
+from rlmf.core.records import THRESHOLD, Answer, Question
 from rlmf.core.systems import SFT
 from rlmf.data.splits import question_key
 from rlmf.models.profile import saved_profile
-from rlmf.pipeline.checks import keeping_the_environment
+from rlmf.pipeline.checks import finished_sft_in, keeping_the_environment
+from rlmf.pipeline.config import FORMAT_KEYS
 from rlmf.pipeline.stage import GENERATION_KEYS, Forecast, Plan, Run, TrainingStage
-from rlmf.pipeline.stages.start import whole_weights
+from rlmf.pipeline.stages.first_round import OWN_ANSWERS, first_model, learn_the_drafts, own_answers
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_records, whole
@@ -28,14 +29,14 @@ class SftStage(TrainingStage):
     def plan(cls, plan: Plan) -> None:
         settings, folder = plan.config.sft, plan.folder.path / SFT
         if settings and settings.from_run:
-            outputs = [folder / "model", plan.folder.drafts]
+            outputs = [folder / "model", plan.folder.drafts, own_answers(plan.folder)]
             stage = cls(name=SFT, command="sft", outputs=outputs, place="here", system=SFT, from_run=settings.from_run)
             plan.add(stage, ["sft.from_run", *GENERATION_KEYS])
         elif settings:
             outputs = [folder / "model", folder / "checkpoints"]
-            plan.add(
-                cls(name=SFT, command="sft", outputs=outputs, after=["drafts"], system=SFT), ["sft.", *GENERATION_KEYS]
-            )
+            after = [OWN_ANSWERS if settings.second_round else "drafts"]
+            stage = cls(name=SFT, command="sft", outputs=outputs, after=after, system=SFT)
+            plan.add(stage, ["sft.", *GENERATION_KEYS, *(["train.threshold"] if settings.second_round else [])])
 
     def check(self, plan: Plan, processes: int) -> Forecast:
         if self.from_run:
@@ -47,12 +48,15 @@ class SftStage(TrainingStage):
     def run(self, run: Run) -> None:
         if self.from_run:
             return _copy(RunFolder.at(self.from_run), run)
-        from rlmf.training.sft.train import fine_tune
-
-        config, drafts = run.config, read_records(run.folder.drafts, Answer)
+        config, folder = run.config, run.folder.path / SFT
         assert config.sft is not None
-        fine_tune(whole_weights(config), drafts, config.sft, run.training_profile(), run.folder.path / SFT, config.seed)
-        return None
+        if not config.sft.second_round:
+            return learn_the_drafts(run, folder)
+        from rlmf.training.sft.train import fine_tune_again
+
+        threshold = config.train.trainer_arguments.get("threshold", THRESHOLD) if config.train else THRESHOLD
+        answers = read_records(own_answers(run.folder), Answer)
+        return fine_tune_again(str(first_model(run.folder)), answers, config.sft, threshold, folder, config.seed)
 
 
 def check_sft(plan: Plan, processes: int) -> None:
@@ -71,9 +75,10 @@ def borrow(theirs: Path, ours: Path) -> None:
 def _copy(lender: RunFolder, run: Run) -> None:
     """A copy, so that this run still works when it or the other is moved."""
     borrow(lender.drafts, run.folder.drafts)
+    borrow(own_answers(lender), own_answers(run.folder))
     with whole(run.folder.model(SFT)) as partial:
         shutil.copytree(lender.model(SFT), partial, copy_function=_link_or_copy)
-        run.training_profile().save(partial)
+        run.training_profile().model_copy(update={"decimals": saved_profile(partial).decimals}).save(partial)
 
 
 def _link_or_copy(source: str, destination: str) -> None:
@@ -85,14 +90,13 @@ def _link_or_copy(source: str, destination: str) -> None:
 
 def _check_lender(plan: Plan, name: str) -> None:
     lender = RunFolder.at(name)
-    entry = lender.recorded_stages().get(SFT)
-    if not (entry and entry.state == "finished" and lender.model(SFT).is_dir() and lender.drafts.exists()):
-        raise UserError(f"sft.from_run: {name} holds no finished pre-SFT. Run `rlmf sft` there first.")
-    theirs = {"model": entry.fingerprint.get("model"), "instruction": saved_profile(lender.model(SFT)).instruction}
+    entry, profile = finished_sft_in(name), saved_profile(lender.model(SFT))
+    theirs = {"model": entry.fingerprint.get("model")} | profile.model_dump(include={"instruction", *FORMAT_KEYS})
     for key, value in theirs.items():
-        if value != getattr(plan.config, key):
+        if (value or None) != (getattr(plan.config, key) or None):
             raise UserError(f"sft.from_run: {name} was trained with the {key} {value!r:.80}. Set the same here.")
-    seen = set(map(question_key, read_records(lender.drafts, Question)))
+    learned = (path for path in (lender.drafts, own_answers(lender)) if path.exists())
+    seen = {question_key(each) for path in learned for each in read_records(path, Question)}
     seen -= {question_key(each) for split in _HELD_OUT for each in read_records(lender.split(split), Question)}
     if leaked := seen & {question_key(each) for split in _HELD_OUT for each in plan.splits[split]}:
         raise UserError(

@@ -8,6 +8,7 @@ from rlmf.core.tags import TAG, find_pairs, plain_text, tag
 from rlmf.evaluation.answering import answer_questions
 from rlmf.judge.client import Judge
 from rlmf.models.model import Model
+from rlmf.models.profile import Profile
 from rlmf.support.errors import UserError
 from rlmf.text.claims import which_claim
 from rlmf.training.settings import Drafts
@@ -30,16 +31,12 @@ def draw_drafts(
         system=BASE,
         samples=settings.samples,
         seed=seed,
-        form="unscored",
+        form="plain",
         answers_each=settings.answers_each,
         more_room=False,
     )
     total, lost, cut = len(questions) * settings.answers_each, 0, 0
-    for index, answer in enumerate(map(_without_tags, answers)):
-        most = settings.length_for(answer)
-        claims = [place for place, is_a_claim in enumerate(_claims_of(answer)) if is_a_claim]
-        if most and len(claims) > most:
-            answer.sentences, answer.truncated = (answer.sentences or [])[: claims[most]], False
+    for index, answer in enumerate(as_a_draft(each, settings) for each in answers):
         if marked_target(answer, with_tags(1)) is None:
             lost, cut = lost + 1, cut + bool(answer.truncated)
         if lost > _MOST_LOST * total:
@@ -52,19 +49,35 @@ def draw_drafts(
         yield answer
 
 
+def as_a_draft(answer: Answer, settings: Drafts) -> Answer:
+    """With no more claims than its prompt allowed."""
+    draft, most = _without_tags(answer), settings.length_for(answer)
+    claims = [place for place, is_a_claim in enumerate(claims_of(draft)) if is_a_claim]
+    if most and len(claims) > most:
+        return _keeping(draft, range(claims[most])).model_copy(update={"truncated": False})
+    return draft
+
+
 def _without_tags(draft: Answer) -> Answer:
     """Of a model that has learned the tags, only what stands in a whole pair is its answer."""
     if not TAG.search(text := draft.text or ""):
         return draft
     said = " ".join(word for pair in find_pairs(text) for word in pair.sentence.text.split())
-    whole = [each for each in draft.sentences or [] if " ".join(each.text.split()) in said]
-    return draft.model_copy(
-        update={"text": plain_text(text), "sentences": whole, "truncated": draft.truncated and not whole}
-    )
+    whole = [place for place, each in enumerate(draft.sentences or []) if " ".join(each.text.split()) in said]
+    cut_off = draft.truncated and not whole
+    return _keeping(draft, whole).model_copy(update={"text": plain_text(text), "truncated": cut_off})
 
 
-def with_tags(decimals: int) -> Marking:
-    return lambda sentence, g: tag(sentence, f"{g:.{decimals}f}")
+def _keeping(draft: Answer, places: Sequence[int]) -> Answer:
+    """Only these sentences, and what is known of each."""
+    by_sentence = {"sentences": draft.sentences, "word_logprobs": draft.word_logprobs}
+    kept = {name: values and [values[place] for place in places] for name, values in by_sentence.items()}
+    return draft.model_copy(update=kept | {"readouts": None})
+
+
+def with_tags(decimals: int, profile: Profile | None = None) -> Marking:
+    """The marking of pre-SFT, with numbers as the profile writes them."""
+    return lambda sentence, g: tag(sentence, (profile or Profile()).number(g, decimals))
 
 
 def marked_target(draft: Answer, mark: Marking) -> tuple[str, list[float]] | None:
@@ -72,7 +85,7 @@ def marked_target(draft: Answer, mark: Marking) -> tuple[str, list[float]] | Non
 
     A sentence that claims nothing has no g to learn, and is left out.
     """
-    sentences = list(zip(draft.sentences or [], _claims_of(draft), strict=True))
+    sentences = list(zip(draft.sentences or [], claims_of(draft), strict=True))
     if draft.truncated:
         sentences = sentences[:-1]
     text, position = draft.text or "", 0
@@ -88,5 +101,6 @@ def marked_target(draft: Answer, mark: Marking) -> tuple[str, list[float]] | Non
     return ("".join(pieces).strip(), intrinsic) if intrinsic else None
 
 
-def _claims_of(draft: Answer) -> list[bool]:
+def claims_of(draft: Answer) -> list[bool]:
+    """Whether each sentence claims anything."""
     return which_claim(draft.question, [sentence.text for sentence in draft.sentences or []])

@@ -2,7 +2,9 @@
 
 import math
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +15,11 @@ from trl import SFTConfig
 
 from rlmf.core.records import Answer
 from rlmf.models import hardware
+from rlmf.models.chat import Chat
 from rlmf.models.loading import load_chat, load_merged, load_weights
-from rlmf.models.profile import Profile
+from rlmf.models.logits import layers_of
+from rlmf.models.profile import Profile, saved_profile
+from rlmf.readouts.teacher import Teacher
 from rlmf.support.errors import UserError
 from rlmf.support.files import remove, whole
 from rlmf.training import weights
@@ -23,7 +28,9 @@ from rlmf.training.runner import WITHOUT_HARDWARE, make_config, train_or_resume,
 from rlmf.training.settings import SftSettings
 from rlmf.training.sft.best import best_checkpoint
 from rlmf.training.sft.drafts import Marking, with_tags
-from rlmf.training.sft.trainer import PreSftTrainer, build_targets
+from rlmf.training.sft.targets import Target, build_targets, own_targets
+from rlmf.training.sft.teacher import teacher_of
+from rlmf.training.sft.trainer import PreSftTrainer
 
 _OF_THE_DATA = (
     *("chat_template_path", "eos_token", "pad_token", "dataset_text_field", "dataset_kwargs", "dataset_num_proc"),
@@ -65,6 +72,8 @@ def build_config(settings: SftSettings, seed: int, processes: int, **fixed: Any)
 def rehearse(settings: SftSettings, processes: int) -> None:
     """Refuse now what would fail once the drafts are paid for."""
     build_config(settings, 0, processes, **WITHOUT_HARDWARE)
+    if settings.second_round:
+        build_config(settings.for_the_second_round(), 0, processes, **WITHOUT_HARDWARE)
 
 
 def fine_tune(
@@ -77,15 +86,44 @@ def fine_tune(
     in_words: Marking | None = None,
 ) -> None:
     """Write the merged model to `folder`/model. With `in_words` it is FUT: hedges take the place of tags."""
+    drafts = list(drafts)
+    if not in_words:
+        profile = profile.model_copy(update={"decimals": settings.decimals})
+    mark = in_words or with_tags(settings.decimals, profile)
+    targets = partial(build_targets, drafts=drafts, profile=profile, mark=mark)
+    label, teacher = ("FUT", None) if in_words else ("Pre-SFT", teacher_of(drafts))
+    _train(label, base, targets, settings.for_the_first_round(), profile, teacher, folder, seed)
+
+
+def fine_tune_again(
+    first: str, answers: Iterable[Answer], settings: SftSettings, threshold: float, folder: Path, seed: int
+) -> None:
+    """The second round, from the `first` one's model and on its answers. `threshold` is that of F_gold."""
+    answers, profile = list(answers), saved_profile(first)
+    targets = partial(own_targets, answers=answers, profile=profile, threshold=threshold)
+    label = "Pre-SFT, second round"
+    _train(label, first, targets, settings.for_the_second_round(), profile, teacher_of(answers), folder, seed)
+
+
+def _train(
+    label: str,
+    base: str,
+    targets: Callable[[Chat], list[Target]],
+    settings: SftSettings,
+    profile: Profile,
+    teacher: Teacher | None,
+    folder: Path,
+    seed: int,
+) -> None:
     if (folder / "model").exists():
         return
     chat, final = load_chat(base), final_checkpoint(folder / "checkpoints", base)
     config = build_config(settings, seed, int(os.environ.get("WORLD_SIZE", 1)), output_dir=str(folder / "checkpoints"))
     if final is None:
-        targets = build_targets(chat, drafts, profile, in_words or with_tags(settings.decimals))
-        trainer = PreSftTrainer(_load(base, settings, config), config, chat, targets, settings)
+        built = targets(chat)
+        trainer = PreSftTrainer(_load(base, settings, config), config, chat, built, settings, profile)
         trainer.add_callback(Marker(base))
-        final = train_or_resume(trainer, "FUT" if in_words else "Pre-SFT", base)
+        final = train_or_resume(trainer, label, base)
         # The merge needs its memory.
         del trainer
     if config.should_save:
@@ -93,10 +131,12 @@ def fine_tune(
         unset_hf_deepspeed_config()
         dtype = hardware.loading_arguments(training=False)["dtype"]
         kept = best_checkpoint(final) if settings.validation_share else final
-        with whole(folder / "model") as partial:
-            load_merged(str(kept), dtype, base=base if settings.lora else None).save_pretrained(partial)
-            chat.tokenizer.save_pretrained(partial)
-            profile.save(partial)
+        with whole(folder / "model") as unfinished:
+            load_merged(str(kept), dtype, base=base if settings.lora else None).save_pretrained(unfinished)
+            chat.tokenizer.save_pretrained(unfinished)
+            profile.save(unfinished)
+            if teacher:
+                teacher.save(unfinished)
         remove(folder / "checkpoints")
 
 
@@ -109,5 +149,16 @@ def _load(base: str, settings: SftSettings, config: SFTConfig) -> Any:
     model = load_weights(base, **loading | dict(own or {}))
     if settings.lora is None:
         return model
+    lora = settings.lora.for_peft()
+    if settings.top_layers:
+        lora.exclude_modules = _below_the_top(model, settings.top_layers)
     # ZeRO-3 cannot gather an fp32 adapter beside a bf16 base.
-    return get_peft_model(model, settings.lora.for_peft(), autocast_adapter_dtype=not is_deepspeed_zero3_enabled())
+    return get_peft_model(model, lora, autocast_adapter_dtype=not is_deepspeed_zero3_enabled())
+
+
+def _below_the_top(model: Any, share: float) -> str:
+    """A pattern for all that the lower layers hold. PEFT's `layers_to_transform` does not go with `all-linear`."""
+    layers = layers_of(model)
+    name = next(name for name, module in model.named_modules() if module is layers)
+    lower = range(len(layers) - math.ceil(share * len(layers)))
+    return rf"{re.escape(name)}\.({'|'.join(map(str, lower))})\..*"

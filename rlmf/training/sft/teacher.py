@@ -1,0 +1,53 @@
+"""Drafts whose g is estimated from their one generation, by a fit to the drafts that were judged."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from rlmf.core.records import Answer, Question
+from rlmf.core.systems import BASE
+from rlmf.core.tags import sentences_of
+from rlmf.evaluation.answering import as_drawn
+from rlmf.models.model import Model
+from rlmf.readouts.fitted import has_tokens_and_g
+from rlmf.readouts.table import read_out
+from rlmf.readouts.teacher import Teacher
+from rlmf.support.progress import in_batches
+from rlmf.training.settings import Drafts
+from rlmf.training.sft.drafts import as_a_draft, claims_of
+
+TEACHER = "teacher"
+"""The `judge` of a draft whose g is an estimate."""
+
+Estimator = Callable[[Sequence[Answer]], list[list[float | None]]]
+"""For each answer, the g of each sentence."""
+
+
+def teacher_of(answers: Sequence[Answer]) -> Teacher | None:
+    """Fitted to those that were judged, if any has log-probabilities."""
+    judged = [answer for answer in answers if answer.judge != TEACHER and has_tokens_and_g(answer)]
+    return Teacher.fit(judged) if judged else None
+
+
+def draw_taught(
+    model: Model, estimate: Estimator, questions: Sequence[Question], settings: Drafts, seed: int
+) -> Iterator[Answer]:
+    """The model's profile is `settings.applied_to` the run's."""
+    assert settings.teacher is not None
+    each, common = settings.teacher.answers_each, {"system": BASE, "seed": seed, "judge": TEACHER}
+    directed = list(map(settings.directed, questions))
+    for batch in in_batches("Drafts for the teacher", directed, "questions", model.questions_at_once(each)):
+        drafts = []
+        groups = model.sample(batch, each, seed, each, tagged=False, more_room=False)
+        for question, group in zip(batch, groups, strict=True):
+            for completion in group:
+                read = read_out(completion, "tokens", tagged=False).model_dump(exclude_unset=True)
+                answer = Answer.model_validate(question.model_dump() | common | as_drawn(completion) | read)
+                drafts.append(as_a_draft(answer, settings))
+        yield from map(_labelled, drafts, estimate(drafts))
+
+
+def _labelled(draft: Answer, values: Sequence[float | None]) -> Answer:
+    """As under the judge, a sentence that claims nothing has no g."""
+    rows = zip(sentences_of(draft), values, claims_of(draft), strict=True)
+    sentences = [replace(sentence, intrinsic=g if is_a_claim else None) for sentence, g, is_a_claim in rows]
+    return draft.model_copy(update={"sentences": sentences})
