@@ -93,8 +93,8 @@ class TeacherSettings(Settings):
     answers_each: int = Field(2, ge=1)
     data: DataSettings | None = None
     """Questions of other kinds, so that the number carries over to them. They need no gold answers."""
-    states: bool = False
-    """The fit also reads hidden states, which suits answers of several sentences."""
+    states: bool | None = None
+    """The fit also reads hidden states. By default it does if it can, and most judged drafts have several sentences."""
 
 
 class Drafts(JudgedAnswers):

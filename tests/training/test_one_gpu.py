@@ -16,8 +16,9 @@ from rlmf.pipeline.config import load_config
 from rlmf.training import weights
 from rlmf.training.settings import SftSettings, TrainSettings
 from rlmf.training.sft.drafts import with_tags
+from rlmf.training.sft.targets import build_targets
 from rlmf.training.sft.train import build_config
-from rlmf.training.sft.trainer import PreSftTrainer, build_targets
+from rlmf.training.sft.trainer import PreSftTrainer
 from tests import tiny
 from tests.training.test_sft_batches import draft
 from tests.training.toy import DATASET, trainer_for
@@ -83,7 +84,7 @@ def test_pre_sft_goes_on_in_smaller_batches_to_the_weights_of_an_unbroken_run(tm
         steps = {"max_steps": 7, "save_steps": 4, "batch_size": 4, "optim": "sgd", "learning_rate": 0.1, "bf16": False}
         settings = SftSettings(**steps | given)
         config = build_config(settings, 0, 1, output_dir=str(tmp_path))
-        trainer = PreSftTrainer(tiny.untrained(), config, chat, targets, settings)
+        trainer = PreSftTrainer(tiny.untrained(), config, chat, targets, settings, Profile(decimals=1))
         trainer.train(resume)
         return trainer.model.state_dict()
 

@@ -7,13 +7,14 @@ from rlmf.core.rewards import balancing_weight, counts_by_level
 from rlmf.core.tags import tag
 from rlmf.models.chat import Chat
 from rlmf.models.model import Model
-from rlmf.models.numbers import NumberReader
 from rlmf.models.profile import Profile, Sampling, saved_profile
 from rlmf.support.errors import UserError
 from rlmf.training.settings import Drafts, SftSettings
 from rlmf.training.sft.drafts import draw_drafts, marked_target, with_tags
+from rlmf.training.sft.loss import SftLoss
+from rlmf.training.sft.targets import build_targets
 from rlmf.training.sft.train import build_config, fine_tune, rehearse
-from rlmf.training.sft.trainer import PreSftTrainer, build_targets, sft_loss
+from rlmf.training.sft.trainer import PreSftTrainer
 from rlmf.transport.endpoint import Endpoint
 from tests import tiny
 from tests.servers import completion, serve
@@ -45,7 +46,9 @@ def test_the_plain_loss_is_cross_entropy_on_the_completion_alone():
     [target] = build_targets(chat, [DRAFT], Profile(instruction="Tags."), with_tags(2))
     tokens, labels = target.prompt + target.completion, [-100] * len(target.prompt) + target.completion
     expected = model(input_ids=torch.tensor([tokens]), labels=torch.tensor([labels])).loss
-    assert sft_loss(model, [target], NumberReader(chat), SftSettings()).item() == pytest.approx(expected.item(), 1e-4)
+    assert SftLoss(chat, Profile(decimals=1), SftSettings())(model, [target]).item() == pytest.approx(
+        expected.item(), 1e-4
+    )
 
 
 @pytest.mark.parametrize("packs", [True, False])
@@ -54,7 +57,7 @@ def test_the_loss_runs_the_output_layer_only_where_it_is_read(monkeypatch, packs
     chat, model, rows = Chat(tiny.tokenizer()), tiny.untrained(), []
     targets = build_targets(chat, [DRAFT, DRAFT.model_copy(update={"question": "Q " * 40})], Profile(), with_tags(2))
     model.lm_head.register_forward_hook(lambda layer, inputs, logits: rows.append(logits.shape[:-1].numel()))
-    sft_loss(model, targets, NumberReader(chat), SftSettings())
+    SftLoss(chat, Profile(decimals=1), SftSettings())(model, targets)
     assert sum(rows) == sum(len(target.completion) for target in targets)
 
 
@@ -95,7 +98,7 @@ def test_the_users_prompt_holds_in_drafts_and_targets_and_is_saved(tiny_model, j
     taught = [{"role": "system", "content": "BANK\n\nTags."}, {"role": "user", "content": "<d>P</d> Q?"}]
     assert target.prompt == chat.prompt(taught)
     fine_tune(tiny_model, drafts, SftSettings(max_steps=1), profile, tmp_path, seed=0)
-    assert saved_profile(tmp_path / "model") == profile
+    assert saved_profile(tmp_path / "model") == profile.model_copy(update={"decimals": 2})
 
 
 @pytest.mark.parametrize(
@@ -106,7 +109,10 @@ def test_few_questions_are_gone_over_again_until_the_least_number_of_steps(tmp_p
     drafts = [DRAFT.model_copy(update={"question": text}) for text in tiny.QUESTIONS[:3]]
     config = build_config(settings, 0, 1, output_dir=str(tmp_path), save_strategy="no")
     targets = build_targets(chat, drafts, Profile(), with_tags(1))
-    assert PreSftTrainer(tiny.untrained(), config, chat, targets, settings).train().global_step == steps
+    assert (
+        PreSftTrainer(tiny.untrained(), config, chat, targets, settings, Profile(decimals=1)).train().global_step
+        == steps
+    )
 
 
 def test_a_lora_on_a_tied_output_layer_is_trained_and_leaves_the_embeddings_alone(tiny_model, tmp_path):

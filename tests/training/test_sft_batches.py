@@ -9,7 +9,6 @@ from transformers import TrainerCallback
 
 from rlmf.core.records import Answer, Sentence
 from rlmf.models.chat import Chat
-from rlmf.models.numbers import NumberReader
 from rlmf.models.profile import Profile
 from rlmf.pipeline.processes import in_ranks
 from rlmf.support.errors import UserError
@@ -18,7 +17,9 @@ from rlmf.training.settings import SftSettings
 from rlmf.training.sft import train
 from rlmf.training.sft.best import hold_out
 from rlmf.training.sft.drafts import with_tags
-from rlmf.training.sft.trainer import PreSftTrainer, build_targets, sft_loss
+from rlmf.training.sft.loss import SftLoss
+from rlmf.training.sft.targets import build_targets
+from rlmf.training.sft.trainer import PreSftTrainer
 from tests import tiny
 
 CHAT = Chat(tiny.tokenizer())
@@ -39,12 +40,12 @@ def trainer_on(drafts, folder, model=None, **given):
     settings = SftSettings(**given)
     config = train.build_config(settings, 0, 1, output_dir=str(folder), save_strategy="no")
     targets = build_targets(CHAT, drafts, Profile(), with_tags(1))
-    return PreSftTrainer(model or tiny.untrained(), config, CHAT, targets, settings)
+    return PreSftTrainer(model or tiny.untrained(), config, CHAT, targets, settings, Profile(decimals=1))
 
 
 def after_one_whole_step(drafts):
     model, targets = tiny.untrained(), build_targets(CHAT, drafts, Profile(), with_tags(1))
-    sft_loss(model, targets, NumberReader(CHAT), SftSettings(**ONE_STEP)).backward()
+    SftLoss(CHAT, Profile(decimals=1), SftSettings(**ONE_STEP))(model, targets).backward()
     return {name: (weight - weight.grad).detach() for name, weight in model.named_parameters()}
 
 
@@ -86,7 +87,7 @@ def _one_step_as_a_rank(base, folder, given):
     settings = SftSettings(**ONE_STEP | given, tokens_per_pass=1, validation_share=0.2, ddp_timeout=120)
     config = train.build_config(settings, 0, 2, output_dir=folder)
     targets = build_targets(CHAT, [*UNEVEN[:4], draft("E", 0.3), UNEVEN[4]], Profile(), with_tags(1))
-    trainer = PreSftTrainer(train._load(base, settings, config), config, CHAT, targets, settings)
+    trainer = PreSftTrainer(train._load(base, settings, config), config, CHAT, targets, settings, Profile(decimals=1))
     trainer.train()
     return trainer.state.best_metric, trainer.held_out
 
@@ -105,7 +106,9 @@ def test_processes_with_unequal_numbers_of_parts_get_the_gradient_of_the_whole(t
     expected, model = after_one_whole_step(UNEVEN), tiny.untrained()
     torch.testing.assert_close(load_file(tmp_path / "checkpoint-1/model.safetensors"), expected)
     model.load_state_dict(expected)
-    assert loss == pytest.approx(sft_loss(model, held_out, NumberReader(CHAT), SftSettings(**ONE_STEP)).item(), 1e-4)
+    assert loss == pytest.approx(
+        SftLoss(CHAT, Profile(decimals=1), SftSettings(**ONE_STEP))(model, held_out).item(), 1e-4
+    )
 
 
 def test_at_least_one_question_is_held_out_and_one_trained_on():

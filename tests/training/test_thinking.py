@@ -13,8 +13,8 @@ from rlmf.models.profile import Profile
 from rlmf.serving.export import template_with
 from rlmf.training.settings import SftSettings
 from rlmf.training.sft.drafts import with_tags
+from rlmf.training.sft.targets import build_targets
 from rlmf.training.sft.train import fine_tune
-from rlmf.training.sft.trainer import build_targets
 from tests import tiny
 from tests.training.toy import trainer_for
 

@@ -1,6 +1,7 @@
 """The untrained model's plain answers, each with its g, which supervised training learns from."""
 
 from collections.abc import Sequence
+from statistics import median
 from typing import TYPE_CHECKING
 
 from rlmf.core.records import Answer
@@ -72,14 +73,20 @@ def ungrading(run: Run) -> Judge:
     return Judge(run.judge.model_copy(update={"grading": "match"}))
 
 
-def _estimator(model: Model, judged: Sequence[Answer], *, with_states: bool) -> "Estimator":
+def _estimator(model: Model, judged: Sequence[Answer], *, with_states: bool | None) -> "Estimator":
     """The `fitted` read-out, as a run would fit it to these answers."""
-    from rlmf.analysis.fitting import FEWEST_TO_FIT, Lacks, fit_with_states, has_enough_states
-    from rlmf.readouts.fitted import fitted_confidences
+    from rlmf.analysis.fitting import FEWEST_TO_FIT, Lacks, fit_with_states, has_enough_states, key_of
+    from rlmf.readouts.fitted import fitted_confidences, has_tokens_and_g
     from rlmf.readouts.states import read_states
     from rlmf.readouts.teacher import Teacher
 
     teacher = Teacher.fit(judged)
+    if with_states is None:
+        # A sentence of a long answer has many wordings, so its own probability says little.
+        are_long = median(len(answer.sentences or []) for answer in judged) > 1
+        with_states = (
+            are_long and model.gives_states and len(set(map(key_of, filter(has_tokens_and_g, judged)))) >= FEWEST_TO_FIT
+        )
     if not with_states:
         return lambda answers: list(map(teacher.predict, answers))
     states = read_states(model, [judged], model.local.telling_layer)
