@@ -105,6 +105,6 @@ def _measure(config: Config, questions: Sequence[Question]) -> dict[str, int]:
         text = chat.decode(tokens[:limit])
         sentences = [Sentence(each, intrinsic=0.5) for each in split_sentences(plain_text(text))]
         draft = Answer(text=text, sentences=sentences, truncated=len(tokens) >= limit)
-        if marked := marked_target(draft, with_tags(sft.decimals)):
-            targets.append(marked[0])
+        if marked := marked_target(draft, with_tags(sft.decimals, config.profile)):
+            targets.append(config.profile.ending(marked[0], 0.5, sft.decimals))
     return {DRAFT_LIMIT: limit, SAMPLING_LIMIT: max(config.sampling.max_tokens, room_for(targets, _WITH_A_SENTENCE))}

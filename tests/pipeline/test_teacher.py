@@ -20,7 +20,7 @@ OTHERS = ["Name the sure city 77?", "Name the other city 77?"]
 @pytest.mark.parametrize(("count", "sizes"), [(30, [4, 10, 5]), (9, [4, 2, 3]), (2, [1, 0, 1])])
 def test_each_question_has_one_use_and_rl_takes_new_ones(count, sizes):
     sft = {"drafts": {"max_questions": 4, "teacher": {"max_questions": 10}}, "second_round": {"max_questions": 5}}
-    config = Config(model="m", sft=sft, train={"max_questions": 3})
+    config = Config(model="m", out="o", sft=sft, train={"max_questions": 3})
     parts = sft_questions(config, NUMBERED[:count])
     assert list(map(len, parts)) == sizes
     assert [question for part in parts for question in part] == NUMBERED[: sum(sizes)]

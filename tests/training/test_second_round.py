@@ -80,9 +80,9 @@ def test_the_second_round_makes_the_number_sharp_and_the_self_judgment_track_gol
     first = tmp_path / "first"
     draft = Answer(question="Q?", text="Lima.", sentences=[Sentence("Lima.", None, 0.5)])
     fine_tune(tiny_model, [draft], SftSettings(max_steps=1, decimals=1), PROFILE, first, seed=0)
-    second = {"num_train_epochs": 12, "learning_rate": 5e-3}
+    second = {"num_train_epochs": 20, "learning_rate": 1e-2}
     answers = [answer(question, number) for question in tiny.QUESTIONS[4:] for number in range(4)]
-    settings = SftSettings(max_steps=1, decimals=1, confidence_loss=30, second_round=second)
+    settings = SftSettings(max_steps=1, decimals=1, confidence_loss=30, lora=None, second_round=second)
     fine_tune_again(str(first / "model"), answers, settings, 0.1, tmp_path, seed=0)
     assert saved_profile(tmp_path / "model") == PROFILE
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from rlmf.core.records import Answer
 from rlmf.core.rewards import gold_faithfulness
-from rlmf.core.tags import TAG, is_valid, parse, sentences_of, tag
+from rlmf.core.tags import TAG, is_valid, sentences_of, tag
 from rlmf.models import self_judgment
 from rlmf.models.chat import Chat, Tokens
 from rlmf.models.numbers import confidence_tokens, self_judgment_tokens
@@ -58,8 +58,8 @@ def own_targets(chat: Chat, answers: Iterable[Answer], profile: Profile, thresho
         rows = [(s, c) for s, c in zip(sentences_of(answer), expected, strict=False) if is_valid(s.intrinsic)]
         if answer.truncated or not rows or not all(is_valid(c) for _, c in rows):
             continue
-        text = _joined(answer, [tag(s.text, profile.number(c or 0, decimals)) for s, c in rows])
-        stated = [replace(s, expressed=read.expressed) for (s, _), read in zip(rows, parse(text), strict=False)]
+        stated = [replace(s, expressed=round(c or 0, decimals)) for s, c in rows]
+        text = _joined(answer, [tag(s.text, profile.number(s.expressed or 0, decimals)) for s in stated])
         gold = gold_faithfulness(stated, threshold)
         intrinsic = [s.intrinsic or 0 for s in stated]
         for target in _as_a_target(chat, profile, answer, profile.ending(text, gold, decimals), intrinsic):
