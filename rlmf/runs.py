@@ -17,6 +17,7 @@ from ruamel.yaml.error import YAMLError
 
 from rlmf.support.errors import DamagedError, UserError
 from rlmf.support.files import read_versioned, write_json
+from rlmf.support.usage import Usage
 
 logger = logging.getLogger(__name__)
 
@@ -67,6 +68,8 @@ class RunRecord(BaseModel):
     """In the order in which they first ran."""
     redraws: dict[str, Redraw] = {}
     """By the model's name."""
+    usage: dict[str, Usage] = {}
+    """What hosted models (`model`) and chat judges (`judge`) have been sent, by all commands together."""
     is_lost: bool = Field(False, exclude=True)
     """The folder is a run's, and its run.json is damaged or gone."""
 

@@ -125,6 +125,8 @@ def _run(
     context: typer.Context, kind: "type[ProbeSettings]", probe: Callable[..., "Findings"], *arguments: Any
 ) -> None:
     from rlmf.models.model import Model
+    from rlmf.models.profile import Profile
+    from rlmf.pipeline.omissions import with_omissions
     from rlmf.probes.run import ANSWERS, ProbeRun
     from rlmf.support.environment import prepare_environment
 
@@ -133,8 +135,10 @@ def _run(
     out = Path(config.out).expanduser()
     if out.is_file() or out.suffix in (".json", ".jsonl"):
         raise UserError(f"A probe writes several files, so -o names a folder, and {out} is no folder's name.")
+    config = with_omissions(config, also_set=settings.model_fields_set)
     model = Model(
         config.model,
+        Profile() if config.endpoint else None,
         endpoint=config.endpoint,
         engine=config.engine,
         journal=out / "journal/samples.jsonl",

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl, MaxSamples, Replace
+from rlmf.cli.options import Assignments, JudgeModel, JudgePrice, JudgeUrl, MaxRequests, MaxSamples, Price, Replace
 from rlmf.support.errors import UserError
 from rlmf.support.terminal import printable
 
@@ -48,7 +48,9 @@ def score(
         str | None, typer.Option(help="A text or a file, with {passages} and {question}.", rich_help_panel=_MODEL)
     ] = None,
     samples: Annotated[int | None, typer.Option(min=1, max=1000, help=_SAMPLES, rich_help_panel=_MODEL)] = None,
-    max_requests: Annotated[int | None, typer.Option(help="A cap on requests to it.", rich_help_panel=_MODEL)] = None,
+    max_requests: MaxRequests = None,
+    price: Price = None,
+    judge_price: JudgePrice = None,
     overwrite: Replace = False,
     assignments: Assignments = None,
 ) -> None:
@@ -57,13 +59,19 @@ def score(
     from rlmf.pipeline.logs import Scoring, score_logs, settings_for
 
     of_the_model = {"--system-prompt": system_prompt, "--passage-template": passage_template, "--samples": samples}
-    of_the_model |= {"--max-requests": max_requests, "--api-key-env": None if run else api_key_env}
+    of_the_model |= {
+        "--max-requests": None if judge else max_requests,
+        "--price": price,
+        "--api-key-env": None if run else api_key_env,
+    }
     draws = bool(model or (base_url and not run))
     if not draws and (idle := next((flag for flag, value in of_the_model.items() if value is not None), None)):
         raise UserError(f"{idle} is for the model that draws samples. Name it with --model, which also takes a run.")
     flags = {
         "judge.urls": judge,
         "judge.model": judge_model,
+        "judge.price": judge_price,
+        "max_requests": max_requests,
         "data.question_column": question_column,
         "data.response_column": response_column,
         "data.context_column": passages_column or None,
@@ -75,7 +83,7 @@ def score(
         "endpoint.api_key_env": api_key_env,
         "system_prompt": text_or_file(system_prompt, "--system-prompt"),
         "passage_template": text_or_file(passage_template, "--passage-template"),
-        "max_requests": max_requests,
+        "endpoint.price": price,
     }
     scoring = Scoring(
         settings_for(flags | (for_drawing if draws else {}), assignments or []),

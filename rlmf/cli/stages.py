@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rlmf.cli.options import SOURCES, Assignments, JudgeModel, JudgeUrl
+from rlmf.cli.options import SOURCES, Assignments, JudgeModel, JudgePrice, JudgeUrl, MaxRequests, Price
 from rlmf.support.terminal import printable
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _COMMANDS = {
     "evaluate": "Evaluate a run's models, or any --model on any --data, and write the report.",
     "esma": "Train by evolution strategies to say whether it knows an answer.",
 }
-_EVALUATING = ("name", "base_url", "api_key_env", "max_requests", "checkpoints", "keep_samples")
+_EVALUATING = ("name", "base_url", "api_key_env", "max_requests", "price", "judge_price", "checkpoints", "keep_samples")
 _ONLY_FOR = dict.fromkeys(_EVALUATING, ("run", "evaluate")) | {"watch": ("evaluate",)}
 """The options that some commands lack."""
 
@@ -62,7 +62,9 @@ def _command(command: str) -> Callable[..., None]:
         name: Annotated[str | None, typer.Option(help="What a report calls this model or run.")] = None,
         base_url: Annotated[str | None, typer.Option(help="Where --model is hosted.")] = None,
         api_key_env: Annotated[str | None, typer.Option(help="The variable with its key.")] = None,
-        max_requests: Annotated[int | None, typer.Option(help="A cap on requests to it.")] = None,
+        max_requests: MaxRequests = None,
+        price: Price = None,
+        judge_price: JudgePrice = None,
         checkpoints: Annotated[
             bool, typer.Option("--checkpoints", help="Take the checkpoint that is best on validation.")
         ] = False,
@@ -81,6 +83,7 @@ def _command(command: str) -> Callable[..., None]:
             typer.Option("--keep-samples", help="With --overwrite, do not ask it anew."),
         ] = False,
     ) -> None:
+        from rlmf.pipeline.account import Account, add_to_run
         from rlmf.pipeline.command_line import config_for, text_or_file
         from rlmf.pipeline.ranks import launched_ranks
         from rlmf.pipeline.runner import execute, prepare
@@ -99,6 +102,8 @@ def _command(command: str) -> Callable[..., None]:
             "judge.model": judge_model,
             "endpoint.urls": base_url,
             "endpoint.api_key_env": api_key_env,
+            "endpoint.price": price,
+            "judge.price": judge_price,
             "max_requests": max_requests,
             "evaluate.checkpoints": checkpoints or watch or None,
             "processes": processes,
@@ -107,7 +112,9 @@ def _command(command: str) -> Callable[..., None]:
         settings = config_for(command, config, flags, assignments or [], watching=watch)
         sweeps = command == "evaluate" and settings.evaluate and settings.evaluate.checkpoints and not dry_run
         if sweeps and (watch or is_training(settings)):
-            if evaluate_checkpoints(settings, until_the_end=watch):
+            with Account(settings).open(partial(add_to_run, settings.folder)):
+                count = evaluate_checkpoints(settings, until_the_end=watch)
+            if count:
                 logger.info("Their answers are in the run folder. `rlmf report` plots the score of each.")
             else:
                 logger.info("Training has saved no checkpoint yet. Pass --watch to wait for them.")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rlmf.core.records import Answer
 from rlmf.core.tags import plain_text
 from rlmf.evaluation.scoring import plain_answer
-from rlmf.models.model import Model
+from rlmf.models.model import Missing, Model
 from rlmf.support.errors import UserError
 from rlmf.support.progress import progress_bar
 
@@ -31,13 +31,19 @@ def lacks_of(answers: Sequence[Answer], count: int, seed: int, *, top_up: bool) 
     return [Lack(count - held, seed + 1 + held, own) for held, own in places.items()]
 
 
-def requests_for(model: Model, answers: Sequence[Answer], lacks: Sequence[Lack]) -> int:
-    """How many the journal does not hold."""
-    return sum(len(model.missing([answers[n] for n in lack.places], lack.samples, lack.seed)) for lack in lacks)
+def missing_for(model: Model, answers: Sequence[Answer], lacks: Sequence[Lack]) -> set[Missing]:
+    """Those that the journal does not hold."""
+    asked = ((lack, [answers[place] for place in lack.places]) for lack in lacks)
+    return {each for lack, own in asked for each in model.missing(own, lack.samples, lack.seed)}
 
 
-def with_samples(model: Model, answers: Sequence[Answer], lacks: Sequence[Lack]) -> tuple[list[Answer], list[str]]:
-    """Each is asked with its own passages and history. With them comes why, for each that got no sample."""
+def with_samples(
+    model: Model, answers: Sequence[Answer], lacks: Sequence[Lack], *, insists: bool = True
+) -> tuple[list[Answer], list[str]]:
+    """Each is asked with its own passages and history. With them comes why, for each that got no sample.
+
+    If it `insists`, it raises where none has any.
+    """
     updated, failures = list(answers), []
     with progress_bar("Sampling", wanted := sum(len(lack.places) for lack in lacks), "answers") as progress:
         for lack, places in _batches(model, lacks):
@@ -50,7 +56,7 @@ def with_samples(model: Model, answers: Sequence[Answer], lacks: Sequence[Lack])
                     failures.append(str(group[0].failure))
             progress.update(len(places))
     # A few rows that are refused each time must not stop a log whose other rows have their samples.
-    if failures and len(failures) == wanted and not any(answer.samples for answer in answers):
+    if insists and failures and len(failures) == wanted and not any(answer.samples for answer in answers):
         raise UserError(f"{model.name} answered none of the {wanted} questions. {failures[0]}")
     return updated, failures
 

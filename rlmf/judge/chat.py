@@ -27,12 +27,14 @@ _DIALECTS: tuple[dict[str, Any], ...] = (
     _ONE_TOKEN | _LOG_PROBABILITIES | _NO_THINKING,
     _ONE_TOKEN | _NO_THINKING,
     _ONE_TOKEN | _LOG_PROBABILITIES,
-    {"max_completion_tokens": 16} | _NO_REASONING | _LOG_PROBABILITIES,
+    # Ollama ignores max_completion_tokens, so that is only for a server that refuses max_tokens.
+    {"max_tokens": 16} | _NO_REASONING | _LOG_PROBABILITIES,
     {"max_tokens": 16} | _NO_REASONING,
     {"max_tokens": 16, "temperature": 0},
-    {"max_completion_tokens": 2048},
     {"max_tokens": 2048, "temperature": 0},
     {"max_tokens": 2048},
+    {"max_completion_tokens": 16} | _NO_REASONING | _LOG_PROBABILITIES,
+    {"max_completion_tokens": 2048},
 )
 _SHORTEST_PIECE = 200
 _TRIAL = Claim("What is the capital of Peru?", "It is Lima.", "Lima is the capital of Peru.")

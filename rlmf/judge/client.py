@@ -14,6 +14,7 @@ from rlmf.judge.nli import NliBackend
 from rlmf.judge.settings import JudgeSettings
 from rlmf.judge.verdicts import Backend, Claim, JudgeCost, Replies, Unreadable, Verdict, strongest
 from rlmf.support.errors import RLMFError
+from rlmf.support.usage import JUDGES_METER
 from rlmf.transport.client import Client
 from rlmf.transport.faults import TooLongError
 
@@ -35,7 +36,7 @@ class Judge:
 
     def __init__(self, settings: JudgeSettings) -> None:
         self.settings, self.cost = settings, JudgeCost()
-        self._client = Client(settings)
+        self._client = Client(settings, JUDGES_METER.get() if settings.is_chat else None)
         self._backend: Backend = (
             ChatBackend(self._client, settings.prompt) if settings.is_chat else NliBackend(self._client)
         )

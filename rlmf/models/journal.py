@@ -10,9 +10,11 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from rlmf.core.records import LogProbability, Message, Token
 from rlmf.models.engine import Completion, Draw, Odds
+from rlmf.models.engines.dialect import unsent_fields
 from rlmf.models.profile import Sampling
 from rlmf.support.journal import Journal, key_for
 from rlmf.transport.chat_reply import Finish
+from rlmf.transport.endpoint import Endpoint
 
 _ODDS = TypeAdapter(Odds)
 
@@ -51,11 +53,13 @@ class _Entry(BaseModel):
     sampled_at: str | None = None
     tokens: list[tuple[str, LogProbability | None]] | None = None
     """Empty where the engine gave none. Absent for a sample, and in what the first release wrote."""
+    unsent: list[str] | None = None
+    """The sampling fields that were left to the server. It does not serve once one of them is to be sent."""
 
 
 class SampleJournal:
-    def __init__(self, path: Path | None, model: str, since: str | None, *, is_hosted: bool) -> None:
-        self._journal, self._model, self._since, self._is_hosted = Journal(path), model, since, is_hosted
+    def __init__(self, path: Path | None, model: str, since: str | None, endpoint: Endpoint | None) -> None:
+        self._journal, self._model, self._since, self._endpoint = Journal(path), model, since, endpoint
 
     def key(self, wanted: Wanted, sampling: Sampling) -> str:
         draw = wanted.draw
@@ -64,7 +68,8 @@ class SampleJournal:
     def get(self, wanted: Wanted, sampling: Sampling, *, adopt: bool = False) -> Kept | None:
         """With `adopt`, one found under a row's id is filed by its content, since the id may change."""
         for luck in (wanted.draw.luck, *wanted.former_lucks):
-            if entry := self._entry(self.key(wanted._replace(draw=wanted.draw._replace(luck=luck)), sampling)):
+            entry = self._entry(self.key(wanted._replace(draw=wanted.draw._replace(luck=luck)), sampling))
+            if entry and {*(entry.unsent or ())} <= {*self._unsent(sampling)}:
                 if adopt and luck != wanted.draw.luck:
                     self._journal.put(self.key(wanted, sampling), entry.model_dump(exclude_none=True))
                 tokens = [Token(*each) for each in entry.tokens or []]
@@ -84,8 +89,12 @@ class SampleJournal:
                 expected=completion.expected,
                 sampled_at=completion.sampled_at,
                 tokens=[token[:2] for token in completion.tokens or []] if wanted.draw.is_answer else None,
+                unsent=self._unsent(sampling) or None,
             )
             self._journal.put(self.key(wanted, sampling), entry.model_dump(exclude_none=True))
+
+    def _unsent(self, sampling: Sampling) -> list[str]:
+        return unsent_fields(sampling, self._endpoint.omits) if self._endpoint else []
 
     def _entry(self, key: str) -> _Entry | None:
         """None also for one that is damaged or too old."""
@@ -96,7 +105,7 @@ class SampleJournal:
         except ValidationError:
             return None
         # Version 1 kept a server's failure as an empty answer.
-        has_failed = self._is_hosted and not (entry.text or entry.truncated)
+        has_failed = self._endpoint is not None and not (entry.text or entry.truncated)
         return None if has_failed or (entry.sampled_at or "") < (self._since or "") else entry
 
 

@@ -7,11 +7,12 @@ from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from rlmf.core.records import Message, Question
 from rlmf.core.tags import find_pairs, plain_text, tag, without_thinking
 from rlmf.models.engine import Completion, Draw, Engine, EngineName, EngineSettings, Odds, StreamRequest
+from rlmf.models.engines.dialect import Dialect
 from rlmf.models.engines.hosted import HostedEngine
 from rlmf.models.journal import Kept, OddsJournal, Reuse, SampleJournal, Wanted, now
 from rlmf.models.profile import Profile, Sampling, saved_profile
@@ -19,9 +20,10 @@ from rlmf.models.saved import identity, model_in
 from rlmf.support.errors import UserError
 from rlmf.support.journal import key_for
 from rlmf.support.progress import progress_bar
+from rlmf.support.usage import Meter
 from rlmf.text.sentences import split_sentences
-from rlmf.transport.client import Budget, Client
-from rlmf.transport.endpoint import Endpoint
+from rlmf.transport.client import Client
+from rlmf.transport.endpoint import SAMPLING_FIELDS, Endpoint
 
 if TYPE_CHECKING:
     from rlmf.models.engines.transformers import TransformersEngine
@@ -31,6 +33,15 @@ _LOCAL_ROOM, _HOSTED_ROOM = (1, 4), (1, 4, 16)
 _FEWEST_TOKENS, _MOST_TOKENS = 32, 4096
 _REPLIES_AT_ONCE = 256
 _FEWEST_QUESTIONS, _MOST_QUESTIONS, _TOKENS_AT_ONCE = 32, 320, 2**17
+
+
+class Missing(NamedTuple):
+    """A completion that the journal does not hold."""
+
+    prompt: str
+    """The same for all that can come from one request."""
+    place: int
+    characters: int
 
 
 class Model:
@@ -46,18 +57,21 @@ class Model:
         profile: Profile | None = None,
         *,
         endpoint: Endpoint | None = None,
-        budget: Budget | None = None,
+        meter: Meter | None = None,
         journal: Path | None = None,
         odds_journal: Path | None = None,
         engine: EngineSettings | None = None,
         reuse: Reuse | None = None,
     ) -> None:
+        if endpoint and profile is None and endpoint.omits is None:
+            # Without a profile, no one has set how it samples.
+            endpoint = endpoint.model_copy(update={"omits": SAMPLING_FIELDS})
         self.name, self.endpoint = name if endpoint else model_in(name), endpoint
         self.profile = profile or (Profile() if endpoint else saved_profile(self.name))
         # Two servers may give one name to different models.
         self.identity = " ".join([name, *sorted(endpoint.urls)]) if endpoint else identity(self.name)
-        self._budget, self._settings, self._reuse = budget, engine or EngineSettings(), reuse or Reuse()
-        self._samples = SampleJournal(journal, self.identity, self._reuse.since, is_hosted=endpoint is not None)
+        self._meter, self._settings, self._reuse = meter, engine or EngineSettings(), reuse or Reuse()
+        self._samples = SampleJournal(journal, self.identity, self._reuse.since, endpoint)
         self._odds = OddsJournal(odds_journal, self.identity)
         self._engine: Engine | None = None
         self._loading = threading.Lock()
@@ -69,7 +83,12 @@ class Model:
     @property
     def gives_logprobs(self) -> bool:
         """Whether its answers come with their tokens. A hosted model is asked, with harmless requests."""
-        return not (self.endpoint and isinstance(self.engine, HostedEngine)) or self.engine.dialect.gives_logprobs
+        return (dialect := self.find_how_to_ask()) is None or dialect.gives_logprobs
+
+    @property
+    def samples_at_once(self) -> int:
+        """How many of a hosted model's come from one request, as far as is known."""
+        return self._engine.samples_at_once(self.profile.sampling) if isinstance(self._engine, HostedEngine) else 1
 
     @property
     def gives_states(self) -> bool:
@@ -92,6 +111,11 @@ class Model:
         with self._loading:
             self._engine = self._engine or self._new_engine()
             return self._engine
+
+    def find_how_to_ask(self) -> Dialect | None:
+        """Send a hosted model its trials now, if it has not had them. None for a local one."""
+        engine = self.engine if self.endpoint else None
+        return engine.dialect(self.profile.sampling) if isinstance(engine, HostedEngine) else None
 
     def release(self) -> None:
         """Give the GPU's memory back, for the next model in this process."""
@@ -126,14 +150,16 @@ class Model:
         fitting = 0 if self.endpoint else _TOKENS_AT_ONCE // (count * self.profile.sampling.max_tokens)
         return max(_FEWEST_QUESTIONS, min(_MOST_QUESTIONS, fitting))
 
-    def missing(self, questions: Sequence[Question], count: int, seed: int) -> set[str]:
-        """The keys of the completions that `sample` would ask a hosted model for, if no new one is cut off."""
-        keys, wanted = set(), self._wanted(questions, count, seed, 0, tagged=False)
+    def missing(self, questions: Sequence[Question], count: int, seed: int) -> set[Missing]:
+        """The completions that `sample` would ask a hosted model for, if no new one is cut off."""
+        missing, wanted = set(), self._wanted(questions, count, seed, 0, tagged=False)
         for sampling in self._limits(self.profile.sampling, more_room=True):
             found = [(each, self._samples.get(each, sampling)) for each in wanted]
-            keys |= {self._samples.key(each, sampling) for each, kept in found if kept is None}
+            for draw in (each.draw for each, kept in found if kept is None):
+                prompt = self._samples.key(Wanted(draw._replace(place=0)), sampling)
+                missing.add(Missing(prompt, draw.place, sum(len(message["content"]) for message in draw.messages)))
             wanted = [each for each, kept in found if kept and kept.completion.truncated]
-        return keys
+        return missing
 
     def reply(
         self, conversations: Sequence[list[Message]], sampling: Sampling, attempt: int = 0, *, more_room: bool = False
@@ -237,7 +263,7 @@ class Model:
 
     def _new_engine(self) -> Engine:
         if self.endpoint:
-            client = Client(self.endpoint.model_copy(update={"model": self.name or None}), self._budget)
+            client = Client(self.endpoint.model_copy(update={"model": self.name or None}), self._meter)
             return HostedEngine(client, looks_ahead=self.profile.readout == "expected")
         if self.engine_name == "vllm":
             from rlmf.models.engines.vllm import VllmEngine

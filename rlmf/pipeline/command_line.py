@@ -13,6 +13,7 @@ from rlmf.models.profile import Profile, saved_profile
 from rlmf.models.saved import is_ours, model_in
 from rlmf.pipeline.config import FORMAT_KEYS, PROFILE_KEYS, TRAINING_SECTIONS, Config, load_config
 from rlmf.pipeline.config_files import is_set_by_the_user, read_config
+from rlmf.pipeline.omissions import sending_what_is_assigned
 from rlmf.pipeline.stage import PROMPT_KEYS
 from rlmf.pipeline.stages.train import trained_system
 from rlmf.readouts.table import BEST
@@ -37,6 +38,7 @@ def config_for(
         config = _config_for(command, name, given, assignments, watching=watching)
     elif system and not can_ship(system):
         raise UserError(f"--name {system} is the name of a baseline. Take another.")
+    config = sending_what_is_assigned(config, assignments)
     return _keeping_its_readout(_keeping_its_turns(_keeping_the_models_prompt(config)), name, assignments)
 
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,17 +15,20 @@ from rlmf.core.records import Answer
 from rlmf.core.tags import sentences_of
 from rlmf.data.answers import is_an_answers_file, read_answers
 from rlmf.data.logs import give_ids, read_log
-from rlmf.evaluation.missing_samples import Lack, lacks_of, requests_for, with_samples
+from rlmf.evaluation.missing_samples import Lack, lacks_of, missing_for, with_samples
 from rlmf.evaluation.score_file import check_output, check_sizes, has_a_label, score_file
 from rlmf.evaluation.scoring import plain_answer, sentences_to_judge
 from rlmf.judge.client import Judge
 from rlmf.judge.local import serving
 from rlmf.judge.own_rule import try_rule
 from rlmf.judge.settings import JudgeSettings
-from rlmf.models.model import Model
+from rlmf.models.model import Missing, Model
 from rlmf.models.saved import is_ours, model_in
+from rlmf.pipeline.account import Account, add_to_file
 from rlmf.pipeline.command_line import config_for
 from rlmf.pipeline.config import Config, apply_changes, load_config
+from rlmf.pipeline.forecast import count_requests, try_out
+from rlmf.pipeline.omissions import omissions_in_words, with_omissions
 from rlmf.pipeline.questions import that_fit
 from rlmf.pipeline.stage import PROMPT_KEYS
 from rlmf.report import outputs
@@ -33,7 +37,7 @@ from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
 from rlmf.support.files import write_records
 from rlmf.support.own import is_own
-from rlmf.transport.client import Budget, Client
+from rlmf.transport.client import Client
 from rlmf.transport.listing import served_model
 
 if TYPE_CHECKING:
@@ -41,10 +45,10 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-ANSWERS = "answers.jsonl"
+ANSWERS, _USAGE = "answers.jsonl", "usage.json"
 _SAMPLES = 10
 _SECTIONS = ("data", "judge")
-_OF_THE_MODEL = ("endpoint", "engine", "sampling", "seed", "max_requests", "instruction", *PROMPT_KEYS)
+_OF_THE_MODEL = ("endpoint", "engine", "sampling", "seed", "instruction", *PROMPT_KEYS)
 _OF_A_TABLE = ".csv"
 _OF_A_FILE, _OF_NEITHER = (".jsonl", ".json", ".ndjson", _OF_A_TABLE), (".tsv", ".xlsx", ".parquet", ".html")
 _TO_GO_ON = (
@@ -83,7 +87,12 @@ def settings_for(flags: Mapping[str, Any], assignments: Sequence[str]) -> Config
     changed: dict[str, Any] = {}
     apply_changes(changed, {}, assignments)
     draws = bool(given.keys() & {"model", "endpoint.urls"})
-    taken = (*_SECTIONS, *(_OF_THE_MODEL if draws else ()), *["readout"] * is_own(str(changed.get("readout"))))
+    taken = (
+        *_SECTIONS,
+        "max_requests",
+        *(_OF_THE_MODEL if draws else ()),
+        *["readout"] * is_own(str(changed.get("readout"))),
+    )
     if others := [key for key in changed if key not in taken]:
         raise UserError(
             f"This command takes only settings of {' and '.join(_SECTIONS)}, and with --model those of "
@@ -92,7 +101,7 @@ def settings_for(flags: Mapping[str, Any], assignments: Sequence[str]) -> Config
     config = load_config("audit", given, assignments)
     if config.endpoint:
         endpoint = config.endpoint.model_copy(update={"model": given.get("model")})
-        return config.model_copy(update={"model": served_model(Client(endpoint), "--model")})
+        return with_omissions(config.model_copy(update={"model": served_model(Client(endpoint), "--model")}))
     return config_for("run", "audit", given, assignments) if draws else config
 
 
@@ -115,7 +124,10 @@ def score_logs(source: str, out: str | None, scoring: Scoring) -> Scored:
         typed = labels_in(folder, answers)
 
     journal = RunFolder(folder).journal("logs") if folder else path.with_name(f".{path.name}.samples")
-    answers = _scored(Path(source), answers, journal, scoring)
+    account = Account(scoring.config)
+    with account.open(partial(add_to_file, folder / _USAGE) if folder else None):
+        answers = _scored(Path(source), answers, journal, scoring, account)
+    account.tell()
     if typed:
         answers = typed.apply(answers)
     if folder or is_a_table:
@@ -160,12 +172,12 @@ def _places(source: str, out: str | None, scoring: Scoring, *, is_a_table: bool)
     return path, target if is_a_folder else None
 
 
-def _scored(source: Path, answers: list[Answer], journal: Path, scoring: Scoring) -> list[Answer]:
+def _scored(source: Path, answers: list[Answer], journal: Path, scoring: Scoring, account: Account) -> list[Answer]:
     config = scoring.config
     if config.judge.rule:
         config.find_own_code()
         try_rule(config.judge.rule)
-    model, lacks = _to_draw(answers, journal, scoring) if scoring.draws else (None, [])
+    model, lacks = _to_draw(answers, journal, scoring, account) if scoring.draws else (None, [])
     with ExitStack() as stack:
         running = None
         if lacks or any(answer.samples or answer.context or answer.is_labelled for answer in answers):
@@ -175,6 +187,7 @@ def _scored(source: Path, answers: list[Answer], journal: Path, scoring: Scoring
             answers = _read_by_the_run(scoring.run, answers, running, scoring)
         if not judge:
             return [answer.model_copy(update={"sentences": sentences_to_judge(answer)}) for answer in answers]
+        _try_out(answers, model, lacks, judge, scoring)
         if model and lacks:
             answers, failures = with_samples(model, answers, lacks)
             model.release()
@@ -186,6 +199,26 @@ def _scored(source: Path, answers: list[Answer], journal: Path, scoring: Scoring
     if not scoring.regrade and (kept := sum(answer.is_labelled and has_a_label(answer) for answer in answers)):
         logger.info("%d answers keep the `correct` that they came with. Pass --regrade to grade them too.", kept)
     return scored
+
+
+def _try_out(
+    answers: Sequence[Answer], model: Model | None, lacks: Sequence[Lack], judge: Judge, scoring: Scoring
+) -> None:
+    lack_at = {place: lack for lack in lacks for place in lack.places}
+
+    def lacks_among(places: Sequence[int]) -> list[Lack]:
+        return [lack_at[place]._replace(places=[n]) for n, place in enumerate(places) if place in lack_at]
+
+    def missing(places: Sequence[int]) -> set[Missing]:
+        return missing_for(model, [answers[place] for place in places], lacks_among(places)) if model else set()
+
+    def score(places: Sequence[int]) -> None:
+        some = [answers[place] for place in places]
+        if model and (own := lacks_among(places)):
+            some = with_samples(model, some, own, insists=False)[0]
+        list(score_file(judge, some, scoring.max_samples, regrade=scoring.regrade))
+
+    try_out(range(len(answers)), score, judge, model, missing)
 
 
 def _read_by_the_run(
@@ -203,7 +236,7 @@ def _read_by_the_run(
         scorer.model.release()
 
 
-def _to_draw(answers: Sequence[Answer], journal: Path, scoring: Scoring) -> tuple[Model, list[Lack]]:
+def _to_draw(answers: Sequence[Answer], journal: Path, scoring: Scoring, account: Account) -> tuple[Model, list[Lack]]:
     config, profile = scoring.config, scoring.config.profile
     # The logs were written with no word about tags, unless by a model that was trained to write them.
     writes_tags = config.writes_tags
@@ -211,8 +244,8 @@ def _to_draw(answers: Sequence[Answer], journal: Path, scoring: Scoring) -> tupl
         writes_tags = not config.endpoint and is_ours(model_in(config.model))
     if profile.instruction == FORMAT_INSTRUCTION and not writes_tags:
         profile = profile.plain("", profile.examples)
-    budget = Budget(config.max_requests) if config.endpoint else None
-    model = Model(config.model, profile, endpoint=config.endpoint, budget=budget, journal=journal, engine=config.engine)
+    meter = account.model
+    model = Model(config.model, profile, endpoint=config.endpoint, meter=meter, journal=journal, engine=config.engine)
     lacks = lacks_of(answers, scoring.samples or _SAMPLES, config.seed, top_up=scoring.samples is not None)
     if lacks and not config.endpoint:
         fitting = set(map(id, that_fit(config, answers, quietly=True)))
@@ -224,11 +257,11 @@ def _to_draw(answers: Sequence[Answer], journal: Path, scoring: Scoring) -> tupl
             )
         lacks = [lack._replace(places=[n for n in lack.places if id(answers[n]) in fitting]) for lack in lacks]
     if config.endpoint:
-        count, cap = requests_for(model, answers, lacks), config.max_requests
-        said = f"{config.model} will get {count:,} requests{', and a trial or two before them' * bool(count)}."
-        if cap and count and count >= cap:
-            raise UserError(f"{said} The cap is {cap:,}. Raise it with --max-requests, or ask less with --samples.")
-        logger.info("%s", said)
+        for line in (
+            count_requests(account, partial(missing_for, model, answers, lacks), "--samples"),
+            *omissions_in_words(config),
+        ):
+            logger.info("%s", line)
     return model, [lack for lack in lacks if lack.places]
 
 

@@ -7,8 +7,8 @@ import json
 import os
 import socket
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from itertools import count
@@ -19,6 +19,7 @@ from pydantic import BaseModel
 from rlmf.judge.settings import JudgeSettings
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.models.journal import Reuse
+from rlmf.pipeline.account import OPEN_ACCOUNT, Account, add_to_run
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.processes import OF_A_LAUNCHER, in_own_process, in_ranks
 from rlmf.pipeline.stage import Run, Stage
@@ -55,11 +56,19 @@ def run_stage(stage: Stage, run: Run, ranks: Ranks) -> JudgeCost | None:
     if stage.place == "here":
         with writing(run.folder.path):
             return stage.run(run)
-    with _ordered(stage, run):
+    with _under_the_cap(stage, run) as capped, _ordered(stage, capped):
         if stage.place == "alone":
             return _start(str(run.folder.path), stage.name)
         is_sharded = any(getattr(section, "deepspeed", None) for section in (run.config.sft, run.config.train))
         return ranks.start(str(run.folder.path), stage.name, needs_a_group=is_sharded)
+
+
+@contextmanager
+def _under_the_cap(stage: Stage, run: Run) -> Iterator[Run]:
+    account = OPEN_ACCOUNT.get()
+    is_capped = account and account.has_a_chat_judge and stage.pairs is not None
+    with account.lent(run.config) if account and is_capped else nullcontext(run.config) as config:
+        yield replace(run, config=config)
 
 
 @contextmanager
@@ -89,7 +98,7 @@ def _carry_out(path: str, name: str) -> JudgeCost | None:
     order = _Order.model_validate_json(folder.order(name).read_bytes())
     stage = {kind.__name__: kind for kind in STAGES}[order.kind].model_validate(order.stage)
     judge = order.judge.model_copy(update={"has_answered": True})
-    with writing(folder.path):
+    with writing(folder.path), Account(order.config).open(partial(add_to_run, folder)):
         return stage.run(Run(order.config, judge, reuse=Reuse(order.since, order.row_ids)))
 
 

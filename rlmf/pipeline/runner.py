@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import dropwhile, takewhile
 from typing import TYPE_CHECKING
 
@@ -13,9 +14,13 @@ from rlmf.evaluation.trained_on import save_trained_on
 from rlmf.judge.client import Judge
 from rlmf.judge.local import DEFAULT_JUDGE, serving
 from rlmf.models.journal import Reuse
+from rlmf.models.model import Missing
 from rlmf.pipeline import checks, resuming
+from rlmf.pipeline.account import Account, add_to_run
 from rlmf.pipeline.command_line import to_store
 from rlmf.pipeline.config import Config
+from rlmf.pipeline.forecast import count_requests
+from rlmf.pipeline.omissions import omissions_in_words, with_omissions
 from rlmf.pipeline.pilot import with_limits
 from rlmf.pipeline.questions import seen_after, that_fit
 from rlmf.pipeline.ranks import OwnRanks, Ranks, run_stage
@@ -27,13 +32,14 @@ from rlmf.runs import RunRecord
 from rlmf.support.environment import prepare_environment
 from rlmf.support.errors import UserError
 from rlmf.support.files import write_text
-from rlmf.transport.client import Budget
 
 if TYPE_CHECKING:
     from rlmf.metrics.findings import Findings
     from rlmf.report.page import Page
 
 logger = logging.getLogger(__name__)
+
+_TO_ASK_LESS = "--set evaluate.max_questions=N or --set evaluate.samples=K"
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,7 @@ class Schedule:
     reuse: Reuse
     kept: set[str]
     """The stages that add to what they have made."""
+    account: Account
 
 
 def prepare(
@@ -65,7 +72,9 @@ def prepare(
     prepare_environment()
     if command != "run" and getattr(config, command) is None:
         raise UserError(f"The config has no {command} section, so there is nothing to do. Add `{command}: {{}}` to it.")
-    plan, ranks = _plan(config, dry_run=dry_run, overwrite=overwrite), ranks or OwnRanks(config.processes)
+    account = Account(config)
+    with account.open():
+        plan, ranks = _plan(config, dry_run=dry_run, overwrite=overwrite), ranks or OwnRanks(config.processes)
     own = [stage for stage in plan.stages.values() if command == "run" or stage.command in (command, None)]
     stages, pending = _to_do(plan, own, overwrite=overwrite)
     kept = resuming.going_on(plan, pending)
@@ -76,7 +85,10 @@ def prepare(
         checks.check_models(plan.config)
     forecast = _check(plan, [*pending, *(stage for stage in stages if not stage.is_recorded)], ranks)
     if pending and config.endpoint:
-        forecast.append(_check_requests(Run(plan.config, config.judge, reuse=reuse), pending))
+        run = Run(plan.config, config.judge, reuse=reuse)
+        missing = partial(_missing, run, pending)
+        forecast += [count_requests(account, missing, _TO_ASK_LESS), *omissions_in_words(plan.config)]
+        account.pairs = sum(stage.pairs or 0 for stage in pending)
     needed = {name for stage in stages for name in stage.after} - {stage.name for stage in own}
     for earlier in plan.stages.values():
         if earlier.name in needed and not resuming.is_finished(earlier, plan.record):
@@ -84,7 +96,7 @@ def prepare(
                 f"{plan.folder.path} holds no finished {earlier.name} stage with these settings. "
                 f"Run `rlmf {earlier.command}` first, or `rlmf run`."
             )
-    return Schedule(command, plan, ranks, stages, pending, forecast, reuse, kept)
+    return Schedule(command, plan, ranks, stages, pending, forecast, reuse, kept, account)
 
 
 def execute(schedule: Schedule) -> list["Findings | Page"]:
@@ -107,7 +119,8 @@ def execute(schedule: Schedule) -> list["Findings | Page"]:
             resuming.note_redraw(record, config, schedule.reuse, is_finished=False)
         write_text(folder.config, to_store(config, schedule.command).as_yaml())
 
-        run = Run(config, judge, Budget(config.max_requests) if config.endpoint else None, schedule.reuse)
+        stack.enter_context(schedule.account.open(partial(add_to_run, folder)))
+        run = Run(config, judge, schedule.account.model, schedule.reuse)
         for number, stage in enumerate(stages, start=1):
             is_done = resuming.is_finished(stage, folder.record())
             logger.info("[%d/%d] %s%s", number, len(stages), stage.name, ": already done" * is_done)
@@ -117,6 +130,8 @@ def execute(schedule: Schedule) -> list["Findings | Page"]:
                 run_stage(stage, run, schedule.ranks)
         with folder.updating() as record:
             resuming.note_redraw(record, config, schedule.reuse, is_finished=True)
+    if schedule.pending:
+        schedule.account.tell()
     return [result for stage in stages for result in stage.results(run)]
 
 
@@ -128,6 +143,7 @@ def _plan(config: Config, *, dry_run: bool, overwrite: bool) -> Plan:
     if record.is_lost:
         logger.warning("%s is damaged or gone. It is made again from what the folder holds.", folder.record_file)
         record = resuming.rebuilt_record(folder, judge)
+    config = with_omissions(config, record.stages.values())
     splits: Splits = {}
     has_more_data = False
     if needs_own_data:
@@ -175,16 +191,8 @@ def _check(plan: Plan, stages: Sequence[Stage], ranks: Ranks) -> list[str]:
     return lines
 
 
-def _check_requests(run: Run, pending: Sequence[Stage]) -> str:
-    wanted, cap = [keys for stage in pending if (keys := stage.requests(run))], run.config.max_requests
-    count = len(set().union(*wanted))
-    said = f"{run.config.model} will get {count:,} requests, and a trial or two before each system's."
-    if cap and count + len(wanted) > cap:
-        raise UserError(
-            f"{said} The cap is {cap:,}. Raise it with --max-requests, or ask less with "
-            "--set evaluate.max_questions=N or --set evaluate.samples=K."
-        )
-    return said
+def _missing(run: Run, stages: Sequence[Stage]) -> set[Missing]:
+    return {each for stage in stages for each in stage.requests(run)}
 
 
 def _has_a_model(schedule: Schedule, stage: Stage) -> bool:

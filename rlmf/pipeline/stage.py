@@ -16,14 +16,15 @@ from rlmf.judge.settings import JudgeSettings
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.metrics.findings import Findings
 from rlmf.models.journal import Reuse
-from rlmf.models.model import Model
+from rlmf.models.model import Missing, Model
 from rlmf.models.profile import Profile, saved_profile
 from rlmf.models.saved import identity, model_in
 from rlmf.pipeline.batches import keys_that_only_cut_a_step
 from rlmf.pipeline.config import FORMAT_KEYS, Config
 from rlmf.runs import RULES, RunFolder, RunRecord, StageRecord, by_key_path
 from rlmf.support.files import read_records
-from rlmf.transport.client import Budget, Client
+from rlmf.support.usage import Meter
+from rlmf.transport.client import Client
 from rlmf.transport.endpoint import Endpoint
 from rlmf.transport.listing import served_model
 
@@ -60,7 +61,7 @@ class Run:
 
     config: Config
     judge: JudgeSettings
-    budget: Budget | None = None
+    meter: Meter | None = None
     """Of a hosted model, whose stages run in the command's own process."""
     reuse: Reuse | None = None
 
@@ -82,7 +83,7 @@ class Run:
             self.weights(stage),
             profile or (self.config.profile if stage == BASE else saved_profile(self.weights(stage))),
             endpoint=self.config.endpoint,
-            budget=self.budget,
+            meter=self.meter,
             journal=self.folder.journal(stage),
             engine=self.config.engine,
             reuse=self.reuse,
@@ -157,7 +158,7 @@ class Stage(BaseModel):
         """For a dry run. A stage overrides it only if it cannot know `generations` when it is planned."""
         return self.generations
 
-    def requests(self, run: Run) -> set[str]:
+    def requests(self, run: Run) -> set[Missing]:
         """The samples that it has still to draw, for a model that charges for them."""
         return set()
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from rlmf.core.records import Candidates, Token
+from rlmf.support.usage import Usage
 
 Finish = Literal["stop", "length", "filter"]
 
@@ -27,6 +28,7 @@ class ChatReply:
     prompt_tokens: int | None
     completion_tokens: int | None
     total_tokens: int | None
+    is_ollamas: bool = False
 
 
 def read_chat(value: Any) -> ChatReply:
@@ -34,15 +36,25 @@ def read_chat(value: Any) -> ChatReply:
     choice = _first_choice(value)
     message = _fields(choice.get("delta")) or _fields(choice.get("message"))
     text = _text(message.get("content")) or _text(message.get("refusal")) or _text(choice.get("text"))
-    usage = _fields(_fields(value).get("usage"))
-    counts = (usage.get(f"{name}_tokens") for name in ("prompt", "completion", "total"))
     return ChatReply(
         _savable(text),
         _finish(_reason(choice)),
         _tokens(choice.get("logprobs")),
         error_in(value),
-        *(count if isinstance(count, int) and 0 <= count < 2**32 else None for count in counts),
+        *_counts(value),
+        is_ollamas=_fields(value).get("system_fingerprint") == "fp_ollama",
     )
+
+
+def read_choices(value: Any) -> list[ChatReply]:
+    """Each choice of a reply to `n`, without the usage, which is of them all."""
+    return [read_chat({"choices": [choice]}) for choice in _items(_fields(value).get("choices"))]
+
+
+def read_usage(value: Any) -> Usage:
+    """Some servers count a model's thinking in the total alone, and bill it as output."""
+    prompt, completion, total = (count or 0 for count in _counts(value))
+    return Usage(0, prompt, max(completion, total - prompt))
 
 
 def read_prompt_tokens(value: Any) -> list[Token]:
@@ -63,6 +75,14 @@ def error_in(value: Any) -> str | None:
     if "error" in (body.get("object"), body.get("type")):
         return json.dumps(body)
     return f"It ended with '{_reason(choice)}'." if any(stem in _reason(choice) for stem in _BROKEN) else None
+
+
+def _counts(value: Any) -> tuple[int | None, int | None, int | None]:
+    def count(name: str) -> int | None:
+        found = _fields(_fields(value).get("usage")).get(f"{name}_tokens")
+        return found if isinstance(found, int) and 0 <= found < 2**32 else None
+
+    return count("prompt"), count("completion"), count("total")
 
 
 def _fields(value: Any) -> dict[str, Any]:

@@ -22,7 +22,9 @@ from tenacity import (
 )
 
 from rlmf.support.errors import UserError
+from rlmf.support.usage import Meter, Usage
 from rlmf.transport import loop
+from rlmf.transport.chat_reply import read_usage
 from rlmf.transport.endpoint import Endpoint
 from rlmf.transport.exchange import Exchange
 from rlmf.transport.faults import OutageError, PersistentError, RateLimitError, UnreachableError
@@ -36,22 +38,6 @@ _SECONDS_BETWEEN_GLANCES = 0.1
 _SECONDS_BETWEEN_WARNINGS = 30
 _BACK_OFF = wait_exponential(multiplier=0.1, max=5) + wait_random(0, 0.1)
 _FIRST_AVOIDANCE, _LONGEST_AVOIDANCE = 15.0, 3600.0
-
-
-class Budget:
-    """A cap on a command's requests. Every attempt counts, since a server may bill for one that timed out."""
-
-    def __init__(self, most: int | None = None) -> None:
-        self.most, self.spent, self._lock = most, 0, threading.Lock()
-
-    def spend(self) -> None:
-        with self._lock:
-            if self.spent == self.most:
-                raise UserError(
-                    f"Stopped at the cap of {self.most} requests, retries included. The replies so far are "
-                    "kept. Run the same command to go on."
-                )
-            self.spent += 1
 
 
 @dataclass
@@ -89,8 +75,8 @@ def _best(replicas: Sequence[_Replica]) -> _Replica:
 
 
 class Client:
-    def __init__(self, endpoint: Endpoint, budget: Budget | None = None) -> None:
-        self.endpoint, self._budget = endpoint, budget or Budget()
+    def __init__(self, endpoint: Endpoint, meter: Meter | None = None) -> None:
+        self.endpoint, self._meter = endpoint, meter or Meter()
         self._exchange = Exchange(endpoint.api_key())
         self._replicas = [_Replica(url) for url in endpoint.urls]
         self._greeting: tuple[str, Callable[[Any], object]] | None = None
@@ -158,9 +144,12 @@ class Client:
         """For a text joined from a stream's chunks, none of which may have held the key whole."""
         return self._exchange.mask.text(text)
 
-    def for_each(self, items: Sequence[Item], work: Callable[[Item], None]) -> None:
-        """Do work that makes requests, side by side. The first failure calls off the rest."""
-        loop.for_each(items, work, self.endpoint.concurrency * len(self._replicas))
+    def for_each(self, items: Sequence[Item], work: Callable[[Item], None], weight: float = 1) -> None:
+        """Do work that makes requests, side by side. The first failure calls off the rest.
+
+        A request for several samples has their `weight`, so that the server has no more to write at once.
+        """
+        loop.for_each(items, work, math.ceil(self.endpoint.concurrency / weight) * len(self._replicas))
 
     async def _persist(
         self,
@@ -229,5 +218,7 @@ class Client:
 
     async def _send(self, url: str, body: Any, timeout: float) -> Any:
         if body is not None:
-            self._budget.spend()
-        return await self._exchange.fetch(url, body, timeout)
+            self._meter.add(Usage(requests=1))
+        reply = await self._exchange.fetch(url, body, timeout)
+        self._meter.add(read_usage(reply))
+        return reply

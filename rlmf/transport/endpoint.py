@@ -2,15 +2,18 @@
 
 import os
 import re
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 from urllib.parse import urlsplit
 
 import httpx2
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, NonNegativeFloat, field_validator, model_validator
 
 from rlmf.support.errors import UserError
 from rlmf.support.settings import Settings
 from rlmf.transport.keys import HIDDEN, is_safe_to_show, may_name_a_variable
+
+SamplingField = Literal["temperature", "top_p", "top_k", "min_p"]
+SAMPLING_FIELDS: tuple[SamplingField, ...] = get_args(SamplingField)
 
 
 class Endpoint(Settings):
@@ -28,6 +31,10 @@ class Endpoint(Settings):
     """Seconds for the whole of one reply, streamed or not."""
     outage_seconds: float = Field(300, gt=0)
     """How long a request that keeps failing is tried."""
+    price: tuple[NonNegativeFloat, NonNegativeFloat] | None = None
+    """Of a million tokens in, and of a million out."""
+    omits: tuple[SamplingField, ...] | None = None
+    """The sampling fields that a model is not sent while they are at their defaults. A run fills in those not set."""
     has_answered: bool = Field(False, exclude=True)
     """Set by a command that has checked it, after which silence is an outage and not a wrong URL."""
 
@@ -40,6 +47,14 @@ class Endpoint(Settings):
     @classmethod
     def _one_or_several(cls, urls: Any) -> Any:
         return urls.split(",") if isinstance(urls, str) else urls
+
+    @field_validator("price", mode="before")
+    @classmethod
+    def _in_and_out(cls, price: Any) -> Any:
+        parts = price.split(",") if isinstance(price, str) else price
+        if price is not None and not (isinstance(parts, list | tuple) and len(parts) == 2):
+            raise ValueError("give the price of a million tokens in and of a million out, like 0.15,0.60.")
+        return parts
 
     @field_validator("urls")
     @classmethod

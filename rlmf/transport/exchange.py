@@ -17,6 +17,7 @@ from rlmf.transport.faults import OutageError, UnreachableError, fault_of
 from rlmf.transport.keys import Mask
 
 MOST_MEGABYTES = 16
+_MOST_MEGABYTES_OF_SEVERAL = 128
 # A stream wraps each token in an event of its own.
 MOST_STREAMED_MEGABYTES = 64
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -34,12 +35,13 @@ class Exchange:
     async def fetch(self, url: str, body: Any, seconds: float) -> Any:
         """A GET if there is no body."""
         async with self._reply(url, body, seconds) as reply:
-            return await self._whole(reply)
+            choices = body.get("n", 1) if isinstance(body, dict) else 1
+            return await self._whole(reply, min(MOST_MEGABYTES * choices, _MOST_MEGABYTES_OF_SEVERAL))
 
     async def stream(self, url: str, body: Any, seconds: float, give: Callable[[Any], None]) -> None:
         async with self._reply(url, body, seconds) as reply:
             if not (reply.is_success and "event-stream" in reply.headers.get("content-type", "").lower()):
-                give(whole := await self._whole(reply))
+                give(whole := await self._whole(reply, MOST_MEGABYTES))
                 if not (read_chat(whole).text or read_chat(whole).finish):
                     raise OutageError(f"{url} gives no usable reply (it holds no answer).")
                 return
@@ -72,8 +74,8 @@ class Exchange:
             kind = UnreachableError if isinstance(error, httpx2.ConnectError) else OutageError
             raise kind(f"{url} gives no usable reply ({self._error_mask.text(first_line(error))}).") from None
 
-    async def _whole(self, reply: httpx2.Response) -> Any:
-        text = b"".join([piece async for piece in _capped(reply, MOST_MEGABYTES)]).decode("utf-8-sig", "replace")
+    async def _whole(self, reply: httpx2.Response, megabytes: int) -> Any:
+        text = b"".join([piece async for piece in _capped(reply, megabytes)]).decode("utf-8-sig", "replace")
         if not reply.is_success:
             raise fault_of(reply, text, self._error_mask)
         return self._checked(reply, text, _JSON.decode(text))

@@ -36,6 +36,14 @@ def served_model(client: Client, flag: str) -> str:
     return name
 
 
+def owners_at(client: Client) -> set[str]:
+    """Those that its models are listed under. A server that people run themselves puts its own name there."""
+    try:
+        return {str(model.get("owned_by")) for each in client.greet("/models", _only_model) for model in each["data"]}
+    except (RefusedError, ForbiddenError, TypeError, KeyError, AttributeError):
+        return set()
+
+
 def _goes_by(client: Client, name: str, lane: int) -> bool:
     """A deployment or an alias need not be listed. But an answer proves nothing if any name gets one."""
     return _answers_to(client, name, lane) and not _answers_to(client, "no such model", lane)

@@ -102,7 +102,7 @@ def test_a_claim_that_a_filter_stops_has_no_verdict_and_spoils_no_other(status):
 
 
 def test_a_judge_that_only_thinks_is_refused_with_its_reply():
-    with serve(failing(chat_by_containment, [completion("Hmm")] * 9)) as server, pytest.raises(RLMFError, match="Hmm"):
+    with serve(failing(chat_by_containment, [completion("Hmm")] * 99)) as server, pytest.raises(RLMFError, match="Hmm"):
         judge_at(server)
 
 

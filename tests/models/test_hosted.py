@@ -99,7 +99,8 @@ def test_of_two_fields_that_do_not_go_together_the_one_that_was_set_is_sent():
         engine = engine_at(server)
         for sampling in (Sampling(temperature=0.5), Sampling(top_p=0.5)):
             assert drawn(engine, "Good?", sampling=sampling) == [LIMA]
-    assert (server.posts[-2].body["temperature"], server.posts[-1].body["top_p"]) == (0.5, 0.5)
+    first, second = (post.body for post in server.posts if "Good?" in str(post.body))
+    assert (first["temperature"], second["top_p"]) == (0.5, 0.5)
 
 
 @pytest.mark.parametrize("listing", [{"data": [{"id": "base"}]}, Reply({"error": "no scope"}, 403)])

@@ -15,7 +15,7 @@ from rlmf.models.profile import Profile, Sampling
 from rlmf.models.saved import identity
 from rlmf.support.errors import UserError
 from rlmf.support.journal import Journal
-from rlmf.transport.client import Budget
+from rlmf.support.usage import Budget, Meter
 from rlmf.transport.endpoint import Endpoint
 from tests import tiny
 from tests.listening import until
@@ -62,8 +62,8 @@ def test_a_server_that_comes_to_refuse_everything_stops_the_command(tmp_path):
 
 def test_a_command_that_hit_its_cap_resumes_without_paying_twice(tmp_path):
     with serve(counting()) as server:
-        with pytest.raises(UserError, match="cap of 6 requests"):
-            hosted(server, journal=tmp_path / "j", budget=Budget(6)).sample(QUESTIONS, 3, seed=0)
+        with pytest.raises(UserError, match="cap of --max-requests"):
+            hosted(server, journal=tmp_path / "j", meter=Meter(Budget(6))).sample(QUESTIONS, 3, seed=0)
         assert len(server.posts) == 6
         again = hosted(server, journal=tmp_path / "j")
         assert len(again.missing(QUESTIONS, 3, seed=0)) == 12 - 5

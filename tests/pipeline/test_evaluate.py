@@ -48,7 +48,7 @@ def test_an_audit_says_what_it_will_ask_uses_the_whole_file_and_pays_once(audit,
         done = audit(server, "--api-key-env", "KEY")
         assert done.returncode == 0, done.stderr
         assert "big will get 60 requests" in done.stderr
-        assert sum("city" in str(request.body) for request in server.posts) == 60
+        assert sum("city" in str(request.body) and "n" not in request.body for request in server.posts) == 60
         asked = len(server.posts)
         assert audit(server, "--overwrite", "--keep-samples", "--set", "judge.grading=match").returncode == 0
         assert len(server.posts) == asked
@@ -60,7 +60,7 @@ def test_an_audit_says_what_it_will_ask_uses_the_whole_file_and_pays_once(audit,
 
 def test_an_audit_over_its_cap_sends_nothing(audit):
     with serve(hosting(by_prompt)) as server:
-        done = audit(server, "--max-requests", "59")
+        done = audit(server, "--max-requests", "12")
     assert (done.returncode, server.posts) == (2, [])
     assert "60 requests" in done.stderr
 

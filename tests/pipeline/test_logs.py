@@ -153,7 +153,7 @@ def test_a_model_draws_only_what_is_missing_and_only_once(score, tmp_path, monke
         def asked():
             return [r.body for r in server.requests if r.body and "Peru?" in r.body["messages"][-1]["content"]]
 
-        assert "The cap is 5" in score(table, *options, "--max-requests", 5, code=2).stderr
+        assert "The cap is 1" in score(table, *options, "--max-requests", 1, code=2).stderr
         score(table, *options)
         paid = len(server.posts)
         score(table, *options)

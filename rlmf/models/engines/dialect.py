@@ -1,6 +1,6 @@
 """Which fields and roles a hosted model takes, found by trial, since servers refuse different ones."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from rlmf.core.prompt import without_system_role
@@ -12,10 +12,10 @@ from rlmf.support.errors import RLMFError
 from rlmf.transport.chat import BAD_REQUEST, HELLO, LIMITS, PATH, Body, Trials
 from rlmf.transport.chat_reply import ChatReply, read_chat
 from rlmf.transport.client import Client
+from rlmf.transport.endpoint import SAMPLING_FIELDS
 from rlmf.transport.faults import RefusedError
 
-# In the order that they are kept, where a server takes only some together.
-_SAMPLING_FIELDS = ("temperature", "top_p", "top_k", "min_p", "seed")
+_IGNORED_BY_OLLAMA = ("top_k", "min_p")
 _WAYS_NOT_TO_THINK = {"chat_template_kwargs": {"enable_thinking": False}, "reasoning_effort": "none"}
 # Where thinking cannot be switched off, it counts against the limit.
 _THINKING_TOKENS = 4096
@@ -33,8 +33,6 @@ class Dialect:
     fields: tuple[str, ...] = ()
     has_system_role: bool = False
     thinks: bool = False
-    takes_top_p_alone: bool = False
-    """In place of the temperature, though not beside it."""
     listed: int | None = None
     """How many candidates it may be asked to list for each token. None if it refuses log-probabilities."""
     gives_logprobs: bool = False
@@ -47,11 +45,6 @@ class Dialect:
             return {}
         return {"logprobs": True, "top_logprobs": self.listed} if self.listed else {"logprobs": True}
 
-    def fields_for(self, sampling: Sampling) -> tuple[str, ...]:
-        if self.takes_top_p_alone and sampling.temperature == 1 and sampling.top_p < 1 and not sampling.is_greedy:
-            return tuple("top_p" if field == "temperature" else field for field in self.fields)
-        return self.fields
-
     def body(self, messages: list[Message], sampling: Sampling, seed: int) -> Body:
         values = sampling.model_dump() | _WAYS_NOT_TO_THINK
         values |= {"temperature": 0 if sampling.is_greedy else sampling.temperature, "seed": seed}
@@ -59,7 +52,7 @@ class Dialect:
             "model": self.model,
             "messages": messages if self.has_system_role else without_system_role(messages),
             self.limit: sampling.max_tokens + _THINKING_TOKENS * self.thinks,
-            **{field: values[field] for field in self.fields_for(sampling)},
+            **{field: values[field] for field in self.fields},
         }
 
     def trial(self, sampling: Sampling = _TRIAL_SAMPLING) -> Body:
@@ -69,26 +62,50 @@ class Dialect:
     def with_field(self, field: str) -> "Dialect":
         return replace(self, fields=tuple(dict.fromkeys([*self.fields, field])))
 
+    def without(self, fields: Collection[str]) -> "Dialect":
+        """The same, but that it sends none of these."""
+        return replace(self, fields=tuple(field for field in self.fields if field not in fields))
 
-def fullest(model: str) -> tuple[Dialect, Body]:
-    """What a server that refuses nothing takes, and the fields that make it stream."""
-    fields = (*_SAMPLING_FIELDS, "chat_template_kwargs")
+
+def changed_fields(sampling: Sampling) -> list[str]:
+    """Those that are not at their defaults. Greedy sampling is asked for with a temperature of 0."""
+    changed = {*sampling.model_dump(exclude_defaults=True), *["temperature"] * sampling.is_greedy}
+    return [field for field in SAMPLING_FIELDS if field in changed]
+
+
+def unsent_fields(sampling: Sampling, omits: Collection[str] | None) -> list[str]:
+    """Those that are left to the server."""
+    return [field for field in SAMPLING_FIELDS if field in (omits or ()) and field not in changed_fields(sampling)]
+
+
+def fields_to_send(sampling: Sampling, omits: Collection[str] | None) -> tuple[str, ...]:
+    """In the order that they are kept, where a server takes only some together."""
+    ordered = dict.fromkeys([*changed_fields(sampling), *SAMPLING_FIELDS])
+    return tuple(field for field in ordered if field not in unsent_fields(sampling, omits))
+
+
+def fullest(model: str, wanted: Sequence[str]) -> tuple[Dialect, Body]:
+    """What a server that refuses nothing is sent, and the fields that make it stream."""
+    fields = (*wanted, "seed", "chat_template_kwargs")
     return Dialect(model, fields=fields, has_system_role=True, listed=LISTED), _DELIVERIES[0]
 
 
-def find_dialect(client: Client, model: str) -> Dialect:
-    """One request where the server takes everything. Otherwise each part is added, in turn, to the barest request."""
-    full, _ = fullest(model)
+def find_dialect(client: Client, model: str, wanted: Sequence[str]) -> Dialect:
+    """One request where the server takes everything. Otherwise each part is added, in turn, to the barest request.
+
+    Of the sampling fields, only the `wanted` are tried.
+    """
+    full, _ = fullest(model, wanted)
     first = Trials(client, None, is_first_contact=True)
     if first.first([full], _trial_with_logprobs, _speaks):
-        return replace(full, gives_logprobs=_has_logprobs(first.replies[-1]))
-    plain = replace(full, listed=None)
-    dialect = first.first([plain], Dialect.trial, _speaks) or _built_up(client, model)
-    lengths = [replace(dialect, listed=each) for each in _LIST_LENGTHS if replace(dialect, listed=each) != full]
-    trials = Trials(client, dialect.trial())
-    if listing := trials.first(lengths, _trial_with_logprobs, _speaks):
-        return replace(listing, gives_logprobs=_has_logprobs(trials.replies[-1]))
-    return dialect
+        dialect = replace(full, gives_logprobs=_has_logprobs(first.replies[-1]))
+    else:
+        dialect = first.first([replace(full, listed=None)], Dialect.trial, _speaks) or _built_up(client, model, wanted)
+        lengths = [replace(dialect, listed=each) for each in _LIST_LENGTHS if replace(dialect, listed=each) != full]
+        trials = Trials(client, dialect.trial())
+        if listing := trials.first(lengths, _trial_with_logprobs, _speaks):
+            dialect = replace(listing, gives_logprobs=_has_logprobs(trials.replies[-1]))
+    return dialect.without(_IGNORED_BY_OLLAMA) if any(reply.is_ollamas for reply in first.replies) else dialect
 
 
 def find_delivery(client: Client, dialect: Dialect) -> Body:
@@ -101,7 +118,7 @@ def answer_in(reply: ChatReply) -> str:
     return without_thinking(reply.text).strip()
 
 
-def _built_up(client: Client, model: str) -> Dialect:
+def _built_up(client: Client, model: str, wanted: Sequence[str]) -> Dialect:
     bare, reply = _barest(client, model)
     trials = Trials(client, bare.trial(), reply)
 
@@ -115,15 +132,14 @@ def _built_up(client: Client, model: str) -> Dialect:
     if not (speaking := trials.first(ways, Dialect.trial, _speaks)):
         raise RLMFError(f"{model} replies with no text: {reply.text!r:.300}\nCheck the server, or use another.")
     dialect = first_taken([replace(speaking, has_system_role=True)]) or speaking
-    for field in _SAMPLING_FIELDS:
+    for field in (*wanted, "seed"):
         dialect = first_taken([dialect.with_field(field)]) or dialect
-    if "temperature" in dialect.fields and "top_p" not in dialect.fields:
-        return replace(dialect, takes_top_p_alone=first_taken([speaking.with_field("top_p")]) is not None)
     return dialect
 
 
 def _barest(client: Client, model: str) -> tuple[Dialect, ChatReply]:
     refusals = []
+    # Ollama ignores the second name, so that is only for a server that refuses the first.
     # Some servers refuse a limit that their model's thinking would use up.
     for dialect in (Dialect(model, limit, thinks=thinks) for thinks in (False, True) for limit in LIMITS):
         try:

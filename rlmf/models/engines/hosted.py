@@ -1,4 +1,4 @@
-"""A model behind an OpenAI-compatible server, one request for each sample.
+"""A model behind an OpenAI-compatible server.
 
 It lists only its likeliest tokens, if any. Only vLLM's server gives the probabilities of a given text.
 """
@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cache, cached_property
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,25 @@ from rlmf.core.records import Candidates, Message, Token
 from rlmf.core.tags import without_thinking
 from rlmf.models.engine import Completion, Draw, Keep, KeepOdds, Odds, StreamRequest, spells
 from rlmf.models.engines.alignment import aligned
-from rlmf.models.engines.dialect import Dialect, answer_in, find_delivery, find_dialect, fullest
+from rlmf.models.engines.dialect import (
+    Dialect,
+    answer_in,
+    changed_fields,
+    fields_to_send,
+    find_delivery,
+    find_dialect,
+    fullest,
+)
 from rlmf.models.engines.given_text import TextReader, going_on
+from rlmf.models.engines.several import Choices, in_requests
 from rlmf.models.expected import Ahead, with_expectations
 from rlmf.models.profile import Sampling
 from rlmf.support.errors import RLMFError, UserError, first_line
+from rlmf.support.journal import key_for
 from rlmf.transport.chat import HELLO, PATH, REFUSALS, TRIES, Body, UnansweredError, ask
-from rlmf.transport.chat_reply import ChatReply, Finish, read_chat
+from rlmf.transport.chat_reply import ChatReply, Finish, read_chat, read_choices
 from rlmf.transport.client import Client
+from rlmf.transport.endpoint import SAMPLING_FIELDS
 from rlmf.transport.faults import (
     ForbiddenError,
     OutageError,
@@ -40,7 +52,7 @@ from rlmf.transport.listing import served_model
 logger = logging.getLogger(__name__)
 
 # Some servers give no content under a smaller limit. Some list probabilities after sampling, so none is cut off.
-_FOR_ODDS = Sampling(max_tokens=16)
+_NEUTRAL = Sampling(max_tokens=16)
 _GOES_ON = re.compile(r"\d|%|</")
 
 _LookAhead = Callable[[str], Candidates]
@@ -56,45 +68,65 @@ class HostedEngine:
         self._client, self.name, self._looks_ahead = client, served_model(client, "--model"), looks_ahead
         self._warned: set[str] = set()
         self._lock = threading.Lock()
-        self._found: Dialect | None = None
+        self._dialects: dict[tuple[str, ...], Dialect] = {}
         self._delivery: Body | None = None
+        self.choices = Choices(client)
 
-    @property
-    def dialect(self) -> Dialect:
+    def dialect(self, sampling: Sampling = _NEUTRAL) -> Dialect:
+        """Found by trial, unless the server has taken all of these fields before."""
+        wanted = fields_to_send(sampling, self._client.endpoint.omits)
         with self._lock:
-            self._found = self._found or find_dialect(self._client, self.name)
-            return self._found
+            if wanted not in self._dialects:
+                wider = next((each for each in self._dialects.values() if {*wanted} <= {*each.fields}), None)
+                dialect = wider or find_dialect(self._client, self.name, wanted)
+                self._dialects[wanted] = dialect.without({*SAMPLING_FIELDS} - {*wanted})
+            return self._dialects[wanted]
 
     @cached_property
     def reader(self) -> TextReader:
         """Of texts that the model did not write."""
-        return TextReader(self._client, self.dialect)
+        return TextReader(self._client, self.dialect())
+
+    def samples_at_once(self, sampling: Sampling) -> int:
+        """As far as is known. vLLM refuses several that are greedy."""
+        return 1 if sampling.is_greedy else self.choices.most
 
     def complete(self, draws: Sequence[Draw], sampling: Sampling, keep: Keep) -> None:
-        for setting, value in sampling.model_dump(exclude={"max_tokens"}, exclude_defaults=True).items():
-            if setting not in self.dialect.fields_for(sampling) and not sampling.is_greedy:
+        dialect, failures = self.dialect(sampling), list[RLMFError]()
+        for setting in () if sampling.is_greedy else changed_fields(sampling):
+            if setting not in dialect.fields:
+                value = getattr(sampling, setting)
                 self._warn_once(setting, f"{self.name} does not take {setting}, so its own is used and not {value}.")
+        waiting = {number: (key_for(draw.messages, draw.luck), draw.place) for number, draw in enumerate(draws)}
 
-        dialect, failures = self.dialect, list[RLMFError]()
-
-        def work(number: int) -> None:
+        def work(numbers: list[int]) -> None:
             # A failure is held back until the requests in flight, which are paid for, have been kept.
             try:
-                if not failures:
-                    keep(number, self._draw(dialect, draws[number], sampling))
+                made = [] if failures else self._draw(dialect, [draws[number] for number in numbers], sampling)
+                for number, completion in zip(numbers, made, strict=False):
+                    if completion:
+                        keep(number, completion)
+                        del waiting[number]
             except RLMFError as error:
                 failures.append(error)
+            if len(numbers) <= self.choices.most:
+                # `n` is not why these are missing, so each is asked for alone.
+                waiting.update({number: (str(number), 0) for number in numbers if number in waiting})
 
-        self._client.for_each(range(len(draws)), work)
+        while waiting and not failures:
+            requests = in_requests(waiting, waiting.__getitem__, self.samples_at_once(sampling))
+            if len(largest := max(requests, key=len)) > self.choices.tried:
+                requests = [largest]
+            self._client.for_each(requests, work, weight=fmean(map(len, requests)))
         if failures:
             raise failures[0]
 
     def stream(self, request: StreamRequest) -> Iterator[Completion]:
         """A server that refuses nothing gets no trial request, so that one answer costs one request."""
         if self._delivery is None:
-            has_begun = False
+            has_begun, wanted = False, fields_to_send(request.sampling, self._client.endpoint.omits)
             try:
-                for completion in self._stream(request, *fullest(self.name)):
+                for completion in self._stream(request, *fullest(self.name, wanted)):
                     # Its thinking may have used up the limit.
                     if not (has_begun := has_begun or bool(completion.text) or completion.finish == "filter"):
                         break
@@ -106,8 +138,8 @@ class HostedEngine:
             except (RefusedError, ForbiddenError, OutageError):
                 if has_begun:
                     raise
-            self._delivery = find_delivery(self._client, self.dialect)
-        yield from self._stream(request, self.dialect, self._delivery)
+            self._delivery = find_delivery(self._client, self.dialect(request.sampling))
+        yield from self._stream(request, self.dialect(request.sampling), self._delivery)
 
     def score(
         self, conversations: Sequence[list[Message]], texts: Sequence[str], sampling: Sampling
@@ -117,13 +149,13 @@ class HostedEngine:
                 f"{self.name} does not give the probabilities of a given text, as few hosted models do. Let it write "
                 "the answer, with `ask`; or score under its weights, as a local model or behind `vllm serve`."
             )
-        if sampling.model_dump(exclude={"max_tokens"}, exclude_defaults=True) and not self.reader.are_drawn_raw:
+        if changed_fields(sampling) and not self.reader.are_drawn_raw:
             raise UserError(
                 f"{self.name} gives its own answers' probabilities after the temperature and the cuts, and a given "
                 "text's before them, so the two would get different confidences. Start `vllm serve` without "
                 "--logprobs-mode, and measure it again."
             )
-        dialect, scored = self.dialect, dict[int, Completion]()
+        dialect, scored = self.dialect(sampling), dict[int, Completion]()
 
         def work(number: int) -> None:
             body, text = dialect.body(conversations[number], sampling, seed=0), texts[number].strip()
@@ -141,7 +173,7 @@ class HostedEngine:
             try:
                 tokens, count = reader.read(conversations[number], found[number].text)
             except REFUSALS:
-                self._client.post(PATH, self.dialect.trial())
+                self._client.post(PATH, self.dialect().trial())
             else:
                 found[number] = replace(found[number], tokens=tokens, prompt_tokens=count)
 
@@ -161,17 +193,25 @@ class HostedEngine:
 
         self._client.for_each(range(len(conversations)), work)
 
-    def _draw(self, dialect: Dialect, draw: Draw, sampling: Sampling) -> Completion:
-        body, lane = dialect.body(draw.messages, sampling, draw.seed), draw._replace(place=0).seed
-        extras = dialect.logprobs if draw.is_answer else {}
+    def _draw(self, dialect: Dialect, draws: Sequence[Draw], sampling: Sampling) -> list[Completion | None]:
+        """One request, for samples of one prompt. Of several, any may be None or left out."""
+        lane, trial = draws[0]._replace(place=0).seed, dialect.trial(sampling)
+        body = dialect.body(draws[0].messages, sampling, (lane + draws[0].place) % 2**31)
+        request = body | (dialect.logprobs if any(draw.is_answer for draw in draws) else {})
+
+        def made(draw: Draw, reply: ChatReply) -> Completion:
+            finish: Finish = "length" if _is_cut(reply.text, reply.finish) else "stop"
+            tokens = reply.tokens if draw.is_answer else []
+            return self._completion(answer_in(reply), finish, tokens, self._look_ahead(dialect, body))
+
+        if len(draws) > 1:
+            replies = zip(draws, self.choices.ask(request, len(draws), trial, lane, _is_usable), strict=False)
+            return [made(draw, reply) if _is_whole(reply) else None for draw, reply in replies]
         try:
-            reply = ask(self._client, body | extras, dialect.trial(sampling), lane, _is_usable)
+            return [made(draws[0], ask(self._client, request, trial, lane, _is_usable))]
         except (UnansweredError, TooLongError) as error:
             self._warn_once("failed", f"A prompt got no answer, and is left ungraded. {first_line(error)}")
-            return Completion("", failure=first_line(error))
-        finish: Finish = "length" if _is_cut(reply.text, reply.finish) else "stop"
-        tokens = reply.tokens if draw.is_answer else []
-        return self._completion(answer_in(reply), finish, tokens, self._look_ahead(dialect, body))
+            return [Completion("", failure=first_line(error))]
 
     def _stream(self, request: StreamRequest, dialect: Dialect, delivery: Body) -> Iterator[Completion]:
         body = dialect.body(request.messages, request.sampling, request.seed)
@@ -225,16 +265,16 @@ class HostedEngine:
     @cached_property
     def _trial_for_odds(self) -> Body:
         trial = self._body_for_odds([HELLO])
-        if not (self.dialect.listed and _candidates(read_chat(self._client.post(PATH, trial)))):
+        if not (self.dialect().listed and _candidates(read_chat(self._client.post(PATH, trial)))):
             raise UserError(
                 f"{self.name} gives no log-probabilities, and this probe reads them. "
-                f"{'Its reply holds none' if self.dialect.listed else 'It refuses to list them'}.\n"
+                f"{'Its reply holds none' if self.dialect().listed else 'It refuses to list them'}.\n"
                 "Use a server that does, such as `vllm serve`, or a local model."
             )
         return trial
 
     def _body_for_odds(self, messages: list[Message]) -> Body:
-        return self.dialect.body(messages, _FOR_ODDS, seed=0) | self.dialect.logprobs
+        return self.dialect().body(messages, _NEUTRAL, seed=0) | self.dialect().logprobs
 
     def _warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:
@@ -243,8 +283,15 @@ class HostedEngine:
 
 
 def _is_usable(value: Any) -> bool:
-    reply = read_chat(value)
+    return any(map(_is_an_end, read_choices(value)))
+
+
+def _is_an_end(reply: ChatReply) -> bool:
     return bool(answer_in(reply)) or _is_cut(reply.text, reply.finish) or reply.finish == "filter"
+
+
+def _is_whole(reply: ChatReply) -> bool:
+    return _is_an_end(reply) and not reply.error and reply.finish != "filter"
 
 
 def _is_cut(said: str, finish: Finish | None) -> bool:

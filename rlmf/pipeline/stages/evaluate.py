@@ -4,6 +4,8 @@ import logging
 import random
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,11 +22,12 @@ from rlmf.evaluation.settings import EvaluateSettings
 from rlmf.hedges.map import load_map
 from rlmf.judge.client import Judge
 from rlmf.judge.verdicts import JudgeCost
-from rlmf.models.model import Model
+from rlmf.models.model import Missing, Model
 from rlmf.models.profile import Profile, saved_profile
 from rlmf.models.saved import identity, is_ours, model_in, states_its_confidence
 from rlmf.models.system import MeasuredSystem, read_system
 from rlmf.pipeline.config import Config
+from rlmf.pipeline.forecast import try_out
 from rlmf.pipeline.questions import ByDataset, for_fitting, to_evaluate_on
 from rlmf.pipeline.stage import GENERATION_KEYS, JUDGE_KEYS, Plan, Run, Stage, digest
 from rlmf.readouts.table import BEST, STATED
@@ -36,7 +39,8 @@ from rlmf.transport.listing import served_model
 
 logger = logging.getLogger(__name__)
 
-EVALUATION_KEYS = ("evaluate.max_questions", "evaluate.samples", "endpoint.urls", *JUDGE_KEYS, *GENERATION_KEYS)
+_ENDPOINT_KEYS = ("endpoint.urls", "endpoint.omits")
+EVALUATION_KEYS = ("evaluate.max_questions", "evaluate.samples", *_ENDPOINT_KEYS, *JUDGE_KEYS, *GENERATION_KEYS)
 _DRAFT_KEYS = ("sft.drafts.instruction", "sft.drafts.examples")
 _SELF_JUDGMENT = "evaluate.self_judgment"
 # The best prompt comes after the others, whose samples it can use.
@@ -174,17 +178,24 @@ class EvaluateStage(Stage):
         chooser = f"checkpoints:{self.system.made_by}"
         return {chooser} & set(record.stages[self.name].after) - set(self.after) if has_changed else set()
 
-    def requests(self, run: Run) -> set[str]:
+    def requests(self, run: Run) -> set[Missing]:
         model = run.model(self.system.made_by, self.system.profile(run))
 
-        def missing(datasets: ByDataset) -> set[str]:
+        def missing(datasets: ByDataset, model: Model = model) -> set[Missing]:
             questions = [question for each in datasets.values() for question in each]
             return model.missing(questions, 1 + self.samples, run.config.seed)
 
+        if self.system.form == "plain":
+            # A server with no log-probabilities is asked for tags, and then only those samples are in the journal.
+            plain, config = missing(self.questions), run.config
+            if plain != missing(self.questions, Model(config.model, model.profile, endpoint=config.endpoint)):
+                return plain
+            model.profile = self.system.model_copy(update={"form": "tags"}).profile(run)
+            return min(plain, missing(self.questions), key=len)
         if not self.system.chooses_its_prompt:
             return missing(self.questions)
         choosing = {name: self.choosing_on.get(name) or questions for name, questions in self.questions.items()}
-        to_choose, to_answer = set[str](), []
+        to_choose, to_answer = set[Missing](), []
         for instruction in HEDGE_PROMPTS.values():
             model.profile = model.profile.model_copy(update={"instruction": instruction})
             to_choose |= missing(choosing)
@@ -202,6 +213,7 @@ class EvaluateStage(Stage):
         form: Form = wording(run) if system.form == "words" else system.form
         # It was trained on the map's phrases, so the report must mark a score that the map gives it.
         marks = {"hedge_map": form.hedge_map.name} if isinstance(form, Wording) and system.made_by != BASE else {}
+        self._try_out(run, model, judge, form)
         # The first file shows that the stage finished, so it is written last.
         for dataset, questions in reversed(list(self.questions.items())):
             answers: Iterable[Answer]
@@ -215,6 +227,17 @@ class EvaluateStage(Stage):
         if system.form != "words":
             self._record(run, model, writes_tags=system.form == "tags")
         return judge.cost
+
+    def _try_out(self, run: Run, model: Model, judge: Judge, form: Form) -> None:
+        """On questions that it will answer under this prompt in any case."""
+        questions = [each for name, own in self.questions.items() for each in self.choosing_on.get(name) or own]
+
+        def answer(some: Sequence[Question]) -> None:
+            # That none of a few gets an answer is no reason to stop, and is raised only after the last.
+            list(islice(answers_of(run, model, judge, self.system.name, some, form, self.samples), len(some)))
+
+        missing = partial(model.missing, count=1 + self.samples, seed=run.config.seed)
+        try_out(questions, answer, judge, model, missing, len(questions) * self.samples)
 
     def _record(self, run: Run, model: Model, *, writes_tags: bool) -> None:
         """Write system.json. Other data does not change how a run's own systems are asked."""
