@@ -71,7 +71,8 @@ class Steps:
     @property
     def pairs(self) -> int:
         """For the judge, if each answer has one sentence."""
-        return int(self._completions * min(self.trainer.num_generations - 1, self.trainer.max_samples or math.inf))
+        others = min(self.trainer.num_generations - 1, self.trainer.max_samples or math.inf)
+        return int(self._completions * (others + self.trainer.counts_itself))
 
     @property
     def generations(self) -> int:

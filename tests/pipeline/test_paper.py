@@ -97,7 +97,7 @@ def steps_of(name, processes, *assignments, flags={}):  # noqa: B006
 def test_another_number_of_processes_keeps_the_completions_a_step(processes, arithmetic, caplog):
     steps = steps_of("paper-llama-8b", processes)
     assert f"{arithmetic} completions at a time make 2 groups of 32" in str(steps)
-    assert (steps.generations, steps.pairs, steps.checkpoints) == (2 * 1500 * 64, 1500 * 64 * 31, 15)
+    assert (steps.generations, steps.pairs, steps.checkpoints) == (2 * 1500 * 64, 1500 * 64 * 32, 15)
     assert "A step has" not in caplog.text
 
 

@@ -35,6 +35,7 @@ class RewriteStage(Stage):
         keys = [f"rewrite.{key}" for key in type(settings).model_fields if key != "endpoint"]
         # Such as a calibration. A finished run of the first release has none, so their settings are not inherited.
         revising = [each.name for each in plan.stages.values() if source.name in each.after]
+        stage.free += ("evaluate.self_judgment",)
         plan.add(stage, [*keys, "readout"], {"the hedge map": load_map(settings.hedge_map).name} | plan.rater)
         stage.after += revising
 
