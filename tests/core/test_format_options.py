@@ -9,9 +9,12 @@ from rlmf.core.prompt import FORMAT_INSTRUCTION
 from rlmf.core.records import Question, Token
 from rlmf.core.tags import plain_text, self_judgment_in, sentences_in, tag, with_confidences, with_self_judgment
 from rlmf.hedges.layout import tagged_pieces
+from rlmf.hedges.map import load_map
+from rlmf.hedges.templates import Hedger
 from rlmf.models.engine import Completion
 from rlmf.models.profile import Profile, saved_profile
 from rlmf.readouts.table import read_out
+from rlmf.replies import replies_to
 
 LIMA = tag("Lima.", "0.7")
 JUDGED = with_self_judgment(LIMA, "0.9")
@@ -75,6 +78,19 @@ def test_a_misplaced_one_is_no_part_of_the_words_or_of_their_probability(text):
     answer = read_out(completion, "tokens", tagged=True)
     assert [(each.text, each.expressed) for each in answer.sentences] == [("Lima.", pytest.approx(math.exp(-1)))]
     assert plain_text(text) == "Lima."
+
+
+def test_a_streamed_reply_is_hedged_as_it_would_be_without_either():
+    def streamed(text):
+        growing = [Completion(text[: text.index("</confidence>")] + "</confidence>", None), Completion(text)]
+        replies = replies_to(
+            growing, lambda c, _: read_out(c, "sampled", tagged=True), Hedger(load_map()), by_sentence=True
+        )
+        return [(reply.hedged, reply.confidence) for reply, _ in replies]
+
+    usual = streamed(f"{tag('It is Lima.', '0.3')} {tag('It lies in Peru.', '0.9')}")
+    assert streamed(with_self_judgment(f"{tag('It is Lima.', '30%')} {tag('It lies in Peru.', '90%')}", "55%")) == usual
+    assert [confidence for _, confidence in usual] == pytest.approx([0.3, 0.6])
 
 
 def test_a_profile_asks_for_and_writes_its_own_format_and_keeps_it(tmp_path):

@@ -356,11 +356,11 @@ class RLMFTrainer(BaseTrainer, GRPOTrainer):
         """Also saves the prompt and sampling settings that the model was trained under."""
         functions, named = {name: getattr(self.args, name) for name in FUNCTION_FIELDS}, self.args.to_dict()
         # The arguments are pickled beside the weights, and a lambda cannot be.
-        vars(self.args).update({name: named[name] for name in functions})
+        self.args.__dict__.update({name: named[name] for name in functions})
         try:
             super().save_model(output_dir, _internal_call)
         finally:
-            vars(self.args).update(functions)
+            self.args.__dict__.update(functions)
         if self.args.should_save:
             folder = Path(str(output_dir or self.args.output_dir))
             self._trained_profile(folder).save(folder)
