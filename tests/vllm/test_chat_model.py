@@ -13,8 +13,10 @@ from rlmf.judge.chat import messages_for
 from rlmf.judge.client import Judge
 from rlmf.judge.settings import JudgeSettings
 from rlmf.judge.verdicts import Claim
+from rlmf.models.engine import Draw
 from rlmf.models.model import Model
 from rlmf.models.profile import Profile, Sampling
+from rlmf.support.usage import Meter
 from rlmf.transport.endpoint import Endpoint
 from tests.runs import results, rows, settings
 from tests.servers import unused_port
@@ -103,6 +105,18 @@ def test_samples_differ_and_follow_from_the_seed(hosted):
     )
     assert first == again != other
     assert len(set(first)) > 1
+
+
+def test_samples_that_share_a_request_are_those_that_would_be_drawn_alone(url):
+    meter = Meter()
+    engine = Model(MODEL, PROFILE, endpoint=Endpoint(urls=(f"{url}/v1",), model=MODEL), meter=meter).engine
+    draws = [Draw([{"role": "user", "content": "Invent a name for a dog."}], "luck", place) for place in range(3)]
+    alone, together = [], {}
+    for draw in draws:
+        engine.complete([draw], PROFILE.sampling, lambda _, completion: alone.append(completion))
+    before = meter.usage.requests
+    engine.complete(draws, PROFILE.sampling, together.__setitem__)
+    assert (together, meter.usage.requests - before) == (dict(enumerate(alone)), 1)
 
 
 @pytest.fixture
