@@ -55,7 +55,6 @@ class VllmEngine:
         if base:
             rank = adapter_rank(name)
             options |= {"enable_lora": True, "max_lora_rank": next((r for r in _RANKS if r >= rank), rank)}
-        logger.info("Starting vLLM. Set VLLM_LOGGING_LEVEL=INFO to see its own log.")
         # "vllm" keeps the model's own sampling defaults out.
         self._llm = LLM(base or name, generation_config="vllm", max_logprobs=_CANDIDATES, **options)
         self._lock = threading.Lock()
