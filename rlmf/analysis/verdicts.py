@@ -16,7 +16,7 @@ from rlmf.core.systems import BASE, label
 from rlmf.metrics.bootstrap import FEWEST_ROWS, Estimate
 
 # "No" needs an interval that rules out an effect of this size.
-_GAIN_THAT_MATTERS, _AUROC_THAT_MATTERS, _FALL_THAT_MATTERS = 0.02, 0.05, 0.05
+GAIN_THAT_MATTERS, _AUROC_THAT_MATTERS, _FALL_THAT_MATTERS = 0.02, 0.05, 0.05
 # An effect is found four times in five when it is this many standard errors.
 _POWER = 2.8
 # Without an interval to go by: a typical standard deviation per question, over the effect to find.
@@ -77,9 +77,9 @@ def _beats_constant(result: Result, of: AnswerSet) -> Assessment:
         return Assessment(answer="yes", reason=f"{scores} The gap is more than chance.")
     if gain.interval[1] < 0:
         return Assessment(answer="no", reason=f"{scores} The constant is better.")
-    if gain.interval[1] < _GAIN_THAT_MATTERS and (result.effective_questions or 0) >= FEWEST_ROWS:
-        return Assessment(answer="no", reason=f"{scores} A gain of {_GAIN_THAT_MATTERS} or more is ruled out.")
-    spread = _spread(gain, questions) / max(abs(gain.value), _GAIN_THAT_MATTERS)
+    if gain.interval[1] < GAIN_THAT_MATTERS and (result.effective_questions or 0) >= FEWEST_ROWS:
+        return Assessment(answer="no", reason=f"{scores} A gain of {GAIN_THAT_MATTERS} or more is ruled out.")
+    spread = _spread(gain, questions) / max(abs(gain.value), GAIN_THAT_MATTERS)
     return _needs(f"{scores} With {questions:,} questions, that could be chance.", spread, has=questions)
 
 

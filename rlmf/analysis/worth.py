@@ -7,6 +7,7 @@ from rlmf.analysis.answer_sets import AnswerSet
 from rlmf.analysis.differences import gains_over
 from rlmf.analysis.lineup import Entrant, Lineup
 from rlmf.analysis.summary import OverTheFloor, Result, Summary, TokenFloor
+from rlmf.analysis.verdicts import GAIN_THAT_MATTERS
 from rlmf.core.systems import BASE, label
 from rlmf.metrics.bootstrap import Estimate
 
@@ -53,7 +54,7 @@ def what_training_buys(summary: Summary, systems: Mapping[str, Entrant]) -> str:
         f"{_figure(gains)}.",
     ]
     if gaps := [result.sampled_less_expected for result in own if result.sampled_less_expected]:
-        told.append(f"Less the expected number, it scores {_figure(gaps, counted=False)}.")
+        told.append(f"Its cMFG* less that of the expected number is {_figure(gaps, counted=False)}.")
     if not (leads := [each.by_readout for each in summary.over_the_floor if each.system == name]):
         return " ".join(told)
     best = [max(each.values(), key=lambda lead: lead.value) for each in leads]
@@ -63,10 +64,10 @@ def what_training_buys(summary: Summary, systems: Mapping[str, Entrant]) -> str:
         told.append(f"Under no read-out is it shown to gain more than the floor: at best {_figure(best)}.")
         if any(each.interval is None for each in gains + best):
             told.append("The questions are too few to say whether training is worth its cost.")
-        elif beats:
-            told.append("So where a read-out can have the log-probabilities, training is not worth its cost.")
         else:
-            told.append("So nothing here shows that training is worth its cost.")
+            is_ruled_out = all(each.interval and each.interval[1] < GAIN_THAT_MATTERS for each in best)
+            where = " where a read-out can have the log-probabilities," if beats else ""
+            told.append(f"So{where} training is {'not' if is_ruled_out else 'not shown to be'} worth its cost.")
     return " ".join(told)
 
 

@@ -52,7 +52,8 @@ def read_hedges(answers: Sequence[Answer], hedge_map: HedgeMap, rater: Model | N
 def read_by(rater: Model | None) -> dict[str, str | None]:
     """The fields of an answer whose c comes from its words, and no longer from a read-out."""
     name = rater.name if rater else None
-    return {"expressed_by": "llm" if rater else "map", "rater": name, "readout": None, "readouts": None}
+    of_the_numbers = dict.fromkeys(("readout", "readouts", "self_judgment"))
+    return {"expressed_by": "llm" if rater else "map", "rater": name} | of_the_numbers
 
 
 def rate(sentences: Sequence[str], hedge_map: HedgeMap, rater: Model | None) -> list[float | None]:

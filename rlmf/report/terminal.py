@@ -49,7 +49,7 @@ def _print_dataset(summary: Summary, section: Section) -> None:
     _print_lines([f"{wording.title(results)}: {questions:,} questions", ""])
     _print_examples(section.sets[0])
     _print(tables.at_a_glance(summary, results), words=2, with_small_print=True)
-    _print(tables.by_readout(summary, results), first="By read-out", words=2, with_small_print=True)
+    _print(tables.by_readout(summary, results), words=2, with_small_print=True)
     _print_lines(
         f"{each.system}: {each.readout or 'its confidence'} less tokens, paired, is {wording.signed(gain)}.\n"
         for each in results

@@ -46,19 +46,16 @@ def succeeds(done):
 
 def test_the_page_runs_and_only_a_command_that_needs_the_code_imports_it(cli, forget):
     dry_run, run, ask = (shlex.split(line, comments=True)[1:] for line in blocks("bash").splitlines())
-    run += settings("train.max_steps=1", "evaluate.self_judgment=true")
+    run += settings("train.max_steps=1", "rewrite={}")
     succeeds(cli(*dry_run))
     succeeds(cli(*run))
     answers = [row for row in rows(RUN / "eval/rlmf/cities.jsonl") if row["sentences"]]
     for row in answers:
         assert row["sentences"][0]["expressed"] == pytest.approx(math.exp(min(row["word_logprobs"][0])))
-        assert 0 <= row["self_judgment"] <= 1
     for row in (answers[0], rows(RUN / "sft/drafts.jsonl")[0]):
         assert row["judge_variant"].startswith("ideas:strict ")
     assert any("brevity" in key for key in rows(RUN / "train/metrics.jsonl")[0])
-    found = results(RUN)
-    assert all(each["readout"] == OWN and OWN in each["readouts"] for each in found.values())
-    assert [found[system, "cities"]["self_judgment_n"] > 0 for system in ("base", "sft", "rlmf")] == [False, True, True]
+    assert {results(RUN)[system, "cities"]["readout"] for system in ("base", "sft", "rlmf")} == {OWN}
 
     forget()
     succeeds(cli("report", RUN, "-o", "report"))
@@ -78,8 +75,9 @@ def test_the_page_runs_and_only_a_command_that_needs_the_code_imports_it(cli, fo
     forget()
     samples = written_at(RUN, ".samples/*")
     Path("ideas.py").write_text(blocks("python").replace("math.exp(min(logs))", "0.25"))
-    succeeds(cli(*run))
-    assert {c for row in rows(RUN / "eval/rlmf/cities.jsonl") for c in row["readouts"].get(OWN, [])} == {0.25}
+    succeeds(cli(*run, *settings("evaluate.self_judgment=true")))
+    assert {system for (system, _), each in results(RUN).items() if each["self_judgment_n"]} == {"sft", "rlmf"}
+    assert {c for row in rows(RUN / "eval/base/cities.jsonl") for c in row["readouts"].get(OWN, [])} == {0.25}
     assert written_at(RUN, ".samples/*") == samples
 
 

@@ -41,8 +41,9 @@ def test_each_read_out_has_the_figures_that_it_would_have_as_the_reported_one(su
     ("sampled", "beats", "ending"),
     [
         (noisy(0.02), True, "it also gains more than the floor"),
-        (noisy(0.2, 3), True, "log-probabilities, training is not worth its cost."),
-        (0.9, False, "nothing here shows that training is worth its cost."),
+        (noisy(0.133, 3), True, "log-probabilities, training is not shown to be worth its cost."),
+        (noisy(0.25, 3), True, "log-probabilities, training is not worth its cost."),
+        (0.9, False, "So training is not worth its cost."),
     ],
 )
 def test_training_is_held_against_the_best_read_out_of_the_untrained_model(summary, sampled, beats, ending):
