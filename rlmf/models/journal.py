@@ -1,5 +1,6 @@
 """What a model has given, by what was asked. What is kept here is not paid for again."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -17,6 +18,8 @@ from rlmf.transport.chat_reply import Finish
 from rlmf.transport.endpoint import Endpoint
 
 _ODDS = TypeAdapter(Odds)
+_EXPECTED_RULE = 2
+_PAST_ONE_DIGIT = re.compile(r"(\.\d\d+|%)\s*</confidence>")
 
 
 def now() -> str:
@@ -44,12 +47,16 @@ class Wanted(NamedTuple):
 class Kept(NamedTuple):
     completion: Completion
     was_asked_for_tokens: bool
+    has_older_numbers: bool
+    """Its E[c] may have been read from only a part of a number."""
 
 
 class _Entry(BaseModel):
     text: str
     truncated: bool
     expected: list[float | None] | None = None
+    expected_rule: int | None = None
+    """Absent where E[c] was read from one token of digits."""
     sampled_at: str | None = None
     tokens: list[tuple[str, LogProbability | None]] | None = None
     """Empty where the engine gave none. Absent for a sample, and in what the first release wrote."""
@@ -78,7 +85,8 @@ class SampleJournal:
                 completion = Completion(
                     entry.text, finish, tokens if spells_it else None, entry.expected, sampled_at=entry.sampled_at
                 )
-                return Kept(completion, entry.tokens is not None)
+                is_older = entry.expected and not entry.expected_rule and _PAST_ONE_DIGIT.search(entry.text)
+                return Kept(completion, entry.tokens is not None, bool(is_older))
         return None
 
     def put(self, wanted: Wanted, sampling: Sampling, completion: Completion) -> None:
@@ -87,6 +95,7 @@ class SampleJournal:
                 text=completion.text,
                 truncated=completion.truncated,
                 expected=completion.expected,
+                expected_rule=_EXPECTED_RULE if completion.expected else None,
                 sampled_at=completion.sampled_at,
                 tokens=[token[:2] for token in completion.tokens or []] if wanted.draw.is_answer else None,
                 unsent=self._unsent(sampling) or None,
