@@ -11,7 +11,7 @@ from hypothesis import settings
 from rlmf.judge.client import Judge
 from rlmf.judge.local import serving
 from rlmf.judge.settings import JudgeSettings
-from rlmf.support.environment import spare_the_collector
+from rlmf.support.environment import NO_KERNELS, spare_the_collector
 from tests.servers import nli_by_containment, serve
 from tests.shared import built_once
 
@@ -19,7 +19,7 @@ pytest_plugins = ["tests.runs"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ.update(NO_KERNELS, HF_HUB_DISABLE_TELEMETRY="1")
 spare_the_collector()
 
 # With the quick files last, the workers end together. While one installs, the other builds what they share.

@@ -47,7 +47,9 @@ def finished(tmp_path_factory, config):
 
 def _run(config):
     command = [sys.executable, "-m", "rlmf", "run", config, "-o", config.parent / "run"]
-    environment = {key: value for key, value in os.environ.items() if key not in ("CI", "HF_HUB_DISABLE_TELEMETRY")}
+    # The command must keep from the Hub by itself.
+    of_the_tests = ("CI", "HF_HUB_DISABLE_TELEMETRY", "LOCAL_KERNELS")
+    environment = {key: value for key, value in os.environ.items() if key not in of_the_tests}
     with serve(lambda _: Reply({}, 404)) as hub:
         environment |= {"HF_ENDPOINT": hub.url, "RLMF_CACHE": str(config.parent / "cache")}
         done = subprocess.run(command, capture_output=True, text=True, timeout=600, env=environment)

@@ -5,7 +5,9 @@ import gc
 import os
 import sys
 
-_ENVIRONMENT = {
+NO_KERNELS = {"LOCAL_KERNELS": f"kernels-community/quantization-bitsandbytes={os.devnull}"}
+"""On some CPUs, importing bitsandbytes asks the Hub for native code. This points it at nothing."""
+_ENVIRONMENT = NO_KERNELS | {
     # glibc otherwise hands each large tensor back to the kernel, and pays to fault it in again.
     "MALLOC_MMAP_THRESHOLD_": str(2**30),
     "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
@@ -13,8 +15,6 @@ _ENVIRONMENT = {
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "16384",
     "LRU_CACHE_CAPACITY": "16384",
     "HF_HUB_DISABLE_TELEMETRY": "1",
-    # On some CPUs, importing bitsandbytes asks the Hub for native code. This points it at nothing.
-    "LOCAL_KERNELS": f"kernels-community/quantization-bitsandbytes={os.devnull}",
     "VLLM_NO_USAGE_STATS": "1",
     # A stage may have touched CUDA before vLLM starts, and a forked worker then cannot.
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
