@@ -12,6 +12,7 @@ from rlmf.analysis.shipped import ShippedSystem, readout_of, shipped_system
 from rlmf.analysis.shipped_judge import save_judge
 from rlmf.core.records import Question
 from rlmf.evaluation.trained_on import save_trained_on, trained_on
+from rlmf.models.engines.dialect import unsent_fields
 from rlmf.models.profile import Profile
 from rlmf.models.saved import identity, model_in
 from rlmf.models.system import MeasuredSystem
@@ -19,6 +20,7 @@ from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
 from rlmf.support.files import whole, write_text
 from rlmf.support.terminal import printable
+from rlmf.transport.endpoint import SAMPLING_FIELDS
 
 if TYPE_CHECKING:
     from rlmf.models.chat import Chat
@@ -135,8 +137,20 @@ def model_card(name: str, base: str | None, shipped: ShippedSystem, dtype: str) 
         finalize=_as_markdown,
     )
     templates.filters["quoted"] = _quoted
-    facts = {"name": name, "base": base, "shipped": shipped, "dtype": dtype}
+    facts = {"name": name, "base": base, "shipped": shipped, "dtype": dtype, "sampling": _sampling(shipped.measured)}
     return templates.get_template("card.md.jinja").render(facts)
+
+
+def _sampling(measured: MeasuredSystem) -> str:
+    """In words. A hosted model may have been left to its server's defaults."""
+    sampling = measured.profile.sampling
+    unsent = unsent_fields(sampling, measured.endpoint.omits if measured.endpoint else None)
+    *others, last = (
+        f"the server's own {name}" if field in unsent else f"{name} {getattr(sampling, field)}"
+        for field in SAMPLING_FIELDS
+        for name in [field.replace("_", "-")]
+    )
+    return f"{', '.join(others)} and {last}"
 
 
 def _as_markdown(value: object) -> str:

@@ -76,6 +76,13 @@ def test_the_card_shows_a_name_as_it_is_and_nothing_more(name):
     assert "\n".join(texts).count(" ".join(name.split())) == 7
 
 
+def test_the_card_gives_no_value_for_a_field_that_was_left_to_the_server():
+    endpoint, profile = {"urls": "http://127.0.0.1:1/v1", "omits": ["top_p"]}, Profile(sampling={"temperature": 0.5})
+    measured = MeasuredSystem(model="big", endpoint=endpoint, engine="hosted", profile=profile, writes_tags=True)
+    card = model_card("a", None, ShippedSystem("big", "big", measured, None, SummaryExcerpt()), "float32")
+    assert "at temperature 0.5, the server's own top-p, top-k 0 and min-p 0.0." in card
+
+
 @pytest.mark.parametrize("template", [tiny.TEMPLATE, NO_SYSTEM_ROLE])
 @pytest.mark.parametrize("earlier", ["", "system", "system user assistant"])
 @pytest.mark.parametrize(
