@@ -18,6 +18,7 @@ from rlmf.support.settings import Settings
 from rlmf.transport.chat_reply import Finish
 
 EngineName = Literal["transformers", "vllm", "hosted"]
+Dtype = Literal["float32", "bfloat16", "float16"]
 
 LISTED = 20
 """Candidates for each token. It is the most that OpenAI gives, and `vllm serve` by default."""
@@ -30,7 +31,7 @@ class EngineSettings(Settings):
     """`auto` takes vLLM where it is installed."""
     gpu_memory_utilization: float = Field(0.8, gt=0, le=1)
     max_model_len: int | None = Field(None, ge=1)
-    dtype: Literal["float32", "bfloat16", "float16"] | None = None
+    dtype: Dtype | None = None
     """What vLLM holds the weights in. By default it is what they are saved in."""
 
 

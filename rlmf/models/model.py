@@ -71,7 +71,9 @@ class Model:
         # Two servers may give one name to different models.
         self.identity = " ".join([name, *sorted(endpoint.urls)]) if endpoint else identity(self.name)
         self._meter, self._settings, self._reuse = meter, engine or EngineSettings(), reuse or Reuse()
-        self._samples = SampleJournal(journal, self.identity, self._reuse.since, endpoint)
+        self.dtype = None if endpoint else self._settings.dtype
+        as_held = f"{self.identity} in {self.dtype}" if self.dtype else self.identity
+        self._samples = SampleJournal(journal, as_held, self._reuse.since, endpoint)
         self._odds = OddsJournal(odds_journal, self.identity)
         self._engine: Engine | None = None
         self._loading = threading.Lock()
@@ -314,16 +316,20 @@ class Model:
             texts = [made[key].text for key in bare]
             scored = self.engine.score([distinct[key].draw.messages for key in bare], texts, sampling)
             for key, each in zip(bare, scored, strict=True):
-                keep(key, replace(made[key], tokens=each.tokens if each.text == made[key].text else None))
+                is_the_same = each.text == made[key].text
+                expected = each.expected if is_the_same and kept[key].has_older_numbers else made[key].expected
+                keep(key, replace(made[key], tokens=each.tokens if is_the_same else None, expected=expected))
         if lacking:
             draws = [distinct[key].draw for key in lacking]
             self.engine.complete(draws, sampling, lambda n, new: keep(lacking[n], replace(new, sampled_at=now())))
         return [made[key] for key in keys]
 
     def _should_score(self, wanted: Wanted, kept: Kept) -> bool:
-        """Whether an answer was kept without tokens that its read-out needs. A hosted one goes without, at no cost."""
-        if self.endpoint or not wanted.draw.is_answer or kept.was_asked_for_tokens:
+        """Whether an answer was kept without what its read-outs need. A hosted one goes without, at no cost."""
+        if self.endpoint or not wanted.draw.is_answer:
             return False
+        if kept.has_older_numbers or kept.was_asked_for_tokens:
+            return kept.has_older_numbers
         return not (wanted.has_numbers and self.profile.readout in ("sampled", "expected"))
 
 
@@ -334,6 +340,8 @@ def uses_vllm(settings: EngineSettings) -> bool:
             "engine.name is vllm, which is not installed. Run `pip install -c constraints.txt '.[vllm]'` in rlmf's "
             "source folder, or leave it out."
         )
+    if settings.dtype and not installed:
+        raise UserError("engine.dtype is for vLLM, which is not in use here. Leave it out, or set engine.name=vllm.")
     return installed
 
 

@@ -42,8 +42,9 @@ def model_of(
     if endpoint:
         return Model(endpoint.model or "", profile, endpoint=endpoint)
     # vLLM answers one caller at a time here, so it is taken only for the sake of a fit that was made with it.
-    takes_vllm = measured.engine == "vllm" and has_a_fit and find_spec("vllm")
-    return Model(weights, profile, engine=EngineSettings(name="vllm" if takes_vllm else "transformers"))
+    if measured.engine == "vllm" and has_a_fit and find_spec("vllm"):
+        return Model(weights, profile, engine=EngineSettings(name="vllm", dtype=measured.dtype))
+    return Model(weights, profile, engine=EngineSettings(name="transformers"))
 
 
 def why_not_measured(measured: MeasuredSystem, model: Model) -> str | None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from rlmf.models.engine import EngineName
+from rlmf.models.engine import Dtype, EngineName
 from rlmf.models.profile import Profile
 from rlmf.runs import RunFolder
 from rlmf.support.files import read_versioned, write_json
@@ -23,6 +23,8 @@ class MeasuredSystem(BaseModel):
     identity: str | None = None
     """Of the weights that answered, which tells if others have since taken their place."""
     engine: EngineName
+    dtype: Dtype | None = None
+    """What vLLM was told to hold the weights in."""
     profile: Profile
     writes_tags: bool
     has_plain_history: bool = False

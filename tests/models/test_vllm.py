@@ -9,18 +9,21 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 
+from rlmf import Scorer
 from rlmf.core.records import Question
 from rlmf.models import hardware
 from rlmf.models.engine import EngineSettings
 from rlmf.models.loading import load_model, load_weights
 from rlmf.models.model import Model
 from rlmf.models.profile import Profile, Sampling
+from rlmf.models.system import MeasuredSystem
 from rlmf.readouts.table import read_out
 from rlmf.support.errors import UserError
 from tests import tiny
 from tests.listening import until
 from tests.processes import is_alive
 from tests.servers import hosting, like_vllm, serve
+from tests.serving.test_scorer import a_run
 from tests.shared import REPOSITORY
 from tests.vllm_refusals import CASES, SAMPLING_CASES, WINDOW, check
 
@@ -101,6 +104,28 @@ def test_weights_are_held_as_they_were_saved_unless_a_dtype_is_set(
     tiny.tokenizer().save_pretrained(tmp_path)
     Model(str(tmp_path), engine=EngineSettings(dtype=chosen)).load()
     assert [each.dtype for each in vllm_stub.STARTED] == [held]
+
+
+def test_samples_that_were_drawn_in_one_dtype_do_not_serve_for_another(tiny_model, tmp_path, vllm_stub):
+    for dtype in (None, "bfloat16", None, "bfloat16"):
+        Model(tiny_model, PROFILE, journal=tmp_path / "j", engine=EngineSettings(dtype=dtype)).sample(
+            QUESTIONS[:1], 1, 0
+        )
+    assert [each.dtype for each in vllm_stub.STARTED] == ["float32", "bfloat16"]
+
+
+def test_a_dtype_is_refused_where_it_would_do_nothing(tiny_model):
+    with pytest.raises(UserError, match=r"engine\.dtype is for vLLM"):
+        Model(tiny_model, engine=EngineSettings(name="transformers", dtype="bfloat16")).load()
+
+
+def test_a_scorer_holds_the_weights_as_they_were_measured_and_fails_only_a_text_that_is_too_long(
+    tiny_model, tmp_path, vllm_stub
+):
+    measured = MeasuredSystem(model=tiny_model, engine="vllm", dtype="bfloat16", profile=PROFILE, writes_tags=False)
+    replies = Scorer(a_run(tmp_path, measured)).score_many(tiny.QUESTIONS[:2], ["Lima.", "Lima. " * 600])
+    assert [each.dtype for each in vllm_stub.STARTED] == ["bfloat16"]
+    assert [bool(each.failure) for each in replies] == [False, True]
 
 
 def test_on_a_gpu_an_adapters_base_is_rounded_with_a_warning_and_never_against_the_setting(

@@ -23,6 +23,7 @@ from rlmf.models.numbers import NumberReader
 from rlmf.models.profile import Sampling
 from rlmf.support.errors import UserError, first_line
 from rlmf.transport.chat_reply import Finish
+from rlmf.transport.faults import TooLongError
 
 logger = logging.getLogger(__name__)
 
@@ -79,7 +80,7 @@ class VllmEngine:
         ways = list(map(self._chat.ways_to_write, conversations, texts))
         every = [prompt + tokens for prompt, own in zip(prompts, ways, strict=True) for tokens in own]
         if self._window and (longest := max(map(len, every))) >= self._window:
-            raise UserError(f"A prompt and its answer have {longest} tokens, and the model takes {self._window}.")
+            raise TooLongError(f"A prompt and its answer have {longest} tokens, and the model takes {self._window}.")
         outputs = iter(self._generate(every, [{"max_tokens": 1, "prompt_logprobs": _CANDIDATES}] * len(every)))
         for prompt, own in zip(prompts, ways, strict=True):
             scored = [(tokens, next(outputs).prompt_logprobs[len(prompt) :]) for tokens in own]

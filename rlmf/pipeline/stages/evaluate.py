@@ -39,8 +39,8 @@ from rlmf.transport.listing import served_model
 
 logger = logging.getLogger(__name__)
 
-_ENDPOINT_KEYS = ("endpoint.urls", "endpoint.omits")
-EVALUATION_KEYS = ("evaluate.max_questions", "evaluate.samples", *_ENDPOINT_KEYS, *JUDGE_KEYS, *GENERATION_KEYS)
+_ENGINE_KEYS = ("endpoint.urls", "endpoint.omits", "engine.dtype")
+EVALUATION_KEYS = ("evaluate.max_questions", "evaluate.samples", *_ENGINE_KEYS, *JUDGE_KEYS, *GENERATION_KEYS)
 _DRAFT_KEYS = ("sft.drafts.instruction", "sft.drafts.examples")
 _SELF_JUDGMENT = "evaluate.self_judgment"
 # The best prompt comes after the others, whose samples it can use.
@@ -259,6 +259,7 @@ class EvaluateStage(Stage):
             endpoint=config.endpoint,
             identity=None if config.endpoint else model.identity,
             engine=model.engine_name,
+            dtype=model.dtype,
             profile=profile,
             writes_tags=writes_tags,
             has_plain_history=bool(replies) and not any(map(TAG.search, replies)),
