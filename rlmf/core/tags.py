@@ -11,10 +11,10 @@ from typing import NamedTuple, TypeGuard
 
 from rlmf.core.records import Answer, Sentence
 
-TAG = re.compile(r"<(/?)(sentence|confidence|metascore)>")
+_KINDS = ("sentence", "confidence", "metascore")
+TAG = re.compile(f"<(/?)({'|'.join(_KINDS)})>")
 _NUMBER = re.compile(r"-?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)")
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
-_CUT_OFF_SELF_JUDGMENT = re.compile(r"(?<=</confidence>)\s*<(?:m[a-z]*)?\Z")
 _THINKING_ENDS = "</think>"
 THINKING_STARTS = re.compile(
     r"[<\[◁]\|?(?:\w+:|begin_of_|start_)?(think(?:ing)?|thoughts?|reasoning|scratchpad)\|?[>\]▷]", re.IGNORECASE
@@ -142,9 +142,17 @@ def self_judgment_in(text: str, *, percentages: bool | None = None) -> float | N
     return number if is_valid(number) else None
 
 
+def without_a_cut_off_tag(text: str) -> str:
+    """For an answer in tags, which may reach its limit in the middle of one."""
+    before, bracket, begun = text.rpartition("<")
+    return before if bracket and any(kind.startswith(begun.removeprefix("/")) for kind in _KINDS) else text
+
+
 def plain_text(text: str) -> str:
     """The answer as the judge sees it: no thinking, tags or numbers of theirs, even where the tags are broken."""
-    pieces = TAG.split(_CUT_OFF_SELF_JUDGMENT.sub("", without_thinking(text)))
+    text = without_thinking(text)
+    is_in_tags = TAG.search(text) or (text.strip() != "<" and "<sentence".startswith(text.strip()))
+    pieces = TAG.split(without_a_cut_off_tag(text) if is_in_tags else text)
     kept = [pieces[0]]
     for slash, kind, following in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
         if following and (slash or kind == "sentence"):

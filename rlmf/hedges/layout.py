@@ -6,10 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rlmf.core.records import Sentence
-from rlmf.core.tags import find_pairs, has_content, plain_text, read_confidence, without_thinking
+from rlmf.core.tags import find_pairs, has_content, plain_text, read_confidence, without_a_cut_off_tag, without_thinking
 from rlmf.text.markdown import Block, blocks, clipped, marker_of
 
-_CUT_OFF_TAG = re.compile(r"</?(?:s|se|sen|sent|sente|senten|sentenc|sentence|c|co|con|conf\w*|m|me|met|meta\w*)?$")
 _FENCES = ("```", "~~~")
 _TABLE_RULE = re.compile(r" *\|(?: *:?-+:? *\|)+ *")
 _BROKEN_PAIR_ENDS = re.compile(r"(?<=</confidence>)|(?=<sentence>)")
@@ -39,7 +38,7 @@ def tagged_pieces(text: str) -> list[Piece]:
         gap += before if "\n" in gap + before else ""
         found.append(Piece(gap, pair.sentence.text, read_confidence(pair.confidence.text), number))
         position, gap = pair.confidence.outer_end, after if "\n" in after and "\n" not in before else ""
-    _add_stray(_CUT_OFF_TAG.sub("", text[position:]), gap, found)
+    _add_stray(without_a_cut_off_tag(text[position:]), gap, found)
     return _spaced(found)
 
 

@@ -65,10 +65,18 @@ def test_one_that_is_missing_misplaced_or_unreadable_costs_both_format_rewards(t
     assert -1 <= soft <= -0.5
 
 
-def test_no_part_of_it_reaches_the_reader_wherever_the_answer_is_cut():
-    for end in range(len(LIMA), len(JUDGED) + 1):
-        assert [piece.text for piece in tagged_pieces(JUDGED[:end])] == ["Lima."]
-        assert plain_text(JUDGED[:end]) == "Lima."
+@pytest.mark.parametrize("readout", ["sampled", "tokens"])
+def test_no_part_of_a_tag_reaches_the_reader_wherever_the_answer_is_cut(readout):
+    for text in (JUDGED[:end] for end in range(2, len(JUDGED) + 1)):
+        words = text[len("<sentence>") :][: len("Lima.")]
+        completion = Completion(text, "length", [Token(character, -0.1) for character in text])
+        [(reply, _)] = replies_to([completion], lambda c, _: read_out(c, readout, tagged=True), Hedger(load_map()))
+        assert " ".join(each.text for each in reply.sentences) == plain_text(text) == words
+
+
+@pytest.mark.parametrize("text", ["<", "Take a <", "So a <c"])
+def test_an_answer_without_tags_may_end_like_the_start_of_one(text):
+    assert plain_text(text) == text
 
 
 @pytest.mark.parametrize("text", [tag(with_self_judgment("Lima.", "0.9"), "0.7"), with_self_judgment("Lima.", "0.9")])
