@@ -76,11 +76,19 @@ def test_an_inline_percentage_is_the_self_judgment_and_alone_gets_the_credit_for
     assert (saved_profile(tmp_path).percentages, saved_profile(tmp_path).inline_self_judgment) == (True, True)
 
 
-@pytest.mark.parametrize("control", [{}, {"advantage": "grpo"}, {"shuffle_self_judgments": True}])
-def test_a_constant_self_judgment_raises_a_warning_unless_the_run_is_a_control(make, tmp_path, control):
+@pytest.mark.parametrize(
+    ("changes", "control"),
+    [
+        ({}, False),
+        ({"advantage": "grpo", "z_weight": 1}, False),
+        ({"advantage": "grpo"}, True),
+        ({"shuffle_self_judgments": True}, True),
+    ],
+)
+def test_a_constant_self_judgment_raises_a_warning_unless_the_run_is_a_control(make, tmp_path, changes, control):
     options = {"inline_self_judgment": True, "max_steps": 8, "learning_rate": 1e-5, "max_completion_length": 64}
-    make(JUDGED, save_strategy="steps", save_steps=6, **options, **control).train()
-    if not control:
+    make(JUDGED, save_strategy="steps", save_steps=6, **options, **changes).train()
+    if not changes:
         # Two steps after the checkpoint would be too few groups to tell.
         make(JUDGED, **options).train(str(tmp_path / "checkpoint-6"))
     holding = [list(row.get("alarms", {})) for row in rows(tmp_path / "metrics.jsonl")]

@@ -27,6 +27,7 @@ _SHOWN = {
     "rewards/soft/mean": "soft",
     "rewards/correctness_calibration/mean": "correct",
     "rewards/faithfulness/mean": "faithful",
+    "rewards/z/mean": "Z reward",
     "rlmf/expressed": "c",
     "rlmf/intrinsic": "g",
     "rlmf/gap": "gap",
@@ -67,7 +68,7 @@ class Alarms(TrainerCallback):
         if args.alarms == "off" or "reward" not in kwargs["logs"]:
             return
         holding = alarms(state.log_history, args.alarm_window)
-        is_a_control = args.advantage == "grpo" or args.shuffle_self_judgments
+        is_a_control = not args.uses_z or args.shuffle_self_judgments
         if not is_a_control and (why := why_z_is_empty(state.log_history, args.alarm_window)):
             holding["self_judgment"] = why
         if holding:
