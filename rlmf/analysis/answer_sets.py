@@ -13,13 +13,15 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rlmf.core.records import Answer, Sentence
+from rlmf.core.records import Answer, Readouts, Sentence
 from rlmf.core.tags import find_pairs, is_valid, read_number, sentences_of
 from rlmf.data.splits import conversation_key
 from rlmf.metrics.arrays import Floats, Indices
 from rlmf.metrics.faithfulness import Confidences
 from rlmf.readouts.best_signal import CONFIDENCE, P_CORRECT, BestSignal, best_signal, owes_a_confidence, stand_ins
 from rlmf.readouts.p_correct import is_a_refusal
+from rlmf.readouts.table import as_it_would_ship
+from rlmf.support.own import is_own
 from rlmf.text.counted import claims_among, which_count
 
 MIXED = "mixed"
@@ -230,8 +232,11 @@ class AnswerSet:
 
     @cached_property
     def under_each_readout(self) -> dict[str, Confidences]:
-        """The read-outs that most scored answers hold in full. In the other answers they count as unreadable."""
-        readouts, found = [self.answers[row].readouts or {} for row in self.scored], {}
+        """The read-outs that most scored answers hold in full. In the other answers they count as unreadable.
+
+        A user's own may leave a sentence to another read-out, and is scored with that one's value, as it would ship.
+        """
+        readouts, found = [_filled_in(self.answers[row].readouts or {}) for row in self.scored], {}
         counted = [which_count(self.sentences[row]) for row in self.scored]
         for name in sorted({name for each in readouts for name in each}):
             held = [
@@ -274,6 +279,11 @@ def question_text(answer: Answer) -> str:
 
 def _question_and_seed(row: SeededAnswer) -> tuple[str, str]:
     return question_of(row.answer), row.seed
+
+
+def _filled_in(readouts: Readouts) -> Readouts:
+    are_alike = len(set(map(len, readouts.values()))) == 1
+    return readouts | {name: as_it_would_ship(readouts, name) for name in readouts if are_alike and is_own(name)}
 
 
 def _floats(values: Sequence[float | None]) -> Floats:

@@ -276,12 +276,13 @@ def _add_self_judgment(result: Result, of: AnswerSet) -> None:
         result.reasons[name] = "No answer has a self_judgment, its sampled confidences and a g."
         return
     predicted = np.array([of.answers[row].self_judgment for row in rows], dtype=float)
-    correlation = ResampledRankCorrelation(predicted, gold, of.questions(rows))
-    if found := estimates(lambda counts: {name: correlation(counts)}, of.count_questions(rows)):
-        result.self_judgment_correlation = found[name].value
-        _keep_intervals(result, found)
-    else:
+    if not all(np.ptp(side.round(12)) for side in (predicted, gold)):
         result.reasons[name] = "F_pred or F_gold is the same in all answers."
+        return
+    correlation = ResampledRankCorrelation(predicted, gold, of.questions(rows))
+    found = estimates(lambda counts: {name: correlation(counts)}, of.count_questions(rows))
+    result.self_judgment_correlation = found[name].value
+    _keep_intervals(result, found)
 
 
 def _gold(of: AnswerSet, row: int) -> float | None:

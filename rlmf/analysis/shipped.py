@@ -286,5 +286,6 @@ def allow_own_readout(path: str | Path, shipped: ShippedSystem, readout: str, as
             f"{where}. If you trust it, pass --readout {readout} (to Scorer, readout=; to score, --set readout=). "
             "Or name another read-out."
         )
-    if folder and readout == shipped.readout and str(folder) not in sys.path:
+    was_measured = readout == shipped.readout or (shipped.calibration and readout in shipped.calibration.scores)
+    if folder and was_measured and str(folder) not in sys.path:
         sys.path.append(str(folder))

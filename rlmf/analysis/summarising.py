@@ -19,7 +19,7 @@ from rlmf.analysis.signals import signals_of
 from rlmf.analysis.stand_in import findings_on
 from rlmf.analysis.summary import Summary
 from rlmf.analysis.verdicts import Start, verdicts_of
-from rlmf.analysis.worth import floors_among, over_the_floor, what_training_buys
+from rlmf.analysis.worth import best_readout, floors_among, over_the_floor, what_training_buys
 from rlmf.core.systems import RLMF, SFT, label
 
 
@@ -93,9 +93,13 @@ def _add_dataset(
         summary.results.append(result)
         summary.differences += differences.values()
         summary.signals += signals_of(of)
-    floors = floors_among(results, lineup)
+    best = {
+        name: best_readout(results[name], of, evidence.validation.get((of.system, of.dataset)))
+        for name, of in sets.items()
+    }
+    floors = floors_among(results, best, lineup)
     summary.token_floors += floors
-    summary.over_the_floor += over_the_floor(floors, results, sets, lineup)
+    summary.over_the_floor += over_the_floor(floors, results, sets, best, lineup)
 
 
 def _chose_a_checkpoint(evidence: Evidence, system: str) -> frozenset[str]:

@@ -310,6 +310,8 @@ class OverTheFloor(BaseModel):
     dataset: str
     floor: str
     """The untrained system."""
+    readout: str
+    """The one that the first screen speaks of, which the reported answers did not choose."""
     by_readout: dict[str, Estimate]
 
 

@@ -3,31 +3,46 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from rlmf.analysis.answer_sets import AnswerSet
+from rlmf.analysis.answer_sets import AnswerSet, question_of
 from rlmf.analysis.differences import gains_over
 from rlmf.analysis.lineup import Entrant, Lineup
 from rlmf.analysis.summary import OverTheFloor, Result, Summary, TokenFloor
 from rlmf.analysis.verdicts import GAIN_THAT_MATTERS
 from rlmf.core.systems import BASE, label
-from rlmf.metrics.bootstrap import Estimate
+from rlmf.metrics.bootstrap import FEWEST_ROWS, Estimate
+from rlmf.readouts.table import STATED
 
 
-def floors_among(results: Mapping[str, Result], lineup: Lineup) -> list[TokenFloor]:
-    """Of the untrained systems that have token probabilities, on one dataset."""
+def best_readout(result: Result, of: AnswerSet, validation: AnswerSet | None) -> str | None:
+    """The highest on validation questions, if there are enough. On the reported ones, it would flatter itself."""
+    other = validation and validation.where(lambda answer: question_of(answer) not in of.named_questions)
+    if not other or other.count_questions(other.scored) < FEWEST_ROWS:
+        return None
+    scores = {name: each.cmfg_star() for name, each in other.under_each_readout.items() if name in result.readouts}
+    return max(scores, key=scores.__getitem__, default=None)
+
+
+def floors_among(results: Mapping[str, Result], best: Mapping[str, str | None], lineup: Lineup) -> list[TokenFloor]:
+    """Of the untrained systems that have token probabilities, on one dataset. `best` has each one's read-out."""
     floors = []
     for name, result in results.items():
         system, scores, constant = lineup[name], result.cmfg_star_by_readout, result.constant_cmfg_star
         # Under a name of the user's, the model as it came is the only system of an audit, or one that writes no tags.
         is_untrained = system.is_the_users and (len(results) == 1 or result.expressed_by == ["tokens"])
         if (system.role == BASE or is_untrained) and "tokens" in scores and constant:
-            best = max(["tokens", *scores], key=scores.__getitem__)
-            figures = {"cmfg_star": scores[best], "gain_over_constant": scores[best] - constant}
-            floors.append(TokenFloor(system=name, dataset=result.dataset, readout=best, **figures))
+            reported = result.readout if result.readout in scores.keys() - STATED else None
+            readout = best[name] or reported or "tokens"
+            figures = {"cmfg_star": scores[readout], "gain_over_constant": scores[readout] - constant}
+            floors.append(TokenFloor(system=name, dataset=result.dataset, readout=readout, **figures))
     return floors
 
 
 def over_the_floor(
-    floors: Sequence[TokenFloor], results: Mapping[str, Result], sets: Mapping[str, AnswerSet], lineup: Lineup
+    floors: Sequence[TokenFloor],
+    results: Mapping[str, Result],
+    sets: Mapping[str, AnswerSet],
+    best: Mapping[str, str | None],
+    lineup: Lineup,
 ) -> list[OverTheFloor]:
     """Each trained system on one dataset, against the model that it started from or else the first floor."""
     found, by_system = [], {floor.system: floor for floor in floors}
@@ -35,7 +50,10 @@ def over_the_floor(
         if floors and lineup[name].is_trained and result.readouts and not result.circular:
             floor = by_system.get(result.accuracy_baseline or "", floors[0])
             if gains := gains_over(sets[name], sets[floor.system], floor.readout):
-                found.append(OverTheFloor(system=name, dataset=result.dataset, floor=floor.system, by_readout=gains))
+                own = next(each for each in (best[name], result.readout, *gains) if each and each in gains)
+                found.append(
+                    OverTheFloor(system=name, dataset=result.dataset, floor=floor.system, readout=own, by_readout=gains)
+                )
     return found
 
 
@@ -55,17 +73,19 @@ def what_training_buys(summary: Summary, systems: Mapping[str, Entrant]) -> str:
     ]
     if gaps := [result.sampled_less_expected for result in own if result.sampled_less_expected]:
         told.append(f"Its cMFG* less that of the expected number is {_figure(gaps, counted=False)}.")
-    if not (leads := [each.by_readout for each in summary.over_the_floor if each.system == name]):
+    if not (leads := [each for each in summary.over_the_floor if each.system == name]):
         return " ".join(told)
-    best = [max(each.values(), key=lambda lead: lead.value) for each in leads]
+    best = [each.by_readout[each.readout] for each in leads]
+    under = f"With the {' or '.join(dict.fromkeys(each.readout for each in leads))} read-out"
     if any(lead.is_above_zero for lead in best):
-        told.append(f"Under its best read-out, it also gains more than the floor: {_figure(best)}.")
+        told.append(f"{under}, it gains more than the floor: {_figure(best)}.")
     else:
-        told.append(f"Under no read-out is it shown to gain more than the floor: at best {_figure(best)}.")
+        told.append(f"{under}, it is not shown to gain more than the floor: {_figure(best)}.")
         if any(each.interval is None for each in gains + best):
             told.append("The questions are too few to say whether training is worth its cost.")
         else:
-            is_ruled_out = all(each.interval and each.interval[1] < GAIN_THAT_MATTERS for each in best)
+            every = (each for lead in leads for each in lead.by_readout.values())
+            is_ruled_out = all(each.interval and each.interval[1] < GAIN_THAT_MATTERS for each in every)
             where = " where a read-out can have the log-probabilities," if beats else ""
             told.append(f"So{where} training is {'not' if is_ruled_out else 'not shown to be'} worth its cost.")
     return " ".join(told)

@@ -184,7 +184,7 @@ class ResampledMean:
 
 
 class ResampledRankCorrelation:
-    """Spearman's. It is NaN where either side is constant."""
+    """Spearman's. It is 0 where either side is constant: to drop such resamples would let one answer make a finding."""
 
     def __init__(self, x: Floats, y: Floats, question: Indices) -> None:
         self._levels = [np.unique(side.round(12), return_inverse=True)[1] for side in (x, y)]
@@ -198,7 +198,7 @@ class ResampledRankCorrelation:
             ranks.append((sizes.cumsum(axis=1) - sizes / 2 - sizes.sum(axis=1, keepdims=True) / 2)[:, level])
         x, y = ranks
         spread = np.sqrt(np.vecdot(drawn, x * x) * np.vecdot(drawn, y * y))
-        correlation: Floats = np.vecdot(drawn, x * y) / np.where(spread > 0, spread, np.nan)
+        correlation: Floats = np.vecdot(drawn, x * y) / np.where(spread > 0, spread, 1)
         return correlation
 
 

@@ -79,13 +79,18 @@ def no_richer_than(readout: str) -> list[str]:
     return names[: names.index(readout) + 1] if readout in names else names
 
 
+def as_it_would_ship(found: Readouts, readout: str) -> list[float | None]:
+    """Its values, and where it has none, those of the richest one that may stand in."""
+    by_sentence = zip(*(found[name] for name in reversed(no_richer_than(readout)) if name in found), strict=True)
+    return [next((c for c in own if c is not None), None) for own in by_sentence]
+
+
 def with_readout(answer: Answer, readout: str) -> Answer:
     """The answer with this read-out in its sentences and tags. Where it has no value, a simpler one's stands."""
     found = answer.readouts or {}
     if not (usable := [name for name in reversed(no_richer_than(readout)) if name in found]):
         return answer
-    by_sentence = zip(*(found[name] for name in usable), strict=True)
-    values = [next((c for c in own if c is not None), None) for own in by_sentence]
+    values = as_it_would_ship(found, readout)
     sentences = [replace(each, expressed=c) for each, c in zip(sentences_of(answer), values, strict=True)]
     text, is_as_written = answer.text, usable[0] == "sampled" and answer.readout in (None, "sampled")
     if text and answer.expressed_by != "tokens" and not is_as_written:

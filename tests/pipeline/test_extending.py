@@ -8,11 +8,17 @@ from pathlib import Path
 
 import pytest
 
+from rlmf.analysis.calibrating import calibrate
+from rlmf.core.records import Answer, Sentence
+from rlmf.models.profile import Sampling
 from rlmf.pipeline.command_line import config_for
+from rlmf.readouts.calibration import Calibration
 from rlmf.scorer import Scorer
 from rlmf.support.errors import UserError
 from tests import tiny
 from tests.runs import results, rows, settings, written_at
+from tests.serving.test_serve import ask as ask_for
+from tests.serving.test_serve import client_of
 
 PAGE = (Path(__file__).parents[2] / "docs/extending.md").read_text()
 RUN, OWN = Path("runs/mine"), "ideas:weakest"
@@ -75,10 +81,29 @@ def test_the_page_runs_and_only_a_command_that_needs_the_code_imports_it(cli, fo
     forget()
     samples = written_at(RUN, ".samples/*")
     Path("ideas.py").write_text(blocks("python").replace("math.exp(min(logs))", "0.25"))
-    succeeds(cli(*run, *settings("evaluate.self_judgment=true")))
+    with Path("ideas.py").open("a") as file:
+        file.write("\ndef half(sentences, **rest):\n    return [0.5] * len(sentences)")
+    succeeds(cli(*run, *settings("evaluate.self_judgment=true", "evaluate.readouts=ideas:half")))
     assert {system for (system, _), each in results(RUN).items() if each["self_judgment_n"]} == {"sft", "rlmf"}
     assert {c for row in rows(RUN / "eval/base/cities.jsonl") for c in row["readouts"].get(OWN, [])} == {0.25}
     assert written_at(RUN, ".samples/*") == samples
+
+    forget()
+    assert results(RUN)["rlmf", "cities"]["readouts"].keys() >= {OWN, "ideas:half"}
+    with client_of(Scorer(RUN, system="rlmf", readout="ideas:half")) as client:
+        *_, last = ask_for(client, tiny.QUESTIONS[0], seed=0, stream=True)
+    assert (last.rlmf["readout"], last.rlmf["confidence"]) == ("ideas:half", 0.5)
+
+
+def test_best_may_choose_an_own_read_out():
+    def answer(number):
+        g = number % 11 / 10
+        readouts = {"tokens": [0.5], OWN: [g]}
+        return Answer(question=f"Q{number}?", sentences=[Sentence("Lima.", 0.5, g)], readouts=readouts)
+
+    unfitted = Calibration(readout="best", engine="transformers", sampling=Sampling())
+    done = calibrate(unfitted, list(map(answer, range(40))), [answer(42)])
+    assert (done.calibration.readout, done.test[0].sentences[0].expressed) == (OWN, 0.9)
 
 
 @pytest.mark.parametrize(("name", "key"), [("weakest", "The read-out"), ("strict", "judge.rule")])

@@ -12,11 +12,11 @@ def noisy(spread, seed=0):
     return np.clip(G + np.random.default_rng(seed).normal(0, spread, len(G)), 0, 1).round(2)
 
 
-def read_as(system, **readouts):
+def read_as(system, more=None, **readouts):
     """The first is the one that the sentences hold."""
     held = {name: np.broadcast_to(values, len(G)).tolist() for name, values in readouts.items()}
     first = next(iter(held))
-    rows = answers(system, held[first], readout=first)
+    rows = answers(system, held[first], readout=first, **more or {})
     return [row | {"readouts": {name: [each[n]] for name, each in held.items()}} for n, row in enumerate(rows)]
 
 
@@ -40,14 +40,14 @@ def test_each_read_out_has_the_figures_that_it_would_have_as_the_reported_one(su
 @pytest.mark.parametrize(
     ("sampled", "beats", "ending"),
     [
-        (noisy(0.02), True, "it also gains more than the floor"),
+        (noisy(0.02), True, "With the sampled read-out, it gains more than the floor"),
         (noisy(0.133, 3), True, "log-probabilities, training is not shown to be worth its cost."),
         (noisy(0.25, 3), True, "log-probabilities, training is not worth its cost."),
         (0.9, False, "So training is not worth its cost."),
     ],
 )
 def test_training_is_held_against_the_best_read_out_of_the_untrained_model(summary, sampled, beats, ending):
-    base = read_as("base", tokens=noisy(0.6, 1), fitted=noisy(0.15, 2))
+    base = read_as("base", fitted=noisy(0.15, 2), tokens=noisy(0.6, 1))
     found = summary(base + read_as("sft", sampled=sampled))
     [floor], [lead], trained = found.token_floors, found.over_the_floor, found.results[-1]
     assert (floor.readout, floor.cmfg_star) == ("fitted", found.results[0].cmfg_star_by_readout["fitted"])
@@ -57,6 +57,29 @@ def test_training_is_held_against_the_best_read_out_of_the_untrained_model(summa
     assert ("samples beats the best constant" in found.what_training_buys) == beats
     assert ending in found.what_training_buys
     assert summary(base).what_training_buys == ""
+
+
+def test_the_read_outs_on_both_sides_of_the_floor_are_chosen_on_validation(summary):
+    good, bad, validation = noisy(0.05), noisy(0.5, 1), {"split": "validation", "first": 1000}
+    rows = read_as("base", tokens=good, fitted=bad) + read_as("base", validation, tokens=bad, fitted=good)
+    rows += read_as("sft", sampled=good, tokens=bad) + read_as("sft", validation, sampled=bad, tokens=good)
+    found = summary(rows)
+    assert (found.token_floors[0].readout, found.over_the_floor[0].readout) == ("fitted", "tokens")
+    assert "With the tokens read-out, it is not shown to gain more than the floor: +0.000" in found.what_training_buys
+    assert "is not shown to be worth its cost" in found.what_training_buys, "another read-out may yet gain"
+    assert summary(read_as("base", tokens=bad, fitted=good)).token_floors[0].readout == "tokens"
+
+
+def test_an_own_read_out_is_scored_with_the_values_that_stand_in_for_it(summary):
+    rows = read_as("rlmf", tokens=noisy(0.1))
+    [result] = summary([row | {"readouts": row["readouts"] | {"ideas:shy": [None]}} for row in rows]).results
+    assert result.cmfg_star_by_readout["ideas:shy"] == result.cmfg_star_by_readout["tokens"]
+
+
+def test_one_answer_does_not_make_a_correlation_more_than_chance(summary):
+    rows = answers("rlmf", np.where(np.arange(len(G)) % 2, 2, G).clip(0, 1))
+    [result] = summary([row | {"self_judgment": 0.5 if n else 0.9} for n, row in enumerate(rows)]).results
+    assert result.intervals["self_judgment_correlation"][0] <= 0 < result.self_judgment_correlation
 
 
 def test_the_self_judgment_is_held_against_the_sampled_numbers(summary, report):
