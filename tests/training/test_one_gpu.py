@@ -122,6 +122,24 @@ def test_4_bit_weights_pass_the_same_gradient_after_a_rollout_as_before(tmp_path
     torch.testing.assert_close(gradients(), before, rtol=0, atol=0)
 
 
+def test_a_smaller_batch_generates_fewer_rollouts_at_once_and_each_for_its_own_prompt(
+    tiny_model, judge_url, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("rlmf.training.rl.on_cpu.suits", lambda *_: False)
+    monkeypatch.setattr("rlmf.training.rl.trainer._ROLLOUT_TOKENS", 20)
+    prompts = [list(range(10 + n, 13 + 2 * n)) for n in range(6)]
+
+    def generated(batch):
+        given = {BATCH: batch, ACCUMULATION: 8 // batch, "max_completion_length": 2, "top_k": 1, "bf16": False}
+        trainer, rows = trainer_for(tiny_model, judge_url, tmp_path, **given), set()
+        trainer.model.get_input_embeddings().register_forward_pre_hook(lambda _, inputs: rows.add(len(inputs[0])))
+        return trainer._generate_single_turn(prompts, None, {}, 8)[0], rows
+
+    (whole, at_once), (in_parts, in_each) = generated(4), generated(2)
+    assert (at_once, in_each, in_parts) == ({6}, {4, 2}, whole)
+    assert whole != whole[::-1]
+
+
 def test_trls_own_rollouts_may_not_use_cudnns_attention(tiny_model, judge_url, tmp_path, monkeypatch):
     monkeypatch.setattr("rlmf.training.rl.on_cpu.suits", lambda *_: False)
     trainer, decoding = trainer_for(tiny_model, judge_url, tmp_path, max_completion_length=3), set()

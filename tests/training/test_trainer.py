@@ -61,6 +61,7 @@ def scored_by_hand(seen, **options):
         ("_send_telemetry", "self"),
         ("_calculate_rewards", "self inputs prompts completions completion_ids_list"),
         ("_generate_and_score_completions", "self inputs"),
+        ("_generate_single_turn", "self prompt_ids images multimodal_fields num_generations has_tool_images"),
         ("_save_checkpoint", "self model trial"),
         ("_get_grad_norm", "self model grad_norm"),
         ("_log_metric", "self name value"),

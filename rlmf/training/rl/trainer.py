@@ -55,6 +55,8 @@ logger = logging.getLogger(__name__)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_ROLLOUT_TOKENS = 8192
+"""Generated at once, prompts included, for each completion of a batch. With Qwen3-4B they take about 1.8 GB."""
 _NO_PRE_SFT = (
     "%s has had no pre-SFT from rlmf. Unless it already writes the tags, its answers earn the same reward and RL "
     "learns nothing. Run `rlmf sft` first, and pass that run's folder."
@@ -288,6 +290,19 @@ class RLMFTrainer(BaseTrainer, GRPOTrainer):
                 - mine(self._scores.z_term)[:, None] * (1 - judging_bt)
             )
         return batch
+
+    def _generate_single_turn(
+        self, prompt_ids: list[Tokens], images: Any, fields: Any, *more: Any, **options: Any
+    ) -> Any:
+        """TRL would hold all of a step's rollouts in one cache, however small the batch or long the prompts."""
+        generate = super()._generate_single_turn
+        if self.use_vllm or self.use_transformers_continuous_batching or self.tools or images or fields:
+            return generate(prompt_ids, images, fields, *more, **options)
+        # Sharded weights are gathered for each part, so every process must have as many.
+        longest = max(gather_object([max(map(len, prompt_ids))])) + (self.args.max_completion_length or 0)
+        size = max(1, self.args.per_device_train_batch_size * _ROLLOUT_TOKENS // longest)
+        parts = (prompt_ids[start : start + size] for start in range(0, len(prompt_ids), size))
+        return [ids for part in parts for ids in generate(part, images, fields, *more, **options)[0]], None, None
 
     def _checkpoint_folder(self) -> Path:
         return Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
