@@ -17,6 +17,7 @@ from rlmf.pipeline.steps import with_defaults
 from rlmf.support.errors import RLMFError
 from rlmf.transport.client import Client
 from rlmf.transport.endpoint import Endpoint
+from rlmf.transport.faults import OutageError
 from rlmf.transport.listing import served_model
 
 Check = Callable[[], object]
@@ -73,8 +74,14 @@ def _servers(config: Config) -> Iterator[Check]:
     def serves(endpoint: Endpoint, model: str | None, flag: str) -> None:
         served_model(Client(_briefly(endpoint).model_copy(update={"model": model})), flag)
 
+    def judges() -> None:
+        try:
+            Judge(_briefly(config.judge))
+        except OutageError as error:
+            raise OutageError(f"{error} It is the judge, and launch/judge.sh starts one.") from error
+
     if config.judge.urls:
-        yield partial(Judge, _briefly(config.judge))
+        yield judges
     if config.endpoint:
         yield partial(serves, config.endpoint, config.model, "--model")
     if config.rater and config.rater is not config.judge:

@@ -38,7 +38,7 @@ def test_it_lists_all_that_is_missing_at_once_and_still_shows_the_rest(cli, tmp_
         done = cli("run", "paper-llama-8b", "-o", tmp_path / "run", "--dry-run", *flags, *settings(*changes))
     items = done.stderr.partition("mended:\n- ")[2].split("\n- ")
     wanted = ["Cannot find the model", "umwp.jsonl", "math.jsonl", "sft.from_run", judge, "WRITER_KEY"]
-    wanted += ["sft.quantize needs bitsandbytes", "train.use_vllm needs vllm", "launch/rollouts.sh"]
+    wanted += ["sft.quantize needs bitsandbytes", "train.use_vllm needs vllm", "launch/rollouts.sh", "judge.sh"]
     assert {each: sum(each in item for item in items) for each in wanted} == dict.fromkeys(wanted, 1)
     assert (done.returncode, parse_yaml(done.stdout, "")["train"]["max_steps"]) == (2, 1500)
     assert (METHOD in done.stdout, counts_in(done.stdout)["train"]) == (True, 1500 * 64 * 2)
