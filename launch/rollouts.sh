@@ -5,6 +5,7 @@
 source "$(dirname "$0")/common.sh"
 
 config=${1:?Name a config.}
+[[ ! -f $config/config.yaml ]] || config=$config/config.yaml
 : "${MODEL:=$("$PYTHON" -c 'import sys, rlmf.pipeline.config as c; print(c.load_config(sys.argv[1]).model)' "$config")}"
 # Of an adapter, that is the model under it.
 MODEL=$("$PYTHON" -c 'import sys; from rlmf.models import loading, saved

@@ -1,6 +1,7 @@
 """What a run folder holds that still stands, and what must go when it does not."""
 
 import json
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -67,10 +68,14 @@ def refuse_changes(pending: Sequence[Stage], record: RunRecord, folder: RunFolde
                 for key in keys
             )
             has_trained = any(each.holds_weights for each in record.stages.values())
+            command = shlex.join(["rlmf", "run", str(folder.path)])
+            as_it_was = f"If the config has changed since, `{command}` goes on with the run's own settings.\n"
+            has_its_own = folder.is_a_run and any(name in record.stages for name in ("drafts", *TRAINING_SECTIONS))
             hosted = " That asks a hosted model anew, unless you add --keep-samples."
             raise UserError(
                 f"The {stage.name} stage in {folder.path} was run with other settings:\n{changed}"
-                "Use another --out, or pass --overwrite to redo it and what follows from it."
+                + as_it_was * has_its_own
+                + "Use another --out, or pass --overwrite to redo it and what follows from it."
                 + hosted * ("endpoint.urls" in stage.fingerprint)
                 + _TO_GO_ON * (has_trained and set(keys) <= set(GROWING_KEYS))
                 + NOT_WHILE_GOING_ON * (not stage.makes_weights and any(each.name in kept for each in pending))

@@ -21,7 +21,7 @@ def test_rl_keeps_its_checkpoints_only_if_a_step_keeps_its_size(cli, run):
     kept = written_at(run, "train/checkpoint-2/*")
 
     refused = cli("train", run, *settings(HALVED[0]))
-    assert (refused.returncode, "--overwrite" in refused.stderr) == (2, True)
+    assert (refused.returncode, "--overwrite" in refused.stderr, f"rlmf run {run}" in refused.stderr) == (2, True, True)
     done = cli("train", run, *settings(*HALVED))
     assert (done.returncode, re.findall(r"Step (\d+): reward", done.stderr)) == (0, ["3", "4"]), done.stderr
     assert written_at(run, "train/checkpoint-2/*") == kept
