@@ -6,15 +6,19 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict
 
 from rlmf.models.model import Missing
-from rlmf.pipeline.config import Config
+from rlmf.pipeline.config import Config, load_config
 from rlmf.runs import RunFolder
 from rlmf.support.errors import RLMFError
 from rlmf.support.files import read_versioned, write_json
 from rlmf.support.usage import JUDGES_METER, Budget, Meter, Usage
+from rlmf.transport.client import Client
+from rlmf.transport.exchange import LOOPBACK
+from rlmf.transport.listing import is_self_served
 
 logger = logging.getLogger(__name__)
 
@@ -68,6 +72,14 @@ class Account:
             has_ended.set()
             self._save()
 
+    def spare_own_judge(self) -> None:
+        """The default cap is against a bill, and a judge that the user serves on this machine sends none."""
+        judge, cap = self.config.judge, self.config.max_requests
+        is_here = self.has_a_chat_judge and all(urlsplit(url).hostname in LOOPBACK for url in judge.urls)
+        has_the_default = is_here and cap and not judge.price and cap == load_config("audit").max_requests
+        if has_the_default and is_self_served(Client(judge)):
+            self.judge.budget = Budget()
+
     def in_words(self, model: Usage, judge: Usage) -> list[str]:
         """A line for each side that has any requests."""
         config, endpoint = self.config, self.config.endpoint
@@ -87,9 +99,9 @@ class Account:
     def lent(self, config: Config) -> Iterator[Config]:
         """For a stage in other processes: its config, with what is left of the cap. What it records is counted here."""
         self._save()
-        self.budget.spend(0)
+        self.judge.budget.spend(0)
         before = _judges_usage(config.folder)
-        yield config.model_copy(update={"max_requests": self.budget.left})
+        yield config.model_copy(update={"max_requests": self.judge.budget.left})
         with self._saving:
             used = _judges_usage(config.folder) - before
             self._saved["judge"] += used

@@ -2,13 +2,17 @@
 
 import logging
 import random
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeVar
 
+from rlmf.core.records import Question
 from rlmf.judge.client import Judge
+from rlmf.judge.settings import JudgeSettings
+from rlmf.judge.verdicts import Claim
 from rlmf.models.engines.several import MOST_CHOICES, in_requests
 from rlmf.models.model import Missing, Model
 from rlmf.pipeline.account import OPEN_ACCOUNT, Account
+from rlmf.pipeline.stage import Forecast
 from rlmf.support.errors import UserError
 from rlmf.support.usage import Usage
 
@@ -75,8 +79,32 @@ def try_out(
         logger.info("%s", "\n".join([f"By a trial of {tried} questions, the rest will take about:", *lines]))
     said = f"{account.config.model} needs {of_the_model.requests:,} more requests. What the trial drew is kept."
     _check_the_cap(account, of_the_model.requests, said)
-    if (left := account.budget.left) is not None and of_the_model.requests + of_the_judge.requests > left:
+    if (left := account.judge.budget.left) is not None and of_the_model.requests + of_the_judge.requests > left:
         logger.warning("With the judge's requests, that is over --max-requests. The command will stop at the cap.")
+
+
+def try_the_judge(
+    account: Account, settings: JudgeSettings, questions: Sequence[Question], stages: Mapping[str, Forecast]
+) -> None:
+    """Say what a chat judge will take in each stage of a run that trains.
+
+    The models that will answer do not exist yet, so the trial is on accepted answers.
+    """
+    judge = Judge(settings.model_copy(update={"cache_megabytes": 0}))
+    some, before = random.Random(0).sample(questions, min(_QUESTIONS, len(questions))), account.judge.usage
+    answers = [(each.question, next(iter(each.gold), "not known")) for each in some]
+    claims = {Claim(question, f"The answer is {answer}.", f"It is {answer}.") for question, answer in answers}
+    judge.verdicts(list(claims))
+    used = account.judge.usage - before
+    lines = [
+        f"  {name}{each.per}: {(used * (each.pairs / len(claims))).in_words(settings.price)}."
+        for name, each in stages.items()
+        if each.pairs
+    ]
+    said = (
+        f"By a trial of {len(some)} questions, if each answer is one short sentence, the judge will take up to about:"
+    )
+    logger.info("%s", "\n".join([said, *lines]))
 
 
 def _requests(missing: Collection[Missing], at_once: int) -> list[list[Missing]]:

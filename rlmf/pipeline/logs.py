@@ -187,6 +187,7 @@ def _scored(source: Path, answers: list[Answer], journal: Path, scoring: Scoring
             answers = _read_by_the_run(scoring.run, answers, running, scoring)
         if not judge:
             return [answer.model_copy(update={"sentences": sentences_to_judge(answer)}) for answer in answers]
+        account.spare_own_judge()
         _try_out(answers, model, lacks, judge, scoring)
         if model and lacks:
             answers, failures = with_samples(model, answers, lacks)

@@ -8,10 +8,7 @@ from rlmf.pipeline.config import Config, apply_changes
 from rlmf.runs import StageRecord
 from rlmf.transport.client import Client
 from rlmf.transport.endpoint import SAMPLING_FIELDS, Endpoint
-from rlmf.transport.listing import owners_at
-
-# These take every field, and fill a missing one from the model's files or with values of their own.
-_HAVE_OTHER_DEFAULTS = {"vllm", "sglang", "llamacpp"}
+from rlmf.transport.listing import is_self_served
 
 
 def with_omissions(config: Config, stages: Iterable[StageRecord] = (), also_set: Collection[str] = ()) -> Config:
@@ -24,7 +21,8 @@ def with_omissions(config: Config, stages: Iterable[StageRecord] = (), also_set:
     if earlier := [each for each in earlier if each.get("endpoint.urls") == list(endpoint.urls)]:
         gets_all = not any("endpoint.omits" in each for each in earlier)
     else:
-        gets_all = not unset or bool(owners_at(Client(endpoint)) & _HAVE_OTHER_DEFAULTS)
+        # Such a server takes every field, and fills a missing one from the model's files or with a value of its own.
+        gets_all = not unset or is_self_served(Client(endpoint))
     return _omitting(config, endpoint, () if gets_all else unset)
 
 

@@ -56,7 +56,7 @@ def run_stage(stage: Stage, run: Run, ranks: Ranks) -> JudgeCost | None:
     if stage.place == "here":
         with writing(run.folder.path):
             return stage.run(run)
-    with _under_the_cap(stage, run) as capped, _ordered(stage, capped):
+    with _under_the_cap(run) as capped, _ordered(stage, capped):
         if stage.place == "alone":
             return _start(str(run.folder.path), stage.name)
         is_sharded = any(getattr(section, "deepspeed", None) for section in (run.config.sft, run.config.train))
@@ -64,10 +64,9 @@ def run_stage(stage: Stage, run: Run, ranks: Ranks) -> JudgeCost | None:
 
 
 @contextmanager
-def _under_the_cap(stage: Stage, run: Run) -> Iterator[Run]:
+def _under_the_cap(run: Run) -> Iterator[Run]:
     account = OPEN_ACCOUNT.get()
-    is_capped = account and account.has_a_chat_judge and stage.pairs is not None
-    with account.lent(run.config) if account and is_capped else nullcontext(run.config) as config:
+    with account.lent(run.config) if account and account.has_a_chat_judge else nullcontext(run.config) as config:
         yield replace(run, config=config)
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -19,13 +19,13 @@ from rlmf.pipeline import checks, resuming
 from rlmf.pipeline.account import Account, add_to_run
 from rlmf.pipeline.command_line import to_store
 from rlmf.pipeline.config import Config
-from rlmf.pipeline.forecast import count_requests
+from rlmf.pipeline.forecast import count_requests, try_the_judge
 from rlmf.pipeline.omissions import omissions_in_words, with_omissions
 from rlmf.pipeline.pilot import with_limits
 from rlmf.pipeline.questions import seen_after, that_fit
 from rlmf.pipeline.ranks import OwnRanks, Ranks, run_stage
 from rlmf.pipeline.splitting import splits_for
-from rlmf.pipeline.stage import Outset, Plan, Run, Splits, Stage
+from rlmf.pipeline.stage import Forecast, Outset, Plan, Run, Splits, Stage
 from rlmf.pipeline.stages import STAGES, plan_for
 from rlmf.pipeline.stages.start import is_an_adapter
 from rlmf.runs import RunRecord
@@ -53,6 +53,7 @@ class Schedule:
     pending: list[Stage]
     forecast: list[str]
     """What the pending stages will cost, in words."""
+    by_stage: Mapping[str, Forecast]
     reuse: Reuse
     kept: set[str]
     """The stages that add to what they have made."""
@@ -83,7 +84,9 @@ def prepare(
     reuse = resuming.reuse_for(plan.config, plan.record, redraws=overwrite and not keep_samples) if pending else Reuse()
     if pending:
         checks.check_models(plan.config)
-    forecast = _check(plan, [*pending, *(stage for stage in stages if not stage.is_recorded)], ranks)
+        account.spare_own_judge()
+    by_stage = _check(plan, [*pending, *(stage for stage in stages if not stage.is_recorded)], ranks)
+    forecast = _in_words(by_stage)
     if pending and config.endpoint:
         run = Run(plan.config, config.judge, reuse=reuse)
         missing = partial(_missing, run, pending)
@@ -96,7 +99,7 @@ def prepare(
                 f"{plan.folder.path} holds no finished {earlier.name} stage with these settings. "
                 f"Run `rlmf {earlier.command}` first, or `rlmf run`."
             )
-    return Schedule(command, plan, ranks, stages, pending, forecast, reuse, kept, account)
+    return Schedule(command, plan, ranks, stages, pending, forecast, by_stage, reuse, kept, account)
 
 
 def execute(schedule: Schedule) -> list["Findings | Page"]:
@@ -121,6 +124,10 @@ def execute(schedule: Schedule) -> list["Findings | Page"]:
 
         stack.enter_context(schedule.account.open(partial(add_to_run, folder)))
         run = Run(config, judge, schedule.account.model, schedule.reuse)
+        # An evaluation has a trial of its own, on the model's answers.
+        judged = [stage for stage in schedule.pending if schedule.by_stage[stage.name].pairs]
+        if judge.is_chat and not all(stage.asks_a_hosted_model for stage in judged):
+            try_the_judge(schedule.account, judge, schedule.plan.splits["train"], schedule.by_stage)
         for number, stage in enumerate(stages, start=1):
             is_done = resuming.is_finished(stage, folder.record())
             logger.info("[%d/%d] %s%s", number, len(stages), stage.name, ": already done" * is_done)
@@ -178,15 +185,18 @@ def _to_do(plan: Plan, stages: list[Stage], *, overwrite: bool) -> tuple[list[St
     return stages, resuming.pending_among(stages, record, again)
 
 
-def _check(plan: Plan, stages: Sequence[Stage], ranks: Ranks) -> list[str]:
-    """Gives what they will cost, in words."""
+def _check(plan: Plan, stages: Sequence[Stage], ranks: Ranks) -> dict[str, Forecast]:
+    """Gives what each will cost."""
     if any(stage.place == "ranks" for stage in stages):
         checks.check_weights(plan.config)
         if isinstance(ranks, OwnRanks):
             checks.check_gpus(ranks.size)
-    forecasts = {stage.name: stage.check(plan, ranks.size) for stage in stages}
+    return {stage.name: stage.check(plan, ranks.size) for stage in stages}
+
+
+def _in_words(forecasts: Mapping[str, Forecast]) -> list[str]:
     lines = list(dict.fromkeys(each.note for each in forecasts.values() if each.note))
-    if pairs := ", ".join(f"{name} {each.pairs}" for name, each in forecasts.items() if each.pairs):
+    if pairs := ", ".join(f"{name} {each.pairs:,}{each.per}" for name, each in forecasts.items() if each.pairs):
         lines.append(f"Judge pairs, before repeats and the cache, if each answer is one sentence: {pairs}.")
     return lines
 

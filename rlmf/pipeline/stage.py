@@ -98,9 +98,11 @@ class Run:
 
 
 class Forecast(NamedTuple):
-    pairs: str | None = None
-    """The most that a stage asks the judge if each answer has one sentence, in words."""
+    pairs: int | None = None
+    """The most that a stage asks the judge if each answer has one sentence."""
     note: str | None = None
+    per: str = ""
+    """What follows that count, where it is not for the whole stage."""
 
 
 class Stage(BaseModel):
@@ -152,7 +154,7 @@ class Stage(BaseModel):
 
     def check(self, plan: "Plan", processes: int) -> Forecast:
         """Refuse what can be found wrong before any long work, and say what the work will cost."""
-        return Forecast(None if self.pairs is None else f"{self.pairs:,}")
+        return Forecast(self.pairs)
 
     def count_generations(self, plan: "Plan", processes: int) -> int:
         """For a dry run. A stage overrides it only if it cannot know `generations` when it is planned."""

@@ -7,6 +7,8 @@ from rlmf.transport.chat import BAD_REQUEST, HELLO, LIMITS, PATH, TRIES
 from rlmf.transport.client import Client
 from rlmf.transport.faults import ForbiddenError, PersistentError, RefusedError
 
+_SELF_SERVED = ("vllm", "sglang", "llamacpp")
+
 
 def served_model(client: Client, flag: str) -> str:
     """The endpoint's model, checked against each replica's list, or the only one listed. `flag` names it in errors."""
@@ -36,12 +38,13 @@ def served_model(client: Client, flag: str) -> str:
     return name
 
 
-def owners_at(client: Client) -> set[str]:
-    """Those that its models are listed under. A server that people run themselves puts its own name there."""
+def is_self_served(client: Client) -> bool:
+    """Whether it is a server that people run themselves. Those list their models as owned by themselves."""
     try:
-        return {str(model.get("owned_by")) for each in client.greet("/models", _only_model) for model in each["data"]}
+        listings = client.greet("/models", _only_model)
+        return any(model.get("owned_by") in _SELF_SERVED for each in listings for model in each["data"])
     except (RefusedError, ForbiddenError, TypeError, KeyError, AttributeError):
-        return set()
+        return False
 
 
 def _goes_by(client: Client, name: str, lane: int) -> bool:

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from rlmf import Scorer
+from rlmf.pipeline import config_files
 from rlmf.transport.endpoint import SAMPLING_FIELDS
-from tests import tiny
 from tests.providers import billing, like_claude
 from tests.runs import settings
 from tests.servers import serve
@@ -120,14 +120,46 @@ def test_score_forecasts_caps_and_records_as_a_run_does(cli, sheet, tmp_path):
     assert usage_in(tmp_path / "out/usage.json") == {"model": billed(model, of_model), "judge": billed(judge, of_judge)}
 
 
-def test_a_stage_in_its_own_process_keeps_to_the_cap_and_records_its_judge(cli, tiny_model, tmp_path):
-    (tmp_path / "q.csv").write_text("question,answer\n" + "".join(f"{text},Quito\n" for text in tiny.QUESTIONS[:12]))
-    options = "--model", tiny_model, "--data", tmp_path / "q.csv", "-o", tmp_path / "out", "--max-requests", 9
-    own = settings("evaluate.samples=2", "sampling.max_tokens=12", f"instruction={tiny.INSTRUCTION}")
-    with serve(billing(lambda _: "Yes")) as judge:
-        done = cli("run", "audit", *options, *own, "--judge", f"{judge.url}/v1", "--set", "judge.concurrency=1")
-    assert (done.returncode, len(judge.posts)) == (2, 9), done.stderr
-    assert usage_in(tmp_path / "out/run.json")["judge"]["requests"] == 9
+def test_training_forecasts_its_judge_and_stops_at_the_cap_with_a_checkpoint(cli, config, tmp_path):
+    of_judge, out = billing(lambda _: "Yes"), tmp_path / "out"
+    own = settings("sft=null", "evaluate=null", "train.max_steps=20", "judge.concurrency=1")
+    with serve(of_judge) as judge:
+        options = "--judge", f"{judge.url}/v1", "--judge-price", "1000,0", "--max-requests", 40
+        done = cli("run", config, "-o", out, *options, *own)
+    assert (done.returncode, len(judge.posts), "cap of --max-requests" in done.stderr) == (2, 40, True), done.stderr
+    assert (usage_in(out / "run.json"), any(out.glob("train/checkpoint-*"))) == (
+        {"judge": billed(judge, of_judge)},
+        True,
+    )
+    [(requests, tokens, _, money)] = told(done.stderr, "train")
+    assert (f"train {requests:,.0f}." in done.stderr, money) == (True, pytest.approx(tokens / 1000, abs=0.01))
+    assert tokens / requests == pytest.approx(min(bill["prompt_tokens"] for bill in of_judge.bills[-10:]), rel=0.15)
+
+
+def test_a_judge_that_also_rates_hedges_is_counted(audit, tmp_path):
+    of_judge = billing(lambda body: "Yes" if "Yes or No" in str(body) else "0.5")
+    with serve(billing()) as model, serve(of_judge) as judge:
+        audit(model, "--judge", f"{judge.url}/v1", *settings("evaluate.baselines=[blank]", "evaluate.rater=judge"))
+    assert sum("Yes or No" not in str(post.body) for post in judge.posts) >= ROWS
+    assert usage_in(tmp_path / "out/run.json")["judge"] == billed(judge, of_judge)
+
+
+@pytest.mark.parametrize(
+    ("owner", "options", "code"),
+    [("vllm", [], 0), ("system", [], 2), ("vllm", ["--max-requests", 41], 2), ("vllm", ["--judge-price", "1,1"], 2)],
+)
+@pytest.mark.parametrize("command", ["run", "score"])
+def test_the_default_cap_spares_a_judge_that_the_user_serves(
+    cli, sheet, tmp_path, monkeypatch, command, owner, options, code
+):
+    small = tmp_path / "audit.yaml"
+    small.write_text(config_files.find("audit").read_text().replace("max_requests: 20000", "max_requests: 40"))
+    monkeypatch.setattr("rlmf.pipeline.config.find", lambda name: small if name == "audit" else config_files.find(name))
+    of_run = ["run", "audit", "--data", sheet, "--set", "evaluate.samples=3"]
+    with serve(billing()) as model, serve(billing(lambda _: "Yes", owner)) as judge:
+        where = "--model", "big", "--base-url", f"{model.url}/v1", "--judge", f"{judge.url}/v1", "-o", tmp_path / "out"
+        done = cli(*(of_run if command == "run" else ["score", sheet, "--samples", 3]), *where, *options)
+    assert (done.returncode, len(judge.posts) > 41) == (code, code == 0), done.stderr
 
 
 @pytest.mark.parametrize("price", ["3", "$1,$2", "-1,2"])

@@ -52,7 +52,7 @@ class CheckpointsStage(Stage):
             plan.add(stage, EVALUATION_KEYS, {"evaluate.checkpoints": True, "readout": _stated(plan.config)})
 
     def check(self, plan: Plan, processes: int) -> Forecast:
-        return Forecast(f"{self.pairs:,} a checkpoint")
+        return Forecast(self.pairs, per=" a checkpoint")
 
     def count_generations(self, plan: Plan, processes: int) -> int:
         [training] = (each for each in plan.trained if each.name == self.trained_by)

@@ -34,6 +34,7 @@ from rlmf.readouts.table import BEST, STATED
 from rlmf.runs import RunRecord
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_records, write_records
+from rlmf.support.usage import JUDGES_METER
 from rlmf.transport.client import Client
 from rlmf.transport.listing import served_model
 
@@ -311,7 +312,8 @@ def wording(run: Run) -> Wording:
     rater = None
     if endpoint := run.config.rater:
         name = served_model(Client(endpoint), "evaluate.rater.model")
-        rater = Model(name, endpoint=endpoint, journal=run.folder.journal("rater"))
+        meter = JUDGES_METER.get() if endpoint is run.config.judge else None
+        rater = Model(name, endpoint=endpoint, meter=meter, journal=run.folder.journal("rater"))
     return Wording(load_map(_settings(run).hedge_map), rater)
 
 

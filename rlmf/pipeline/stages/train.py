@@ -135,9 +135,9 @@ class RlStage(TrainingStage):
         if self.goes_on and self.outputs[0].is_dir():
             self._check_its_checkpoint(processes)
         if not (made := self.steps_made):
-            return Forecast(f"{pairs:,}", arithmetic)
+            return Forecast(pairs, arithmetic)
         if steps > made:
-            return Forecast(f"{pairs * (steps - made) // steps:,}", f"{arithmetic} It goes on after step {made}.")
+            return Forecast(pairs * (steps - made) // steps, f"{arithmetic} It goes on after step {made}.")
         if self.changes_since(plan.record.stages[self.name]):
             logger.warning(
                 "%s has made its %d steps, so it learns nothing more. Raise train.max_steps to go on.",
