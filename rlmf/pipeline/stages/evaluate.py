@@ -65,6 +65,9 @@ class EvaluatedSystem(BaseModel):
         if self.made_by != BASE:
             return saved_profile(run.weights(self.made_by))
         profile = run.training_profile() if config.trains else config.profile
+        if not config.endpoint:
+            # No config sets it, since it is what the weights were taught.
+            profile = profile.model_copy(update={"decimals": saved_profile(model_in(config.model)).decimals})
         if self.form != "plain":
             return profile
         if config.sft:
