@@ -1,21 +1,24 @@
 """The two readers of E[c], held to a model whose numbers are known."""
 
+import json
 import math
+import re
 from collections import Counter
 from functools import partial
 
 import pytest
 import torch
 
-from rlmf.core.records import Token
+from rlmf.core.records import Question, Token
 from rlmf.core.tags import tag
 from rlmf.models.chat import Chat
 from rlmf.models.engine import Completion
 from rlmf.models.engines.transformers import TransformersEngine
 from rlmf.models.expected import with_expectations
 from rlmf.models.logits import Logits, next_token_logits
+from rlmf.models.model import Model
 from rlmf.models.numbers import NumberReader, PercentageReader, confidence_tokens
-from rlmf.models.profile import Sampling
+from rlmf.models.profile import Profile, Sampling
 from tests import tiny
 
 PERCENTAGES = {"0%": 0.1, "1%": 0.05, "5%": 0.1, "10%": 0.1, "15%": 0.1, "50%": 0.2, "85%": 0.15, "100%": 0.2}
@@ -131,3 +134,18 @@ def test_an_engine_and_the_loss_read_the_same_number_from_a_model(chat, written,
         expected = numbers.from_logits(next_token_logits(model, contexts)).expected().item()
     [scored] = TransformersEngine(model, chat).score([messages], [text], Sampling(temperature=0.7))
     assert scored.expected == [pytest.approx(expected, abs=0.004)]
+
+
+def test_a_kept_answer_whose_second_decimal_went_unread_is_read_again(tiny_model, tmp_path):
+    path, question = tmp_path / "journal", Question(question=tiny.QUESTIONS[0])
+
+    def expected():
+        model = Model(tiny_model, Profile(instruction=tiny.INSTRUCTION), journal=path)
+        return model.sample([question], 1, seed=0, answers=1)[0][0].expected
+
+    [drawn], entry = expected(), json.loads(path.read_text())
+    text = re.sub(r"0\.\d", r"\g<0>5", entry["value"]["text"])
+    older = {"text": text, "truncated": False, "expected": [0.0], "tokens": [[text, -1.0]]}
+    path.write_text(json.dumps(entry | {"value": older}) + "\n")
+    assert expected() == expected() == [pytest.approx(drawn, abs=0.01)]
+    assert len(path.read_text().splitlines()) == 2, "it is read again only once"
