@@ -66,10 +66,10 @@ def what_training_buys(summary: Summary, systems: Mapping[str, Entrant]) -> str:
     own = [result for result in stating if result.system == name]
     gains = [result.readouts["sampled"].gain_over_constant for result in own]
     beats = any(gain.is_above_zero for gain in gains)
+    how = "beats" if beats else "loses to" if all(gain.is_below_zero for gain in gains) else "is not shown to beat"
     told = [
         "What training buys is a number in the text, which works under any server.",
-        f"The one that {label(name)} samples {'beats' if beats else 'is not shown to beat'} the best constant: "
-        f"{_figure(gains)}.",
+        f"The one that {label(name)} samples {how} the best constant: {_figure(gains)}.",
     ]
     if gaps := [result.sampled_less_expected for result in own if result.sampled_less_expected]:
         told.append(f"Its cMFG* less that of the expected number is {_figure(gaps, counted=False)}.")

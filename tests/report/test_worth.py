@@ -54,7 +54,7 @@ def test_training_is_held_against_the_best_read_out_of_the_untrained_model(summa
     assert lead.by_readout["sampled"].value == pytest.approx(
         trained.gain_over_constant.value - floor.gain_over_constant
     )
-    assert ("samples beats the best constant" in found.what_training_buys) == beats
+    assert f"samples {'beats' if beats else 'loses to'} the best constant" in found.what_training_buys
     assert ending in found.what_training_buys
     assert summary(base).what_training_buys == ""
 
