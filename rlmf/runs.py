@@ -116,6 +116,11 @@ class RunFolder:
         return self.path / "sft" / "drafts.jsonl"
 
     @property
+    def own_answers(self) -> Path:
+        """What the second round of pre-SFT learns from."""
+        return self.path / "sft" / "answers.jsonl"
+
+    @property
     def selected(self) -> Path:
         return self.path / "select" / "questions.jsonl"
 

@@ -170,12 +170,12 @@ def with_self_judgment(text: str, self_judgment: str) -> str:
     return f"{text}<metascore>{self_judgment}</metascore>"
 
 
-def with_confidences(text: str, confidences: Sequence[float | None]) -> str:
+def with_confidences(text: str, confidences: Sequence[float | None], decimals: int = 2) -> str:
     """The same answer with another number in each pair for which one is given. A percentage stays one."""
     pieces, position = [], 0
     for pair, confidence in zip(find_pairs(text), confidences, strict=False):
         if confidence is not None:
-            number = write_confidence(confidence, 2, percentages=pair.confidence.text.endswith("%"))
+            number = write_confidence(confidence, decimals, percentages=pair.confidence.text.endswith("%"))
             pieces += [text[position : pair.confidence.start], number]
             position = pair.confidence.end
     return "".join([*pieces, text[position:]])

@@ -6,7 +6,7 @@ sequence as a tree, in which each token attends only to its ancestors. Elsewhere
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -105,6 +105,23 @@ def hidden_states(
     passes = ((_as_a_tree(model, tree), tree.ends) for tree in trees) if can_pack(model) else [_padded(model, trees)]
     last = layers_of(model)[layer - 1]
     return torch.cat([_output_of(last, model, inputs).flatten(0, -2)[ends] for inputs, ends in passes])[row_c].float()
+
+
+def inputs_at(
+    model: Any, modules: Sequence[nn.Module], sequences: Sequence[Tokens], places: Sequence[Iterable[int]]
+) -> list[Tensor]:
+    """What each module of the decoder is given at these places of each sequence, end to end."""
+    trees, row_c = _planted(model, sequences, places)
+    passes = ((_as_a_tree(model, tree), tree.ends) for tree in trees) if can_pack(model) else [_padded(model, trees)]
+    given: dict[nn.Module, Tensor] = {}
+    found = []
+    with ExitStack() as hooks:
+        for module in modules:
+            hooks.enter_context(module.register_forward_pre_hook(lambda own, inputs: given.update({own: inputs[0]})))
+        for inputs, ends in passes:
+            model.get_decoder()(**inputs, use_cache=False)
+            found.append([given[module].flatten(0, -2)[ends] for module in modules])
+    return [torch.cat(each)[row_c] for each in zip(*found, strict=True)]
 
 
 def layers_of(model: Any) -> nn.ModuleList:

@@ -21,7 +21,7 @@ from rlmf.pipeline.stage import Splits
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_records
-from rlmf.training.settings import SftSettings, TrainSettings
+from rlmf.training.settings import SftSettings, TeacherSettings, TrainSettings
 
 logger = logging.getLogger(__name__)
 
@@ -93,33 +93,32 @@ def drafting_profile(config: Config) -> Profile:
     return profile.model_copy(update=as_taught | {"sampling": sampling})
 
 
-class SftQuestions(NamedTuple):
-    """Pre-SFT's part of the training split, by what is done with it."""
+class Round(NamedTuple):
+    """The training questions of one round of pre-SFT."""
 
     judged: list[Question]
     taught: list[Question]
-    second_round: list[Question]
 
 
-def sft_questions(config: Config, train: Sequence[Question]) -> SftQuestions:
-    """No question is in two parts, unless it is the only one."""
+def sft_questions(config: Config, train: Sequence[Question]) -> tuple[Round, Round]:
+    """Too few are shared out in proportion, but the first round keeps enough to learn the tags from."""
     settings = config.sft or SftSettings()
-    drafts = settings.drafts
-    taught, later = (each.max_questions if each else 0 for each in (drafts.teacher, settings.second_round))
-    pool = list(filter(drafts.only.holds, train))[: drafts.max_questions + taught + later]
-    cut = len(pool) - min(later, max(1, len(pool) // 3), len(pool))
-    first = pool[:cut] or pool
-    return SftQuestions(first[: drafts.max_questions], first[drafts.max_questions :][:taught], pool[cut:])
+    first, second = settings.drafts, settings.second_round
+    wanted = first.all_questions + (second.all_questions if second else 0)
+    pool = list(filter(first.only.holds, train))[:wanted]
+    cut = max(math.ceil(len(pool) * first.all_questions / wanted), min(len(pool) // 2, first.max_questions))
+    parts = (pool[:cut], first.max_questions), (pool[cut:], second.max_questions if second else 0)
+    one, two = (Round(questions[:judged], questions[judged:]) for questions, judged in parts)
+    return one, two
 
 
 def draft_questions(config: Config, train: Sequence[Question]) -> list[Question]:
     """All of the training split that pre-SFT learns from."""
-    return [question for part in sft_questions(config, train) for question in part]
+    return [question for each in sft_questions(config, train) for question in (*each.judged, *each.taught)]
 
 
-def other_kinds(config: Config, splits: Splits) -> list[Question]:
-    """The questions of `sft.drafts.teacher.data`, less any that this run or a benchmark holds out."""
-    teacher = config.sft and config.sft.drafts.teacher
+def other_kinds(config: Config, teacher: TeacherSettings | None, splits: Splits) -> list[Question]:
+    """The questions of a teacher's `data`, less the run's own and any that a benchmark holds out."""
     if not (teacher and teacher.data):
         return []
     own = hashes_of([question for questions in splits.values() for question in questions])
@@ -156,8 +155,9 @@ def seen_before(config: Config) -> set[str]:
 def seen_after(config: Config, train: Sequence[Question]) -> set[str]:
     """Those, and all that the run may train on."""
     seen = seen_before(config) | hashes_of(train if config.trains else [])
-    if config.sft and config.sft.drafts.teacher and config.folder.drafts.exists():
-        seen |= hashes_of(list(read_records(config.folder.drafts, Question)))
+    for path in (config.folder.drafts, config.folder.own_answers) if config.sft else ():
+        # A teacher may have brought questions of other kinds.
+        seen |= hashes_of(list(read_records(path, Question)) if path.exists() else [])
     if config.sft and config.sft.from_run:
         seen |= trained_on(str(RunFolder.at(config.sft.from_run).model("sft")))
     return seen

@@ -70,23 +70,8 @@ class SelectSettings(Settings):
     instruction: str = HEDGE_PROMPTS["genuine"]
 
 
-class JudgedAnswers(Settings):
-    """Answers whose g the judge measures."""
-
-    max_questions: int = Field(2000, ge=1)
-    samples: int = Field(20, ge=1)
-    answers_each: int = Field(1, ge=1)
-    """How many of a question's 1 + `samples` draws become targets."""
-
-    @model_validator(mode="after")
-    def _enough_draws(self) -> Self:
-        if self.answers_each > 1 + self.samples:
-            raise ValueError(f"answers_each is {self.answers_each}, but only {1 + self.samples} answers are drawn.")
-        return self
-
-
 class TeacherSettings(Settings):
-    """Further drafts, whose g is estimated by a fit to the judged ones. They need no samples and no judge."""
+    """Further answers, whose g is estimated by a fit to the judged ones. They need no samples and no judge."""
 
     max_questions: int = Field(10000, ge=1)
     """Of the training questions that are not judged, and of each dataset in `data`."""
@@ -94,7 +79,28 @@ class TeacherSettings(Settings):
     data: DataSettings | None = None
     """Questions of other kinds, so that the number carries over to them. They need no gold answers."""
     states: bool | None = None
-    """The fit also reads hidden states. By default it does if it can, and most judged drafts have several sentences."""
+    """The fit also reads hidden states. By default it does if it can, where most answers have several sentences."""
+
+
+class JudgedAnswers(Settings):
+    """Answers whose g the judge measures, and perhaps more for a teacher."""
+
+    max_questions: int = Field(2000, ge=1)
+    samples: int = Field(20, ge=1)
+    answers_each: int = Field(1, ge=1)
+    """How many of a question's 1 + `samples` draws are learned from."""
+    teacher: TeacherSettings | None = None
+
+    @property
+    def all_questions(self) -> int:
+        """The most that it takes from the training split."""
+        return self.max_questions + (self.teacher.max_questions if self.teacher else 0)
+
+    @model_validator(mode="after")
+    def _enough_draws(self) -> Self:
+        if self.answers_each > 1 + self.samples:
+            raise ValueError(f"answers_each is {self.answers_each}, but only {1 + self.samples} answers are drawn.")
+        return self
 
 
 class Drafts(JudgedAnswers):
@@ -108,7 +114,6 @@ class Drafts(JudgedAnswers):
     only: QuestionFilter = QuestionFilter()
     lengths: list[PositiveInt | None] | None = Field(None, min_length=1)
     """Each question draws one: the most sentences that its prompt allows, or null for no direction."""
-    teacher: TeacherSettings | None = None
 
     def applied_to(self, profile: Profile) -> Profile:
         """The run's profile, as drafts are drawn under it."""
@@ -128,20 +133,15 @@ class Drafts(JudgedAnswers):
 
 
 class SecondRound(JudgedAnswers):
-    """More pre-SFT, on the model's own tagged answers to questions that the first round left out."""
+    """The model answers questions that the first round left out, and its numbers are fitted anew on those answers."""
 
-    max_questions: int = Field(500, ge=1)
-    """They are never over a third of pre-SFT's questions."""
+    max_questions: int = Field(200, ge=1)
     samples: int = Field(10, ge=1)
     answers_each: int = Field(4, ge=1)
-    num_train_epochs: float = Field(1, gt=0)
-    batch_size: PositiveInt | None = None
-    """This and `learning_rate` are by default the first round's."""
-    learning_rate: float | None = Field(None, gt=0)
-    sharpening: float = Field(1.0, ge=0)
-    """The weight of drawing each number's probability in to the model's own E[c], so that a sample lies near it."""
-    self_judgment: float = Field(1.0, ge=0)
-    """The weight of teaching F_pred, against F_gold."""
+    sharpen: bool = True
+    """Fit the confidence, and have the model write it with next to no spread."""
+    self_judgment: bool = True
+    """Fit F_pred to F_gold."""
 
 
 class SftSettings(TrainerSettings):
@@ -174,24 +174,12 @@ class SftSettings(TrainerSettings):
     second_round: SecondRound | None = None
 
     @model_validator(mode="after")
-    def _has_a_lora_to_place(self) -> Self:
+    def _go_together(self) -> Self:
+        if self.second_round and self.decimals > 1:
+            raise ValueError("second_round writes tenths. Set decimals to 1, or second_round to null.")
         if self.top_layers and self.lora is None:
             raise ValueError("top_layers says where the LoRA goes. Keep lora, or set top_layers to null.")
         return self
-
-    def for_the_first_round(self) -> Self:
-        """What holds for the drafts."""
-        return self.model_copy(update={"second_round": None})
-
-    def for_the_second_round(self) -> Self:
-        """Its own length and rate stand in place of the first round's."""
-        assert self.second_round is not None
-        own = self.second_round.model_dump(
-            include={"num_train_epochs", "batch_size", "learning_rate"}, exclude_none=True
-        )
-        dropped = {"min_steps", "max_steps", "validation_share", "warmup_steps"}
-        dropped |= {"per_device_train_batch_size"} if "batch_size" in own else set()
-        return self.model_validate(self.model_dump(exclude=dropped) | own)
 
 
 class TrainSettings(TrainerSettings):

@@ -17,30 +17,34 @@ NUMBERED = [Question(question=str(number)) for number in range(30)]
 OTHERS = ["Name the sure city 77?", "Name the other city 77?"]
 
 
-@pytest.mark.parametrize(("count", "sizes"), [(30, [4, 10, 5]), (9, [4, 2, 3]), (2, [1, 0, 1])])
+@pytest.mark.parametrize(
+    ("count", "sizes"), [(30, [4, 2, 3, 11]), (15, [4, 1, 3, 7]), (4, [2, 0, 2, 0]), (1, [1, 0, 0, 0])]
+)
 def test_each_question_has_one_use_and_rl_takes_new_ones(count, sizes):
-    sft = {"drafts": {"max_questions": 4, "teacher": {"max_questions": 10}}, "second_round": {"max_questions": 5}}
+    first, second = ({"max_questions": a, "teacher": {"max_questions": b}} for a, b in ((4, 2), (3, 11)))
+    sft = {"drafts": first, "second_round": second, "decimals": 1}
     config = Config(model="m", out="o", sft=sft, train={"max_questions": 3})
-    parts = sft_questions(config, NUMBERED[:count])
+    parts = [part for each in sft_questions(config, NUMBERED[:count]) for part in each]
     assert list(map(len, parts)) == sizes
     assert [question for part in parts for question in part] == NUMBERED[: sum(sizes)]
-    assert candidates(config, NUMBERED) == NUMBERED[19:22]
+    assert candidates(config, NUMBERED) == NUMBERED[20:23]
 
 
 def test_a_teacher_and_a_second_round_run_and_the_second_can_change_alone(config, tmp_path):
     others, run = tmp_path / "others.txt", tmp_path / "run"
     others.write_text("\n".join([*OTHERS, *tiny.QUESTIONS]))
-    teacher = f"sft.drafts.teacher={{answers_each: 3, data: {others}}}"
-    given = settings(teacher, "sft.second_round={max_questions: 4, samples: 3, answers_each: 2}")
+    second = f"{{max_questions: 10, samples: 5, teacher: {{max_questions: 4, answers_each: 3, data: {others}}}}}"
+    given = settings("sft.drafts.teacher={max_questions: 4}", f"sft.second_round={second}", "sft.decimals=1")
     command = ["sft", str(config), "-o", str(run), *given]
     done = CliRunner().invoke(app, command)
     assert done.exit_code == 0, done.output
 
-    drafts, answers = rows(run / "sft/drafts.jsonl"), rows(run / "sft/answers.jsonl")
-    judged, taught = ([row for row in drafts if (row["judge"] == "teacher") is kind] for kind in (False, True))
     train = [row["question"] for row in rows(run / "data/train.jsonl")]
+    drafts, answers = rows(run / "sft/drafts.jsonl"), rows(run / "sft/answers.jsonl")
+    taught = [row for row in drafts + answers if row["judge"] == "teacher"]
     # The file repeats the run's own questions, held-out ones too, and none of those is taken from it.
-    assert [row["question"] for row in [*judged, *taught[::3], *answers[::2]]] == [*train[:-4], *OTHERS, *train[-4:]]
+    assert list(dict.fromkeys(row["question"] for row in drafts + answers)) == [*train, *OTHERS]
+    assert list(dict.fromkeys(row["question"] for row in taught)) == [*train[10:14], *train[24:], *OTHERS]
     assert not any(row.get("samples") for row in taught)
     stages = json.loads((run / "run.json").read_text())["stages"]
     assert stages["drafts"]["judge_cost"]["pairs_needed"] <= 10 * 4
@@ -53,7 +57,7 @@ def test_a_teacher_and_a_second_round_run_and_the_second_can_change_alone(config
     assert not unseen([Question(question=text) for text in OTHERS], trained_on(str(run / "sft/model")))
 
     first, last = written_at(run, "sft/first/model/*") | written_at(run, "sft/*.jsonl"), written_at(run, "sft/model/*")
-    done = CliRunner().invoke(app, [*command, *settings("sft.second_round.sharpening=2"), "--overwrite"])
+    done = CliRunner().invoke(app, [*command, *settings("sft.second_round.sharpen=false"), "--overwrite"])
     assert done.exit_code == 0, done.output
     assert written_at(run, "sft/first/model/*") | written_at(run, "sft/*.jsonl") == first
     assert written_at(run, "sft/model/*") != last

@@ -1,18 +1,20 @@
 """The untrained model's plain answers, each with its g, which supervised training learns from."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from statistics import median
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from rlmf.core.records import Answer
+from rlmf.core.records import Answer, Question
 from rlmf.judge.client import Judge
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.models.model import Model, uses_vllm
+from rlmf.pipeline.config import Config
 from rlmf.pipeline.questions import drafting_profile, other_kinds, sft_questions
-from rlmf.pipeline.stage import PROMPT_KEYS, Forecast, Plan, Run, Stage
+from rlmf.pipeline.stage import PROMPT_KEYS, Forecast, Plan, Run, Splits, Stage
 from rlmf.support.errors import UserError
 from rlmf.support.files import remove, write_records
-from rlmf.training.settings import SftSettings
+from rlmf.training.settings import Drafts, JudgedAnswers, SftSettings
 
 if TYPE_CHECKING:
     from rlmf.training.sft.teacher import Estimator
@@ -20,8 +22,60 @@ if TYPE_CHECKING:
 _SPLITS = ("train", "validation", "test")
 
 
-class DraftsStage(Stage):
+class AnswersStage(Stage):
+    """Answers for a round of pre-SFT. Some are judged, and a teacher may label more."""
+
     outlasts_more_data = True
+    round: ClassVar[int]
+
+    @classmethod
+    @abstractmethod
+    def settings(cls, config: Config) -> JudgedAnswers: ...
+
+    @classmethod
+    def sized(cls, plan: Plan, **fields: Any) -> Self:
+        """With what its judged answers cost."""
+        settings, judged = (
+            cls.settings(plan.config),
+            len(sft_questions(plan.config, plan.splits["train"])[cls.round].judged),
+        )
+        pairs, generations = judged * settings.answers_each * settings.samples, judged * (1 + settings.samples)
+        return cls(pairs=pairs, generations=generations, **fields)
+
+    def check(self, plan: Plan, processes: int) -> Forecast:
+        teacher = self.settings(plan.config).teacher
+        if teacher and teacher.states and uses_vllm(plan.config.engine):
+            raise UserError("vLLM gives no hidden states for teacher.states. Set engine.name=transformers.")
+        self._taught(plan.config, plan.splits)
+        return super().check(plan, processes)
+
+    def count_generations(self, plan: Plan, processes: int) -> int:
+        teacher = self.settings(plan.config).teacher
+        return self.generations + len(self._taught(plan.config, plan.splits)) * (teacher.answers_each if teacher else 0)
+
+    def write(self, run: Run, model: Model, judged: list[Answer], drafts: Drafts | None) -> None:
+        """The judged answers, and after them the teacher's."""
+        from rlmf.training.sft.teacher import draw_taught, teacher_of
+
+        teacher, answers = self.settings(run.config).teacher, judged
+        taught = self._taught(run.config, {name: run.questions(name) for name in _SPLITS})
+        if teacher and taught and teacher_of(judged):
+            estimate = _estimator(model, judged, with_states=teacher.states)
+            answers = [*judged, *draw_taught(model, estimate, taught, teacher.answers_each, run.config.seed, drafts)]
+        write_records(self.outputs[0], answers)
+        remove(run.folder.journal(self.name))
+
+    def _taught(self, config: Config, splits: Splits) -> list[Question]:
+        own = sft_questions(config, splits["train"])[self.round].taught
+        return own + other_kinds(config, self.settings(config).teacher, splits)
+
+
+class DraftsStage(AnswersStage):
+    round = 0
+
+    @classmethod
+    def settings(cls, config: Config) -> Drafts:
+        return (config.sft or SftSettings()).drafts
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
@@ -30,41 +84,20 @@ class DraftsStage(Stage):
 
     @classmethod
     def add_to(cls, plan: Plan, command: str) -> None:
-        settings = (plan.config.sft or SftSettings()).drafts
-        judged = len(sft_questions(plan.config, plan.splits["train"]).judged)
-        pairs, generations = judged * settings.answers_each * settings.samples, judged * (1 + settings.samples)
-        stage = cls(name="drafts", command=command, outputs=[plan.folder.drafts], pairs=pairs, generations=generations)
-        # The second round takes its questions first.
-        plan.add(stage, ["sft.drafts.", "sft.second_round.max_questions", *PROMPT_KEYS, "sampling.", "judge.prompt"])
-
-    def check(self, plan: Plan, processes: int) -> Forecast:
-        teacher = plan.config.sft and plan.config.sft.drafts.teacher
-        if teacher and teacher.states and uses_vllm(plan.config.engine):
-            raise UserError(
-                "sft.drafts.teacher.states needs hidden states, and vLLM gives none. Set engine.name=transformers."
-            )
-        other_kinds(plan.config, plan.splits)
-        return super().check(plan, processes)
-
-    def count_generations(self, plan: Plan, processes: int) -> int:
-        teacher = plan.config.sft and plan.config.sft.drafts.teacher
-        taught = sft_questions(plan.config, plan.splits["train"]).taught + other_kinds(plan.config, plan.splits)
-        return self.generations + len(taught) * (teacher.answers_each if teacher else 0)
+        stage = cls.sized(plan, name="drafts", command=command, outputs=[plan.folder.drafts])
+        # The rounds share out the questions.
+        shares = ("sft.second_round.max_questions", "sft.second_round.teacher.max_questions")
+        plan.add(stage, ["sft.drafts.", *shares, *PROMPT_KEYS, "sampling.", "judge.prompt"])
 
     def run(self, run: Run) -> JudgeCost:
         from rlmf.training.sft.drafts import draw_drafts
-        from rlmf.training.sft.teacher import draw_taught
 
-        config, judge = run.config, ungrading(run)
-        settings, splits = (config.sft or SftSettings()).drafts, {name: run.questions(name) for name in _SPLITS}
-        questions, journal = sft_questions(config, splits["train"]), run.folder.journal(self.name)
-        model = Model(config.model, drafting_profile(config), journal=journal, engine=config.engine)
-        drafts = list(draw_drafts(model, judge, questions.judged, settings, config.seed))
-        if settings.teacher and (taught := questions.taught + other_kinds(config, splits)):
-            estimate = _estimator(model, drafts, with_states=settings.teacher.states)
-            drafts += draw_taught(model, estimate, taught, settings, config.seed)
-        write_records(run.folder.drafts, drafts)
-        remove(journal)
+        config, judge, settings = run.config, ungrading(run), self.settings(run.config)
+        model = Model(
+            config.model, drafting_profile(config), journal=run.folder.journal(self.name), engine=config.engine
+        )
+        questions = sft_questions(config, run.questions("train"))[0].judged
+        self.write(run, model, list(draw_drafts(model, judge, questions, settings, config.seed)), settings)
         return judge.cost
 
 
@@ -92,8 +125,7 @@ def _estimator(model: Model, judged: Sequence[Answer], *, with_states: bool | No
     states = read_states(model, [judged], model.local.telling_layer)
     if not has_enough_states(judged, states):
         raise UserError(
-            f"sft.drafts.teacher.states takes {FEWEST_TO_FIT} judged questions. Raise sft.drafts.max_questions, or "
-            "set it to false."
+            f"teacher.states takes {FEWEST_TO_FIT} judged questions. Raise max_questions beside it, or set it to false."
         )
     fits = fit_with_states(judged, Lacks(fitted=None, p_correct="not needed", grounded="not needed"), states)
 

@@ -1,5 +1,6 @@
 """What comes before a second round of pre-SFT: the first, and that model's judged answers to new questions."""
 
+import logging
 from pathlib import Path
 
 from rlmf.core.records import Answer
@@ -7,13 +8,16 @@ from rlmf.core.systems import SFT
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.models.model import Model
 from rlmf.models.profile import saved_profile
+from rlmf.pipeline.config import Config
 from rlmf.pipeline.questions import sft_questions
 from rlmf.pipeline.stage import GENERATION_KEYS, Plan, Run, Stage
-from rlmf.pipeline.stages.drafts import ungrading
+from rlmf.pipeline.stages.drafts import AnswersStage, ungrading
 from rlmf.pipeline.stages.start import whole_weights
 from rlmf.runs import RunFolder
-from rlmf.support.files import read_records, remove, write_records
-from rlmf.training.settings import JudgedAnswers
+from rlmf.support.files import read_records
+from rlmf.training.settings import JudgedAnswers, SecondRound
+
+logger = logging.getLogger(__name__)
 
 FIRST_ROUND, OWN_ANSWERS = "sft-first", "sft-answers"
 
@@ -21,11 +25,6 @@ FIRST_ROUND, OWN_ANSWERS = "sft-first", "sft-answers"
 def first_model(folder: RunFolder) -> Path:
     """The model after the first of two rounds."""
     return folder.path / SFT / "first" / "model"
-
-
-def own_answers(folder: RunFolder) -> Path:
-    """What the second round learns from."""
-    return folder.path / SFT / "answers.jsonl"
 
 
 def learn_the_drafts(run: Run, folder: Path) -> None:
@@ -54,46 +53,44 @@ class FirstRoundStage(Stage):
         learn_the_drafts(run, first_model(run.folder).parent)
 
 
-class OwnAnswersStage(Stage):
-    """The first round was not fitted to them, so their F_gold is what the model will meet."""
+class OwnAnswersStage(AnswersStage):
+    """The first round was not fitted to them, so their g and F_gold are what the model will meet."""
 
-    outlasts_more_data = True
+    round = 1
+
+    @classmethod
+    def settings(cls, config: Config) -> SecondRound:
+        return (config.sft and config.sft.second_round) or SecondRound()
 
     @classmethod
     def plan(cls, plan: Plan) -> None:
         if FIRST_ROUND in plan.stages:
-            assert plan.config.sft is not None
-            assert plan.config.sft.second_round is not None
-            settings = plan.config.sft.second_round
-            count = len(sft_questions(plan.config, plan.splits["train"]).second_round)
-            stage = cls(
-                name=OWN_ANSWERS,
-                command="sft",
-                outputs=[own_answers(plan.folder)],
-                after=[FIRST_ROUND],
-                pairs=count * settings.answers_each * settings.samples,
-                generations=count * (1 + settings.samples),
-            )
+            outputs = [plan.folder.own_answers]
+            stage = cls.sized(plan, name=OWN_ANSWERS, command="sft", outputs=outputs, after=[FIRST_ROUND])
             plan.add(stage, [f"sft.second_round.{key}" for key in JudgedAnswers.model_fields])
 
     def run(self, run: Run) -> JudgeCost:
+        from transformers import AutoConfig
+
         from rlmf.evaluation.answering import answer_questions
+        from rlmf.training.sft.neurons import FAMILIES, can_hold_a_probe
 
         config, judge, weights = run.config, ungrading(run), str(first_model(run.folder))
-        assert config.sft is not None
-        assert config.sft.second_round is not None
-        settings, journal = config.sft.second_round, run.folder.journal(self.name)
+        settings, questions = self.settings(config), sft_questions(config, run.questions("train"))[1].judged
+        if not can_hold_a_probe(AutoConfig.from_pretrained(weights)):
+            logger.warning("The second round of pre-SFT is left out: it takes a model of type %s.", ", ".join(FAMILIES))
+            questions = []
         profile = saved_profile(weights).model_copy(update={"readout": "sampled"})
+        model = Model(weights, profile, journal=run.folder.journal(self.name), engine=config.engine)
         answers = answer_questions(
-            Model(weights, profile, journal=journal, engine=config.engine),
+            model,
             judge,
-            sft_questions(config, run.questions("train")).second_round,
+            questions,
             system=SFT,
             samples=settings.samples,
             seed=config.seed,
             answers_each=settings.answers_each,
             more_room=False,
         )
-        write_records(self.outputs[0], answers)
-        remove(journal)
+        self.write(run, model, list(answers), None)
         return judge.cost

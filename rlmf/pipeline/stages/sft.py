@@ -12,7 +12,7 @@ from rlmf.models.profile import saved_profile
 from rlmf.pipeline.checks import finished_sft_in, keeping_the_environment
 from rlmf.pipeline.config import FORMAT_KEYS
 from rlmf.pipeline.stage import GENERATION_KEYS, Forecast, Plan, Run, TrainingStage
-from rlmf.pipeline.stages.first_round import OWN_ANSWERS, first_model, learn_the_drafts, own_answers
+from rlmf.pipeline.stages.first_round import OWN_ANSWERS, first_model, learn_the_drafts
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_records, whole
@@ -29,13 +29,14 @@ class SftStage(TrainingStage):
     def plan(cls, plan: Plan) -> None:
         settings, folder = plan.config.sft, plan.folder.path / SFT
         if settings and settings.from_run:
-            outputs = [folder / "model", plan.folder.drafts, own_answers(plan.folder)]
+            outputs = [folder / "model", plan.folder.drafts, plan.folder.own_answers]
             stage = cls(name=SFT, command="sft", outputs=outputs, place="here", system=SFT, from_run=settings.from_run)
             plan.add(stage, ["sft.from_run", *GENERATION_KEYS])
         elif settings:
             outputs = [folder / "model", folder / "checkpoints"]
-            after = [OWN_ANSWERS if settings.second_round else "drafts"]
-            stage = cls(name=SFT, command="sft", outputs=outputs, after=after, system=SFT)
+            stage = cls(name=SFT, command="sft", outputs=outputs, after=["drafts"], system=SFT)
+            if settings.second_round:
+                stage.after, stage.place = [OWN_ANSWERS], "alone"
             plan.add(stage, ["sft.", *GENERATION_KEYS, *(["train.threshold"] if settings.second_round else [])])
 
     def check(self, plan: Plan, processes: int) -> Forecast:
@@ -52,11 +53,11 @@ class SftStage(TrainingStage):
         assert config.sft is not None
         if not config.sft.second_round:
             return learn_the_drafts(run, folder)
-        from rlmf.training.sft.train import fine_tune_again
+        from rlmf.training.sft.second_round import fit_the_numbers
 
         threshold = config.train.trainer_arguments.get("threshold", THRESHOLD) if config.train else THRESHOLD
-        answers = read_records(own_answers(run.folder), Answer)
-        return fine_tune_again(str(first_model(run.folder)), answers, config.sft, threshold, folder, config.seed)
+        first, answers = str(first_model(run.folder)), read_records(run.folder.own_answers, Answer)
+        return fit_the_numbers(first, answers, config.sft.second_round, threshold, folder / "model", config.seed)
 
 
 def check_sft(plan: Plan, processes: int) -> None:
@@ -75,7 +76,7 @@ def borrow(theirs: Path, ours: Path) -> None:
 def _copy(lender: RunFolder, run: Run) -> None:
     """A copy, so that this run still works when it or the other is moved."""
     borrow(lender.drafts, run.folder.drafts)
-    borrow(own_answers(lender), own_answers(run.folder))
+    borrow(lender.own_answers, run.folder.own_answers)
     with whole(run.folder.model(SFT)) as partial:
         shutil.copytree(lender.model(SFT), partial, copy_function=_link_or_copy)
         run.training_profile().model_copy(update={"decimals": saved_profile(partial).decimals}).save(partial)
@@ -95,7 +96,7 @@ def _check_lender(plan: Plan, name: str) -> None:
     for key, value in theirs.items():
         if (value or None) != (getattr(plan.config, key) or None):
             raise UserError(f"sft.from_run: {name} was trained with the {key} {value!r:.80}. Set the same here.")
-    learned = (path for path in (lender.drafts, own_answers(lender)) if path.exists())
+    learned = (path for path in (lender.drafts, lender.own_answers) if path.exists())
     seen = {question_key(each) for path in learned for each in read_records(path, Question)}
     seen -= {question_key(each) for split in _HELD_OUT for each in read_records(lender.split(split), Question)}
     if leaked := seen & {question_key(each) for split in _HELD_OUT for each in plan.splits[split]}:

@@ -1,10 +1,10 @@
-"""Drafts whose g is estimated from their one generation, by a fit to the drafts that were judged."""
+"""Answers whose g is estimated from their one generation, by a fit to those that were judged."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from rlmf.core.records import Answer, Question
-from rlmf.core.systems import BASE
+from rlmf.core.systems import BASE, SFT
 from rlmf.core.tags import sentences_of
 from rlmf.evaluation.answering import as_drawn
 from rlmf.models.model import Model
@@ -16,7 +16,7 @@ from rlmf.training.settings import Drafts
 from rlmf.training.sft.drafts import as_a_draft, claims_of
 
 TEACHER = "teacher"
-"""The `judge` of a draft whose g is an estimate."""
+"""The `judge` of an answer whose g is an estimate."""
 
 Estimator = Callable[[Sequence[Answer]], list[list[float | None]]]
 """For each answer, the g of each sentence."""
@@ -29,21 +29,20 @@ def teacher_of(answers: Sequence[Answer]) -> Teacher | None:
 
 
 def draw_taught(
-    model: Model, estimate: Estimator, questions: Sequence[Question], settings: Drafts, seed: int
+    model: Model, estimate: Estimator, questions: Sequence[Question], each: int, seed: int, drafts: Drafts | None
 ) -> Iterator[Answer]:
-    """The model's profile is `settings.applied_to` the run's."""
-    assert settings.teacher is not None
-    each, common = settings.teacher.answers_each, {"system": BASE, "seed": seed, "judge": TEACHER}
-    directed = list(map(settings.directed, questions))
-    for batch in in_batches("Drafts for the teacher", directed, "questions", model.questions_at_once(each)):
-        drafts = []
-        groups = model.sample(batch, each, seed, each, tagged=False, more_room=False)
+    """Plain ones under the settings of `drafts`, or without those, answers in tags."""
+    common = {"system": BASE if drafts else SFT, "seed": seed, "judge": TEACHER}
+    asked = list(map(drafts.directed, questions)) if drafts else questions
+    for batch in in_batches("Answers for the teacher", asked, "questions", model.questions_at_once(each)):
+        answers = []
+        groups = model.sample(batch, each, seed, each, tagged=not drafts, more_room=False)
         for question, group in zip(batch, groups, strict=True):
             for completion in group:
-                read = read_out(completion, "tokens", tagged=False).model_dump(exclude_unset=True)
+                read = read_out(completion, "sampled", tagged=not drafts).model_dump(exclude_unset=True)
                 answer = Answer.model_validate(question.model_dump() | common | as_drawn(completion) | read)
-                drafts.append(as_a_draft(answer, settings))
-        yield from map(_labelled, drafts, estimate(drafts))
+                answers.append(as_a_draft(answer, drafts) if drafts else answer)
+        yield from map(_labelled, answers, estimate(answers))
 
 
 def _labelled(draft: Answer, values: Sequence[float | None]) -> Answer:

@@ -3,8 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +14,9 @@ from trl import SFTConfig
 
 from rlmf.core.records import Answer
 from rlmf.models import hardware
-from rlmf.models.chat import Chat
 from rlmf.models.loading import load_chat, load_merged, load_weights
 from rlmf.models.logits import layers_of
-from rlmf.models.profile import Profile, saved_profile
-from rlmf.readouts.teacher import Teacher
+from rlmf.models.profile import Profile
 from rlmf.support.errors import UserError
 from rlmf.support.files import remove, whole
 from rlmf.training import weights
@@ -28,7 +25,7 @@ from rlmf.training.runner import WITHOUT_HARDWARE, make_config, train_or_resume,
 from rlmf.training.settings import SftSettings
 from rlmf.training.sft.best import best_checkpoint
 from rlmf.training.sft.drafts import Marking, with_tags
-from rlmf.training.sft.targets import Target, build_targets, own_targets
+from rlmf.training.sft.targets import build_targets
 from rlmf.training.sft.teacher import teacher_of
 from rlmf.training.sft.trainer import PreSftTrainer
 
@@ -72,8 +69,6 @@ def build_config(settings: SftSettings, seed: int, processes: int, **fixed: Any)
 def rehearse(settings: SftSettings, processes: int) -> None:
     """Refuse now what would fail once the drafts are paid for."""
     build_config(settings, 0, processes, **WITHOUT_HARDWARE)
-    if settings.second_round:
-        build_config(settings.for_the_second_round(), 0, processes, **WITHOUT_HARDWARE)
 
 
 def fine_tune(
@@ -86,44 +81,17 @@ def fine_tune(
     in_words: Marking | None = None,
 ) -> None:
     """Write the merged model to `folder`/model. With `in_words` it is FUT: hedges take the place of tags."""
-    drafts = list(drafts)
-    if not in_words:
-        profile = profile.model_copy(update={"decimals": settings.decimals})
-    mark = in_words or with_tags(settings.decimals, profile)
-    targets = partial(build_targets, drafts=drafts, profile=profile, mark=mark)
-    label, teacher = ("FUT", None) if in_words else ("Pre-SFT", teacher_of(drafts))
-    _train(label, base, targets, settings.for_the_first_round(), profile, teacher, folder, seed)
-
-
-def fine_tune_again(
-    first: str, answers: Iterable[Answer], settings: SftSettings, threshold: float, folder: Path, seed: int
-) -> None:
-    """The second round, from the `first` one's model and on its answers. `threshold` is that of F_gold."""
-    answers, profile = list(answers), saved_profile(first)
-    targets = partial(own_targets, answers=answers, profile=profile, threshold=threshold)
-    label = "Pre-SFT, second round"
-    _train(label, first, targets, settings.for_the_second_round(), profile, teacher_of(answers), folder, seed)
-
-
-def _train(
-    label: str,
-    base: str,
-    targets: Callable[[Chat], list[Target]],
-    settings: SftSettings,
-    profile: Profile,
-    teacher: Teacher | None,
-    folder: Path,
-    seed: int,
-) -> None:
     if (folder / "model").exists():
         return
+    drafts = list(drafts)
+    profile = profile if in_words else profile.model_copy(update={"decimals": settings.decimals})
     chat, final = load_chat(base), final_checkpoint(folder / "checkpoints", base)
     config = build_config(settings, seed, int(os.environ.get("WORLD_SIZE", 1)), output_dir=str(folder / "checkpoints"))
     if final is None:
-        built = targets(chat)
-        trainer = PreSftTrainer(_load(base, settings, config), config, chat, built, settings, profile)
+        targets = build_targets(chat, drafts, profile, in_words or with_tags(settings.decimals, profile))
+        trainer = PreSftTrainer(_load(base, settings, config), config, chat, targets, settings, profile)
         trainer.add_callback(Marker(base))
-        final = train_or_resume(trainer, label, base)
+        final = train_or_resume(trainer, "FUT" if in_words else "Pre-SFT", base)
         # The merge needs its memory.
         del trainer
     if config.should_save:
@@ -135,7 +103,7 @@ def _train(
             load_merged(str(kept), dtype, base=base if settings.lora else None).save_pretrained(unfinished)
             chat.tokenizer.save_pretrained(unfinished)
             profile.save(unfinished)
-            if teacher:
+            if not in_words and (teacher := teacher_of(drafts)):
                 teacher.save(unfinished)
         remove(folder / "checkpoints")
 
