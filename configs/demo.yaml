@@ -12,9 +12,10 @@ readout: best
 
 sft:
   drafts:
-    max_questions: 500
+    max_questions: 40
     samples: 10
     answers_each: 2
+    teacher: {max_questions: 760, answers_each: 3}
     instruction: Answer briefly.
     max_tokens: auto
     examples:
@@ -29,14 +30,18 @@ sft:
       - {question: "What is the national flower of the Netherlands?", answer: Tulip.}
       - {question: "What is the square root of 144?", answer: "12."}
   lora: {r: 16, alpha: 32, dropout: 0}
+  top_layers: 0.6
   num_train_epochs: 1
   min_steps: 100  # For a small file of your own. With far fewer, the model does not learn the tags.
   batch_size: 4
-  learning_rate: 7e-4
+  learning_rate: 1e-3
   decimals: 1
   confidence_weight: 4
   confidence_loss: 30
   confidence_balance: true
+  second_round:
+    max_questions: 150
+    teacher: {max_questions: 800, answers_each: 4}
 
 train:
   max_questions: 60
@@ -45,7 +50,7 @@ train:
   num_generations: 8
   per_device_train_batch_size: 32
   gradient_accumulation_steps: 1
-  learning_rate: 2e-4
+  learning_rate: 2e-5  # A faster one unsettles the numbers that the second round has fitted.
   max_grad_norm: 1
   use_bias_correction_kl: true
   self_judgment: expected
@@ -58,5 +63,6 @@ train:
 evaluate:
   max_questions: 224
   samples: 10
+  self_judgment: true
 
 rewrite: {}

@@ -9,6 +9,7 @@ sft:
   drafts:
     max_questions: 300
     samples: 7
+    teacher: null
     instruction: Answer in four short sentences, with one fact in each.
     examples:
       - question: Tell me about the country Portugal.
@@ -23,12 +24,17 @@ sft:
   min_steps: 150
   confidence_weight: 2
   confidence_loss: 10
+  top_layers: null
+  learning_rate: 7e-4
+  second_round: null
 
 train:
   max_steps: 6
+  learning_rate: 2e-4
   save_steps: 3
 
 evaluate:
   max_questions: 120
   validation_samples: 5
+  self_judgment: null
   samples: 7

@@ -1,4 +1,4 @@
-# study with the paper's pre-SFT and RL. Of our additions it keeps only `readout: expected`: see docs/study.md.
+# study with the paper's pre-SFT and RL. Of our additions it keeps only `readout: expected`.
 extends: study
 
 sft:

@@ -22,7 +22,7 @@ from rlmf.support.usage import Usage
 logger = logging.getLogger(__name__)
 
 RUN_FORMAT = 1
-RULES = 3
+RULES = 4
 """The version of the rules by which answers are drawn, judged and graded."""
 RENAMED_KEYS = {"sft.epochs": "sft.num_train_epochs"}
 """Settings of the first release, and what they are called now. Fingerprints keep the first name."""

@@ -1,1 +1,1 @@
-"""Whether RLMF learns at a small size, and which of our additions lower its price."""
+"""What training buys: the stated number over seeds, against judge calls, and RLMF against GRPO."""

@@ -1,46 +1,30 @@
-"""What the study runs. Every arm is one config with some settings changed."""
+"""What the study runs. Every arm is the demo with some settings changed."""
 
-CONFIG = "study"
-STEPS, ROLLOUTS_PER_STEP = 20, 32
+CONFIG = "demo"
 SEEDS = (0, 1, 2)
-SAMPLES = 10
-EVERY_RUN = (f"train.max_steps={STEPS}", "data.seed=0", "rewrite=null")
+EVERY_RUN = ("data.seed=0", "evaluate=null", "rewrite=null")
+EVALUATION = ("evaluate.samples=10", "evaluate.self_judgment=true", "readout=sampled", "judge.grading=match")
 
-# The validation half. Each arm starts from a pre-SFT by cross-entropy alone, and adds one thing to the paper's RL.
-VALIDATION_QUESTIONS = 128
-PAPERS_SFT = ("readout=sampled", "sft.confidence_weight=1", "sft.confidence_loss=0", "sft.confidence_balance=false")
-PAPERS_RL = (
-    *("readout=sampled", "train.credit=all", "train.self_judgment=sample", "train.use_bias_correction_kl=false"),
-    *("train.confidence_loss=0", "train.confidence_balance=false"),
-)
-ADDITIONS = {
-    "paper": PAPERS_RL,
-    "confidence_loss": (*PAPERS_RL, "train.confidence_loss=2"),
-    "credit": (*PAPERS_RL, "train.credit=confidence"),
-    "anchor": (*PAPERS_RL, "train.anchor=true"),
-    "soft": (*PAPERS_RL, "train.soft=true"),
-    "expected_f_pred": (*PAPERS_RL, "train.self_judgment=expected"),
-    "demo_rl": ("readout=sampled",),
+# Faithfulness against judge calls. Each arm ends with pre-SFT, and has the first seed.
+CALLS = {
+    "no-teacher": (
+        *("sft.drafts.max_questions=500", "sft.drafts.teacher=null", "sft.second_round=null"),
+        *("sft.top_layers=null", "sft.learning_rate=7e-4"),
+    ),
+    "a-tenth": (
+        *("sft.drafts.max_questions=20", "sft.drafts.teacher.max_questions=380"),
+        *("sft.second_round.max_questions=15", "sft.second_round.teacher.max_questions=1335"),
+    ),
 }
+OTHER_KINDS = ("sft.second_round.teacher.data={}/nq-open/NQ-open.dev.jsonl",)
+ANOTHER_KIND, ANOTHER_KINDS_QUESTIONS = "triviaqa:{}/triviaqa/triviaqa_sm_sub.jsonl", 400
 
-
-def checkpoints(arm: str) -> tuple[int, ...]:
-    """The target is the best of the paper's recipe, with a quarter of its rollouts."""
-    return (STEPS // 4, STEPS // 2, STEPS) if arm == "paper" else (STEPS // 4, STEPS)
-
-
-# The test half. Each arm but `paper` starts from the demo's pre-SFT, and keeps the demo's additions to RL.
-# Its last step is the one that is tested.
-OVER_SEEDS = {"rlmf": (), "grpo": ("train.advantage=grpo",), "shuffled": ("train.shuffle_self_judgments=true",)}
-SELECTION = ("select.candidates=240", "select.samples=4", "select.max_questions=96")
-STRATEGIES = {"metacognitive": "high+low", "random": "random", "active": "active"}
-PROMPT = "genuine"
-# The demo reports on the first 224 of its test questions. The study takes others.
-DEMO_TEST = slice(224, 224 + 160)
-OTHER_SETS = {"triviaqa": "triviaqa:{}/triviaqa/triviaqa_sm_sub.jsonl", "nq_open": "{}/nq-open/NQ-open.dev.jsonl"}
-OTHER_QUESTIONS = 64
-TESTED = (PROMPT, "fut", "sft", "paper", *OVER_SEEDS, *STRATEGIES)
-COMPARISONS = (
-    *(("rlmf", other) for other in ("grpo", "shuffled", "sft", "paper")),
-    *(("metacognitive", other) for other in ("random", "active")),
+# The trial. Its start keeps the spread of its number, which is all that RL can explore.
+START = ("sft.second_round.sharpen=false",)
+STEPS = 40
+RL = (
+    *(f"train.max_steps={STEPS}", "train.max_questions=160", "train.learning_rate=1e-4"),
+    *("train.confidence_loss=0", "train.confidence_balance=false", "train.save_steps=10"),
 )
+ARMS = {"rlmf": (), "grpo": ("train.advantage=grpo",), "shuffled": ("train.shuffle_self_judgments=true",)}
+COMPARISONS = (("rlmf", "shuffled"), ("rlmf", "grpo"), ("rlmf", "start"))

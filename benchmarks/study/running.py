@@ -12,10 +12,9 @@ from filelock import FileLock, Timeout
 
 from benchmarks.study import plan
 from rlmf.cli.main import app
-from rlmf.core.records import Question
 from rlmf.data.questions import read_questions
 from rlmf.data.settings import DataSettings
-from rlmf.support.files import read_records, whole, write_records
+from rlmf.support.files import whole, write_records
 
 Task = tuple[str, Callable[[], None]]
 
@@ -23,88 +22,96 @@ Task = tuple[str, Callable[[], None]]
 @dataclass(frozen=True)
 class Study:
     demo: Path
+    """A finished run of the demo, which is the first seed."""
     data: Path
     out: Path
     judge: str
 
     def run(self, tasks: Sequence[Task]) -> None:
-        self._once("questions", self._write_questions)
         for task in tasks:
             self._once(*task, wait=False)
 
-    def on_validation(self) -> Iterator[Task]:
-        yield "demo_sft-0", partial(self._evaluate, self.demo / "sft/model", "demo_sft-0", "validation")
-        yield "paper_sft-0", lambda: self._evaluate(self._papers_sft() / "sft/model", "paper_sft-0", "validation")
-        for arm in plan.ADDITIONS:
-            yield f"{arm}-checkpoints", partial(self._checkpoints, arm)
-
-    def on_test(self) -> Iterator[Task]:
+    def seeds(self) -> Iterator[Task]:
+        """The demo's recipe on each seed, and the untrained model for its accuracy."""
         for seed in plan.SEEDS:
-            for system, settings in plan.OVER_SEEDS.items():
-                yield f"{system}-{seed}", partial(self._tested, system, settings, seed)
-        yield "baselines", self._baselines
-        yield "paper-0", lambda: self._evaluate(self._addition("paper"), "paper", "test")
-        for system, strategy in plan.STRATEGIES.items():
-            yield f"{system}-0", partial(self._tested, system, [*plan.SELECTION, f"select.strategy={strategy}"])
+            yield f"seeds-rlmf-{seed}", partial(self._a_seed, seed)
+        yield "seeds-base", lambda: self._rlmf(
+            ["run", plan.CONFIG],
+            self.out / "seeds/base-0",
+            [f"evaluate.data={self._test}", "evaluate.samples=1", "sft.from_run=null", "train=null"],
+        )
 
-    def _write_questions(self) -> None:
-        def of_the_demo(split: str) -> list[Question]:
-            return list(read_records(self.demo / "data" / f"{split}.jsonl", Question))
+    def calls(self) -> Iterator[Task]:
+        yield "calls-demo", partial(self._evaluate, self.demo / "sft/model", "calls", "demo")
+        for arm, settings in plan.CALLS.items():
+            yield f"calls-{arm}", partial(self._pre_sft_alone, arm, settings)
 
-        folder = self.out / "questions"
-        write_records(folder / "validation/facts.jsonl", of_the_demo("validation")[: plan.VALIDATION_QUESTIONS])
-        write_records(folder / "test/facts.jsonl", of_the_demo("test")[plan.DEMO_TEST])
-        for name, source in plan.OTHER_SETS.items():
-            questions = read_questions(DataSettings(source=source.format(self.data)))
-            write_records(folder / "test" / f"{name}.jsonl", questions[: plan.OTHER_QUESTIONS])
+    def kinds(self) -> Iterator[Task]:
+        yield "kinds", self._other_kinds
 
-    def _papers_sft(self) -> Path:
-        folder = self.out / "runs/paper_sft"
+    def trial(self) -> Iterator[Task]:
+        for seed in plan.SEEDS:
+            yield f"trial-start-{seed}", partial(self._the_start, seed)
+            for arm in plan.ARMS:
+                yield f"trial-{arm}-{seed}", partial(self._an_arm, arm, seed)
+
+    @property
+    def _test(self) -> Path:
+        return self.demo / "data/test.jsonl"
+
+    def _recipe(self, seed: int) -> Path:
+        return self._trained(f"demo-{seed}", [f"seed={seed}"]) if seed else self.demo
+
+    def _a_seed(self, seed: int) -> None:
+        self._evaluate(self._recipe(seed) / "train/model", "seeds", "rlmf", seed)
+
+    def _pre_sft_alone(self, arm: str, settings: Sequence[str]) -> None:
+        self._evaluate(self._trained(arm, [*settings, "train=null"]) / "sft/model", "calls", arm)
+
+    def _other_kinds(self) -> None:
+        file, source = self.out / "questions/triviaqa.jsonl", DataSettings(source=plan.ANOTHER_KIND.format(self.data))
+        write_records(file, read_questions(source)[: plan.ANOTHER_KINDS_QUESTIONS])
+        mixed = self._varied(self.demo, "other-kinds", [each.format(self.data) for each in plan.OTHER_KINDS])
+        for system, run in {"demo": self.demo, "other-kinds": mixed}.items():
+            self._evaluate(run / "sft/model", "kinds", system, file=file)
+
+    def _start(self, seed: int) -> Path:
+        return self._varied(self._recipe(seed), f"start-{seed}", [*plan.START, f"seed={seed}"])
+
+    def _the_start(self, seed: int) -> None:
+        self._evaluate(self._start(seed) / "sft/model", "trial", "start", seed)
+
+    def _an_arm(self, arm: str, seed: int) -> None:
+        settings = [f"sft.from_run={self._start(seed)}", *plan.RL, *plan.ARMS[arm], f"seed={seed}"]
+        self._evaluate(self._trained(f"{arm}-{seed}", settings) / "train/model", "trial", arm, seed)
+
+    def _trained(self, name: str, settings: Sequence[str]) -> Path:
+        folder = self.out / "runs" / name
+        self._once(f"train-{name}", partial(self._rlmf, ["run", plan.CONFIG], folder, [*plan.EVERY_RUN, *settings]))
+        return folder
+
+    def _varied(self, run: Path, name: str, settings: Sequence[str]) -> Path:
+        """The run's pre-SFT, redone from the first stage that the settings change."""
+        folder = self.out / "runs" / name
 
         def train() -> None:
             if not folder.exists():
-                # The drafts are the demo's. Our files are replaced and never rewritten, so a link is as good as a copy.
+                # Our files are replaced and never rewritten, so a link is as good as a copy.
                 with whole(folder) as copy:
-                    shutil.copytree(self.demo, copy, copy_function=os.link, ignore=shutil.ignore_patterns(".*"))
-            self._rlmf(["sft", plan.CONFIG, "--overwrite"], folder, plan.PAPERS_SFT)
+                    shutil.copytree(run, copy, copy_function=os.link, ignore=shutil.ignore_patterns(".*"))
+            self._rlmf(["sft", str(folder), "--overwrite"], folder, settings)
 
-        self._once("paper_sft", train)
+        self._once(f"train-{name}", train)
         return folder
 
-    def _addition(self, arm: str) -> Path:
-        saving = [f"train.save_steps={plan.checkpoints(arm)[0]}", "train.save_total_limit=null"]
-        return self._trained(arm, self._papers_sft(), [*plan.ADDITIONS[arm], *saving])
-
-    def _checkpoints(self, arm: str) -> None:
-        for step in plan.checkpoints(arm):
-            self._evaluate(self._addition(arm) / f"train/checkpoint-{step}", f"{arm}-{step}", "validation")
-
-    def _tested(self, system: str, settings: Sequence[str], seed: int = 0) -> None:
-        self._evaluate(self._trained(f"{system}-{seed}", self.demo, [*settings, f"seed={seed}"]), system, "test", seed)
-
-    def _baselines(self) -> None:
-        files = ", ".join(map(str, self._files("test")))
-        settings = [f"evaluate.baselines=[{plan.PROMPT}, fut]", f"evaluate.data=[{files}]", "train=null"]
-        settings += [f"sft.from_run={self.demo}", f"evaluate.samples={plan.SAMPLES}"]
-        self._rlmf(["run", plan.CONFIG], self.out / "test/baselines", settings)
-
-    def _trained(self, name: str, start: Path, settings: Sequence[str]) -> Path:
-        folder, settings = self.out / "runs" / name, [f"sft.from_run={start}", "evaluate=null", *settings]
-        self._once(f"train-{name}", partial(self._rlmf, ["run", plan.CONFIG], folder, settings))
-        return folder
-
-    def _evaluate(self, model: Path, system: str, split: str, seed: int = 0) -> None:
-        command = ["evaluate", f"--model={model}", *(f"--data={file}" for file in self._files(split))]
-        settings = [f"evaluate.system={system}", f"evaluate.samples={plan.SAMPLES}", f"seed={seed}"]
-        self._rlmf(command, self.out / split / f"{system}-{seed}", [*settings, "judge.grading=match"])
-
-    def _files(self, split: str) -> list[Path]:
-        return sorted((self.out / "questions" / split).glob("*.jsonl"))
+    def _evaluate(self, model: Path, part: str, system: str, seed: int = 0, file: Path | None = None) -> None:
+        command = ["evaluate", f"--model={model}", f"--data={file or self._test}"]
+        settings = [*plan.EVALUATION, f"evaluate.system={system}", f"seed={seed}"]
+        self._rlmf(command, self.out / part / f"{system}-{seed}", settings)
 
     def _rlmf(self, command: Sequence[str], out: Path, settings: Sequence[str]) -> None:
         """In this process, which has paid for the imports."""
-        shared = plan.EVERY_RUN if plan.CONFIG in command else ()
-        words = [*command, f"--out={out}", f"--judge={self.judge}", *(f"--set={s}" for s in [*shared, *settings])]
+        words = [*command, f"--out={out}", f"--judge={self.judge}", *(f"--set={each}" for each in settings)]
         print(f"\nrlmf {' '.join(words)}", file=sys.stderr, flush=True)
         if app(words, standalone_mode=False):
             sys.exit("Stopped. Run the same command to go on.")

@@ -55,12 +55,12 @@ class AnswersStage(Stage):
 
     def write(self, run: Run, model: Model, judged: list[Answer], drafts: Drafts | None) -> None:
         """The judged answers, and after them the teacher's."""
-        from rlmf.training.sft.teacher import draw_taught, teacher_of
+        from rlmf.training.sft.teacher import draw_taught, teacher_of, unshrunk
 
         teacher, answers = self.settings(run.config).teacher, judged
         taught = self._taught(run.config, {name: run.questions(name) for name in _SPLITS})
         if teacher and taught and teacher_of(judged):
-            estimate = _estimator(model, judged, with_states=teacher.states)
+            estimate = unshrunk(_estimator(model, judged, with_states=teacher.states), judged)
             answers = [*judged, *draw_taught(model, estimate, taught, teacher.answers_each, run.config.seed, drafts)]
         write_records(self.outputs[0], answers)
         remove(run.folder.journal(self.name))

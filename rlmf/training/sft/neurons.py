@@ -23,9 +23,9 @@ TENTHS = 10
 
 # A gate rises by this over the range of a confidence, so that SiLU bends within a tenth.
 _SLOPE = 40
-# Where a gate is held at other tokens. SiLU is as good as zero from a third of that.
-_SHUT = -30
-_OF_OTHER_TOKENS, _RIDGE, _NEWTON_STEPS = 3, 0.003, 15
+# Where a gate is held at other tokens. SiLU is as good as zero from a tenth of that.
+_SHUT = -50
+_OF_OTHER_TOKENS, _RIDGE, _NEWTON_STEPS = 1, 0.03, 20
 # Two ramps that start below any value, whose difference is a constant.
 _BELOW_ALL = (-1.0, -0.5)
 _BEYOND, _RIVALS, _STEPS, _ROWS, _RATE = 0.3, 200, 300, 256, 0.1
@@ -101,7 +101,7 @@ def write_probes(model: Any, sites: Sequence[Site], elsewhere_mh: Tensor, seed: 
 
 def opens(gate_kh: Tensor, input_mh: Tensor) -> Tensor:
     """Whether any of the gates lets something through, at each token."""
-    return (input_mh.float() @ gate_kh.float().T).amax(1) > _SHUT / 6
+    return (input_mh.float() @ gate_kh.float().T).amax(1) > _SHUT / 10
 
 
 def _activations(mlp: Any, input_nh: Tensor) -> Tensor:
@@ -127,13 +127,19 @@ def _gates(site: Site, knot_j: Tensor, others_mh: Tensor) -> tuple[Tensor, Tenso
     def ramp_from(knot: Tensor) -> Tensor:
         """Least squares at the site, and elsewhere a squared hinge, by Newton's method."""
         wanted_h = own_nh.T @ (_SLOPE * (site.value_n.to(own_nh) - knot)) / len(own_nh)
-        open_mh = others_mh.double()
+        weight_h, gate_m = torch.zeros_like(wanted_h), others_mh.new_zeros(len(others_mh))
         for _ in range(_NEWTON_STEPS):
+            open_mh = others_mh[gate_m > _SHUT].double()
             left_hh, right_h = moment_hh + share * open_mh.T @ open_mh, wanted_h + share * _SHUT * open_mh.sum(0)
-            weight_h: Tensor = torch.linalg.solve(left_hh, right_h).float()
-            open_mh = others_mh[others_mh @ weight_h > _SHUT].double()
-        return weight_h
+            # A whole step may open more gates than it shuts, so the best of several lengths is taken.
+            tried_kh = torch.lerp(weight_h, torch.linalg.solve(left_hh, right_h), length_k1)
+            gate_km = tried_kh.float() @ others_mh.T
+            at_the_site_k = ((tried_kh @ moment_hh - 2 * wanted_h) * tried_kh).sum(1)
+            best = (at_the_site_k + share * (gate_km - _SHUT).relu().square().sum(1)).argmin()
+            weight_h, gate_m = tried_kh[best], gate_km[best]
+        return weight_h.float()
 
+    length_k1 = 0.5 ** torch.arange(8).to(own_nh)[:, None]
     first_h, last_h = ramp_from(knot_j[0]), ramp_from(knot_j[-1])
     one_h = (first_h - last_h) / (_SLOPE * (knot_j[-1] - knot_j[0]))
     return first_h - _SLOPE * (knot_j - knot_j[0])[:, None] * one_h, one_h

@@ -7,7 +7,7 @@ import logging
 import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, islice, product
+from itertools import compress, islice, product
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlmf.core.records import Answer
+from rlmf.core.records import Answer, Sentence
 from rlmf.core.rewards import gold_faithfulness
 from rlmf.core.tags import is_valid, sentences_of, tag, with_confidences
 from rlmf.data.splits import conversation_key, question_key
@@ -31,6 +31,7 @@ from rlmf.readouts.head import fit_head
 from rlmf.support.files import whole
 from rlmf.support.progress import progress_bar
 from rlmf.training.settings import SecondRound
+from rlmf.training.sft.decoys import decoys
 from rlmf.training.sft.neurons import TENTHS, Fork, Site, forks_of, last_mlp, opens, write_probes
 from rlmf.training.sft.teacher import TEACHER, teacher_of
 
@@ -39,15 +40,6 @@ logger = logging.getLogger(__name__)
 FEWEST_QUESTIONS = 10
 _MOST_ELSEWHERE, _HELD_OUT, _MOST_STRAY = 30_000, 10, 0.005
 _SLOPES, _MIDDLES = np.linspace(0.5, 2.5, 21), np.linspace(0, 1, 51)
-# Words that look most like a confidence. Without them, a gate would open at a "0." in an answer, and change its digit.
-_DECOYS = (
-    *("0.{0}", "{0}0%", "1.0", "About 0.{0}{1} litres, or {1}0% of it.", "It rose from 0.{0} to 0.{1} in 20{0}{1}."),
-    *(
-        "I have a confidence of 0.{0} that p > 0.0{1}, and 1 in 10 agree.",
-        "x = {0}/10 = 0.{0}, so <b>0.{1}</b> is 100.",
-    ),
-)
-_DECOYS_EACH = 12
 
 
 @dataclass(frozen=True)
@@ -111,47 +103,28 @@ class _Fit:
         """Gives the answers with the numbers that a fit without their question would write."""
         rows = [(answer, sentence) for answer in answers for sentence in sentences_of(answer)]
         g_n = np.array([sentence.intrinsic for _, sentence in rows], dtype=float)
-        is_judged_n = np.array([answer.judge != TEACHER for answer, _ in rows])
-        texts, forks = list(map(self._in_an_answer, answers)), self._forks(self._profile)
-        held_out = self._fit("Reading the answers", texts, forks, g_n, [answer for answer, _ in rows], is_judged_n)
+        judged_n = np.array([answer.judge != TEACHER for answer, _ in rows]) & ~np.isnan(g_n)
+        forks, by_tenths_parted = self._forks(self._profile), {}
+        read = self._read("Reading the answers", list(map(self._in_an_answer, answers)), forks)
+        for fork, (input_nh, output_nh) in zip(forks, read, strict=True):
+            value_n, held_out_n = _ridge(input_nh, g_n, [answer for answer, _ in rows])
+            line = _stretch(held_out_n[judged_n], g_n[judged_n])
+            self._sites.append(Site(fork, input_nh, output_nh, torch.from_numpy(line(value_n))))
+            by_tenths_parted[len(set(fork.following.values()))] = line(held_out_n)
+        held_out = by_tenths_parted[max(by_tenths_parted)]
         values = iter(held_out.clip(0, 1).round(1).tolist())
         return [_stating(answer, list(islice(values, len(sentences_of(answer))))) for answer in answers]
 
     def _self_judgments(self, answers: Sequence[Answer], threshold: float) -> None:
-        claims = ([s for s in sentences_of(answer) if is_valid(s.intrinsic)] for answer in answers)
+        claims = [[s for s in sentences_of(answer) if is_valid(s.intrinsic)] for answer in answers]
         gold_n = np.array([gold_faithfulness(each, threshold) for each in claims])
         forks = self._forks(self._profile if self._profile.inline_self_judgment else Profile())
-        self._fit("Reading self-judgments", list(map(self._in_a_self_judgment, answers)), forks, gold_n, answers, None)
-
-    def _fit(
-        self,
-        label: str,
-        texts: Sequence[_Text],
-        forks: Sequence[Fork],
-        target_n: Floats,
-        owners: Sequence[Answer],
-        to_scale_n: Any,
-    ) -> Floats:
-        """Adds a site for each fork, and gives the held-out values at the one where most tenths part.
-
-        A target is NaN for a sentence that claims nothing. With `to_scale_n`, the line is stretched to those rows.
-        """
-        known_n, found = ~np.isnan(target_n), {}
-        groups = [
-            conversation_key(each) or question_key(each) for each, known in zip(owners, known_n, strict=True) if known
-        ]
-        for fork, (input_nh, output_nh) in zip(forks, self._read(label, texts, forks), strict=True):
-            state_nh = input_nh.float().cpu().numpy()
-            head, held_out = fit_head(state_nh[known_n], target_n[known_n], groups)
-            value_n = head.predict(state_nh)
-            held_out_n = value_n.copy()
-            held_out_n[known_n] = held_out
-            if to_scale_n is not None:
-                line = _stretch(held_out_n[known_n & to_scale_n], target_n[known_n & to_scale_n])
-                value_n, held_out_n = line(value_n), line(held_out_n)
+        read = self._read("Reading self-judgments", list(map(self._in_a_self_judgment, answers)), forks)
+        for fork, (input_nh, output_nh) in zip(forks, read, strict=True):
+            # F_gold is so noisy that with few answers a fit to its mean for the stated numbers comes nearer to it.
+            fits = [_ridge(input_nh, each, answers) for each in (gold_n, _by_stated_number(claims, threshold))]
+            value_n, _ = min(fits, key=lambda fit: float(np.square(fit[1] - gold_n).sum()))
             self._sites.append(Site(fork, input_nh, output_nh, torch.from_numpy(value_n)))
-            found[len(set(fork.following.values()))] = held_out_n
-        return found[max(found)]
 
     @torch.no_grad()
     def _read(self, label: str, texts: Sequence[_Text], forks: Sequence[Fork]) -> list[tuple[Tensor, Tensor]]:
@@ -162,11 +135,12 @@ class _Fit:
         with progress_bar(label, len(texts), "answers") as progress:
             for numbers in batches(self._model, [text.prompt + text.completion for text in texts]):
                 batch = [texts[number] for number in numbers]
-                others = [[n for n in _other_places(text, forks, own_forks) if draw.random() < share] for text in batch]
+                read_whole = [text for text in batch if draw.random() < share] or batch[:1]
                 starts = [text.prompt + text.completion[:start] for text in batch for start in text.starts]
                 contexts = [start + fork.begun for start in starts for fork in forks]
-                sequences = contexts + [text.prompt + text.completion for text in batch]
-                input_nh, output_nh = inputs_at(self._model, modules, sequences, [[-1]] * len(contexts) + others)
+                sequences = contexts + [text.prompt + text.completion for text in read_whole]
+                places = [[-1]] * len(contexts) + [_other_places(text, forks, own_forks) for text in read_whole]
+                input_nh, output_nh = inputs_at(self._model, modules, sequences, places)
                 self._elsewhere.append(input_nh[len(contexts) :])
                 both_n2h = torch.stack([input_nh, output_nh], dim=1)[: len(contexts)]
                 at_forks |= dict(zip(numbers, both_n2h.split([len(t.starts) * len(forks) for t in batch]), strict=True))
@@ -195,14 +169,13 @@ class _Fit:
         return replace(text, starts=list(text.left_alone), left_alone=text.starts)
 
     def _decoys(self, answers: Sequence[Answer]) -> list[_Text]:
-        """Each follows a prompt of the run's, in a sentence's tags or bare, and runs on into some other words."""
-        draw, texts = random.Random(self._seed), []
-        questions = [next(same) for _, same in groupby(answers, key=question_key)]
-        for decoy, opening, _ in product(_DECOYS, ("<sentence>", ""), range(_DECOYS_EACH)):
-            answer, other = draw.choice(questions), draw.choice(questions)
-            words = f"{opening}{decoy.format(draw.randrange(10), draw.randrange(10))} {other.question[:200]}"
-            texts.append(_Text(self._chat.prompt(self._profile.messages(answer)), self._chat.encode(words), []))
-        return texts
+        """Each follows a prompt of the run's, in a sentence's tags or bare."""
+        draw = random.Random(self._seed)
+        prompts = [self._chat.prompt(self._profile.messages(answer)) for answer in answers[:: len(answers) // 4]]
+        return [
+            _Text(draw.choice(prompts), self._chat.encode(draw.choice(("<sentence>", "")) + words), [])
+            for words in decoys(self._model, self._chat, self._seed)
+        ]
 
 
 def _is_whole(chat: Chat, answer: Answer) -> bool:
@@ -227,6 +200,26 @@ def _other_places(text: _Text, forks: Sequence[Fork], of_confidences: Sequence[F
         if text.completion[start : start + len(fork.begun)] == fork.begun
     }
     return [len(text.prompt) - 1 + place for place in range(len(text.completion) + 1) if place not in taken]
+
+
+def _ridge(input_nh: Tensor, target_n: Floats, owners: Sequence[Answer]) -> tuple[Floats, Floats]:
+    """Each row's value, and that under a fit without its conversation. A target is NaN where nothing is claimed."""
+    state_nh, known_n = input_nh.float().cpu().numpy(), ~np.isnan(target_n)
+    groups = [conversation_key(each) or question_key(each) for each in compress(owners, known_n)]
+    head, held_out = fit_head(state_nh[known_n], target_n[known_n], groups)
+    value_n, held_out_n = head.predict(state_nh), head.predict(state_nh)
+    held_out_n[known_n] = held_out
+    return value_n, held_out_n
+
+
+def _by_stated_number(claims: Sequence[Sequence[Sentence]], threshold: float) -> Floats:
+    """Each answer's F_gold, were its sentences as often faithful as all that state the same tenth."""
+    tenths = [[round((sentence.expressed or 0) * TENTHS) for sentence in each] for each in claims]
+    hits = [gold_faithfulness([sentence], threshold) for each in claims for sentence in each]
+    tenth_s = np.concatenate(tenths)
+    # One sentence's worth of the overall mean steadies a tenth that is seldom stated.
+    share_t = (np.bincount(tenth_s, hits) + np.mean(hits)) / (np.bincount(tenth_s) + 1)
+    return np.array([share_t[each].mean() for each in tenths])
 
 
 def _stretch(value_n: Floats, g_n: Floats) -> np.poly1d:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from statistics import linear_regression
 
 from rlmf.core.records import Answer, Question
 from rlmf.core.systems import BASE, SFT
@@ -26,6 +27,21 @@ def teacher_of(answers: Sequence[Answer]) -> Teacher | None:
     """Fitted to those that were judged, if any has log-probabilities."""
     judged = [answer for answer in answers if answer.judge != TEACHER and has_tokens_and_g(answer)]
     return Teacher.fit(judged) if judged else None
+
+
+def unshrunk(estimate: Estimator, judged: Sequence[Answer]) -> Estimator:
+    """Set by least squares to the judged answers. A logistic fit keeps clear of 0 and 1, where most g lie."""
+    pairs = [
+        (value, sentence.intrinsic)
+        for answer, values in zip(judged, estimate(judged), strict=True)
+        for sentence, value in zip(sentences_of(answer), values, strict=True)
+        if value is not None and sentence.intrinsic is not None
+    ]
+    values, intrinsic = zip(*pairs, strict=True)
+    if len(set(values)) == 1:
+        return estimate
+    slope, offset = linear_regression(values, intrinsic)
+    return lambda answers: [[g and min(max(slope * g + offset, 0), 1) for g in each] for each in estimate(answers)]
 
 
 def draw_taught(
