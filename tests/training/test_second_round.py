@@ -21,17 +21,26 @@ PROFILE = Profile(instruction=tiny.INSTRUCTION, decimals=1)
 
 
 def own(question, number, profile=PROFILE):
-    """A sure answer has a g of 0.9. Another's lies around 0.3, and is near it in one case of four."""
-    city, g = ("Lima.", 0.9) if "sure" in question else (tiny.CITIES[number], (0.3, 0, 0.6, 0.1)[number])
+    """A sure answer has a g of 0.9. Another's lies around 0.3, and is near it in half the cases."""
+    city, g = ("Lima.", 0.9) if "sure" in question else ("Oslo.", (0.3, 0, 0.6, 0.3)[number])
     text = profile.ending(tag(city, profile.number(0.5, 1)), 0.5, 1)
     return Answer(question=question, text=text, sentences=[Sentence(city, 0.5, g)])
 
 
-def fitted(tiny_model, folder, profile=PROFILE, questions=tiny.QUESTIONS[4:], **settings):
-    profile.save(first := shutil.copytree(tiny_model, folder / "first"))
-    answers = [
-        own(question, (n + place // 2) % 4, profile) for place, question in enumerate(questions) for n in range(4)
-    ]
+@pytest.fixture(scope="module")
+def first_round(tmp_path_factory):
+    """The tiny model is too narrow to tell a number from every other token. This one knows nothing, but is wider."""
+    folder = tmp_path_factory.mktemp("first")
+    model = tiny.untrained(hidden_size=256, intermediate_size=512)
+    model.lm_head.weight.data *= 5
+    model.save_pretrained(folder)
+    CHAT.tokenizer.save_pretrained(folder)
+    return folder
+
+
+def fitted(first_round, folder, profile=PROFILE, questions=tiny.QUESTIONS[4:], **settings):
+    profile.save(first := shutil.copytree(first_round, folder / "first"))
+    answers = [own(question, n, profile) for question in questions for n in range(4)]
     fit_the_numbers(str(first), answers, SecondRound(**settings), 0.1, folder / "model", seed=0)
     return plain(folder / "model")
 
@@ -50,24 +59,27 @@ def stated(model, question, city, profile=PROFILE):
 
 
 @pytest.fixture(scope="module")
-def model(tiny_model, tmp_path_factory):
-    return fitted(tiny_model, tmp_path_factory.mktemp("second"))
+def model(first_round, tmp_path_factory):
+    return fitted(first_round, tmp_path_factory.mktemp("second"))
 
 
-def test_under_plain_transformers_it_writes_the_g_of_unseen_questions_with_little_spread(tiny_model, model):
+def test_under_plain_transformers_it_writes_the_g_of_unseen_questions_with_little_spread(first_round, model):
     sure, other = tiny.QUESTIONS[:2]
-    assert stated(plain(tiny_model), sure, "Lima.")[1] > 0.2
+    assert stated(plain(first_round), sure, "Lima.")[1] > 0.2
     assert stated(model, sure, "Lima.") == (pytest.approx(0.9, abs=0.07), pytest.approx(0, abs=0.07))
-    assert stated(model, other, "Oslo.") == (pytest.approx(0.1, abs=0.1), pytest.approx(0, abs=0.07))
+    assert stated(model, other, "Oslo.") == (pytest.approx(0.3, abs=0.07), pytest.approx(0, abs=0.07))
 
 
-def test_its_answers_stay_as_they_were(tiny_model, model):
+def test_its_answers_stay_as_they_were(first_round, model):
     def first_words(each, question):
         tokens = CHAT.prompt(PROFILE.messages(Question(question=question))) + CHAT.encode("<sentence>")
         return each(torch.tensor([tokens])).logits[0, -1].softmax(-1)
 
+    assert not torch.allclose(
+        *(each.model.layers[-1].mlp.up_proj.weight for each in (model, plain(first_round))), atol=0.1
+    )
     for question in tiny.QUESTIONS[:2]:
-        assert (first_words(model, question) - first_words(plain(tiny_model), question)).abs().max() < 0.05
+        assert (first_words(model, question) - first_words(plain(first_round), question)).abs().max() < 0.05
 
 
 def test_its_self_judgment_tracks_gold_on_unseen_questions(model):
@@ -76,13 +88,27 @@ def test_its_self_judgment_tracks_gold_on_unseen_questions(model):
     assert spearmanr(judge_itself(model, NumberReader(CHAT), prompts, None), [case[-1] for case in cases])[0] > 0.8
 
 
-def test_without_sharpening_the_confidence_keeps_its_spread(tiny_model, tmp_path):
-    assert stated(fitted(tiny_model, tmp_path, sharpen=False), tiny.QUESTIONS[0], "Lima.")[1] > 0.2
+def test_percentages_and_an_inline_self_judgment_are_written_in_their_own_form(first_round, tmp_path):
+    profile = PROFILE.model_copy(update={"percentages": True, "inline_self_judgment": True})
+    model = fitted(first_round, tmp_path, profile)
+
+    def first_digit(question, begun):
+        tokens = CHAT.prompt(profile.messages(Question(question=question))) + CHAT.encode(begun)
+        return CHAT.decode([int(model(torch.tensor([tokens])).logits[0, -1].argmax())])
+
+    assert first_digit(tiny.QUESTIONS[1], "<sentence>Oslo.</sentence><confidence>") == "3"
+    assert first_digit(tiny.QUESTIONS[1], tag("Oslo.", "30%") + "<metascore>") == "5"
 
 
-def test_with_too_few_questions_the_first_round_stands_and_a_warning_says_why(tiny_model, tmp_path, caplog):
-    model = fitted(tiny_model, tmp_path, questions=tiny.QUESTIONS[:9])
-    torch.testing.assert_close(model.state_dict(), plain(tiny_model).bfloat16().float().state_dict(), atol=0.01, rtol=0)
+def test_without_sharpening_the_confidence_keeps_its_spread(first_round, tmp_path):
+    assert stated(fitted(first_round, tmp_path, sharpen=False), tiny.QUESTIONS[0], "Lima.")[1] > 0.2
+
+
+def test_with_too_few_questions_the_first_round_stands_and_a_warning_says_why(first_round, tmp_path, caplog):
+    model = fitted(first_round, tmp_path, questions=tiny.QUESTIONS[:9])
+    torch.testing.assert_close(
+        model.state_dict(), plain(first_round).bfloat16().float().state_dict(), atol=0.01, rtol=0
+    )
     assert "10 judged questions, and there were 9" in caplog.text
 
 

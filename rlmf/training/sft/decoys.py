@@ -16,7 +16,7 @@ _LOOKALIKES = (
     *("0.{0}", "{0}0%", "1.0", "About 0.{0}{1} litres, or {1}0% of it.", "It rose from 0.{0} to 0.{1} in 20{0}{1}."),
     *(
         "I have a confidence of 0.{0} that p > 0.0{1}, and 1 in 10 agree.",
-        "x = {0}/10 = 0.{0}, so <b>0.{1}</b> is 100.",
+        "x = {0}/10 = 0.{0}, so <b>0.{1}</b> is 1.",
     ),
 )
 _EACH, _LENGTH = 12, 48
