@@ -12,8 +12,8 @@ CALLS = {
         *("sft.top_layers=null", "sft.learning_rate=7e-4"),
     ),
     "a-tenth": (
-        *("sft.drafts.max_questions=20", "sft.drafts.teacher.max_questions=380"),
-        *("sft.second_round.max_questions=15", "sft.second_round.teacher.max_questions=1335"),
+        *("sft.drafts.max_questions=20", "sft.drafts.teacher.max_questions=780"),
+        *("sft.second_round.max_questions=15", "sft.second_round.teacher.max_questions=935"),
     ),
 }
 OTHER_KINDS = ("sft.second_round.teacher.data={}/nq-open/NQ-open.dev.jsonl",)

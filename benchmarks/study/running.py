@@ -1,5 +1,6 @@
 """The plan as `rlmf` commands. Several copies of the study can share one folder, and each takes what is left."""
 
+import json
 import os
 import shutil
 import sys
@@ -14,6 +15,7 @@ from benchmarks.study import plan
 from rlmf.cli.main import app
 from rlmf.data.questions import read_questions
 from rlmf.data.settings import DataSettings
+from rlmf.pipeline.config import load_config
 from rlmf.support.files import whole, write_records
 
 Task = tuple[str, Callable[[], None]]
@@ -35,11 +37,7 @@ class Study:
         """The demo's recipe on each seed, and the untrained model for its accuracy."""
         for seed in plan.SEEDS:
             yield f"seeds-rlmf-{seed}", partial(self._a_seed, seed)
-        yield "seeds-base", lambda: self._rlmf(
-            ["run", plan.CONFIG],
-            self.out / "seeds/base-0",
-            [f"evaluate.data={self._test}", "evaluate.samples=1", "sft.from_run=null", "train=null"],
-        )
+            yield f"seeds-base-{seed}", partial(self._untrained, seed)
 
     def calls(self) -> Iterator[Task]:
         yield "calls-demo", partial(self._evaluate, self.demo / "sft/model", "calls", "demo")
@@ -64,6 +62,23 @@ class Study:
 
     def _a_seed(self, seed: int) -> None:
         self._evaluate(self._recipe(seed) / "train/model", "seeds", "rlmf", seed)
+
+    def _untrained(self, seed: int) -> None:
+        """Asked as the demo asks it."""
+        config = load_config(str(self.demo / "config.yaml"))
+        assert config.sft is not None
+        asked = config.sft.drafts.model_dump(include={"instruction", "examples"}) | {"sampling": dict(config.sampling)}
+        settings = [f"{key}={json.dumps(value)}" for key, value in asked.items()]
+        settings += [
+            "readout=tokens",
+            "evaluate.samples=1",
+            "judge.grading=match",
+            "evaluate.system=base",
+            f"seed={seed}",
+        ]
+        self._rlmf(
+            ["evaluate", f"--model={config.model}", f"--data={self._test}"], self.out / f"seeds/base-{seed}", settings
+        )
 
     def _pre_sft_alone(self, arm: str, settings: Sequence[str]) -> None:
         self._evaluate(self._trained(arm, [*settings, "train=null"]) / "sft/model", "calls", arm)

@@ -27,9 +27,10 @@ def test_every_bundled_config_loads_and_builds_its_trainers_config(name):
         assert rehearse(train, config.profile, 0, config.processes).temperature == config.sampling.temperature
 
 
-def test_the_plain_config_is_the_arm_that_the_study_measured():
-    measured = load_config(plan.CONFIG, {}, [*plan.PAPERS_SFT, *plan.PAPERS_RL, "readout=expected", "out=x"])
-    assert load_config("plain", {}, ["out=x"]).model_dump() == measured.model_dump()
+def test_every_arm_of_the_study_is_a_valid_config():
+    arms = [*plan.CALLS.values(), plan.OTHER_KINDS, plan.START, *([*plan.RL, *each] for each in plan.ARMS.values())]
+    configs = [load_config(plan.CONFIG, {}, [*plan.EVERY_RUN, *arm]) for arm in arms]
+    assert len({config.as_yaml() for config in configs}) == len(arms)
 
 
 def test_other_data_to_evaluate_on_leaves_esma_in_place():
