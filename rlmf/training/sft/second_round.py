@@ -131,7 +131,7 @@ class _Fit:
         """The last MLP's input and the last layer's output at each fork. Its input at other tokens is put by."""
         modules, own_forks = (last_mlp(self._model), self._model.get_decoder().norm), self._forks(self._profile)
         share = min(1, _MOST_ELSEWHERE / 2 / sum(len(text.completion) for text in texts))
-        draw, at_forks = random.Random(self._seed), {}
+        draw, at_forks = random.Random(self._seed), dict[int, Tensor]()
         with progress_bar(label, len(texts), "answers") as progress:
             for numbers in batches(self._model, [text.prompt + text.completion for text in texts]):
                 batch = [texts[number] for number in numbers]
