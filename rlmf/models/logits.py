@@ -22,6 +22,7 @@ _TOKENS_PER_TREE = 320
 # These take their positions from `position_ids` alone, and mix tokens only through attention.
 _PACKABLE = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
 _PACKED, _PADDED = 128, 32
+_MOST_PADDED_TOKENS = 16384
 
 _Paths = dict[tuple[int, ...], tuple[int, list[int]]]
 """For each context: the number of its tree, and where its tokens lie in that."""
@@ -112,7 +113,9 @@ def inputs_at(
 ) -> list[Tensor]:
     """What each module of the decoder is given at these places of each sequence, end to end."""
     trees, row_c = _planted(model, sequences, places)
-    passes = ((_as_a_tree(model, tree), tree.ends) for tree in trees) if can_pack(model) else [_padded(model, trees)]
+    rows = max(1, _MOST_PADDED_TOKENS // max(len(tree.tokens) for tree in trees))
+    padded = (_padded(model, trees[start : start + rows]) for start in range(0, len(trees), rows))
+    passes = ((_as_a_tree(model, tree), tree.ends) for tree in trees) if can_pack(model) else padded
     given: dict[nn.Module, Tensor] = {}
     found = []
     with ExitStack() as hooks:

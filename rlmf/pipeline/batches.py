@@ -26,7 +26,7 @@ def keys_that_only_cut_a_step(was: Mapping[str, Any], now: Mapping[str, Any], pr
 
 def memory_advice(stage: str) -> str:
     """What to change when this stage has run out of GPU memory."""
-    if stage in ("sft", "fut"):
+    if stage in ("sft", "sft-first", "fut"):
         own = "Lower sft.tokens_per_pass from its default of 4096"
     elif stage in ("train", "grpo"):
         own = f"Halve train.{_BATCH} and double train.{_ACCUMULATION} (--dry-run shows both)"

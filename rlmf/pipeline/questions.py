@@ -4,6 +4,7 @@ import logging
 import math
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from rlmf.data.questions import read_sources
 from rlmf.data.sources import is_a_file
 from rlmf.data.splits import split_questions
 from rlmf.evaluation.settings import EvaluateSettings
-from rlmf.evaluation.trained_on import hashes_of, trained_on, unseen
+from rlmf.evaluation.trained_on import hashes_of, is_among, trained_on, unseen
 from rlmf.metrics.findings import by_dataset
 from rlmf.models.profile import Profile, saved_profile
 from rlmf.models.saved import model_in, states_its_confidence
@@ -21,7 +22,7 @@ from rlmf.pipeline.stage import Splits
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_records
-from rlmf.training.settings import SftSettings, TeacherSettings, TrainSettings
+from rlmf.training.settings import FEWEST_IN_A_SECOND_ROUND, SftSettings, TeacherSettings, TrainSettings
 
 logger = logging.getLogger(__name__)
 
@@ -101,12 +102,18 @@ class Round(NamedTuple):
 
 
 def sft_questions(config: Config, train: Sequence[Question]) -> tuple[Round, Round]:
-    """Too few are shared out in proportion, but the first round keeps enough to learn the tags from."""
+    """Too few are shared out in proportion, but the first round keeps enough to learn the tags from.
+
+    It keeps all if too few would be left for a second.
+    """
     settings = config.sft or SftSettings()
     first, second = settings.drafts, settings.second_round
     wanted = first.all_questions + (second.all_questions if second else 0)
     pool = list(filter(first.only.holds, train))[:wanted]
     cut = max(math.ceil(len(pool) * first.all_questions / wanted), min(len(pool) // 2, first.max_questions))
+    if len(pool) - cut < FEWEST_IN_A_SECOND_ROUND:
+        cut = min(len(pool), first.all_questions)
+        pool = pool[:cut]
     parts = (pool[:cut], first.max_questions), (pool[cut:], second.max_questions if second else 0)
     one, two = (Round(questions[:judged], questions[judged:]) for questions, judged in parts)
     return one, two
@@ -125,7 +132,7 @@ def other_kinds(config: Config, teacher: TeacherSettings | None, splits: Splits)
     found: list[Question] = []
     for reading, read in read_sources(teacher.data):
         questions = read if is_a_file(reading.source) else split_questions(read, teacher.data, config.seed)["train"]
-        found += that_fit(config, unseen(questions, own)[: teacher.max_questions])
+        found += that_fit(config, [each for each in questions if not is_among(each, own)][: teacher.max_questions])
     return found
 
 
@@ -196,7 +203,7 @@ def _given(config: Config, settings: EvaluateSettings, splits: Splits) -> tuple[
     own = {str(question.dataset).casefold() for questions in splits.values() for question in questions}
     held_out: list[Question] = []
     validation: list[Question] = []
-    seen = seen_after(config, splits.get("train", []))
+    seen = seen_after(config, splits.get("train", [])) | _for_teachers(config, splits)
     for reading, read in read_sources(data):
         if reading.logged:
             logger.warning(
@@ -219,6 +226,16 @@ def _given(config: Config, settings: EvaluateSettings, splits: Splits) -> tuple[
     for question in held_out:
         question.split = settings.split
     return _some(by_dataset(held_out), settings), by_dataset(validation)
+
+
+def _for_teachers(config: Config, splits: Splits) -> set[str]:
+    """The hashes of their `data`. A run's evaluation is planned before its pre-SFT has listed what it learned from."""
+    hashes: set[str] = set()
+    for each in (config.sft.drafts, config.sft.second_round) if config.sft and not config.sft.from_run else ():
+        # A finished pre-SFT no longer needs the file, and the check of an unfinished one names the fault.
+        with suppress(UserError):
+            hashes |= hashes_of(other_kinds(config, each and each.teacher, splits))
+    return hashes
 
 
 def _some(questions: ByDataset, settings: EvaluateSettings) -> ByDataset:

@@ -56,6 +56,14 @@ def whole(path: Path) -> Iterator[Path]:
             remove(partial)
 
 
+def link_or_copy(source: str, destination: str) -> None:
+    """For `copytree`, where no file is ever changed in place."""
+    try:
+        os.link(source, destination)
+    except OSError:
+        shutil.copy2(source, destination)
+
+
 def remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)

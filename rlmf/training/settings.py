@@ -13,6 +13,8 @@ from rlmf.models.profile import Example, Profile
 from rlmf.support.settings import Settings
 
 GROUP_SIZE = 32
+FEWEST_IN_A_SECOND_ROUND = 10
+"""Of judged questions."""
 
 
 class TrainLora(Lora):
@@ -135,13 +137,19 @@ class Drafts(JudgedAnswers):
 class SecondRound(JudgedAnswers):
     """The model answers questions that the first round left out, and its numbers are fitted anew on those answers."""
 
-    max_questions: int = Field(200, ge=1)
+    max_questions: int = Field(200, ge=FEWEST_IN_A_SECOND_ROUND)
     samples: int = Field(10, ge=1)
     answers_each: int = Field(4, ge=1)
     sharpen: bool = True
     """Fit the confidence, and have the model write it with next to no spread."""
     self_judgment: bool = True
     """Fit F_pred to F_gold."""
+
+    @model_validator(mode="after")
+    def _fits_something(self) -> Self:
+        if not (self.sharpen or self.self_judgment):
+            raise ValueError("without sharpen and self_judgment it fits nothing. Set second_round to null.")
+        return self
 
 
 class SftSettings(TrainerSettings):
@@ -174,11 +182,9 @@ class SftSettings(TrainerSettings):
     second_round: SecondRound | None = None
 
     @model_validator(mode="after")
-    def _go_together(self) -> Self:
+    def _has_tenths(self) -> Self:
         if self.second_round and self.decimals > 1:
             raise ValueError("second_round writes tenths. Set decimals to 1, or second_round to null.")
-        if self.top_layers and self.lora is None:
-            raise ValueError("top_layers says where the LoRA goes. Keep lora, or set top_layers to null.")
         return self
 
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 from statistics import fmean
 
 import pytest
@@ -8,26 +9,47 @@ from rlmf.cli.main import app
 from rlmf.core.records import Question
 from rlmf.evaluation.trained_on import trained_on, unseen
 from rlmf.pipeline.config import Config
-from rlmf.pipeline.questions import candidates, sft_questions
+from rlmf.pipeline.questions import candidates, sft_questions, to_evaluate_on
 from rlmf.readouts.teacher import Teacher
 from tests import tiny
 from tests.runs import rows, settings, written_at
 
-NUMBERED = [Question(question=str(number)) for number in range(30)]
+NUMBERED = [Question(question=str(number)) for number in range(40)]
 OTHERS = ["Name the sure city 77?", "Name the other city 77?"]
 
 
 @pytest.mark.parametrize(
-    ("count", "sizes"), [(30, [4, 2, 3, 11]), (15, [4, 1, 3, 7]), (4, [2, 0, 2, 0]), (1, [1, 0, 0, 0])]
+    ("count", "sizes"), [(40, [4, 6, 10, 10]), (21, [4, 3, 10, 4]), (14, [4, 6, 0, 0]), (3, [3, 0, 0, 0])]
 )
 def test_each_question_has_one_use_and_rl_takes_new_ones(count, sizes):
-    first, second = ({"max_questions": a, "teacher": {"max_questions": b}} for a, b in ((4, 2), (3, 11)))
+    first, second = ({"max_questions": a, "teacher": {"max_questions": b}} for a, b in ((4, 6), (10, 10)))
     sft = {"drafts": first, "second_round": second, "decimals": 1}
     config = Config(model="m", out="o", sft=sft, train={"max_questions": 3})
     parts = [part for each in sft_questions(config, NUMBERED[:count]) for part in each]
     assert list(map(len, parts)) == sizes
     assert [question for part in parts for question in part] == NUMBERED[: sum(sizes)]
-    assert candidates(config, NUMBERED) == NUMBERED[20:23]
+    assert candidates(config, NUMBERED) == NUMBERED[30:33]
+
+
+def test_what_a_teacher_will_label_is_no_test_question(tiny_model, tmp_path):
+    (tmp_path / "others.txt").write_text(OTHERS[0])
+    (tmp_path / "test.txt").write_text("\n".join(OTHERS))
+    sft = {"drafts": {"teacher": {"data": str(tmp_path / "others.txt")}}}
+    config = Config(
+        model=str(tiny_model), out=str(tmp_path / "run"), sft=sft, evaluate={"data": str(tmp_path / "test.txt")}
+    )
+    held_out, _ = to_evaluate_on(config, config.evaluate, {"train": NUMBERED})
+    assert [each.question for each in held_out["test"]] == OTHERS[1:]
+
+
+def test_a_model_that_cannot_have_a_second_round_is_told_so_and_not_charged(cli, config, tiny_model, tmp_path):
+    model = shutil.copytree(tiny_model, tmp_path / "biased")
+    (model / "config.json").write_text(json.dumps(json.loads((model / "config.json").read_text()) | {"mlp_bias": True}))
+    given = settings("sft.second_round={max_questions: 10}", "sft.decimals=1")
+    done = cli("sft", config, "--model", model, "-o", tmp_path / "run", "--dry-run", *given)
+    assert "Set sft.second_round=null" in done.stderr
+    [pairs] = [line for line in (done.stdout + done.stderr).splitlines() if "Judge pairs" in line]
+    assert ("drafts" in pairs, "sft-answers" in pairs) == (True, False)
 
 
 def test_a_teacher_and_a_second_round_run_and_the_second_can_change_alone(config, tmp_path):

@@ -3,11 +3,12 @@ import shutil
 import pytest
 import torch
 from scipy.stats import spearmanr
-from transformers import AutoModelForCausalLM, GemmaConfig, LlamaConfig
+from transformers import AutoModelForCausalLM, GemmaConfig, GemmaForCausalLM, LlamaConfig
 
 from rlmf.core.records import Answer, Question, Sentence
 from rlmf.core.tags import tag
 from rlmf.models.chat import Chat
+from rlmf.models.logits import inputs_at
 from rlmf.models.numbers import NumberReader, confidence_reader
 from rlmf.models.profile import Profile
 from rlmf.models.self_judgment import judge_itself, messages_for
@@ -112,6 +113,32 @@ def test_with_too_few_questions_the_first_round_stands_and_a_warning_says_why(fi
     assert "10 judged questions, and there were 9" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("change", "count"),
+    [({"conversation_id": "one"}, 1), ({"text": 2 * "<metascore>0.5</metascore>" + tag("A", "0.5")}, 0)],
+)
+def test_one_conversation_or_misplaced_self_judgments_leave_all_of_the_first_round(
+    first_round, tmp_path, caplog, change, count
+):
+    profile = PROFILE.model_copy(update={"inline_self_judgment": True})
+    profile.save(first := shutil.copytree(first_round, tmp_path / "first"))
+    (first / "teacher.json").write_text("{}")
+    answers = [own(question, 0, profile).model_copy(update=change) for question in tiny.QUESTIONS]
+    fit_the_numbers(str(first), answers, SecondRound(), 0.1, tmp_path / "model", seed=0)
+    assert f"there were {count} " in caplog.text
+    assert all((tmp_path / "model" / file.name).read_bytes() == file.read_bytes() for file in first.iterdir())
+
+
+def test_long_prompts_are_read_a_few_at_a_time_where_they_are_padded():
+    model, passes = tiny.untrained(GemmaConfig, GemmaForCausalLM, head_dim=16).requires_grad_(False), []
+    model.model.norm.register_forward_pre_hook(lambda _, inputs: passes.append(len(inputs[0])))
+    sequences = [[number] * (500 - number) for number in range(3, 38)]
+    [all_nh] = inputs_at(model, [model.model.norm], sequences, [[-1]] * len(sequences))
+    assert passes == [32, 3]
+    [ends_2h] = inputs_at(model, [model.model.norm], [sequences[0], sequences[-1]], [[-1]] * 2)
+    torch.testing.assert_close(all_nh[[0, -1]], ends_2h)
+
+
 def test_numbers_part_ways_where_their_tokens_do():
     def forks(spell):
         return [
@@ -127,3 +154,5 @@ def test_what_it_cannot_do_is_known_beforehand():
     assert [can_hold_a_probe(each) for each in (LlamaConfig(), LlamaConfig(mlp_bias=True), GemmaConfig())] == [1, 0, 0]
     with pytest.raises(ValueError, match="writes tenths"):
         SftSettings(second_round={})
+    with pytest.raises(ValueError, match="fits nothing"):
+        SecondRound(sharpen=False, self_judgment=False)

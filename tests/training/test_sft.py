@@ -160,8 +160,6 @@ def test_a_lora_on_the_top_layers_leaves_the_others_as_they_were(tiny_model, tmp
     before, after = (load_weights(str(each)).model.layers for each in (tiny_model, tmp_path / "model"))
     weights = [(a.mlp.up_proj.weight, b.mlp.up_proj.weight) for a, b in zip(before, after, strict=True)]
     assert [torch.equal(a.to(b.dtype), b) for a, b in weights] == [True, False]
-    with pytest.raises(ValueError, match="Keep lora"):
-        SftSettings(top_layers=0.5, lora=None)
 
 
 def test_a_draft_is_taught_in_percentages_and_with_a_self_judgment_that_claims_nothing():

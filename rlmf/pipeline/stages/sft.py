@@ -1,8 +1,6 @@
 """Pre-SFT, which teaches the format: trained here, or copied from another run."""
 
-import os
 import shutil
-from contextlib import suppress
 from pathlib import Path
 
 from rlmf.core.records import THRESHOLD, Answer, Question
@@ -15,7 +13,7 @@ from rlmf.pipeline.stage import GENERATION_KEYS, Forecast, Plan, Run, TrainingSt
 from rlmf.pipeline.stages.first_round import OWN_ANSWERS, first_model, learn_the_drafts
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
-from rlmf.support.files import read_records, whole
+from rlmf.support.files import link_or_copy, read_records, whole
 from rlmf.training.settings import SftSettings
 
 _HELD_OUT = ("validation", "test")
@@ -78,15 +76,8 @@ def _copy(lender: RunFolder, run: Run) -> None:
     borrow(lender.drafts, run.folder.drafts)
     borrow(lender.own_answers, run.folder.own_answers)
     with whole(run.folder.model(SFT)) as partial:
-        shutil.copytree(lender.model(SFT), partial, copy_function=_link_or_copy)
+        shutil.copytree(lender.model(SFT), partial, copy_function=link_or_copy)
         run.training_profile().model_copy(update={"decimals": saved_profile(partial).decimals}).save(partial)
-
-
-def _link_or_copy(source: str, destination: str) -> None:
-    with suppress(OSError):
-        os.link(source, destination)
-        return
-    shutil.copy2(source, destination)
 
 
 def _check_lender(plan: Plan, name: str) -> None:

@@ -19,7 +19,7 @@ _LOOKALIKES = (
         "x = {0}/10 = 0.{0}, so <b>0.{1}</b> is 1.",
     ),
 )
-_EACH, _LENGTH = 12, 48
+_EACH, _LENGTH, _ROWS_AT_ONCE = 12, 48, 128
 # A gate has a weight for each dimension, so a wider model needs more.
 _TOKENS_PER_DIMENSION = 8
 
@@ -30,6 +30,8 @@ def decoys(model: Any, chat: Chat, seed: int) -> list[str]:
     lookalikes = [each.format(draw.randrange(10), draw.randrange(10)) for each in _LOOKALIKES * _EACH]
     by_lot = [[draw.randrange(len(chat.tokenizer)) for _ in range(_LENGTH)] for _ in range(rows)]
     luck_pnt = torch.rand(rows, 1, _LENGTH, generator=torch.Generator().manual_seed(seed))
-    prose = sample(model, [each[:1] for each in by_lot], luck_pnt, Sampling(max_tokens=_LENGTH), stop=[-1])
-    drawn = [own for [own] in prose] + by_lot[: rows // 3]
+    starts, sampling = [each[:1] for each in by_lot], Sampling(max_tokens=_LENGTH)
+    parts = (slice(row, row + _ROWS_AT_ONCE) for row in range(0, rows, _ROWS_AT_ONCE))
+    prose = [own for part in parts for [own] in sample(model, starts[part], luck_pnt[part], sampling, stop=[-1])]
+    drawn = prose + by_lot[: rows // 3]
     return lookalikes + [chat.decode(each).partition("<confidence")[0] for each in drawn]

@@ -1,8 +1,13 @@
 """A linear probe written into a model's last MLP, so that the model writes the probe's value as a number.
 
-Gradient steps are slow to make a number sharp, because the digits' embeddings are nearly alike. So it is built. At each
-token that a number turns on, a few neurons are ramps in the probe's value, and their sum raises the right digit. At
-every other token their gates are shut. The result is a checkpoint of the same shape, for any server.
+Gradient steps are slow to make a number sharp, because the digits' embeddings are nearly alike. So it is built. A
+neuron adds silu(gate·x) · (up·x) · down to the stream. At each token that a number turns on, a few get new weights:
+
+    gate·x   SLOPE · (value - knot) there, so that the neuron is a ramp from its knot, and below SHUT at other tokens
+    up·x     1 there
+    down     such that the ramps' sum raises the digit that is nearest to the value
+
+The result is a checkpoint of the same shape, for any server.
 """
 
 from collections.abc import Sequence
@@ -25,32 +30,46 @@ TENTHS = 10
 _SLOPE = 40
 # Where a gate is held at other tokens. SiLU is as good as zero from a tenth of that.
 _SHUT = -50
-_OF_OTHER_TOKENS, _RIDGE, _NEWTON_STEPS = 1, 0.03, 20
+_RIDGE, _NEWTON_STEPS, _STEP_LENGTHS = 0.03, 20, 8
 # Two ramps that start below any value, whose difference is a constant.
 _BELOW_ALL = (-1.0, -0.5)
-_BEYOND, _RIVALS, _STEPS, _ROWS, _RATE = 0.3, 200, 300, 256, 0.1
+# The digits are fitted for values so far past 0 and 1, and against so many of the likeliest other tokens.
+_BEYOND, _RIVALS = 0.3, 200
+_ADAM_STEPS, _ADAM_RATE, _ROWS = 300, 0.1, 256
 
 
 @dataclass(frozen=True)
 class Fork:
-    """A place within a number at which the tenths part ways."""
+    """A place within a number at which the tenths part ways: its start, and with a token for each digit, after `0.`."""
 
     begun: Tokens
     following: dict[int, int]
     """The next token of each tenth that begins so."""
 
+    @property
+    def tokens(self) -> Tokens:
+        """Those among which the model chooses here."""
+        return sorted(set(self.following.values()))
+
 
 @dataclass(frozen=True)
 class Site:
-    """The model at one fork of N numbers, and what it should write there."""
+    """The model at one fork of N numbers."""
 
     fork: Fork
     input_nh: Tensor
     """Of the last MLP."""
     output_nh: Tensor
     """Of the last layer."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What the model should write at a site."""
+
+    site: Site
     value_n: Tensor
-    """Linear in `input_nh`."""
+    """Linear in the site's `input_nh`."""
 
 
 def forks_of(spellings: Sequence[Tokens]) -> list[Fork]:
@@ -63,7 +82,7 @@ def forks_of(spellings: Sequence[Tokens]) -> list[Fork]:
         )
         for start in starts
     ]
-    return [fork for fork in forks if len(set(fork.following.values())) > 1]
+    return [fork for fork in forks if len(fork.tokens) > 1]
 
 
 def last_mlp(model: Any) -> Any:
@@ -77,21 +96,23 @@ def can_hold_a_probe(config: Any) -> bool:
 
 
 @torch.no_grad()
-def write_probes(model: Any, sites: Sequence[Site], elsewhere_mh: Tensor, seed: int) -> Tensor:
+def write_probes(model: Any, probes: Sequence[Probe], elsewhere_mh: Tensor, seed: int) -> Tensor:
     """They take the place of the neurons that add least. `elsewhere_mh` is the MLP's input at other tokens.
 
     Gives the new gates' weights, for `opens`.
     """
-    mlp, knots = last_mlp(model), [_knots(site.fork) for site in sites]
-    seen_mh = torch.cat([elsewhere_mh, *(site.input_nh for site in sites)])
-    power_i = sum(_activations(mlp, part).square().sum(0) for part in seen_mh.split(_ROWS))
-    weakest = (power_i * mlp.down_proj.weight.float().square().sum(0)).argsort()[: sum(map(len, knots))]
-    lost = [_activations(mlp, site.input_nh)[:, weakest] @ mlp.down_proj.weight[:, weakest].float().T for site in sites]
-    generator = torch.Generator().manual_seed(seed)
-    for site, knot_j, lost_nh, own in zip(sites, knots, lost, weakest.split(list(map(len, knots))), strict=True):
-        others_mh = torch.cat([elsewhere_mh, *(other.input_nh for other in sites if other is not site)]).float()
-        gate_jh, one_h = _gates(site, knot_j, others_mh)
-        down_jh = _outputs(model, site.fork, knot_j, site.output_nh.float() - lost_nh, generator)
+    mlp, sites = last_mlp(model), [probe.site for probe in probes]
+    knots = [_knots(site.fork) for site in sites]
+    weakest = _weakest(mlp, torch.cat([elsewhere_mh, *(site.input_nh for site in sites)]), sum(map(len, knots)))
+    old_down_hk = mlp.down_proj.weight[:, weakest].float()
+    without_them = [
+        site.output_nh.float() - _activations(mlp, site.input_nh)[:, weakest] @ old_down_hk.T for site in sites
+    ]
+    generator, shares = torch.Generator().manual_seed(seed), weakest.split(list(map(len, knots)))
+    for probe, knot_j, output_nh, own in zip(probes, knots, without_them, shares, strict=True):
+        others_mh = torch.cat([elsewhere_mh, *(site.input_nh for site in sites if site is not probe.site)]).float()
+        gate_jh, one_h = _gates(probe, knot_j, others_mh)
+        down_jh = _outputs(model, probe.site.fork, knot_j, output_nh, generator)
         mlp.gate_proj.weight[own] = gate_jh.to(mlp.gate_proj.weight)
         mlp.up_proj.weight[own] = one_h.to(mlp.up_proj.weight)
         mlp.down_proj.weight[:, own] = down_jh.T.to(mlp.down_proj.weight)
@@ -108,6 +129,13 @@ def _activations(mlp: Any, input_nh: Tensor) -> Tensor:
     return (silu(mlp.gate_proj(input_nh)) * mlp.up_proj(input_nh)).float()
 
 
+def _weakest(mlp: Any, input_mh: Tensor, count: int) -> Tensor:
+    """The neurons that add least to the stream at these tokens."""
+    power_i = sum(_activations(mlp, part).square().sum(0) for part in input_mh.split(_ROWS))
+    neuron_k: Tensor = (power_i * mlp.down_proj.weight.float().square().sum(0)).argsort()[:count]
+    return neuron_k
+
+
 def _knots(fork: Fork) -> Tensor:
     """A ramp starts at each tenth whose token is not its neighbour's."""
     tenths = sorted(fork.following)
@@ -115,43 +143,43 @@ def _knots(fork: Fork) -> Tensor:
     return torch.tensor([*_BELOW_ALL, *(n / TENTHS for n in sorted(parting))])
 
 
-def _gates(site: Site, knot_j: Tensor, others_mh: Tensor) -> tuple[Tensor, Tensor]:
-    """Each ramp's weights, and those of a feature that is 1 at the site.
+def _gates(probe: Probe, knot_j: Tensor, others_mh: Tensor) -> tuple[Tensor, Tensor]:
+    """Each ramp's weights, and those of a feature that is 1 at the site. The MLP has no bias to give that.
 
-    The other gates lie between the first and the last, so they are shut wherever those two are.
+    Only the first gate and the last are fitted. The others lie between, so they are shut wherever those two are.
     """
-    own_nh, knot_j = site.input_nh.double(), knot_j.to(others_mh)
-    ridge_hh = _RIDGE * own_nh.var(0).mean() * torch.eye(own_nh.size(1), device=own_nh.device)
-    moment_hh, share = own_nh.T @ own_nh / len(own_nh) + ridge_hh, _OF_OTHER_TOKENS / len(others_mh)
-
-    def ramp_from(knot: Tensor) -> Tensor:
-        """Least squares at the site, and elsewhere a squared hinge, by Newton's method."""
-        wanted_h = own_nh.T @ (_SLOPE * (site.value_n.to(own_nh) - knot)) / len(own_nh)
-        weight_h, gate_m = torch.zeros_like(wanted_h), others_mh.new_zeros(len(others_mh))
-        for _ in range(_NEWTON_STEPS):
-            open_mh = others_mh[gate_m > _SHUT].double()
-            left_hh, right_h = moment_hh + share * open_mh.T @ open_mh, wanted_h + share * _SHUT * open_mh.sum(0)
-            # A whole step may open more gates than it shuts, so the best of several lengths is taken.
-            tried_kh = torch.lerp(weight_h, torch.linalg.solve(left_hh, right_h), length_k1)
-            gate_km = tried_kh.float() @ others_mh.T
-            at_the_site_k = ((tried_kh @ moment_hh - 2 * wanted_h) * tried_kh).sum(1)
-            best = (at_the_site_k + share * (gate_km - _SHUT).relu().square().sum(1)).argmin()
-            weight_h, gate_m = tried_kh[best], gate_km[best]
-        return weight_h.float()
-
-    length_k1 = 0.5 ** torch.arange(8).to(own_nh)[:, None]
-    first_h, last_h = ramp_from(knot_j[0]), ramp_from(knot_j[-1])
+    own_nh, knot_j = probe.site.input_nh.double(), knot_j.to(others_mh)
+    value_n = probe.value_n.to(own_nh)
+    first_h, last_h = (_gate(own_nh, _SLOPE * (value_n - knot), others_mh) for knot in (knot_j[0], knot_j[-1]))
     one_h = (first_h - last_h) / (_SLOPE * (knot_j[-1] - knot_j[0]))
     return first_h - _SLOPE * (knot_j - knot_j[0])[:, None] * one_h, one_h
+
+
+def _gate(own_nh: Tensor, wanted_n: Tensor, others_mh: Tensor) -> Tensor:
+    """The w that minimises mean (own·w - wanted)² + mean max(others·w - SHUT, 0)² + ridge · |w|². Newton's method."""
+    ridge_hh = _RIDGE * own_nh.var(0).mean() * torch.eye(own_nh.size(1), device=own_nh.device)
+    moment_hh, wanted_h = own_nh.T @ own_nh / len(own_nh) + ridge_hh, own_nh.T @ wanted_n / len(own_nh)
+    share, length_k1 = 1 / len(others_mh), 0.5 ** torch.arange(_STEP_LENGTHS).to(own_nh)[:, None]
+    weight_h, gate_m = torch.zeros_like(wanted_h), others_mh.new_zeros(len(others_mh))
+    for _ in range(_NEWTON_STEPS):
+        open_mh = others_mh[gate_m > _SHUT].double()
+        left_hh, right_h = moment_hh + share * open_mh.T @ open_mh, wanted_h + share * _SHUT * open_mh.sum(0)
+        # A whole step may open more gates than it shuts, so the best of several lengths is taken.
+        tried_kh = torch.lerp(weight_h, torch.linalg.solve(left_hh, right_h), length_k1)
+        gate_km = tried_kh.float() @ others_mh.T
+        at_the_site_k = ((tried_kh @ moment_hh - 2 * wanted_h) * tried_kh).sum(1)
+        best = (at_the_site_k + share * (gate_km - _SHUT).relu().square().sum(1)).argmin()
+        weight_h, gate_m = tried_kh[best], gate_km[best]
+    return weight_h.float()
 
 
 def _outputs(model: Any, fork: Fork, knot_j: Tensor, output_nh: Tensor, generator: torch.Generator) -> Tensor:
     """What each ramp adds to the stream, so that the two tenths nearest to the value share all the probability.
 
-    Values are drawn over the whole range, so that the answers need not cover it.
+    It minimises a cross-entropy, by Adam. Values are drawn over the whole range, so that the answers need not cover it.
     """
     norm, head_vh, device = model.get_decoder().norm, model.get_output_embeddings().weight, output_nh.device
-    tokens = sorted(set(fork.following.values()))
+    tokens = fork.tokens
     likely = (norm(output_nh.mean(0).to(head_vh)) @ head_vh.T).topk(min(_RIVALS, len(head_vh))).indices.tolist()
     head_th = head_vh[tokens + sorted({*likely} - {*tokens})].float()
     # It moves only along the tokens' own embeddings, so no token outside the rivals gains.
@@ -163,13 +191,14 @@ def _outputs(model: Any, fork: Fork, knot_j: Tensor, output_nh: Tensor, generato
     nearest_s = (value_s * TENTHS).clamp(int(tenth_k.min()), int(tenth_k.max()))
     wanted_sk = (1 - (nearest_s[:, None] - tenth_k).abs()).clamp(min=0)
     ramp_sj = silu(_SLOPE * (value_s[:, None] - knot_j.to(device)))
+    # Neighbouring ramps are nearly alike, so Adam works on uncorrelated mixes of them.
     power_j, axis_jj = torch.linalg.eigh((ramp_sj.T @ ramp_sj).double() / _ROWS)
     whiten_jj = (axis_jj * (power_j + 1e-3).rsqrt()).float()
 
     mix_jt = torch.zeros(len(knot_j), len(tokens), device=device, requires_grad=True)
-    optimizer = torch.optim.Adam([mix_jt], _RATE)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, _STEPS)
-    for row_s in torch.randint(len(output_nh), (_STEPS, _ROWS), generator=generator):
+    optimizer = torch.optim.Adam([mix_jt], _ADAM_RATE)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, _ADAM_STEPS)
+    for row_s in torch.randint(len(output_nh), (_ADAM_STEPS, _ROWS), generator=generator):
         with torch.enable_grad():
             stream_sh = output_nh[row_s] + ramp_sj @ whiten_jj @ mix_jt @ basis_th
             log_sk = (norm(stream_sh).float() @ head_th.T).log_softmax(-1)[:, place_k]
