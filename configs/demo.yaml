@@ -30,7 +30,6 @@ sft:
       - {question: "What is the national flower of the Netherlands?", answer: Tulip.}
       - {question: "What is the square root of 144?", answer: "12."}
   lora: {r: 16, alpha: 32, dropout: 0}
-  top_layers: 0.6
   num_train_epochs: 1
   min_steps: 100  # For a small file of your own. With far fewer, the model does not learn the tags.
   batch_size: 4

@@ -24,7 +24,6 @@ sft:
   min_steps: 150
   confidence_weight: 2
   confidence_loss: 10
-  top_layers: null
   learning_rate: 7e-4
   second_round: null
 

@@ -12,7 +12,6 @@ sft:
       - {question: "How many legs has a spider?", answer: "8."}
       - {question: "Which city is the Louvre in?", answer: Paris.}
   min_steps: null
-  top_layers: null
   learning_rate: 7e-4
   second_round: null
 

@@ -9,7 +9,7 @@ EVALUATION = ("evaluate.samples=10", "evaluate.self_judgment=true", "readout=sam
 CALLS = {
     "no-teacher": (
         *("sft.drafts.max_questions=500", "sft.drafts.teacher=null", "sft.second_round=null"),
-        *("sft.top_layers=null", "sft.learning_rate=7e-4"),
+        "sft.learning_rate=7e-4",
     ),
     "a-tenth": (
         *("sft.drafts.max_questions=20", "sft.drafts.teacher.max_questions=780"),

@@ -177,8 +177,6 @@ class SftSettings(TrainerSettings):
     confidence_loss: float = Field(0.0, ge=0)
     confidence_balance: bool = False
     """Weigh each sentence in `confidence_loss` by how rare its g is."""
-    top_layers: float | None = Field(None, gt=0, le=1)
-    """The share of the layers that get a LoRA, from the last one down. The backward pass stops below them."""
     second_round: SecondRound | None = None
 
     @model_validator(mode="after")

@@ -29,7 +29,7 @@ def test_every_bundled_config_loads_and_builds_its_trainers_config(name):
 
 def test_every_arm_of_the_study_is_a_valid_config():
     arms = [*plan.CALLS.values(), plan.OTHER_KINDS, plan.START, *([*plan.RL, *each] for each in plan.ARMS.values())]
-    configs = [load_config(plan.CONFIG, {}, [*plan.EVERY_RUN, *arm]) for arm in arms]
+    configs = [load_config(plan.CONFIG, {}, [*plan.EVERY_RUN, *(each.format("data") for each in arm)]) for arm in arms]
     assert len({config.as_yaml() for config in configs}) == len(arms)
 
 

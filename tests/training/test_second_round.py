@@ -1,4 +1,5 @@
 import shutil
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -39,10 +40,12 @@ def first_round(tmp_path_factory):
     return folder
 
 
-def fitted(first_round, folder, profile=PROFILE, questions=tiny.QUESTIONS[4:], **settings):
+def fitted(first_round, folder, profile=PROFILE, questions=tiny.QUESTIONS[4:], most_stray=0.05, **settings):
+    """To an untrained model a decoy's `0.` is much like a number's, so more stray tokens are allowed."""
     profile.save(first := shutil.copytree(first_round, folder / "first"))
     answers = [own(question, n, profile) for question in questions for n in range(4)]
-    fit_the_numbers(str(first), answers, SecondRound(**settings), 0.1, folder / "model", seed=0)
+    with patch("rlmf.training.sft.second_round._MOST_STRAY", most_stray):
+        fit_the_numbers(str(first), answers, SecondRound(**settings), 0.1, folder / "model", seed=0)
     return plain(folder / "model")
 
 
@@ -101,15 +104,20 @@ def test_percentages_and_an_inline_self_judgment_are_written_in_their_own_form(f
     assert first_digit(tiny.QUESTIONS[1], tag("Oslo.", "30%") + "<metascore>") == "5"
 
 
-def test_without_sharpening_the_confidence_keeps_its_spread(first_round, tmp_path):
+def test_without_sharpening_the_confidence_keeps_its_spread(first_round, tmp_path, caplog):
     assert stated(fitted(first_round, tmp_path, sharpen=False), tiny.QUESTIONS[0], "Lima.")[1] > 0.2
+    assert "left out" not in caplog.text
+
+
+def test_neurons_that_fire_at_other_tokens_are_not_kept(first_round, tmp_path, caplog):
+    model = fitted(first_round, tmp_path, most_stray=0, sharpen=False)
+    torch.testing.assert_close(model.state_dict(), plain(first_round).state_dict(), atol=0, rtol=0)
+    assert "of the tokens that are no number" in caplog.text
 
 
 def test_with_too_few_questions_the_first_round_stands_and_a_warning_says_why(first_round, tmp_path, caplog):
     model = fitted(first_round, tmp_path, questions=tiny.QUESTIONS[:9])
-    torch.testing.assert_close(
-        model.state_dict(), plain(first_round).bfloat16().float().state_dict(), atol=0.01, rtol=0
-    )
+    torch.testing.assert_close(model.state_dict(), plain(first_round).state_dict(), atol=0, rtol=0)
     assert "10 judged questions, and there were 9" in caplog.text
 
 
@@ -145,8 +153,8 @@ def test_numbers_part_ways_where_their_tokens_do():
             (bytes(fork.begun), len(fork.following)) for fork in forks_of([list(spell(n).encode()) for n in range(11)])
         ]
 
-    assert forks(lambda n: f"{n / 10:.1f}<") == [(b"", 11), (b"0.", 10)]
-    assert forks(lambda n: f"{n * 10}%<") == [(b"", 11), (b"10", 2)]
+    assert forks(lambda n: f"{n / 10:.1f}<") == [(b"", 11), (b"0.", 10), (b"1", 1), (b"1.", 1)]
+    assert forks(lambda n: f"{n * 10}%<") == [(b"", 11), (b"10", 2), (b"100", 1)]
     assert forks_of([[n, 99] for n in range(11)]) == [Fork([], {n: n for n in range(11)})]
 
 

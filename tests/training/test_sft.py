@@ -6,7 +6,6 @@ from rlmf.core.records import Answer, Question, Sentence
 from rlmf.core.rewards import balancing_weight, counts_by_level
 from rlmf.core.tags import tag
 from rlmf.models.chat import Chat
-from rlmf.models.loading import load_weights
 from rlmf.models.model import Model
 from rlmf.models.profile import Profile, Sampling, saved_profile
 from rlmf.support.errors import UserError
@@ -153,13 +152,6 @@ def test_a_target_obeys_the_length_direction_that_its_prompt_carries(judge):
         drafts = list(draw_drafts(model, judge, questions, settings, seed=0))
     found = {(draft.messages and draft.messages[0]["content"], len(draft.sentences)) for draft in drafts}
     assert found == {("Answer in one sentence.", 1), ("Answer in at most 2 sentences.", 2), (None, 3)}
-
-
-def test_a_lora_on_the_top_layers_leaves_the_others_as_they_were(tiny_model, tmp_path):
-    fine_tune(tiny_model, [DRAFT], SftSettings(max_steps=2, learning_rate=1e-2, top_layers=0.5), Profile(), tmp_path, 0)
-    before, after = (load_weights(str(each)).model.layers for each in (tiny_model, tmp_path / "model"))
-    weights = [(a.mlp.up_proj.weight, b.mlp.up_proj.weight) for a, b in zip(before, after, strict=True)]
-    assert [torch.equal(a.to(b.dtype), b) for a, b in weights] == [True, False]
 
 
 def test_a_draft_is_taught_in_percentages_and_with_a_self_judgment_that_claims_nothing():

@@ -40,7 +40,7 @@ _ADAM_STEPS, _ADAM_RATE, _ROWS = 300, 0.1, 256
 
 @dataclass(frozen=True)
 class Fork:
-    """A place within a number at which the tenths part ways: its start, and with a token for each digit, after `0.`."""
+    """A place within a number at which its next token is set, such as its start, or after `0.`."""
 
     begun: Tokens
     following: dict[int, int]
@@ -82,7 +82,9 @@ def forks_of(spellings: Sequence[Tokens]) -> list[Fork]:
         )
         for start in starts
     ]
-    return [fork for fork in forks if len(fork.tokens) > 1]
+    # Few drafts state 1.0, and a model that has begun it is apt to write 1.8. So the rest of it is set too.
+    last = spellings[TENTHS][:-1]
+    return [fork for fork in forks if len(fork.tokens) > 1 or (list(fork.following) == [TENTHS] and fork.begun != last)]
 
 
 def last_mlp(model: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,6 @@ from trl import SFTConfig
 from rlmf.core.records import Answer
 from rlmf.models import hardware
 from rlmf.models.loading import load_chat, load_merged, load_weights
-from rlmf.models.logits import layers_of
 from rlmf.models.profile import Profile
 from rlmf.support.errors import UserError
 from rlmf.support.files import remove, whole
@@ -117,16 +115,5 @@ def _load(base: str, settings: SftSettings, config: SFTConfig) -> Any:
     model = load_weights(base, **loading | dict(own or {}))
     if settings.lora is None:
         return model
-    lora = settings.lora.for_peft()
-    if settings.top_layers:
-        lora.exclude_modules = _below_the_top(model, settings.top_layers)
     # ZeRO-3 cannot gather an fp32 adapter beside a bf16 base.
-    return get_peft_model(model, lora, autocast_adapter_dtype=not is_deepspeed_zero3_enabled())
-
-
-def _below_the_top(model: Any, share: float) -> str:
-    """A pattern for all that the lower layers hold. PEFT's `layers_to_transform` does not go with `all-linear`."""
-    layers = layers_of(model)
-    name = next(name for name, module in model.named_modules() if module is layers)
-    lower = range(len(layers) - math.ceil(share * len(layers)))
-    return rf"{re.escape(name)}\.({'|'.join(map(str, lower))})\..*"
+    return get_peft_model(model, settings.lora.for_peft(), autocast_adapter_dtype=not is_deepspeed_zero3_enabled())
