@@ -234,7 +234,7 @@ def _for_teachers(config: Config, splits: Splits) -> set[str]:
     for each in (config.sft.drafts, config.sft.second_round) if config.sft and not config.sft.from_run else ():
         # A finished pre-SFT no longer needs the file, and the check of an unfinished one names the fault.
         with suppress(UserError):
-            hashes |= hashes_of(other_kinds(config, each and each.teacher, splits))
+            hashes |= hashes_of(other_kinds(config, each.teacher if each else None, splits))
     return hashes
 
 
