@@ -33,10 +33,10 @@ sft:
   num_train_epochs: 1
   min_steps: 100  # For a small file of your own. With far fewer, the model does not learn the tags.
   batch_size: 4
-  learning_rate: 1e-3
+  learning_rate: 5e-4
   decimals: 1
   confidence_weight: 4
-  confidence_loss: 30
+  confidence_loss: 6
   confidence_balance: true
   second_round:
     max_questions: 150

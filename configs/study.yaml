@@ -13,6 +13,7 @@ sft:
       - {question: "Which city is the Louvre in?", answer: Paris.}
   min_steps: null
   learning_rate: 7e-4
+  confidence_loss: 30
   second_round: null
 
 train:

@@ -10,6 +10,7 @@ CALLS = {
     "no-teacher": (
         *("sft.drafts.max_questions=500", "sft.drafts.teacher=null", "sft.second_round=null"),
         "sft.learning_rate=7e-4",
+        "sft.confidence_loss=30",
     ),
     "a-tenth": (
         *("sft.drafts.max_questions=20", "sft.drafts.teacher.max_questions=780"),

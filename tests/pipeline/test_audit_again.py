@@ -183,6 +183,6 @@ def test_answers_that_an_earlier_release_graded_are_told_from_newer_ones(audit, 
     (older / "run.json").write_text(json.dumps(record))
     audit("--overwrite", "--set", "seed=1")
     both = summary(older, audit.out)
-    assert both["systems"] == ["big (grading rules=1)", "big (grading rules=3)"]
+    assert both["systems"] == ["big (grading rules=1)", "big (grading rules=4)"]
     assert "An earlier release judged and graded big (grading rules=1)," in both["notes"][-1]
     assert summary(older)["notes"] == []

@@ -45,10 +45,12 @@ def test_a_rating_is_a_number_from_0_to_100(reply, rating):
 
 @pytest.mark.parametrize(("score", "expected"), [("mean", 0.5), ("first", 0.2)])
 def test_a_score_is_the_models_own_rating_of_its_answers(score, expected):
-    answers, ratings = iter(["hello", "A.", "B.", "C."]), {"A.": "20", "B.": "80", "C.": "No idea"}
+    answers, ratings = iter(["A.", "B.", "C."]), {"A.": "20", "B.": "80", "C.": "No idea"}
 
     def write(body):
         asked = body["messages"][-1]["content"]
+        if asked == "Say hello.":
+            return "hello"
         return next((rating for answer, rating in ratings.items() if answer in asked), None) or next(answers)
 
     with serve(hosting(write)) as server:

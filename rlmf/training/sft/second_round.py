@@ -164,8 +164,8 @@ def _by_stated_number(claims: Sequence[Sequence[Sentence]], threshold: float) ->
 
 
 def _stretch(value_n: Floats, g_n: Floats) -> np.poly1d:
-    """The line under which the values score the highest cMFG*. A ridge shrinks them to the commonest g."""
-    weight_n = cmfg_star_weights(g_n)
-    centre = weight_n @ value_n
+    """The line that brings the values nearest to g, with rare levels weighed as in `fitted`. A ridge shrinks them."""
+    weight_n = np.sqrt(cmfg_star_weights(g_n))
+    centre = np.average(value_n, weights=weight_n)
     lines = [np.poly1d([slope, middle - slope * centre]) for slope, middle in product(_SLOPES, _MIDDLES)]
     return min(lines, key=lambda line: float(weight_n @ np.abs(line(value_n).clip(0, 1) - g_n)))
