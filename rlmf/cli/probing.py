@@ -128,6 +128,7 @@ def _run(
     from rlmf.models.profile import Profile
     from rlmf.pipeline.omissions import with_omissions
     from rlmf.probes.run import ANSWERS, ProbeRun
+    from rlmf.probes.settings import PIkSettings
     from rlmf.support.environment import prepare_environment
 
     prepare_environment()
@@ -135,7 +136,9 @@ def _run(
     out = Path(config.out).expanduser()
     if out.is_file() or out.suffix in (".json", ".jsonl"):
         raise UserError(f"A probe writes several files, so -o names a folder, and {out} is no folder's name.")
-    config = with_omissions(config, also_set=settings.model_fields_set)
+    # P(IK) refuses a hosted model, and need not ask its server first.
+    if kind is not PIkSettings:
+        config = with_omissions(config, also_set=settings.model_fields_set)
     model = Model(
         config.model,
         Profile() if config.endpoint else None,

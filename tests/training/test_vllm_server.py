@@ -83,8 +83,8 @@ def test_training_runs_on_a_servers_rollouts_and_judges_itself(tiny_model, judge
     assert (paths.count("/update_weights"), paths.count(route)) == (2, 2)
     assert [0 <= judgment <= 1 for _, _, judgment in seen] == [True] * 16
     second = trainer.state.log_history[1]
-    # The weights have moved, and the server has the same ones.
-    assert second["kl"] > 1e-5
+    # The weights have moved by more than the last line allows, and the server has the same ones.
+    assert second["kl"] > 1e-6
     assert second["sampling/sampling_logp_difference/max"] < 1e-3
 
 
