@@ -77,14 +77,14 @@ def rollouts(tiny_model, monkeypatch):
 def test_training_runs_on_a_servers_rollouts_and_judges_itself(tiny_model, judge_url, tmp_path, rollouts, top_k, route):
     seen, server = [], {"use_vllm": True, "vllm_mode": "server", "vllm_server_base_url": rollouts.url}
     options = {"max_steps": 2, "top_k": top_k, "gradient_accumulation_steps": 1, "credit": "confidence"}
-    trainer = trainer_for(tiny_model, judge_url, tmp_path, recorder(seen), **server, **options)
+    trainer = trainer_for(tiny_model, judge_url, tmp_path, recorder(seen), learning_rate=5e-2, **server, **options)
     trainer.train()
     paths = [request.path for request in rollouts.requests]
     assert (paths.count("/update_weights"), paths.count(route)) == (2, 2)
     assert [0 <= judgment <= 1 for _, _, judgment in seen] == [True] * 16
     second = trainer.state.log_history[1]
-    # The weights have moved by more than the last line allows, and the server has the same ones.
-    assert second["kl"] > 1e-6
+    # The weights have moved, and the server has the same ones.
+    assert second["kl"] > 1e-5
     assert second["sampling/sampling_logp_difference/max"] < 1e-3
 
 
