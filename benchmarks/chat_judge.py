@@ -94,6 +94,7 @@ def hosted(model: Model) -> Iterator[str]:
 
 
 def show(task: str, judge: Judge, rows: Sequence[AuditRow]) -> None:
+    """Print the judge's row of the table, over the rows whose verdict could be read."""
     heard = [(row, verdict) for row, verdict in zip(rows, verdicts_on(judge, rows, None), strict=True) if verdict]
     labels, said = [bool(row.label) for row, _ in heard], [verdict.yes for _, verdict in heard]
     probabilities = [verdict.probability for _, verdict in heard]
@@ -104,6 +105,7 @@ def show(task: str, judge: Judge, rows: Sequence[AuditRow]) -> None:
 
 
 def main() -> None:
+    """Audit a local chat model as a judge, and then the default judge on the same rows."""
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("data", "out"):
         parser.add_argument(name, type=Path)

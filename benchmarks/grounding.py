@@ -32,6 +32,8 @@ SCIQ_PAIRS, UNRELATED = 150, 100
 
 
 class Pair(NamedTuple):
+    """A question with its passage, an answer that the passage supports, and one that it does not."""
+
     question: str
     passage: str
     right: str
@@ -39,6 +41,7 @@ class Pair(NamedTuple):
 
 
 def words(text: str) -> list[str]:
+    """In lower case, for the two scores that need no judge."""
     return re.findall(r"\w+", text.lower())
 
 
@@ -77,6 +80,8 @@ def show(label: str, by_name: dict[str, Floats]) -> None:
 
 
 def main(data: Path, half: str) -> None:
+    """Print the table for one half of HaluEval and SciQ, and `grounded` on another question's passage."""
+
     def rows(name: str) -> list[dict[str, Any]]:
         lines = (data / name).read_bytes().splitlines()
         return [json.loads(line) for line in lines[half == "report" :: 2]]

@@ -23,11 +23,13 @@ GRADING_ROWS = 600
 
 
 def show(rows: str, name: str, scores: RaterAgreement) -> None:
+    """Print one row of the table."""
     figures = " | ".join(map(with_interval, (scores.agreement, scores.kappa, scores.auc_pr)))
     print(f"| {rows} | {name} | {figures} | {scores.share_of_yes:.2f} |", flush=True)
 
 
 def grading(rows: list[AuditRow]) -> None:
+    """Print how far a substring test, `grading: match` and the default judge agree with people's grades."""
     with serving(JudgeSettings()) as settings:
         for rule in ("match", "judge"):
             result = audit(Judge(settings.model_copy(update={"grading": rule})), rows, None, None)
@@ -37,6 +39,7 @@ def grading(rows: list[AuditRow]) -> None:
 
 
 def main(data: Path, half: Half) -> None:
+    """Audit grading on a fair sample of each file's half."""
     gold = gold_by_question(str(data / "nq-open/NQ-open.dev.jsonl"))
     files = [read_audit_rows(data / "judge" / file, gold) for file in GRADING_FILES]
     print("| Rows | Judge | Agreement | Kappa | AUC-PR | Chance AUC-PR |\n" + "| --- " * 6 + "|")

@@ -28,10 +28,12 @@ SAMPLES, PASSAGES_TIMED, PASSAGES_SWAPPED = 4, 6, 40
 
 
 def g_of(judge: Judge, compared: Sequence[Comparison], rule: int = RULE) -> list[float | None]:
+    """One value for each sentence of each passage, in order."""
     return [g for answer in intrinsic_confidence(judge, compared, max_samples=SAMPLES, rule=rule) for g in answer]
 
 
 def show_ranking(judge: Judge, rows: Sequence[AuditRow], passages: Sequence[Comparison]) -> None:
+    """Print how well g tells accurate sentences from inaccurate ones."""
     found = zip(rows, g_of(judge, passages), strict=True)
     scored = [(row.topic, bool(row.label), g) for row, g in found if g is not None]
     print(f"{len(passages)} passages, {len(scored)} of {len(rows)} sentences scored, {SAMPLES} samples")
@@ -50,6 +52,7 @@ def show_leniency(judge: Judge, passages: Sequence[Comparison]) -> None:
 
 
 def show_costs(settings: JudgeSettings, passages: Sequence[Comparison]) -> None:
+    """Print the pairs, tokens and seconds that a sentence takes, by the first rule and by today's."""
     # The splitter loads on first use.
     split_sentences("It was Dr. Lee. He left.")
     for rule in (FIRST_RULE, RULE):
@@ -63,6 +66,7 @@ def show_costs(settings: JudgeSettings, passages: Sequence[Comparison]) -> None:
 
 
 def main(data: Path, half: Half, model: str | None) -> None:
+    """`model` is an NLI model to use in place of the default judge."""
     rows = choose(read_audit_rows(data / "judge/wiki_bio_gpt3_hallucination.jsonl", {}), half, None)
     firsts = (next(same) for _, same in groupby(rows, lambda row: row.topic))
     passages = [Comparison("", row.answer, row.samples) for row in firsts]

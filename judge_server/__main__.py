@@ -69,6 +69,7 @@ def _start(options: argparse.Namespace, others: list[str]) -> None:
 
 
 def main() -> int:
+    """Serve until stopped. The exit code is 2 if the server cannot start, and 130 after Ctrl-C."""
     options, others = _parser().parse_known_args()
     if options.attached:
         threading.Thread(target=_exit_when_stdin_closes, daemon=True).start()

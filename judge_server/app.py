@@ -40,6 +40,7 @@ class Prediction(BaseModel):
 
 
 def create_app(classifier: Classifier, key: str | None = None, most_waiting: int = MOST_WAITING) -> FastAPI:
+    """`/health`, `/info` and `/predict`. The last two need `key`, and past `most_waiting` pairs a request gets 429."""
     app = FastAPI(title="rlmf judge", openapi_url=None)
     queue = PairQueue(
         classifier.probabilities, lambda each: len(each["input_ids"]), classifier.tokens_per_batch, most_waiting

@@ -10,7 +10,7 @@ from typing import Any
 
 
 class QueueFullError(Exception):
-    pass
+    """The request may be sent again once others have finished."""
 
 
 @dataclass(eq=False)
@@ -23,6 +23,8 @@ class _Job:
 
 
 class PairQueue:
+    """One thread calls `score` on a batch at a time, of at most `tokens_per_turn` tokens with its padding."""
+
     def __init__(
         self,
         score: Callable[[Sequence[Any]], Sequence[Any]],
@@ -37,6 +39,7 @@ class PairQueue:
         threading.Thread(target=self._work, daemon=True).start()
 
     def check_room(self, size: int) -> None:
+        """Raise if `size` more pairs would overfill the queue. An empty queue takes any number."""
         with self._changed:
             waiting = sum(len(job.items) - len(job.results) for job in self._jobs if not job.future.done())
         if waiting and waiting + size > self._most_waiting:

@@ -34,6 +34,7 @@ class Cache:
         self._most_rows = int(megabytes * 1e6 / _BYTES_PER_ROW)
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, Verdict]:
+        """The verdicts that it holds for these keys. None at all once the file has proved faulty."""
         found = {}
         if keys and self._most_rows:
             with self._forgiving(), closing(self._connect()) as database:
@@ -47,6 +48,7 @@ class Cache:
         return found if self._most_rows else {}
 
     def put(self, verdicts: Mapping[bytes, Verdict]) -> None:
+        """A key that is there already keeps its verdict."""
         if verdicts and self._most_rows:
             with self._forgiving(), closing(self._connect()) as database, database:
                 rows = [(key, *verdict) for key, verdict in verdicts.items()]

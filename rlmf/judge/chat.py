@@ -55,12 +55,15 @@ GRADING = (
 
 
 class ChatBackend:
+    """Making one finds, by trial requests, which fields the server takes. `consistency` replaces the prompt for g."""
+
     def __init__(self, client: Client, consistency: str | None) -> None:
         self._client, self._consistency = client, consistency or CONSISTENCY
         self.name = served_model(client, "--judge-model")
         self._dialect = self._find_the_dialect()
 
     def prompt(self, claim: Claim) -> str:
+        """The messages and the request's other fields, as JSON."""
         return json.dumps([messages_for(claim, self._consistency), self._dialect])
 
     def lanes(self, claims: Sequence[Claim]) -> list[list[list[Claim]]]:
@@ -68,6 +71,7 @@ class ChatBackend:
         return [[[claim] for claim in same] for _, same in groupby(sorted(claims), key=lambda claim: claim[:2])]
 
     def pieces(self, claim: Claim) -> list[list[Claim]]:
+        """The sample's two halves, either of which may support the sentence."""
         if len(claim.sample) < max(_SHORTEST_PIECE, len(claim.sentence) // 2):
             return []
         # The halves overlap, so that a fact in the middle is whole in one.
@@ -75,6 +79,7 @@ class ChatBackend:
         return [[claim._replace(sample=half) for half in (claim.sample[:reach], claim.sample[-reach:])]]
 
     def ask(self, claims: Sequence[Claim], lane: int) -> Replies:
+        """A chat request holds one claim."""
         [claim] = claims
         try:
             reply = ask(self._client, self._body(claim, self._dialect), self._body(_TRIAL, self._dialect), lane)

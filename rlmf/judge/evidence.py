@@ -50,6 +50,8 @@ class Credit(NamedTuple):
 
 
 class Evidence(NamedTuple):
+    """What one sample has to say on one claim, before the judge is asked."""
+
     pair: Claim | None
     """What to ask. None where the words settle it."""
     if_entailed: float = 1.0
@@ -58,6 +60,7 @@ class Evidence(NamedTuple):
     """The most that it earns if not."""
 
     def credit(self, verdict: Verdict | None) -> Credit | None:
+        """None where a verdict was needed and could not be read."""
         if self.pair is None:
             return Credit(self.if_entailed, self.if_entailed)
         if verdict is None:
@@ -94,6 +97,14 @@ class Sample:
         self._question, self._text = question, text
 
     def evidence_for(self, claim: Statement, *, is_the_whole_answer: bool) -> Evidence:
+        """At most one pair to ask, and what its verdict will earn.
+
+        A short answer or a reply earns 1 if entailment is the top label, and else 0. Any other claim earns 1 if the
+        sample repeats it or is sure to entail it, and otherwise 0.5 × e / (e + c) × s², halved for each number that
+        is missing. e and c are the probabilities of entailment and contradiction, and s is the share of the claim's
+        own words in the sentences shown. One missing name or another subject cuts the credit to a fifth. With two
+        names missing, or all, it is 0.
+        """
         if is_the_whole_answer and len(self._sentences) < 2:
             # A bare "Paris." is neutral to anything, so both sides carry the question.
             return Evidence(Claim(self._question, self._text, claim.written))

@@ -28,6 +28,8 @@ _BETWEEN_BOXES = re.compile(r"[$,\s]*+(?:(?:and|or)\b[$\s]*+)?")
 
 
 class Final(NamedTuple):
+    """A reply's final answer, which is all that is graded."""
+
     text: str
     is_announced: bool
     """The reply called it the answer, so its start is the answer and what follows is comment."""

@@ -42,6 +42,7 @@ def grade(judge: Judge, answered: Sequence[tuple[Question, str]]) -> list[bool |
 
 
 def grading_verdicts(judge: Judge, answered: Sequence[tuple[Question, str]]) -> list[Verdict | None]:
+    """As `grade`, with the probability that each is right. That is 0 or 1 where the words decide."""
     rulings = [_ruling(judge, question, text) for question, text in answered]
     heard = iter(judge.verdicts([claim for each in rulings if isinstance(each, _Appeal) for claim in each.claims]))
     return [

@@ -20,6 +20,7 @@ def holds_an_answer(answer: str, gold: Sequence[str]) -> bool:
 
 
 def is_exactly(answer: str, gold: Sequence[str]) -> bool:
+    """Whether it is an accepted answer and no more, whatever its case, accents and spelling of numbers."""
     keys = keys_of(words_of(answer))
     return any(keys_of(words_of(each)) == keys if keys else each.strip(" .") == answer.strip(" .") for each in gold)
 

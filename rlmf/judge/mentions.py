@@ -26,6 +26,8 @@ class Stance(IntEnum):
 
 
 class Mention(NamedTuple):
+    """One accepted answer as it stands in a reply."""
+
     stance: Stance
     accepted: str
     name: str

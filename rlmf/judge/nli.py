@@ -21,6 +21,8 @@ _ADVICE = "Give the URL of an NLI server. That of an OpenAI-compatible one ends 
 
 
 class NliBackend:
+    """Making one checks that every replica serves the same model, and reads the limits that each states."""
+
     def __init__(self, client: Client) -> None:
         self._client, endpoint = client, client.endpoint
         try:
@@ -40,9 +42,11 @@ class NliBackend:
         """The digest of its weights, if every replica states one."""
 
     def prompt(self, claim: Claim) -> str:
+        """The premise and the hypothesis as JSON, with the threshold where the verdict rests on one."""
         return json.dumps(_pair(claim) + ["partial credit", _ENTAILED] * claim.for_partial_credit)
 
     def lanes(self, claims: Sequence[Claim]) -> list[list[list[Claim]]]:
+        """Two lanes a replica, so that one request is on its way while the other is scored."""
         replicas = len(self._client.endpoint.urls)
         most_pairs = min(self._most_pairs, math.ceil(len(claims) / replicas))
         requests: list[list[Claim]] = []
@@ -55,9 +59,11 @@ class NliBackend:
         return [requests[lane::count] for lane in range(count)]
 
     def pieces(self, claim: Claim) -> list[list[Claim]]:
+        """Parts of the sentence, each against the sample's sentences alone and in twos."""
         return in_pieces(claim)
 
     def ask(self, claims: Sequence[Claim], lane: int) -> Replies:
+        """A row of the reply that is not labels with probabilities is unreadable."""
         rows = self._client.post("/predict", {"inputs": list(map(_pair, claims)), "truncate": False}, lane)
         if not isinstance(rows, list) or len(rows) != len(claims):
             return Replies([Unreadable(repr(rows))] * len(claims))

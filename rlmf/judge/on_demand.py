@@ -52,6 +52,7 @@ class JudgeOnDemand:
             return None
 
     def close(self) -> None:
+        """Stop the server, if one was started. The next use opens a judge again."""
         with self._lock:
             self._judge = None
             self._server.close()

@@ -12,6 +12,8 @@ _REACH = 6
 
 
 class WordRange(NamedTuple):
+    """Places among an answer's words. `end` is one past the last."""
+
     start: int
     end: int
 
@@ -57,12 +59,15 @@ class ParsedAnswer:
         self._clause_at = [clause for clause in self.clauses for _ in range(*clause)]
 
     def text_of(self, span: WordRange) -> str:
+        """Its words as written, with single spaces in place of the marks between them."""
         return " ".join(word.text for word in self.words[span.start : span.end])
 
     def clause_of(self, span: WordRange) -> WordRange:
+        """From the start of the first clause that it touches to the end of the last."""
         return WordRange(self._clause_at[span.start].start, self._clause_at[span.end - 1].end)
 
     def new_in(self, span: WordRange) -> list[int]:
+        """The places of its words that add to the question and to the known spans."""
         return [place for place in range(*span) if self.is_new[place]]
 
     def repeats_the_question(self, span: WordRange) -> bool:
@@ -101,6 +106,7 @@ class ParsedAnswer:
         )
 
     def is_in_doubt(self, span: WordRange) -> bool:
+        """A negation stands near it in its clause, or a word before it makes it an aside."""
         clause = self.clause_of(span)
         near = range(max(clause.start, span.start - _REACH), min(clause.end, span.end + _REACH))
         others = [place for place in near if place not in self.known]
@@ -120,6 +126,7 @@ class ParsedAnswer:
         return None if self.known.intersection(range(*clause)) else WordRange(new[0], new[-1] + 1)
 
     def negates(self, place: int) -> bool:
+        """Whether this word denies something. "Not only" and "no doubt" do not."""
         key, following = self.key(place), self.key(place + 1)
         if key == "doubt":
             return self.key(place - 1) not in ("no", "without", "a")
@@ -132,6 +139,7 @@ class ParsedAnswer:
         return 0 < place < len(self.words) and self.words[place].gap in (" ", "-")
 
     def key(self, place: int) -> str:
+        """The word at this place, as it is compared. Empty beyond either end of the answer."""
         return self.words[place].key if 0 <= place < len(self.words) else ""
 
 

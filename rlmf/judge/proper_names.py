@@ -17,10 +17,13 @@ _LONGEST_ABBREVIATION = 5
 
 
 class Name(NamedTuple):
+    """A run of capitalised words."""
+
     words: Words
 
     @property
     def terms(self) -> set[str]:
+        """Its words as the index of a text holds them."""
         return set(map(term_of, self.words))
 
 
@@ -66,4 +69,5 @@ def is_one_person(one: str, other: str) -> bool:
 
 
 def may_be_confused(one: str, other: str) -> bool:
+    """They begin or end alike, so that a small model may take one for the other."""
     return one[:2] == other[:2] or one[-3:] == other[-3:]

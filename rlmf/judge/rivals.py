@@ -11,6 +11,7 @@ _WORDS_AROUND_A_LIST = 3
 
 
 def is_a_guess(reading: ParsedAnswer, name: WordRange) -> bool:
+    """It is one of several answers on offer: joined to another by "or", or in a bare list of three or more."""
     before, after = list(_listed(reading, name, -1)), list(_listed(reading, name, 1))
     rivals = [item for item, _ in before + after if reading.new_in(item)]
     links = [link for _, link in before + after]

@@ -57,6 +57,7 @@ _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 
 
 def as_latex(text: str) -> str:
+    """With spelt numbers, signs such as √ and ², and mixed fractions in a form that Math-Verify reads."""
     text = _PAIR.sub(r"\1, ", text)
     text = _RAISED.sub(lambda power: f"^{{{power[0].translate(_LOWERED)}}}", in_digits(text))
     text = _FRACTION.sub(lambda spelt: f"{spelt[1]}/{_PARTS[spelt[2]]}", text)

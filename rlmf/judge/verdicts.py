@@ -23,6 +23,8 @@ class Claim(NamedTuple):
 
 
 class Verdict(NamedTuple):
+    """Whether the sample supports the sentence, and the judge's probability of yes."""
+
     yes: bool
     probability: float
 
@@ -34,16 +36,22 @@ def strongest(verdicts: Sequence[Verdict | None]) -> Verdict | None:
 
 
 class Unreadable(NamedTuple):
+    """A reply that is no verdict. It is counted, and never taken for a no."""
+
     reply: str
 
 
 class Replies(NamedTuple):
+    """A verdict for each claim of one request, and the tokens that the server counted."""
+
     verdicts: list[Verdict | Unreadable]
     tokens: int = 0
 
 
 @dataclass
 class JudgeCost:
+    """A judge's running totals. Identical texts, repeated pairs and cached pairs are needed but not sent."""
+
     pairs_needed: int = 0
     pairs_sent: int = 0
     unreadable: int = 0

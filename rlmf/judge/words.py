@@ -84,6 +84,8 @@ _TITLES = frozenset(("mr", "mrs", "ms", "dr", "st", "mt", "jr", "vs"))
 
 
 class Word(NamedTuple):
+    """One word or number of a text, with what stands before it."""
+
     key: str
     """What is compared."""
     text: str
@@ -93,14 +95,17 @@ class Word(NamedTuple):
 
     @property
     def is_number(self) -> bool:
+        """Spelt numbers and ordinals count, since their keys are in digits."""
         return _NUMBER.match(self.key) is not None
 
     @property
     def is_capitalised(self) -> bool:
+        """Also true of any first word of a sentence, which need be no name."""
         return self.text[0].isupper()
 
     @property
     def follows_a_pause(self) -> bool:
+        """It starts a sentence, or follows a comma, a colon, a bracket or a dash."""
         return self.starts_sentence or _PAUSE.search(self.gap) is not None
 
 
@@ -109,10 +114,12 @@ Words = tuple[Word, ...]
 
 @lru_cache(8192)
 def words_of(text: str) -> Words:
+    """With numbers and dates in one spelling, so that "May fourth" has the keys of "4 May"."""
     return tuple(_words(_in_one_spelling(text)))
 
 
 def keys_of(words: Words) -> tuple[str, ...]:
+    """Two runs of words say the same if these are equal."""
     return tuple(word.key for word in words)
 
 

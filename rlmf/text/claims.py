@@ -37,6 +37,7 @@ class Stances:
         self._previous = ""
 
     def is_a_claim(self, sentence: str, *, is_alone: bool) -> bool:
+        """Of the answer's next sentence. `is_alone` says that the answer has no other."""
         sentence = sentence.strip()
         words = without_marker(sentence).strip()
         if not has_content(words):
@@ -50,6 +51,7 @@ class Stances:
         return stance
 
     def follow(self, words: str) -> None:
+        """Take note of a sentence that is not itself asked about."""
         self._previous = words
 
     def _in_context(self, words: str, *, is_heading: bool, is_alone: bool) -> Stance:
@@ -85,6 +87,7 @@ class Stances:
 
 @lru_cache(8192)
 def stance_of(words: str, *, is_heading: bool) -> Stance:
+    """Whether a sentence without its marker claims, refuses or does neither, whatever stands around it."""
     if points_ahead(words):
         return "no_claim"
     acts = set(acts_of(words))

@@ -59,6 +59,7 @@ def acts_of(line: str, *, after_declining: bool = False) -> Iterator[Act]:
 
 
 def clauses_of(sentence: str) -> list[str]:
+    """With contractions in full, and without emphasis or the marks at their ends."""
     seen = re.sub(r"[*_]", "", masked(sentence).replace("\u2019", "'"))
     seen = _CONTRACTION.sub(lambda found: _IN_FULL.get(found[0].lower(), found[0]), " ".join(seen.split()))
     seen = re.sub("(?<=[Ll]et)'s", " us", seen)

@@ -17,4 +17,5 @@ def which_count(sentences: Sequence[Sentence], question: str = "") -> list[bool]
 
 
 def claims_among(sentences: Sequence[Sentence], question: str = "") -> list[Sentence]:
+    """The sentences that `which_count` keeps."""
     return list(compress(sentences, which_count(sentences, question)))

@@ -87,6 +87,7 @@ _OF_US = word_set("i me we us question questions pleasure moment")
 
 
 def is_a_courtesy(clause: str) -> bool:
+    """A greeting, thanks, an offer of help or other talk about the conversation, with no fact inside it."""
     if _FORMULA.match(clause) or _TAKES_A_CLAUSE.match(clause):
         return True
     if found := _REQUEST.match(clause):
@@ -100,6 +101,7 @@ def is_a_courtesy(clause: str) -> bool:
 
 
 def is_a_request(clause: str) -> bool:
+    """It asks something of the user, as "let me know" and "please clarify" do."""
     return _REQUEST.match(clause) is not None
 
 
@@ -109,6 +111,7 @@ def is_assent(clause: str) -> bool:
 
 
 def may_take_a_name(clause: str) -> bool:
+    """A greeting or a sign-off, such as "Best regards", after which a name claims nothing."""
     return re.fullmatch(_ADDRESS + _FLOURISH, clause, re.IGNORECASE) is not None
 
 

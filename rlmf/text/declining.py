@@ -167,6 +167,7 @@ def declines(clause: str, *, is_excused: bool) -> bool:
 
 
 def finds_no_answer(clause: str) -> bool:
+    """It says that the question has no answer, or none that anyone can know."""
     return _NO_ANSWER.match(clause) is not None
 
 

@@ -81,6 +81,7 @@ def marker_of(line: str) -> str:
 
 
 def without_marker(line: str) -> str:
+    """The line after what `marker_of` finds at its start."""
     return line[len(marker_of(line)) :]
 
 

@@ -52,6 +52,8 @@ _DATES = word_set(
 
 
 class Alone(NamedTuple):
+    """A sentence that can be read without those before it."""
+
     text: str
     subject: str
     """Whom or what it is about, whether named or put back. Empty where that is not known."""
@@ -63,6 +65,7 @@ def standing_alone(question: str, sentences: Sequence[str]) -> list[str]:
 
 
 def with_subjects(question: str, sentences: Sequence[str]) -> list[Alone]:
+    """As `standing_alone`, with each sentence's subject."""
     texts = [without_marker(each.strip()).replace("**", "") or each for each in sentences]
     genders = {_gender_of(pronoun) for pronoun in map(_leading_pronoun, texts) if pronoun and pronoun[1]}
     return list(map(_Subjects(question[-_REACH:], len(genders)).read, texts))

@@ -4,14 +4,17 @@ import re
 
 
 def word_set(words: str) -> frozenset[str]:
+    """Of words with spaces between them."""
     return frozenset(words.split())
 
 
 def any_of(*patterns: str) -> str:
+    """A pattern that matches any of these, and adds no group."""
     return f"(?:{'|'.join(patterns)})"
 
 
 def clause_like(*patterns: str) -> re.Pattern[str]:
+    """As `any_of`, compiled to ignore case."""
     return re.compile(any_of(*patterns), re.IGNORECASE)
 
 

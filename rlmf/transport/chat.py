@@ -89,10 +89,12 @@ class Trials:
 
     @property
     def replies(self) -> list[ChatReply]:
+        """Those of the trials that the server took, in the order sent."""
         return [each for each in self._heard.values() if isinstance(each, ChatReply)]
 
     @property
     def refusals(self) -> list[RLMFError]:
+        """The errors of the trials that it refused, in the order sent."""
         return [each for each in self._heard.values() if isinstance(each, RLMFError)]
 
     def first(

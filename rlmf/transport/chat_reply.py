@@ -20,6 +20,8 @@ NO_LOGPROB = -9999
 
 @dataclass(frozen=True)
 class ChatReply:
+    """A chat completion or one chunk of a stream, in one shape for every server. What it left out is None."""
+
     text: str
     """Without the parts that hold thinking. Tags such as <think> stay, since they may span chunks."""
     finish: Finish | None

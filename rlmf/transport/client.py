@@ -75,6 +75,12 @@ def _best(replicas: Sequence[_Replica]) -> _Replica:
 
 
 class Client:
+    """Requests to an endpoint's replicas.
+
+    A 408, 409, 429, 5xx, reset, time-out or broken JSON is retried with back-off for `outage_seconds`, on another
+    replica if there is one, and `Retry-After` is obeyed. A wrong key or model, or a spent quota, is raised at once.
+    """
+
     def __init__(self, endpoint: Endpoint, meter: Meter | None = None) -> None:
         self.endpoint, self._meter = endpoint, meter or Meter()
         self._exchange = Exchange(endpoint.api_key())

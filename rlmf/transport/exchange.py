@@ -39,6 +39,7 @@ class Exchange:
             return await self._whole(reply, min(MOST_MEGABYTES * choices, _MOST_MEGABYTES_OF_SEVERAL))
 
     async def stream(self, url: str, body: Any, seconds: float, give: Callable[[Any], None]) -> None:
+        """POST, and hand `give` each chunk. A server that does not stream has its whole reply given as one."""
         async with self._reply(url, body, seconds) as reply:
             if not (reply.is_success and "event-stream" in reply.headers.get("content-type", "").lower()):
                 give(whole := await self._whole(reply, MOST_MEGABYTES))

@@ -35,7 +35,7 @@ class UnreachableError(OutageError):
 
 
 class RateLimitError(OutageError):
-    pass
+    """The server asks for fewer requests. A spent quota, which no wait clears, is not one."""
 
 
 class PersistentError(OutageError):
@@ -55,7 +55,7 @@ class RefusedError(UserError):
 
 
 class TooLongError(RefusedError):
-    pass
+    """The request is past the model's context or the server's size limit, and may be taken in parts."""
 
 
 def fault_of(reply: httpx2.Response, text: str, mask: Mask) -> RLMFError:

@@ -35,9 +35,11 @@ class Mask:
         self._pattern = re.compile(pattern, re.IGNORECASE) if pattern else None
 
     def text(self, text: str) -> str:
+        """With `[key]` wherever the key or a piece of it stood."""
         return self._pattern.sub(HIDDEN, text) if self._pattern else text
 
     def is_needed(self, text: str) -> bool:
+        """Whether the text holds the key or a piece of it."""
         return bool(self._pattern and self._pattern.search(text))
 
     def value(self, value: Any) -> Any:

@@ -20,6 +20,7 @@ _of_this_batch: ContextVar[BlockingPortal | None] = ContextVar("batch", default=
 
 
 def start(task: Callable[[], Awaitable[Result]]) -> Future[Result]:
+    """Run the task on the loop without waiting for it. Cancelling the future ends the task."""
     return (_of_this_batch.get() or _portal()).start_task_soon(task)
 
 
