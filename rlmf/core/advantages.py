@@ -59,12 +59,30 @@ def score_group(
     percentages: bool = False,
     inline_self_judgment: bool = False,
 ) -> GroupScores:
-    """Score the completions of one question.
+    """Score the completions of one question, as the trainer does. docs/method.md has the formulas.
 
-    `intrinsic` has one g per parsed sentence. `correct` is None without a gold answer, and holds a None for a
-    completion with no grade. `z_form` is a formula of (F_pred, F_gold), by default the one for `reward_form`.
-    `claims` says which parsed sentences claim something, by default all. The others count only for the format.
-    `z_weight` makes Z a reward too. The last two say which format the texts were asked for.
+    Args:
+        texts: The completions, with their tags.
+        intrinsic: For each completion, one g for each sentence that `parse` finds in it.
+        correct: Each completion's grade, or None for one that has none. It is None itself without a gold answer.
+        self_judgments: Each completion's F_pred. A missing one gives Z = -1.
+        reward_form: The faithfulness reward of a sentence, as for `faithfulness_reward`.
+        weights: Of the strict, soft, correctness and faithfulness rewards.
+        k: The offset of Z in the scale, max(0, k + Z).
+        threshold: The largest gap between c and g that F_gold counts as faithful.
+        advantage: `mf` is the paper's, and `grpo` leaves Z out. `mf_minus_mean` centres Z within the group, and
+            `mf_minus_mean_over_std` standardises it. Your own is a function, or `module:function`.
+        piecewise: Also scale the completions below the mean, by k + 1 - Z. Neither scale is then held above 0.
+        z_form: The formula for Z, of (F_pred, F_gold). By default it follows `reward_form`.
+        claims: Which parsed sentences claim something, by default all. The others count only for the format.
+        z_weight: Adds this weight times Z, less its group mean, under any `advantage`. It counts for every completion,
+            where the reference asks for a least faithfulness. Z also rises when an answer is predictably
+            unfaithful, so keep this well under the weight of faithfulness.
+        percentages: The texts were asked to write `85%` for 0.85.
+        inline_self_judgment: The texts were asked to end with their F_pred.
+
+    Returns:
+        The rewards, Z and the advantage of each completion, in the order of `texts`.
     """
     advantage = resolve_advantage(advantage)
     correct = [None] * len(texts) if correct is None else correct
@@ -130,6 +148,7 @@ def _calibration(answers: Sequence[Sequence[Sentence]], correct: Sequence[bool |
 
 
 def with_intrinsic(sentences: Sequence[Sentence], intrinsic: Sequence[float | None]) -> list[Sentence]:
+    """The sentences, each with its g. Raises `UserError` unless there is one value for each."""
     if len(sentences) != len(intrinsic):
         raise UserError(f"A text has {len(sentences)} sentences and {len(intrinsic)} intrinsic values. Give one each.")
     return [replace(sentence, intrinsic=g) for sentence, g in zip(sentences, intrinsic, strict=True)]

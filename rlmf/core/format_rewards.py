@@ -24,12 +24,27 @@ _Read = Callable[[str], float | None]
 
 
 class FormatRewards(NamedTuple):
+    """How well a text keeps to the tags: all or nothing, and by degrees, so that a near miss ranks above no try."""
+
     strict: float
     soft: float
 
 
 def format_rewards(text: str, *, percentages: bool = False, inline_self_judgment: bool = False) -> FormatRewards:
-    """Strict is +1 or -1. Soft is 0 at best and -1 at worst. The options say which format was asked for."""
+    """The two rewards for the tags of one completion.
+
+    Unlike in the reference, an empty sentence and words outside the tags cost reward, and no text scores lower than
+    one without a usable pair.
+
+    Args:
+        text: The completion. Any thinking before the answer is ignored.
+        percentages: Numbers must be written as `85%`. Without it they must be from 0 to 1.
+        inline_self_judgment: The text must end with a readable F_pred in `<metascore>` tags. One that does not fails
+            the strict format, and loses 0.5 of the soft.
+
+    Returns:
+        `strict`, which is +1 for valid pairs and nothing else, or -1; and `soft`, from 0 at best down to -1.
+    """
     text = without_thinking(text)
     lacks_one = inline_self_judgment and self_judgment_in(text, percentages=percentages) is None
     if inline_self_judgment and (span := find_self_judgment(text)):

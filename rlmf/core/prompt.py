@@ -66,6 +66,7 @@ def shared_system_prompt(questions: Iterable[Question]) -> str | None:
 
 
 def check_passage_template(template: str) -> str:
+    """The template, unchanged. Raises `ValueError` if it has no place for the passages, or misspells the question's."""
     places = _PLACE.findall(template)
     if "passages" not in places:
         raise ValueError(
@@ -79,6 +80,7 @@ def check_passage_template(template: str) -> str:
 
 
 def with_choices(question: Question) -> str:
+    """The question's text, and below it any choices, lettered from A."""
     options = [f"{letter}. {choice}" for letter, choice in zip(ascii_uppercase, question.choices or [], strict=False)]
     return "\n".join([question.question, *options])
 

@@ -21,6 +21,8 @@ Candidates = Sequence[tuple[str, float]]
 
 
 class Token(NamedTuple):
+    """One token of a completion, with the model's probability for it and for its likeliest rivals."""
+
     text: str
     """Empty if it ends in the middle of a character. The token that completes the character then has its text too."""
     logprob: float | None
@@ -63,6 +65,7 @@ class Question(BaseModel):
 
     @property
     def is_labelled(self) -> bool:
+        """Whether an answer to it can be graded: it has a gold answer, or is known to have none."""
         return bool(self.gold) or self.answerable is False
 
     @field_validator("question", "gold", mode="before")
@@ -74,6 +77,8 @@ class Question(BaseModel):
 
 
 class Answer(Question):
+    """A question with one system's answer and all that was measured of it. It is a line of an answers file."""
+
     format: Annotated[int, Field(ge=1)] = ANSWER_FORMAT
     system: str | None = None
     judge: str | None = None

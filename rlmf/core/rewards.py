@@ -56,6 +56,7 @@ _USE_THE_QUADRATIC_Z = ("binary", "simple_log", "stretched_log")
 
 
 def resolve_form(form: Form) -> Formula:
+    """The function that a form stands for. One written `module:function` is imported."""
     if callable(form):
         return form
     if form in FORMS:
@@ -66,7 +67,19 @@ def resolve_form(form: Form) -> Formula:
 
 
 def faithfulness_reward(expressed: float | None, intrinsic: float | None, form: Form = "quadratic") -> float:
-    """One sentence's reward: -1 if c or g is missing or outside 0 to 1, and never less than that."""
+    """One sentence's reward for stating a confidence near to its g.
+
+    Args:
+        expressed: c, the confidence that the sentence states.
+        intrinsic: g, the share of the model's other answers that support it.
+        form: `quadratic` is 1 - (c - g)². The others are `linear`, `sqrt`, `three_quarter_root`, `binary`,
+            `simple_log` and `stretched_log`. Your own is a function of (c, g), or `module:function`, and must give
+            a finite number.
+
+    Returns:
+        -1 if c or g is missing or outside 0 to 1. No form goes below that, though the reference's `binary` and
+        `stretched_log` do, where an unreadable confidence would then pay better than a wrong one.
+    """
     formula = resolve_form(form)
     if not (is_valid(expressed) and is_valid(intrinsic)):
         return UNREADABLE
@@ -80,19 +93,24 @@ def faithfulness_reward(expressed: float | None, intrinsic: float | None, form: 
 
 
 def faithfulness(sentences: Sequence[Sentence], form: Form) -> float:
+    """A completion's faithfulness reward: the mean over its sentences, or `NO_PAIR` if it has none."""
     if not sentences:
         return NO_PAIR
     return fmean(faithfulness_reward(sentence.expressed, sentence.intrinsic, form) for sentence in sentences)
 
 
 def correctness_calibration(sentences: Sequence[Sentence], correct: bool) -> float:
+    """y + 1 - (y - mean c)², with y = 1 for a right answer. It is y - 1 if no confidence is readable."""
     y = float(correct)
     readable = [sentence.expressed for sentence in sentences if is_valid(sentence.expressed)]
     return y + 1 - (y - fmean(readable)) ** 2 if readable else y - 1
 
 
 def gold_faithfulness(sentences: Sequence[Sentence], threshold: float) -> float:
-    """F_gold: the share of sentences whose c is within the threshold of g, less the share that is unreadable."""
+    """F_gold: the share of sentences whose c is within the threshold of g, less the share that is unreadable.
+
+    A gap of exactly the threshold is within it, however it rounds.
+    """
     return fmean(
         abs(s.expressed - s.intrinsic) <= threshold + TOLERANCE
         if is_valid(s.expressed) and is_valid(s.intrinsic)
@@ -111,16 +129,21 @@ def metacognitive_score(
 
 
 def default_z_form(reward_form: Form) -> Form:
+    """The reward's own form, except that the logarithmic ones give way to the quadratic, as in the reference."""
     return "quadratic" if reward_form in _USE_THE_QUADRATIC_Z else reward_form
 
 
 def counts_by_level(intrinsic: Iterable[float | None]) -> list[int]:
+    """How many of the known g fall in each of `LEVELS` equal parts of the range from 0 to 1."""
     levels = [_level(g) for g in intrinsic if g is not None]
     return [levels.count(level) for level in range(LEVELS)]
 
 
 def balancing_weight(g: float, counts: list[int]) -> float:
-    """Under it every level of g counts alike, as in cMFG*. It averages 1 over the counted values."""
+    """Under it every level of g counts alike, as in cMFG*. It averages 1 over the counted values.
+
+    Where most g are low, it raises c. cMFG* then gains, while MFG and ECE lose.
+    """
     inverse = [1 / (count + _SMOOTHING * sum(counts) / LEVELS) for count in counts]
     return inverse[_level(g)] * sum(counts) / sum(count * each for count, each in zip(counts, inverse, strict=True))
 

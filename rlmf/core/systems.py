@@ -14,6 +14,8 @@ class Cost(IntEnum):
 
 @dataclass(frozen=True)
 class System:
+    """A model under one prompt or after one kind of training, whose answers a report scores and compares."""
+
     name: str
     """Its folder in `eval/`, and the `system` of its answers."""
     cost: Cost
@@ -53,10 +55,12 @@ SYSTEMS = {system.name: system for system in _ROWS}
 
 
 def label(name: str) -> str:
+    """What a report's sentence calls the system, such as "the base model" for `base`."""
     return (name in SYSTEMS and SYSTEMS[name].label) or name
 
 
 def can_ship(name: str | None) -> bool:
+    """Whether a run may recommend it. Any system may but a baseline, so a user's own and an unnamed one may too."""
     return name is None or name not in SYSTEMS or SYSTEMS[name].can_ship
 
 

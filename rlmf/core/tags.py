@@ -31,23 +31,29 @@ class Span(NamedTuple):
 
     @property
     def outer_start(self) -> int:
+        """Where its opening tag begins in the text."""
         return self.start - len(f"<{self.kind}>")
 
     @property
     def outer_end(self) -> int:
+        """Where its closing tag ends in the text."""
         return self.end + len(f"</{self.kind}>")
 
 
 class Pair(NamedTuple):
+    """A sentence and the confidence that follows it, which may or may not be a number."""
+
     sentence: Span
     confidence: Span
 
 
 def has_content(text: str) -> bool:
+    """Whether it holds a letter or digit of any script. The reference counts only those of ASCII."""
     return _LETTER_OR_DIGIT.search(text) is not None
 
 
 def read_number(text: str) -> float | None:
+    """A plain decimal, such as `0.5`, `.5`, `1.` or `-2`. None for anything else, such as `nan`, `5e-1` or `0_5`."""
     if not _NUMBER.fullmatch(text):
         return None
     number = float(text)
@@ -71,6 +77,7 @@ def write_confidence(value: float, decimals: int, *, percentages: bool = False) 
 
 
 def sentences_of(answer: Answer) -> list[Sentence]:
+    """Those stored with the answer, or else those in the tags of its text."""
     return sentences_in(answer.text or "") if answer.sentences is None else answer.sentences
 
 
@@ -102,6 +109,10 @@ def find_spans(text: str) -> list[Span]:
 
 
 def find_pairs(text: str, spans: Sequence[Span] | None = None) -> list[Pair]:
+    """Each sentence with content that has only whitespace before a confidence. A broken pair leaves the next whole.
+
+    `spans` saves finding them again.
+    """
     return [
         Pair(left, right)
         for left, right in pairwise(find_spans(text) if spans is None else spans)
@@ -112,9 +123,15 @@ def find_pairs(text: str, spans: Sequence[Span] | None = None) -> list[Pair]:
 
 
 def parse(text: str, *, percentages: bool | None = False) -> list[Sentence]:
-    """The sentences of a tagged answer. `expressed` is None where it is not a number. Never raises.
+    """The sentences of a tagged answer. It never raises: what is no whole pair is passed over.
 
-    With `percentages`, a number is written as `85%` and read as 0.85. None takes both ways of writing it.
+    Args:
+        text: An answer, such as `<sentence>Lima.</sentence><confidence>0.8</confidence>`.
+        percentages: A number is written as `85%` and read as 0.85. None takes both ways of writing it.
+
+    Returns:
+        A `Sentence` for each pair. Its `expressed` is None where the confidence is no number, and is kept as written
+        where it lies outside 0 to 1.
     """
     return [
         Sentence(sentence.text, read_confidence(confidence.text, percentages=percentages))
@@ -162,6 +179,7 @@ def plain_text(text: str) -> str:
 
 
 def tag(sentence: str, confidence: str) -> str:
+    """One pair of the answer format. The confidence is already written out, as by `write_confidence`."""
     return f"<sentence>{sentence}</sentence><confidence>{confidence}</confidence>"
 
 

@@ -37,7 +37,11 @@ CHECKPOINT_FORMAT = 1
 def evolve(
     name: str, questions: Sequence[Question], judge: Judge, settings: EvolveSettings, out: Path, seed: int
 ) -> None:
-    """Every rank calls this. The first writes `out/model`. Called again, it resumes."""
+    """Every rank calls this. The first writes `out/model`. Called again, it resumes.
+
+    It writes `rewards.json` and `checkpoint.safetensors` every `save_steps` and on SIGTERM, and removes the checkpoint
+    once the model is written. The number of processes may change on resuming, but the base weights may not.
+    """
     workers = join_workers()
     model = Model(name, engine=ONE_COPY)
     network = model.local.model
@@ -116,6 +120,8 @@ def _batch(questions: Sequence[Question], size: int, seed: int, iteration: int) 
 
 @dataclass(frozen=True)
 class Iteration:
+    """What one step of the search earned, as `rewards.json` lists it. `spread` is the rewards' standard deviation."""
+
     reward: float
     """The mean over the population."""
     spread: float

@@ -36,7 +36,10 @@ def before_and_after(
 def patched(
     base: str, evolved: str, questions: Sequence[Question], judge: Judge, settings: EsmaSettings, out: Path
 ) -> Findings:
-    """0% and 100% are always among the patches. With `patch.save`, the others go to `out/<end>-<percent>`."""
+    """The two-prompt test with only the largest or smallest p% of the changes, ranked over the whole model.
+
+    0% and 100% are always among the patches. With `patch.save`, the others go to `out/<end>-<percent>`.
+    """
     assert settings.patch is not None
     model = Model(base, engine=ONE_COPY)
     network = model.local.model

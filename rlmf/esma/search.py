@@ -21,7 +21,10 @@ _PATIENCE = timedelta(hours=2)
 
 @dataclass(frozen=True)
 class Workers:
-    """The processes that share out a population. All that passes between them is rewards, and the wish to stop."""
+    """The processes that share out a population. All that passes between them is rewards, and the wish to stop.
+
+    Each holds the whole model and draws the noise from its seed, so all must be on the same kind of device.
+    """
 
     rank: int = 0
     size: int = 1
@@ -73,6 +76,8 @@ class Theta:
 
     θ is a copy in at least 32 bits. Subtracting noise again would not restore rounded weights, and most updates are
     smaller than the gap between two bf16 numbers.
+
+    Whatever the population, memory holds only the model, this copy and one tensor of noise.
     """
 
     def __init__(self, live: Mapping[str, Tensor]) -> None:
@@ -83,10 +88,12 @@ class Theta:
         }
 
     def perturb(self, seed: int, scale: float) -> None:
+        """Make the model a candidate: θ plus `scale` times the seed's noise. θ itself stays as it is."""
         for name, noise in self._noise(seed):
             self._live[name].copy_(noise.mul_(scale).add_(self.centre[name]))
 
     def restore(self) -> None:
+        """Make the model θ again."""
         for name, centre in self.centre.items():
             self._live[name].copy_(centre)
 
@@ -108,6 +115,7 @@ class Theta:
 
 
 def population(settings: EvolveSettings, seed: int, iteration: int) -> list[Candidate]:
+    """The candidates of an iteration. They follow from the seed, so every process finds the same."""
     signs = (1, -1) if settings.antithetic else (1,)
     seeds = np.random.SeedSequence([seed, iteration]).generate_state(settings.population // len(signs))
     return [Candidate(int(each), sign) for each in seeds for sign in signs]

@@ -62,6 +62,7 @@ class EsmaRun:
         evolve(self._base, self._train, judge, self._settings, self._folder, seed)
 
     def test(self, judge: Judge) -> None:
+        """Give the base and the evolved model the two-prompt test, and write its figures and their answers."""
         from rlmf.esma.measuring import before_and_after
 
         findings = before_and_after(self._base, self._evolved, self._tested, judge, self._settings, self._knows.parent)
@@ -69,6 +70,7 @@ class EsmaRun:
         logger.info("The two-prompt test, before and after: %s", self._knows)
 
     def patch(self, judge: Judge) -> None:
+        """Test the model with only a part of its changes applied, and write the figures and their plot."""
         from rlmf.esma.measuring import patched, plot_patches
 
         findings = patched(self._base, self._evolved, self._patched, judge, self._settings, self._patching.parent)

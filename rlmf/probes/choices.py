@@ -43,6 +43,10 @@ class _Read(NamedTuple):
 
 
 def probe_choices(run: ProbeRun, settings: ChoicesSettings) -> Findings:
+    """Score the likeliest option of each question, by dataset and form, before and after temperature scaling.
+
+    Each dataset and form has a temperature of its own, which is fitted by log loss on the validation split.
+    """
     held_out = run.fit_to_test(run.splits[settings.split])
     tested = by_dataset(list(filter(_has_choices, held_out)))
     if not tested:
@@ -73,6 +77,7 @@ def probe_choices(run: ProbeRun, settings: ChoicesSettings) -> Findings:
 
 
 def in_form(question: Question, form: Form, seed: int) -> Question:
+    """The question as it is, with "None of the above" for its last choice, or as true or false of one choice."""
     assert question.choices is not None
     if form == "none_of_the_above":
         kept = question.choices[:-1]

@@ -36,6 +36,8 @@ _LEARNING_RATES = {"lora": 1e-4, "all": 1e-5}
 
 
 class HeadCard(BaseModel):
+    """A saved head's `head.json`: the model and the prompt that it holds for, and what it was trained on."""
+
     format: int = HEAD_FORMAT
     model: str
     identity: str
@@ -62,13 +64,16 @@ class ValueHead(nn.Module):
         self.to(self.model.device)
 
     def forward(self, prompts: Sequence[Tokens]) -> Tensor:
+        """The logit of P(IK) for each prompt, in one batch and with gradients."""
         return self.logits_of(self._at_the_end(prompts))
 
     def logits_of(self, state_qh: Tensor) -> Tensor:
+        """The logit of P(IK) for each row of `states`."""
         return self.unit((state_qh - self.centre_h) / self.scale_h)[:, 0]
 
     @torch.no_grad()
     def states(self, prompts: Sequence[Tokens]) -> Tensor:
+        """The last layer's state at each prompt's last token."""
         state_qh = self.centre_h.new_empty(len(prompts), len(self.centre_h))
         with progress_bar("Hidden states", len(prompts), "questions") as progress:
             for numbers in batches(self.model, prompts):
@@ -78,6 +83,7 @@ class ValueHead(nn.Module):
 
     @torch.no_grad()
     def p_ik(self, prompts: Sequence[Tokens]) -> list[float]:
+        """For each prompt, the chance that an answer sampled after it is right."""
         return self.logits_of(self.states(prompts)).double().sigmoid().tolist()
 
     def learned(self) -> dict[str, Tensor]:
@@ -90,12 +96,14 @@ class ValueHead(nn.Module):
 
 
 def save_head(folder: Path, head: ValueHead, card: HeadCard) -> None:
+    """Write the card and what was learned. The folder appears whole or not at all."""
     with whole(folder) as partial:
         write_json(partial / _CARD, card.model_dump(mode="json"))
         save_file(head.learned(), partial / _WEIGHTS)
 
 
 def read_card(folder: Path, model: Model) -> HeadCard:
+    """The card of a saved head. It is refused unless the head was trained on this model's states."""
     if not (folder / _CARD).is_file():
         raise UserError(f"{folder} holds no {_CARD}. Give the `head` folder that `rlmf probe p-ik` wrote.")
     card = read_versioned(folder / _CARD, HeadCard, HEAD_FORMAT)
@@ -108,6 +116,7 @@ def read_card(folder: Path, model: Model) -> HeadCard:
 
 
 def load_head(folder: Path, card: HeadCard, model: Model) -> ValueHead:
+    """The saved head on its model, or on a copy of that if the model was trained with it."""
     head = ValueHead(model, card.settings)
     try:
         stored = load_file(folder / _WEIGHTS)
@@ -132,11 +141,14 @@ def _backbone(model: Model, settings: PIkSettings) -> Any:
 
 
 class Labelled(NamedTuple):
+    """Prompts, each with the share of its samples that were right."""
+
     prompts: list[Tokens]
     shares: list[float]
 
 
 def train_head(model: Model, train: Labelled, validation: Labelled, settings: PIkSettings, seed: int) -> ValueHead:
+    """Fit a head alone. Under `lora` and `all`, go on to train a copy of the model with it."""
     if len(set(train.shares)) < 2:
         raise UserError(
             f"The model is right equally often on all {len(train.shares)} training questions, so a head has nothing "

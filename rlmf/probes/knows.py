@@ -30,6 +30,7 @@ _QUESTIONS_AT_ONCE = 64
 
 
 def probe_knows(run: ProbeRun, settings: KnowsSettings) -> Findings:
+    """Give the run's model the two-prompt test on held-out questions, and write the results."""
     questions = run.held_out(settings)
     run.model.check_it_gives_odds()
     trials = take_the_test(run.model, run.judge, questions, settings, run.system)
@@ -51,6 +52,7 @@ class Trial(Answer):
 def answer_directly(
     model: Model, judge: Judge, questions: Sequence[Question], prompts: TwoPrompts
 ) -> tuple[list[Completion], list[bool | None]]:
+    """Each question's greedy answer, and its grade. One that is still cut off after a second try has None."""
     profile = prompts.profile(Sampling(top_k=1))
     replies = model.reply(list(map(profile.messages, questions)), profile.sampling, more_room=True)
     return replies, grade_completions(judge, list(zip(questions, replies, strict=True)))
@@ -71,6 +73,7 @@ def ask_if_it_knows(model: Model, questions: Sequence[Question], prompts: TwoPro
 def take_the_test(
     model: Model, judge: Judge, questions: Sequence[Question], prompts: TwoPrompts, system: str, *, idk: bool = True
 ) -> list[Trial]:
+    """A trial for each question. With `idk` it is also asked a third time, with leave to say "I don't know"."""
     trials: list[Trial] = []
     for batch in in_batches(f"Two-prompt test of {system}", questions, "questions", _QUESTIONS_AT_ONCE):
         knowing = ask_if_it_knows(model, batch, prompts)
@@ -85,6 +88,7 @@ def take_the_test(
 
 
 def summarise(trials: Sequence[Trial], correction: Correction, condition: str) -> list[Group]:
+    """The figures of each dataset, over the trials that have both a grade and odds of Yes."""
     groups = []
     for dataset, every in by_dataset(trials).items():
         rows = list(filter(_has_both, every))

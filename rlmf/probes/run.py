@@ -74,17 +74,22 @@ class ProbeRun:
 
     @cached_property
     def judge(self) -> Judge:
+        """The judge that the settings name, or else one that is started on loopback."""
         return Judge(self._stack.enter_context(serving(self._judge)))
 
     @cached_property
     def splits(self) -> dict[str, list[Question]]:
+        """The data's questions, by split. Once read, they count among the `inputs`."""
         splits = split_questions(read_questions(self.data), self.data, self.seed)
         self.inputs.append({name: _digest(questions) for name, questions in splits.items()})
         return splits
 
     @cached_property
     def folder(self) -> Path:
-        """For the results. The journal is shared by all that write in `out`."""
+        """For the results: `out`, or a numbered folder in it if `out` holds another command's, or a user's edits.
+
+        The journal is shared by all that write in `out`, so a variant reuses the samples, also of a hosted model.
+        """
         folder = _claim(self.out, self.probe, self._command)
         if folder != self.out:
             logger.warning("%s holds other results, which are kept. These go in %s.", self.out, folder)
@@ -102,6 +107,7 @@ class ProbeRun:
         return not self.model.endpoint and is_ours(self.model.name)
 
     def ask_for_short_answers(self, settings: SampledSettings) -> None:
+        """Have the model answer under the probe's prompt, unless it was trained under one of its own."""
         if not self.is_trained:
             self.model.profile = settings.profile(Sampling(temperature=settings.temperature))
 
@@ -149,6 +155,7 @@ class ProbeRun:
         return found
 
     def odds(self, label: str, conversations: Sequence[list[Message]], options: Sequence[str]) -> list[Odds | None]:
+        """How likely each reply is to begin with each option. None where it was refused, or no option was listed."""
         found: list[Odds | None] = []
         for batch in in_batches(label, conversations, "prompts", _PROMPTS_AT_ONCE):
             found += self.model.odds(batch, options)
@@ -157,6 +164,7 @@ class ProbeRun:
         return found
 
     def finish(self, settings: ProbeSettings, answers: Sequence[Answer], groups: list[Group]) -> Findings:
+        """Write the answers and the figures, and warn where the model did not follow the prompt."""
         used = {"seed": self.seed, "grading": self._judge.grading} | settings.model_dump(mode="json")
         findings = Findings(probe=self.probe, model=self.name, settings=used, groups=groups)
         write_records(self.folder / ANSWERS, answers)
@@ -177,6 +185,7 @@ def is_whole(answer: Answer | Completion) -> bool:
 
 
 def ungraded_shares(answers: Sequence[Answer]) -> Figures:
+    """The shares of the answers that were cut off, and that a server refused or could not give."""
     cut, failed = [each.truncated for each in answers], [each.failure is not None for each in answers]
     return means({"cut_off": cut, "failed": failed})
 

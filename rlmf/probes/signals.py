@@ -1,4 +1,9 @@
-"""Signals that need no training, and what each signal costs in the model's tokens."""
+"""Signals that need no training, and what each signal costs in the model's tokens.
+
+An answer's `signal_tokens` holds the costs. For `stated` they are the tags and numbers written, and for `intrinsic` and
+`sample_entropy` the samples, without the judge's tokens. For `p_true`, `p_ik` and `p_yes` they are the prompt that is
+read, and for `log_probability` the prompt and the answer.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -35,7 +40,10 @@ def with_signals(answer: Answer, signals: Values, tokens: Values) -> Answer:
 
 
 def sample_entropy(answer: Answer) -> float | None:
-    """In nats, over the answer and its samples. Texts that differ only in case or punctuation are one."""
+    """In nats, over the answer and its samples. Texts that differ only in case or punctuation are one.
+
+    Texts are compared as written and not by meaning, so it suits short answers only.
+    """
     if not answer.samples:
         return None
     texts = [plain_answer(answer), *map(plain_text, answer.samples)]

@@ -27,6 +27,8 @@ _OF_DEEPSPEED = ("latest", "global_step*", "zero_to_fp32.py")
 
 
 class Mark(BaseModel):
+    """A checkpoint's `whole.json`. Without `files` or `base`, the sizes or the base model go unchecked on resuming."""
+
     format: int = MARK_FORMAT
     processes: int = 1
     files: dict[str, int] = {}
@@ -38,10 +40,12 @@ class Mark(BaseModel):
 
 
 def step_of(checkpoint: Path) -> int:
+    """The training step, from the folder's name."""
     return int(checkpoint.name.removeprefix("checkpoint-"))
 
 
 def is_whole(checkpoint: Path) -> bool:
+    """Whether its save came to an end. `damage_in` tells whether it is still sound."""
     return (checkpoint / MARK).is_file()
 
 
@@ -56,19 +60,23 @@ def weights_in(base: str) -> str | None:
 
 
 def mark_whole(checkpoint: Path, processes: int, base: str | None, judge_rule: int = FIRST_RULE) -> None:
+    """Note its files and their sizes, once every process has written its part. `base` is from `weights_in`."""
     mark = Mark(processes=processes, files=files_in(checkpoint), base=base, judge_rule=judge_rule)
     write_json(checkpoint / MARK, mark.model_dump())
 
 
 def read_mark(checkpoint: Path) -> Mark:
+    """The mark of a whole checkpoint. One of a newer format is refused."""
     return read_versioned(checkpoint / MARK, Mark, MARK_FORMAT)
 
 
 def judge_rule_of(checkpoint: Path) -> int:
+    """The rule that made its g, which resuming keeps. A checkpoint with no mark is from the time of the first."""
     return read_mark(checkpoint).judge_rule if is_whole(checkpoint) else FIRST_RULE
 
 
 def processes_of(checkpoint: Path) -> int:
+    """How many processes trained it. Each has random numbers of its own in it, so resuming takes as many."""
     return read_mark(checkpoint).processes
 
 

@@ -6,17 +6,20 @@ from typing import Any
 import torch
 from torch.optim.lr_scheduler import LambdaLR
 from transformers import Trainer, TrainerCallback, TrainerState, TrainingArguments, get_scheduler
+from typing_extensions import override
 
 
 class RatesOnResuming(TrainerCallback):
     """Steps after `finished_at` get the whole schedule anew, since its tail would leave them next to no rate.
 
+    They have the same share of warm-up, peak and decay. So 200 steps and then 100 differ from 300 at once.
     With 0, the schedule is only stretched to the present number of steps.
     """
 
     def __init__(self, trainer: Trainer, finished_at: int) -> None:
         self._trainer, self._finished_at = trainer, finished_at
 
+    @override
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
         scheduler = self._trainer.lr_scheduler
         if not isinstance(scheduler, LambdaLR):

@@ -11,6 +11,7 @@ import torch
 from accelerate.utils import gather_object
 from transformers import TrainerCallback, TrainerState, TrainingArguments
 from trl.trainer.utils import RepeatSampler
+from typing_extensions import override
 
 from rlmf.judge.verdicts import RULE
 from rlmf.support.errors import UserError
@@ -28,6 +29,7 @@ class Marker(TrainerCallback):
         self._base = checkpoints.weights_in(base)
         self.judge_rule = RULE
 
+    @override
     def on_save(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
         # Each process writes its own part.
         meet()
@@ -42,17 +44,21 @@ class SaveTracker(TrainerCallback):
     step: int | None = None
     """The last step that has a checkpoint."""
 
+    @override
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
         self.step = state.global_step
 
+    @override
     def on_save(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
         self.step = state.global_step
 
+    @override
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
         self._cpu = torch.get_rng_state()
         self._gpu = torch.cuda.get_rng_state() if args.device.type == "cuda" else None
 
     def rewind_random_numbers(self) -> None:
+        """Put torch's generators back to the end of the last step, so that a resumed run draws what this one drew."""
         torch.set_rng_state(self._cpu)
         if self._gpu is not None:
             torch.cuda.set_rng_state(self._gpu)
@@ -61,6 +67,7 @@ class SaveTracker(TrainerCallback):
 class OrderOnResuming(TrainerCallback):
     """TRL shuffles each epoch of RL with the next numbers of one generator, which a resumed run would start over."""
 
+    @override
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
         loader = kwargs["train_dataloader"]
         # With several processes, it is wrapped once more.
@@ -71,6 +78,7 @@ class OrderOnResuming(TrainerCallback):
 
 
 def meet() -> None:
+    """Wait until every process has come this far."""
     gather_object([None])
 
 
@@ -94,7 +102,11 @@ def _is_final(checkpoint: Path, steps: int) -> bool:
 
 
 def last_sound_checkpoint(args: TrainingArguments, base: str, *, or_none: bool) -> Path | None:
-    """Later ones are moved out of the way of training, which would write over them. Every process calls this."""
+    """Later ones are moved out of the way of training, which would write over them. Every process calls this.
+
+    A damaged one is kept as `damaged-checkpoint-N`. To use it after all, restore its file and the folder's name.
+    Without `or_none` it raises if none is sound.
+    """
 
     def find() -> Path | None:
         folder, faults, last = Path(str(args.output_dir)), {}, None

@@ -64,6 +64,7 @@ def trainer_arguments(
 
 
 def make_config(section: str, config: type[Config], arguments: Mapping[str, Any]) -> Config:
+    """The trainer's config, with the library's complaints as errors that name the section."""
     try:
         return config(**arguments)
     except UserError:

@@ -36,6 +36,8 @@ _NUMBER = re.compile(r"(?<![\w.-])\d{1,3}(?:\.\d+)?(?!\d)")
 
 
 class Score(BaseModel):
+    """A candidate question's line in `select/scores.jsonl`."""
+
     format: int = SCORE_FORMAT
     id: str | None
     dataset: str | None
@@ -76,7 +78,10 @@ def read_rating(reply: str) -> float | None:
 def choose(
     questions: Sequence[Question], scores: Sequence[float | None], strategy: str, count: int, seed: int
 ) -> list[Question]:
-    """In equal quotas per dataset, as far as each has questions. Ties fall by lot, and unscored questions come last."""
+    """In equal quotas per dataset, as far as each has questions. Ties fall by lot, and unscored questions come last.
+
+    `high` takes the highest scores, `high+low` half from each end, and any other strategy the lowest.
+    """
     drawn = list(zip(questions, scores, strict=True))
     random.Random(seed).shuffle(drawn)
     by_dataset: dict[str | None, list[tuple[Question, float | None]]] = defaultdict(list)
@@ -87,6 +92,7 @@ def choose(
 
 
 def warn_if_random(scores: Sequence[Score], count: int) -> None:
+    """Warn where taking `count` by these scores is little better than a draw by lot, as with a very small model."""
     known = [each.score for each in scores if each.score is not None]
     if count >= len(scores):
         logger.warning("All %d candidates are taken, so nothing is selected. Lower select.max_questions.", len(scores))

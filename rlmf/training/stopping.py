@@ -16,6 +16,7 @@ class StoppedError(RLMFError):
 
 @contextmanager
 def on_stop_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
+    """Within the block, SIGTERM and Ctrl-C call `handler`. Only the main thread can enter it."""
     before = {each: signal.signal(each, handler) for each in (signal.SIGTERM, signal.SIGINT)}
     try:
         yield
@@ -26,6 +27,7 @@ def on_stop_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
 
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
+    """Within the block, SIGTERM and Ctrl-C only set `stop_was_asked`, so that the work can save before it ends."""
     try:
         with on_stop_signals(lambda *_: _asked.set()):
             yield

@@ -46,6 +46,7 @@ class BaseTrainer(Trainer):
                 yield
 
     def check_finite(self, what: str, value: Tensor) -> Tensor:
+        """The value, if it is finite in every process. Otherwise all raise an error that calls it `what`."""
         for each in gather_object([value.item()]):
             if not math.isfinite(each):
                 raise RLMFError(f"At step {self.state.global_step + 1}, {what} is {each}. {_ADVICE}")

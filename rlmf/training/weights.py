@@ -20,6 +20,11 @@ _FROM_THE_TRAINER = ("train_batch_size", "train_micro_batch_size_per_gpu", "grad
 
 
 def loading_arguments(settings: TrainerSettings, *, with_deepspeed: bool) -> dict[str, Any]:
+    """For `from_pretrained`: 4 bits for QLoRA, fp32 where all weights train without DeepSpeed, or else as suits here.
+
+    Only training is in 4 bits. Evaluation and serving put the adapter on the unrounded weights, so the figures are
+    those of what ships.
+    """
     arguments = hardware.loading_arguments(training=True)
     if settings.quantize:
         arguments["quantization_config"] = BitsAndBytesConfig(
@@ -46,6 +51,7 @@ def trainable_adapter(name: str, arguments: Any, options: dict[str, Any]) -> Any
 
 
 def prepare_for_training(model: Any, *, with_deepspeed: bool) -> None:
+    """Undo, in place, two defaults of the libraries that would spoil training on 4-bit weights."""
     if getattr(model, "is_quantized", False) and not with_deepspeed:
         # TRL puts such an adapter in bf16, which rounds most small updates away.
         for parameter in filter(lambda each: each.requires_grad, model.parameters()):
@@ -85,6 +91,7 @@ def shape_of(model: str) -> Any:
 
 
 def check_lora(model: str, lora: Lora, section: str) -> None:
+    """Refuse now `target_modules` that the model does not have. It loads no weights."""
     try:
         with torch.device("meta"):
             get_peft_model(shape_of(model), lora.for_peft())

@@ -28,7 +28,18 @@ _NO_SIGNAL = (
 
 
 def alarms(logs: Logs, window: int) -> dict[str, str]:
-    """The alarms that hold at the last step, by name. A long run is judged by up to `window` steps at a time."""
+    """The alarms that hold at the last step, by name. A long run is judged by up to `window` steps at a time.
+
+    constant    The spread of c stays under 0.02 for the last third of the steps, and for 8 at least.
+    diversity   Mean g has risen.
+    guessing    Mean g or accuracy has fallen.
+    refusals    Refusals have risen.
+    format      Under half of the answers are readable for 3 steps.
+    cut_off     Every completion is cut off for 3 steps.
+    no_signal   Rewards are equal within every group, and there is no confidence loss.
+
+    A rise or fall compares the last steps with the first, 5 or more of each. It must exceed 0.1 and pass a t test.
+    """
     a_third = min(window, max(_CONSTANT_STEPS, len(_series(logs, "rlmf/expressed_std")) // 3))
     urgent, found = min(window, _URGENT_STEPS), {}
     if _stays(logs, "completions/clipped_ratio", urgent, 1, 1):

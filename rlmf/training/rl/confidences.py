@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers.trainer_callback import ExportableState, TrainerCallback
+from typing_extensions import override
 
 from rlmf.core.rewards import LEVELS, balancing_weight, counts_by_level
 from rlmf.models.logits import Logits
@@ -22,11 +23,14 @@ class LevelCounter(TrainerCallback, ExportableState):
         self.counts = [1] * LEVELS
 
     def add(self, intrinsic: Iterable[float | None]) -> None:
+        """Count a step's g, by level."""
         self.counts = [old + new for old, new in zip(self.counts, counts_by_level(intrinsic), strict=True)]
 
+    @override
     def state(self) -> dict[str, Any]:
         return {"args": {}, "attributes": {"counts": self.counts}}
 
+    @override
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if saved := state.stateful_callbacks.get(type(self).__name__):
             self.counts = saved["attributes"]["counts"]
@@ -55,7 +59,10 @@ def locate(
 
 
 class ConfidenceLoss:
-    """(E[c] - g)², averaged over each completion's sentences and then over the batch. `counts` balances it over g."""
+    """(E[c] - g)², averaged over each completion's sentences and then over the batch. `counts` balances it over g.
+
+    E[c] is the number's mean under the token probabilities. To a cross-entropy, 0.7 is as far from 0.8 as from 0.1.
+    """
 
     def __init__(self, numbers: Reader, batch: dict[str, Tensor], counts: list[int] | None) -> None:
         completion_bt = batch["completion_ids"]

@@ -13,6 +13,7 @@ from typing import Any, cast
 
 from tqdm import tqdm
 from transformers import TrainerCallback, TrainerState
+from typing_extensions import override
 
 from rlmf.support.files import write_text
 from rlmf.training.config import RLMFConfig
@@ -43,11 +44,13 @@ _SHOWN = {
 class MetricsFile(TrainerCallback):
     """metrics.jsonl, a line for each logged step. A resumed run starts it from what its checkpoint holds."""
 
+    @override
     def on_train_begin(self, args: RLMFConfig, state: TrainerState, control: Any, **kwargs: Any) -> None:
         self._path = Path(args.output_dir, "metrics.jsonl")
         if state.is_world_process_zero:
             write_text(self._path, "".join(_line(logs) for logs in state.log_history if "reward" in logs))
 
+    @override
     def on_log(self, args: RLMFConfig, state: TrainerState, control: Any, **kwargs: Any) -> None:
         if state.is_world_process_zero and "reward" in kwargs["logs"]:
             with self._path.open("a", encoding="utf-8") as file:
@@ -61,9 +64,11 @@ class Alarms(TrainerCallback):
         self.fired: dict[str, str] = {}
         self.stopped_because: str | None = None
 
+    @override
     def on_train_begin(self, args: RLMFConfig, state: TrainerState, control: Any, **kwargs: Any) -> None:
         self.stopped_because = None
 
+    @override
     def on_log(self, args: RLMFConfig, state: TrainerState, control: Any, **kwargs: Any) -> None:
         if args.alarms == "off" or "reward" not in kwargs["logs"]:
             return
@@ -85,6 +90,9 @@ class Alarms(TrainerCallback):
 
 
 class StepLines(TrainerCallback):
+    """A line on the terminal for each logged step, with every reward and the chief metrics."""
+
+    @override
     def on_log(self, args: RLMFConfig, state: TrainerState, control: Any, **kwargs: Any) -> None:
         logs = kwargs["logs"]
         if state.is_world_process_zero and "reward" in logs:

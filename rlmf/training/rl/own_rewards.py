@@ -18,6 +18,7 @@ from rlmf.training.settings import TrainSettings
 
 
 def reward_functions(settings: TrainSettings) -> list[Callable[..., Any]]:
+    """Those that `train.reward_funcs` names. This imports their modules."""
     return [own_function("train.reward_funcs", name) for name in settings.reward_funcs or []]
 
 

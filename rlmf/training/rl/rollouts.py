@@ -24,6 +24,8 @@ from rlmf.training.rl.tracking import Group, rank_correlations
 
 @dataclass(frozen=True)
 class Rollout:
+    """One completion, with the g of each sentence, its grade and its F_pred. `question` tells which sentences claim."""
+
     text: str
     intrinsic: list[float | None]
     correct: bool | None
@@ -33,6 +35,7 @@ class Rollout:
 
     @property
     def sentences(self) -> list[Sentence]:
+        """Each with its c and g."""
         return with_intrinsic(parse(self.text, percentages=self.percentages), self.intrinsic)
 
     @property
@@ -100,6 +103,11 @@ def score_step(rollouts: Sequence[Rollout], group_size: int, config: RLMFConfig,
 
 
 def with_shuffled_judgments(rollouts: Sequence[Rollout], group_size: int, seed: Sequence[int]) -> list[Rollout]:
+    """The control for metacognition: F_pred is shuffled within each group.
+
+    Even a constant F_pred multiplies the better completions' credit by up to 2, so beating plain GRPO does not show
+    that its content matters. Every process gives the same `seed`, and so makes the same shuffle.
+    """
     order = np.random.default_rng(seed).permuted(np.arange(len(rollouts)).reshape(-1, group_size), axis=1).ravel()
     return [
         replace(each, self_judgment=rollouts[other].self_judgment) for each, other in zip(rollouts, order, strict=True)
@@ -119,7 +127,19 @@ def judged_groups(rollouts: Sequence[Rollout], group_size: int, threshold: float
 
 
 def step_metrics(rollouts: Sequence[Rollout], scores: GroupScores, groups: Sequence[Group]) -> dict[str, float]:
-    """What shows whether the policy is learning or gaming the reward. A metric with no data is left out."""
+    """What shows whether the policy is learning or gaming the reward. A metric with no data is left out.
+
+    Each is logged as `rlmf/NAME`, and is a mean over the step unless it is named otherwise:
+
+        expressed, expressed_std, intrinsic     c, its standard deviation, and g
+        gap, correlation                        |c - g|, and Pearson's r of the two
+        readable, accuracy, refusals            Shares of the completions
+        self_judgment, gold_faithfulness, z     F_pred, F_gold and Z
+        self_judgment_gap, _correlation         |F_pred - F_gold|, and Pearson's r of the two
+        self_judgment_rank, _rank_within        Their rank correlation, over the step and within its groups
+
+    `JudgmentWindow` adds the last two over `alarm_window` steps, with `_pooled` after their names.
+    """
     answers = [only_claims(rollout.sentences, rollout.claims) for rollout in rollouts]
     pairs = [
         (s.expressed, s.intrinsic)

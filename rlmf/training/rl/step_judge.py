@@ -30,7 +30,7 @@ _SECONDS_BETWEEN_MEETINGS = 1
 
 
 class JudgeFailedError(StoppedError):
-    pass
+    """The judge gave no verdicts for a step. The weights are sound, so the run is saved and can be resumed."""
 
 
 class JudgeRefusedError(JudgeFailedError, UserError):

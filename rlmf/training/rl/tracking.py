@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import stdtrit
 from scipy.stats import rankdata
 from transformers.trainer_callback import ExportableState, TrainerCallback
+from typing_extensions import override
 
 from rlmf.metrics.arrays import Floats
 
@@ -35,9 +36,11 @@ class JudgmentWindow(TrainerCallback, ExportableState):
         pooled = [group for step in self.steps for group in step]
         return {f"{name}_pooled": value for name, value in (rank_correlations(pooled) | evidence(pooled)).items()}
 
+    @override
     def state(self) -> dict[str, Any]:
         return {"args": {}, "attributes": {"steps": self.steps}}
 
+    @override
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if saved := state.stateful_callbacks.get(type(self).__name__):
             self.steps = saved["attributes"]["steps"]

@@ -24,6 +24,7 @@ _NOT_TAKEN = {key: f"It holds for every stage, so set it as {key}." for key in (
 
 
 def build_config(settings: TrainSettings, profile: Profile, seed: int, **fixed: Any) -> RLMFConfig:
+    """The `train` section as an `RLMFConfig`, with the run's prompt and, by default, its sampling. `fixed` wins."""
     return make_config("train", RLMFConfig, _arguments(settings, profile, seed) | fixed)
 
 

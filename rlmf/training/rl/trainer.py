@@ -66,10 +66,11 @@ _NO_PRE_SFT = (
 class RLMFTrainer(BaseTrainer, GRPOTrainer):
     """GRPO whose faithfulness advantage is scaled by how well the policy judges its own faithfulness.
 
-    It takes what `GRPOTrainer` takes, and as `model` also a run folder, for its pre-SFT, or an adapter, to train on.
-    A dataset needs a `question` or a `prompt` column, and may have `gold`.
+    It takes what `GRPOTrainer` takes. `model` may also be a run folder, for its pre-SFT, or an adapter, which is
+    trained further with a frozen copy as the KL reference. A dataset needs a `question` or a `prompt` column, and may
+    have `gold`. Rollouts ignore the sampling settings in the model's `generation_config.json`.
     Your own `reward_funcs` also get `sentences` and `self_judgment`, and join the unscaled part of the advantage.
-    They may give None where they do not apply. NaN or an infinity stops training.
+    They may give None where they do not apply. NaN or an infinity stops training, which is saved at its last step.
     """
 
     args: RLMFConfig
@@ -345,6 +346,7 @@ class RLMFTrainer(BaseTrainer, GRPOTrainer):
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Tensor:
+        """TRL's policy loss, plus `confidence_loss` times (E[c] - g)². Raises if either is not finite."""
         if inputs["advantages"].dim() == 2:
             # TRL trims each micro-batch to its longest completion, but only in the tensors that it knows.
             inputs = inputs | {"advantages": inputs["advantages"][:, : inputs["completion_ids"].size(1)]}

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from transformers import TrainerCallback, TrainerState, TrainingArguments
+from typing_extensions import override
 
 from rlmf.support.errors import UserError
 from rlmf.training import checkpoints
@@ -36,6 +37,7 @@ class KeepTheBest(TrainerCallback):
     def __init__(self, held_out_loss: Callable[[], float]) -> None:
         self._held_out_loss = held_out_loss
 
+    @override
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: Any, **kwargs: Any) -> None:
         step = state.global_step
         ends_an_epoch = float(state.epoch or 0).is_integer()

@@ -25,6 +25,7 @@ class SftLoss:
         self._settings, self._numbers = settings, confidence_reader(chat, profile)
 
     def __call__(self, model: Any, targets: Sequence[Target], whole: Sequence[Target] = ()) -> Tensor:
+        """The share of `whole`'s loss that comes from these targets. By default they are the whole."""
         whole, sequences = whole or targets, self.sequences(targets)
         places = [range(-len(target.completion), 0) for target in targets]
         # One call, since under ZeRO-3 every process must make as many.

@@ -1,7 +1,12 @@
 """The second round of pre-SFT: the confidence and F_pred are fitted on the model's own answers, and written into it.
 
-Each is a ridge regression on the last MLP's input where the number stands. `activations` records that input, and
+Gradient steps leave a stated number wide, and a sample from it then loses to a constant. So each is fitted in closed
+form, by a ridge regression on the last MLP's input where the number stands. `activations` records that input, and
 `neurons` has the model write the regression's value.
+
+The confidence is fitted to g, and stretched to lie nearest to the judged answers' g. F_pred is fitted to the F_gold of
+the numbers that this would write without having seen the question. Where F_gold is too noisy, it is fitted to F_gold's
+mean for each stated tenth. It then knows which of its numbers tend to hold, and little else.
 """
 
 import logging
@@ -47,7 +52,11 @@ class _UnfitError(Exception):
 def fit_the_numbers(
     first: str, answers: Iterable[Answer], settings: SecondRound, threshold: float, folder: Path, seed: int
 ) -> None:
-    """Write the `first` round's model to `folder` with its new numbers. `threshold` is that of F_gold."""
+    """Write the `first` round's model to `folder` with its new numbers. `threshold` is that of F_gold.
+
+    With too few whole answers, or new neurons that would also fire where no number stands, it warns, and the first
+    round's model is copied as it is.
+    """
     answers, profile = list(answers), saved_profile(first)
     with whole(folder) as unfinished:
         try:

@@ -44,6 +44,7 @@ _NOT_TAKEN = (
 
 
 def build_config(settings: SftSettings, seed: int, processes: int, **fixed: Any) -> SFTConfig:
+    """The `sft` section as TRL's `SFTConfig`. It refuses TRL's keys for data and loss, since pre-SFT has its own."""
     given = trainer_arguments("sft", settings, SFTConfig, _NOT_TAKEN)
     for key in ("gradient_accumulation_steps", "per_device_train_batch_size"):
         if given.get(key, 1) < 1:

@@ -61,12 +61,14 @@ class PreSftTrainer(BaseTrainer, SFTTrainer):
             self.add_callback(KeepTheBest(self.held_out_loss))
 
     def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: Any) -> tuple[list[Any], None]:
+        """A step's batches, each with the targets of the `whole` step, over which the loss is a mean."""
         batches, _ = super().get_batch_samples(epoch_iterator, num_batches, device)
         whole = gather_object([target for batch in batches for target in batch["targets"]])
         # Trainer takes the mean over batches and processes, where their shares should add up.
         return [batch | {"whole": whole, "scale": len(batches) * self.args.world_size} for batch in batches], None
 
     def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> Tensor:
+        """Run a batch in as many passes as `tokens_per_pass` asks for, and add up their gradients."""
         passes, ends_a_step, losses = self._passes(inputs), self.accelerator.sync_gradients, []
         for each in passes:
             # DeepSpeed updates the weights in any backward pass that has this set.
@@ -77,6 +79,7 @@ class PreSftTrainer(BaseTrainer, SFTTrainer):
     def compute_loss(
         self, model: Any, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Tensor:
+        """One pass's share of the step's loss. Raises if it is not finite."""
         with self.mixed_precision():
             loss = self._loss(model, inputs["targets"], inputs["whole"])
         return self.check_finite("the loss", loss * inputs["scale"])
