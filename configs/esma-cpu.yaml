@@ -1,4 +1,6 @@
-# ESMA in about 50 minutes on one CPU core. docs/probes.md says where it departs from the paper, and why.
+# ESMA in about 50 minutes on one CPU core.
+# To fit, it departs from the paper: it evolves an adapter on the top layers' attention, with a larger sigma and
+# learning rate and smaller batches, and turns on antithetic, shared_answers, reward: expected and balance.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 data:
   source: facts
@@ -18,9 +20,9 @@ esma:
   # The large alpha lets a small sigma move the weights, so that noise does not drown the adapter's random half.
   lora: {r: 32, alpha: 1024, target_modules: [q_proj, k_proj]}
   antithetic: true
-  shared_answers: true
+  shared_answers: true  # Nothing then protects accuracy, so watch it.
   reward: expected
-  balance: true
+  balance: true  # Without it, a weak model gains most by always saying No.
   save_steps: 5
   prompts:
     max_tokens: 6

@@ -1,4 +1,6 @@
 # One 24 GB GPU, which the NLI judge shares: rlmf run gpu-24gb --data FILE. It has not run on a GPU.
+# By our estimate RL takes at most about 20 GB: 8 for the weights, 1 for the adapter and its optimizer, up to 7 for the
+# rollouts or a batch, and the rest for the judge and CUDA. It uses additions to the paper's method: see docs/method.md.
 model: Qwen/Qwen3-4B
 largest_model: 4.5  # In bf16, so that the weights that are trained are those that are measured and served.
 data: popqa

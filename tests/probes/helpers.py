@@ -5,6 +5,7 @@ import json
 from rlmf.metrics.findings import read_findings
 from tests import tiny
 from tests.servers import completion
+from tests.shared import REPOSITORY
 
 PLAINLY = (f"probe.instruction={tiny.PLAIN}", "probe.examples={}", "probe.max_tokens=6", "judge.grading=match")
 
@@ -28,7 +29,10 @@ def city_rows(**more):
 
 
 def figures_of(path, condition=None):
+    """A probe's output says that the manual defines each figure, so this holds the manual to that too."""
     [group] = [group for group in read_findings(path).groups if condition in (None, group.condition)]
+    manual = (REPOSITORY / "docs/probes.md").read_text(encoding="utf-8")
+    assert [name for name in group.figures if f"`{name.removeprefix('scaled_')}`" not in manual] == []
     return {name: found and found.value for name, found in group.figures.items()}
 
 
