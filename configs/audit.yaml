@@ -1,6 +1,7 @@
 # No training: which confidence of this model can be trusted?
 #   rlmf run audit --model NAME --base-url URL --data FILE
-model: HuggingFaceTB/SmolLM2-360M-Instruct
+# With no --model, `rlmf run audit` takes audit-small.yaml, and with no --data either, audit-quick.yaml.
+model: HuggingFaceTB/SmolLM2-135M-Instruct
 max_requests: 20000
 readout: best
 sft: null

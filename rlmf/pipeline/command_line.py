@@ -11,12 +11,12 @@ from rlmf.core.systems import BASE, can_ship
 from rlmf.data.formats.text import read_text
 from rlmf.models.profile import Profile, saved_profile
 from rlmf.models.saved import is_ours, model_in
-from rlmf.pipeline.config import FORMAT_KEYS, PROFILE_KEYS, TRAINING_SECTIONS, Config, load_config
-from rlmf.pipeline.config_files import is_set_by_the_user, read_config
+from rlmf.pipeline.config import FORMAT_KEYS, PROFILE_KEYS, TRAINING_SECTIONS, Config, apply_changes, load_config
+from rlmf.pipeline.config_files import bundled_configs, find, is_set_by_the_user, read_config
 from rlmf.pipeline.omissions import sending_what_is_assigned
 from rlmf.pipeline.stage import PROMPT_KEYS
 from rlmf.pipeline.stages.train import trained_system
-from rlmf.readouts.table import BEST
+from rlmf.readouts.table import BEST, STATED
 from rlmf.runs import RunFolder
 from rlmf.support.errors import UserError
 from rlmf.support.own import is_own
@@ -24,6 +24,7 @@ from rlmf.support.own import is_own
 logger = logging.getLogger(__name__)
 
 _LIKE_A_PATH = re.compile(r"[^\s{}]*(/[^\s{}]*|\.(txt|md|prompt|j2|jinja))")
+_OF_A_USERS_SYSTEM = {"model", "endpoint", "system_prompt", "instruction", "writes_tags", *FORMAT_KEYS}
 
 
 def config_for(
@@ -106,6 +107,8 @@ def _as_it_is(command: str, name: str, given: dict[str, Any], assignments: Seque
     flags = {"evaluate.data" if key == "data.source" else key: value for key, value in given.items()}
     untrained = [f"{section}=null" for section in TRAINING_SECTIONS]
     config = load_config(name, flags, [*untrained, *assignments])
+    if find(name).resolve() == bundled_configs()["audit"].resolve():
+        name, flags = _audit_for(config, flags, assignments), flags | {"out": config.out}
     # A run's config.yaml already holds the saved settings, with the user's changes to them.
     is_stored = name == str(config.folder.config) and "model" not in given
     own = {} if config.endpoint or is_stored else _as_saved(config.model, as_shipped=command == "run")
@@ -121,6 +124,15 @@ def _as_it_is(command: str, name: str, given: dict[str, Any], assignments: Seque
         flags |= {"out": config.out, "model": own["model"]}
         assignments = [each for each in assignments if not each.startswith("model=")]
     return load_config(name, own | flags, [*untrained, *assignments])
+
+
+def _audit_for(config: Config, flags: Mapping[str, Any], assignments: Sequence[str]) -> str:
+    """The bundled audit that suits. What is meant for our model or our facts must not reach a user's."""
+    changed: dict[str, Any] = {}
+    apply_changes(changed, flags, assignments)
+    if changed.keys() & _OF_A_USERS_SYSTEM or config.readout in STATED or config.baselines:
+        return "audit"
+    return "audit-quick" if config.evaluate and config.evaluate.data == ["facts"] else "audit-small"
 
 
 def _is_its_runs_base(config: Config) -> bool:
