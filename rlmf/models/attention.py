@@ -40,6 +40,7 @@ def shared_attention(model: Any) -> Iterator[None]:
 
 
 def has_shared_attention(model: Any) -> bool:
+    """Whether its forward pass takes `shared_tokens`."""
     return bool(model.config._attn_implementation == _NAME)
 
 

@@ -54,6 +54,7 @@ class Chat:
         return messages if self.has_system_role else without_system_role(messages)
 
     def prompt(self, messages: list[Message]) -> Tokens:
+        """The tokens that the model reads before it answers, ending where the assistant's turn opens."""
         return self.encode(self._prompt_text(messages))
 
     def prompt_and_room(self, request: StreamRequest, window: int | None) -> tuple[Tokens, int]:
@@ -83,12 +84,15 @@ class Chat:
             ) from error
 
     def encode(self, text: str) -> Tokens:
+        """With no special token added, since the template writes those that the model needs."""
         return self.tokenizer.encode(text, add_special_tokens=False)
 
     def decode(self, tokens: Sequence[int]) -> str:
+        """Special tokens are left out."""
         return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True))
 
     def spelling(self, token: int) -> str:
+        """One token's text, decoded alone."""
         if token not in self._spellings:
             self._spellings[token] = self.decode([token])
         return self._spellings[token]

@@ -50,11 +50,14 @@ class Draw(NamedTuple):
 
     @property
     def seed(self) -> int:
+        """For an engine that takes one integer for a sample."""
         return int.from_bytes(hashlib.sha256(f"{self.luck}\n{self.place}".encode()).digest()) % 2**31
 
 
 @dataclass(frozen=True)
 class Completion:
+    """What a model wrote, from any engine. Two are equal if their text and their ending are."""
+
     text: str
     finish: Finish | None = "stop"
     """Why it ended, or None for an answer that is still being streamed."""
@@ -76,6 +79,7 @@ class Completion:
 
     @property
     def truncated(self) -> bool:
+        """Whether it was cut off at the limit on tokens."""
         return self.finish == "length"
 
     def up_to(self, end: int) -> "Completion":
@@ -91,6 +95,8 @@ class Completion:
 
 @dataclass(frozen=True)
 class StreamRequest:
+    """One caller's wish for an answer. Setting `called_off` ends it, and `tagged` says that it will have tags."""
+
     messages: list[Message]
     sampling: Sampling
     seed: int
@@ -129,6 +135,7 @@ class Odds(NamedTuple):
 
     @property
     def shares(self) -> list[float]:
+        """The options' probabilities, scaled to sum to 1."""
         return np.exp(self.logs - np.logaddexp.reduce(self.logs)).tolist()
 
 

@@ -13,6 +13,7 @@ _SOFT_PAUSE = 1
 
 
 def device() -> str:
+    """`cuda` if a GPU is visible, and otherwise `cpu`."""
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -34,6 +35,7 @@ def release_cpu_threads() -> None:
 
 
 def loading_arguments(*, training: bool) -> dict[str, Any]:
+    """For `from_pretrained`: the dtype, and the attention, that are fastest on this machine."""
     arguments: dict[str, Any] = {"dtype": torch.bfloat16 if has_fast_bf16() else torch.float32}
     if training and device() == "cpu":
         # The fused kernel's backward pass is slow on a CPU.

@@ -23,6 +23,7 @@ _PAST_ONE_DIGIT = re.compile(r"(\.\d\d+|%)\s*</confidence>")
 
 
 def now() -> str:
+    """The time in UTC, written so that later times sort later."""
     return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
@@ -37,6 +38,8 @@ class Reuse:
 
 
 class Wanted(NamedTuple):
+    """A draw, with what else decides where the journal files it."""
+
     draw: Draw
     has_numbers: bool = False
     """Whether it is a local model's answer in tags. Such an answer is filed apart from a sample in its place."""
@@ -45,6 +48,8 @@ class Wanted(NamedTuple):
 
 
 class Kept(NamedTuple):
+    """A completion that the journal holds, with what tells whether it must be scored again."""
+
     completion: Completion
     was_asked_for_tokens: bool
     has_older_numbers: bool
@@ -65,10 +70,16 @@ class _Entry(BaseModel):
 
 
 class SampleJournal:
+    """Completions, filed by model, server, prompt, sampling, seed and number, and not by row.
+
+    So rows that are added to a file pay only for themselves. With no `path` nothing is written.
+    """
+
     def __init__(self, path: Path | None, model: str, since: str | None, endpoint: Endpoint | None) -> None:
         self._journal, self._model, self._since, self._endpoint = Journal(path), model, since, endpoint
 
     def key(self, wanted: Wanted, sampling: Sampling) -> str:
+        """A hash of all that decides the completion. A change to it orphans samples that were paid for."""
         draw = wanted.draw
         return key_for(self._model, [draw.messages, draw.luck, draw.place, wanted.has_numbers], sampling.model_dump())
 
@@ -90,6 +101,7 @@ class SampleJournal:
         return None
 
     def put(self, wanted: Wanted, sampling: Sampling, completion: Completion) -> None:
+        """Keep it, with its tokens if it is an answer. A failure is not kept, so that it is asked for again."""
         if completion.failure is None:
             entry = _Entry(
                 text=completion.text,
@@ -119,10 +131,13 @@ class SampleJournal:
 
 
 class OddsJournal:
+    """The odds of options, filed by model and prompt."""
+
     def __init__(self, path: Path | None, model: str) -> None:
         self._journal, self._model = Journal(path), model
 
     def key(self, messages: list[Message], options: Sequence[str]) -> str:
+        """A hash of the model, the prompt and the options in their order."""
         return key_for(self._model, messages, options)
 
     def get(self, key: str, options: int) -> Odds | None:
@@ -136,5 +151,6 @@ class OddsJournal:
         return odds if len(odds.logs) == options else None
 
     def put(self, key: str, odds: Odds | None) -> None:
+        """None is not kept, so that it is asked for again."""
         if odds:
             self._journal.put(key, odds)

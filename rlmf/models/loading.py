@@ -79,6 +79,7 @@ def adapter_rank(name: str) -> int:
 
 
 def generation_config(name: str) -> Any:
+    """The model's own, or where it has no such file, one made from its config.json."""
     try:
         return GenerationConfig.from_pretrained(name)
     except OSError:
@@ -148,6 +149,7 @@ def context_window(name: str) -> int | None:
 
 
 def load_model(name: str) -> Any:
+    """Ready to sample from, on the GPU if there is one. An adapter comes on its base."""
     if base := base_of(name):
         # The adapter stays apart: merging a small update into bf16 weights would round much of it away.
         # It takes the model's dtype, as under vLLM, which saves two casts in every layer.
@@ -208,6 +210,7 @@ def untie(model: Any) -> None:
 
 
 def load_weights(name: str, **arguments: Any) -> Any:
+    """`from_pretrained` for a model that is no adapter, with an error that says what to do."""
     try:
         return AutoModelForCausalLM.from_pretrained(name, **arguments)
     except (OSError, SafetensorError) as error:

@@ -43,6 +43,7 @@ class Logits:
         return self.distinct_dv[:, tokens][self.row_c].float()
 
     def log_probability(self, token_c: Tensor) -> Tensor:
+        """Of one token after each context, at a temperature of 1."""
         return self.distinct_dv.float().log_softmax(-1)[self.row_c, token_c]
 
 
@@ -74,6 +75,7 @@ class _Tree:
 
 
 def next_token_logits(model: Any, contexts: Sequence[Tokens]) -> Logits:
+    """The logits that follow each whole context."""
     return logits_at(model, contexts, [[-1]] * len(contexts))
 
 
@@ -149,6 +151,7 @@ def batches(model: Any, contexts: Sequence[Tokens]) -> Iterator[list[int]]:
 
 
 def can_pack(model: Any) -> bool:
+    """Whether its contexts may be run as trees: on a CPU, in one process, for a family that is known to allow it."""
     # Processes must make the same number of forward passes, and the number of trees varies.
     if torch.distributed.is_initialized() or next(model.parameters()).device.type != "cpu":
         return False
@@ -156,6 +159,7 @@ def can_pack(model: Any) -> bool:
 
 
 def has_only_full_attention(config: Any) -> bool:
+    """Whether every layer sees all earlier tokens, with no sliding window and no recurrent state."""
     if kinds := getattr(config, "layer_types", None):
         return set(kinds) == {"full_attention"}
     return getattr(config, "sliding_window", None) is None

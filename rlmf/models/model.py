@@ -80,6 +80,7 @@ class Model:
 
     @property
     def engine_name(self) -> EngineName:
+        """Which engine it has or will have. Asking loads nothing."""
         return "hosted" if self.endpoint else "vllm" if uses_vllm(self._settings) else "transformers"
 
     @property
@@ -99,6 +100,7 @@ class Model:
 
     @property
     def engine(self) -> Engine:
+        """The first use loads it."""
         return self._engine or self.load()
 
     @cached_property
@@ -334,6 +336,7 @@ class Model:
 
 
 def uses_vllm(settings: EngineSettings) -> bool:
+    """Whether a local model runs under vLLM. Settings that need it raise where it is not installed."""
     installed = settings.name != "transformers" and find_spec("vllm") is not None
     if settings.name == "vllm" and not installed:
         raise UserError(

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from typing_extensions import override
 
 from rlmf.core.tags import Span, find_pairs, find_self_judgment
 from rlmf.models.chat import Chat, Tokens
@@ -28,9 +29,11 @@ class Numbers:
     value_k: Tensor
 
     def expected(self) -> Tensor:
+        """The mean of each distribution, which for a confidence is E[c]."""
         return (self.probability_nk * self.value_k).sum(-1).clamp(0, 1)
 
     def sample(self) -> Tensor:
+        """One value from each distribution, by torch's global random numbers."""
         return self.value_k[torch.multinomial(self.probability_nk, 1)[:, 0]]
 
 
@@ -82,6 +85,7 @@ class NumberReader(Reader):
         endings = (*"0123456789", "") if self._reads_two else ("",)
         self._values = [float(f"0.{text}{ending}") for text in self._texts for ending in endings] + [1.0]
 
+    @override
     def contexts(self, prefixes: Sequence[Tokens], written: Sequence[Tokens] | None = None) -> list[Tokens]:
         def starts(tokens: Tokens) -> list[Tokens]:
             if not self._reads_two:
@@ -93,6 +97,7 @@ class NumberReader(Reader):
         following = zip(prefixes, [[]] * len(prefixes) if written is None else written, strict=True)
         return [prefix + start for prefix, tokens in following for start in starts(tokens)]
 
+    @override
     def from_logits(self, logits: Logits, temperature: float = 1.0) -> Numbers:
         # Taken at once, since going back through each choice of tokens costs a tensor as wide as the vocabulary.
         logit_ck, each = logits.of([*self.spelled("01"), *self.digits]) / temperature, 2 + self._reads_two
@@ -103,6 +108,7 @@ class NumberReader(Reader):
         probability_nk = torch.cat([leading_n2[:, :1] * digits_nd, leading_n2[:, 1:]], dim=1)
         return Numbers(probability_nk, probability_nk.new_tensor(self._values))
 
+    @override
     def read(self, model: Any, prefixes: Sequence[Tokens], temperature: float = 1.0) -> Numbers:
         """A second digit is read after the likeliest first one, which takes a pass to find."""
         if not self._reads_two:
@@ -116,10 +122,12 @@ class NumberReader(Reader):
 class PercentageReader(Reader):
     """A number is a whole one from 0 to 100: one token, or one for each digit, with `1` leading to 1, 15 or 100."""
 
+    @override
     def contexts(self, prefixes: Sequence[Tokens], written: Sequence[Tokens] | None = None) -> list[Tokens]:
         starts = [""] if self._has_whole_numbers else ["", *_OPEN_PERCENTAGES]
         return [prefix + self.spelled(start) for prefix in prefixes for start in starts]
 
+    @override
     def from_logits(self, logits: Logits, temperature: float = 1.0) -> Numbers:
         if self._has_whole_numbers:
             probability_nk = (logits.of([self._token_of[str(n)] for n in range(101)]) / temperature).softmax(-1)

@@ -37,10 +37,13 @@ class Sampling(Settings):
 
     @property
     def is_greedy(self) -> bool:
+        """Whether only the likeliest token can be drawn, so that all samples are the same."""
         return self.top_k == 1
 
 
 class Example(Settings):
+    """A question and the answer to it, shown to the model as an earlier turn."""
+
     question: str
     answer: str
 
@@ -106,6 +109,7 @@ class Profile(Settings):
         return self.model_copy(update={"system_prompt": build_messages(bare, "", self.system_prompt)[0]["content"]})
 
     def save(self, folder: Path) -> None:
+        """Write it as rlmf.json, in the current format."""
         write_json(folder / PROFILE_FILE, self.model_dump(mode="json") | {"format": PROFILE_FORMAT})
 
 

@@ -17,6 +17,7 @@ _OUTAGE_SECONDS = 20
 
 
 def endpoint_of(system: MeasuredSystem, url: str | None, model: str | None, key_env: str | None) -> Endpoint | None:
+    """The measured server with the caller's changes, or None for local weights. Its key goes to no other host."""
     measured = system.endpoint
     if not (url or measured):
         if model or key_env:
@@ -37,6 +38,7 @@ def endpoint_of(system: MeasuredSystem, url: str | None, model: str | None, key_
 def model_of(
     measured: MeasuredSystem, weights: str, readout: str, endpoint: Endpoint | None, *, has_a_fit: bool
 ) -> Model:
+    """Under the measured profile, behind `endpoint` if there is one. Nothing is loaded yet."""
     # A hosted model's profile decides which requests are made, and those must stay as they were measured.
     profile = measured.profile if measured.endpoint else measured.profile.model_copy(update={"readout": readout})
     if endpoint:

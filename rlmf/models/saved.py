@@ -19,6 +19,7 @@ def is_a_run(folder: Path) -> bool:
 
 
 def most_trained_in(run: Path) -> Path | None:
+    """The chosen checkpoint, or else the model of RL, pre-SFT or ESMA. None if it has none of them."""
     return next((run / place for place in _IN_A_RUN if (run / place).is_dir()), None)
 
 

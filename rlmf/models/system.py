@@ -14,6 +14,8 @@ SYSTEM_FORMAT = 1
 
 
 class MeasuredSystem(BaseModel):
+    """Which model answered, where, and under which prompt and sampling. A fit holds only for these."""
+
     format: int = SYSTEM_FORMAT
     model: str
     """A Hub id, a hosted model's name, an absolute path, or with `is_in_run` a path from the run's folder."""
@@ -35,6 +37,7 @@ class MeasuredSystem(BaseModel):
         return str(run.path / self.model) if self.is_in_run else self.model
 
     def save(self, path: Path) -> None:
+        """Write it whole, or not at all."""
         write_json(path, self.model_dump(mode="json"))
 
 

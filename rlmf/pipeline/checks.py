@@ -31,6 +31,7 @@ _LARGEST_FOR_24_GB = 4.5
 
 
 def check_start(config: Config) -> None:
+    """Refuse to train a model that lies in the run's own folder."""
     model = Path(config.model).expanduser()
     if config.trains and model.exists() and model.resolve().is_relative_to(config.folder.path.resolve()):
         raise UserError(
@@ -40,6 +41,7 @@ def check_start(config: Config) -> None:
 
 
 def check_data(config: Config, splits: Splits) -> None:
+    """Refuse splits, or filters on them, that leave a stage nothing to train on."""
     if (config.trains or config.select) and not splits["train"]:
         sizes = ", ".join(f"{len(questions)} {split}" for split, questions in splits.items())
         raise UserError(f"The data leaves no question for train ({sizes}). Add more questions.")
@@ -71,6 +73,7 @@ def check_models(config: Config) -> None:
 
 
 def check_weights(config: Config) -> None:
+    """Refuse LoRA, quantising or sharding that cannot work, and warn of a model too large for the settings."""
     from rlmf.training.weights import check_lora, shape_of
 
     model = model_in(config.model)
@@ -100,6 +103,7 @@ def check_weights(config: Config) -> None:
 
 
 def check_gpus(processes: int) -> None:
+    """Refuse more processes than there are GPUs. With no GPU, any number may train."""
     import torch
 
     if 0 < (gpus := torch.cuda.device_count()) < processes:
@@ -169,6 +173,7 @@ def packages_for(name: str, section: TrainerSettings) -> list[tuple[str, str]]:
 
 
 def need(key: str, package: str) -> None:
+    """Raise, with the command that installs it, if the package that the setting `key` needs is absent."""
     if find_spec(package) is None:
         raise UserError(
             f"{key} needs {package}, which is not installed. Run `pip install -c constraints.txt '.[{package}]'` in "

@@ -44,6 +44,7 @@ def config_for(
 
 
 def text_or_file(value: str | None, flag: str) -> str | None:
+    """A flag's text, or that of the file which it names. What looks like a path and is none is refused."""
     if value is None:
         return None
     if value and _is_a_file(value):

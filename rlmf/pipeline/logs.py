@@ -59,6 +59,8 @@ _TO_GO_ON = (
 
 @dataclass(frozen=True)
 class Scoring:
+    """What `rlmf score` was asked to do. With `draws`, the config's model gives the samples."""
+
     config: Config
     """Of the data, the judge, and with `draws` the model."""
     draws: bool = False
@@ -75,6 +77,8 @@ class Scoring:
 
 
 class Scored(NamedTuple):
+    """Where the scored answers were written, and their report if one was made."""
+
     path: Path
     page: "Page | None"
     warnings: list[str]

@@ -49,6 +49,7 @@ def with_limits(
 
 
 def with_earlier_limits(config: Config, record: RunRecord, *, overwrite: bool = False) -> Config | None:
+    """The config with the limits that its run was already sized to, or None if a pilot has to size them."""
     earlier = _sized_earlier(config, record, overwrite)
     return config.with_limits(earlier.limits) if earlier else None
 

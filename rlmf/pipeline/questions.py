@@ -150,6 +150,7 @@ def candidates(config: Config, train: Sequence[Question]) -> list[Question]:
 
 
 def rl_question_count(config: Config, train: Sequence[Question]) -> int:
+    """How many questions RL will take: as many as are asked for, or as there are."""
     wanted = (config.select and config.select.max_questions) or (config.train or TrainSettings()).max_questions
     return min(wanted, len(candidates(config, train)))
 

@@ -44,8 +44,11 @@ class _Order(BaseModel):
 
 
 class Ranks(Protocol):
+    """The processes that train together."""
+
     @property
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """How many there are, on all machines."""
 
     def start(self, path: str, stage: str, *, needs_a_group: bool) -> JudgeCost | None:
         """Run it in every process, and give the first one's result. DeepSpeed needs a group even of one."""
@@ -103,9 +106,12 @@ def _carry_out(path: str, name: str) -> JudgeCost | None:
 
 @dataclass(frozen=True)
 class OwnRanks:
+    """Processes that the command starts itself, on this machine, for each stage."""
+
     size: int
 
     def start(self, path: str, stage: str, *, needs_a_group: bool) -> JudgeCost | None:
+        """As `Ranks.start`. One process forms no group unless it is needed."""
         if self.size == 1 and not needs_a_group:
             return _start(path, stage)
         return in_ranks(stage, partial(_carry_out, path, stage), self.size)
@@ -126,6 +132,7 @@ class LaunchedRanks:
         self._turns = count()
 
     def start(self, path: str, stage: str, *, needs_a_group: bool) -> JudgeCost | None:
+        """As `Ranks.start`. The first process calls it, and the others are in `follow`."""
         turn = next(self._turns)
         with socket.create_server(("", 0)) as listener:
             port = listener.getsockname()[1]
@@ -133,9 +140,11 @@ class LaunchedRanks:
         return self._take_part(path, stage, port)
 
     def dismiss(self) -> None:
+        """Tell the other processes that no more stages will come."""
         self._store.set(str(next(self._turns)), json.dumps(None))
 
     def follow(self) -> None:
+        """For every process but the first: take part in each stage that it hands out, until dismissed."""
         prepare_environment()
         while turn := json.loads(self._store.get(str(next(self._turns)))):
             self._take_part(*turn)
@@ -147,4 +156,5 @@ class LaunchedRanks:
 
 
 def launched_ranks() -> LaunchedRanks | None:
+    """Join the processes of a launcher such as torchrun. None if none started this one."""
     return LaunchedRanks() if {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys() else None

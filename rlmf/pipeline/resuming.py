@@ -26,6 +26,7 @@ NOT_WHILE_GOING_ON = " Let the run go on first: with more steps or rows, --overw
 
 
 def is_finished(stage: Stage, record: RunRecord) -> bool:
+    """Whether it is recorded as finished under these settings, and its files are still there and whole."""
     entry = record.stages.get(stage.name)
     if not (entry and entry.state == "finished" and not stage.changes_since(entry) and stage.outputs[0].exists()):
         return False
@@ -105,6 +106,7 @@ def outdated_by(pending: Sequence[Stage], record: RunRecord, kept: Collection[st
 
 
 def discard(outdated: Collection[str], pending: Sequence[Stage], record: RunRecord, folder: RunFolder) -> None:
+    """Remove the outdated stages' files and entries. Nothing outside the run's folder is touched."""
     # The first system to be evaluated is the others' baseline, so one that is redone keeps its place.
     redone = {stage.name: stage for stage in pending if stage.answer_files() and stage.name in record.stages}
     for name in outdated:
@@ -154,6 +156,7 @@ def reuse_for(config: Config, record: RunRecord, *, redraws: bool) -> Reuse:
 
 
 def note_redraw(record: RunRecord, config: Config, reuse: Reuse, *, is_finished: bool) -> None:
+    """Record since when a hosted model's samples count, so that an interrupted --overwrite goes on."""
     last = record.redraws.get(config.model)
     if reuse.since and (is_finished or last is None or last.since != reuse.since):
         record.redraws[config.model] = Redraw(since=reuse.since, is_finished=is_finished)

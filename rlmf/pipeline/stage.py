@@ -71,6 +71,7 @@ class Run:
 
     @property
     def folder(self) -> RunFolder:
+        """The one at the config's `out`."""
         return self.config.folder
 
     def weights(self, stage: str) -> str:
@@ -94,10 +95,13 @@ class Run:
         return self.config.profile.keeping_system_prompt_of(self.questions("train"))
 
     def questions(self, split: str) -> list[Question]:
+        """One of the run's own splits, as the data stage wrote it."""
         return list(read_records(self.folder.split(split), Question))
 
 
 class Forecast(NamedTuple):
+    """What a stage will cost, said before it runs."""
+
     pairs: int | None = None
     """The most that a stage asks the judge if each answer has one sentence."""
     note: str | None = None
@@ -150,7 +154,8 @@ class Stage(BaseModel):
         """Add as many as the config asks for."""
 
     @abstractmethod
-    def run(self, run: Run) -> JudgeCost | None: ...
+    def run(self, run: Run) -> JudgeCost | None:
+        """Do the work, and write the first of `outputs` last. Gives what the judge was asked, if anything."""
 
     def check(self, plan: "Plan", processes: int) -> Forecast:
         """Refuse what can be found wrong before any long work, and say what the work will cost."""
@@ -182,15 +187,18 @@ class Stage(BaseModel):
 
     @property
     def makes_weights(self) -> bool:
+        """Whether its result is a model."""
         return bool(self.outputs) and self.outputs[0].name == "model"
 
     def changes_since(self, entry: StageRecord) -> list[str]:
+        """The keys of its fingerprint that differ from the recorded one, but for those that cannot matter."""
         was, wanted = entry.fingerprint, self.fingerprint
         # A record need not say which weights it began with.
         passed_over = {*self.moot, *({"weights"} - was.keys())}
         return [key for key in was | wanted if was.get(key) != wanted.get(key) and key not in passed_over]
 
     def record(self, folder: RunFolder, state: Literal["started", "finished"]) -> StageRecord:
+        """Its entry in run.json, with paths from the run's folder so that the folder can be moved."""
         names = {path: path.relative_to(folder.path).as_posix() for path in self.outputs}
         return StageRecord(
             state=state,
@@ -257,9 +265,11 @@ class Plan:
 
     @property
     def trained(self) -> list[TrainingStage]:
+        """The stages so far whose model is evaluated as a system."""
         return [stage for stage in self.stages.values() if isinstance(stage, TrainingStage)]
 
     def of(self, kind: type[Kind]) -> list[Kind]:
+        """The stages so far of this class, or of a subclass."""
         return [stage for stage in self.stages.values() if isinstance(stage, kind)]
 
     def add(self, stage: Stage, keys: Sequence[str] = (), also: Mapping[str, Any] = {}) -> None:
@@ -292,6 +302,7 @@ class Plan:
 
 
 def digest(groups: Iterable[Sequence[Question]]) -> str:
+    """For a fingerprint: how many questions there are, and a hash of them in their order."""
     hashed, count = hashlib.sha256(), 0
     for questions in groups:
         count += len(questions)

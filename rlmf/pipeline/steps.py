@@ -66,6 +66,7 @@ class Steps:
 
     @property
     def count(self) -> int:
+        """How many optimiser steps it makes."""
         return math.ceil(self._rounds * self._steps_a_round)
 
     @property
@@ -83,6 +84,7 @@ class Steps:
 
     @property
     def checkpoints(self) -> int:
+        """How many are left at the end."""
         trainer, every = self.trainer, self.trainer.save_steps
         by_steps = self.count / max(1, every if every >= 1 else math.ceil(every * self.count))
         by_epochs = self._rounds / max(1, self.questions // self.groups)

@@ -23,6 +23,7 @@ _SECONDS_BETWEEN_LOOKS = 2
 
 
 def is_training(config: Config) -> bool:
+    """Whether RL has begun and not finished. It may also have been stopped."""
     entry = config.folder.record().stages.get("train")
     return entry is not None and entry.state == "started"
 

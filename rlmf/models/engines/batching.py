@@ -98,6 +98,7 @@ class Batcher:
         self._lock, self._is_working = threading.Lock(), False
 
     def stream(self, request: StreamRequest) -> Iterator[Completion]:
+        """Join the next batch, and give the answer as it grows. Closing the iterator frees its row."""
         prompt, room = self._engine.chat.prompt_and_room(request, self._engine.window)
         row = _Row(request, prompt, room)
         release_cpu_threads()

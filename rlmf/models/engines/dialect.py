@@ -27,6 +27,8 @@ _TRIAL_SAMPLING = Sampling(temperature=0.7, max_tokens=16)
 
 @dataclass(frozen=True)
 class Dialect:
+    """How one hosted model is to be asked. `fields` are the optional ones that it takes."""
+
     model: str
     limit: str = LIMITS[0]
     """The name of the field that limits a reply's length."""
@@ -46,6 +48,7 @@ class Dialect:
         return {"logprobs": True, "top_logprobs": self.listed} if self.listed else {"logprobs": True}
 
     def body(self, messages: list[Message], sampling: Sampling, seed: int) -> Body:
+        """A chat request with only what this server takes. Greedy sampling becomes a temperature of 0."""
         values = sampling.model_dump() | _WAYS_NOT_TO_THINK
         values |= {"temperature": 0 if sampling.is_greedy else sampling.temperature, "seed": seed}
         return {
@@ -60,6 +63,7 @@ class Dialect:
         return self.body(_TRIAL, sampling.model_copy(update={"max_tokens": _TRIAL_SAMPLING.max_tokens}), seed=0)
 
     def with_field(self, field: str) -> "Dialect":
+        """The same, but that it also sends this."""
         return replace(self, fields=tuple(dict.fromkeys([*self.fields, field])))
 
     def without(self, fields: Collection[str]) -> "Dialect":
@@ -115,6 +119,7 @@ def find_delivery(client: Client, dialect: Dialect) -> Body:
 
 
 def answer_in(reply: ChatReply) -> str:
+    """The reply's text without any thinking."""
     return without_thinking(reply.text).strip()
 
 

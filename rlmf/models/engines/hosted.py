@@ -14,10 +14,11 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+from typing_extensions import override
 
 from rlmf.core.records import Candidates, Message, Token
 from rlmf.core.tags import without_thinking
-from rlmf.models.engine import Completion, Draw, Keep, KeepOdds, Odds, StreamRequest, spells
+from rlmf.models.engine import Completion, Draw, Engine, Keep, KeepOdds, Odds, StreamRequest, spells
 from rlmf.models.engines.alignment import aligned
 from rlmf.models.engines.dialect import (
     Dialect,
@@ -58,7 +59,7 @@ _GOES_ON = re.compile(r"\d|%|</")
 _LookAhead = Callable[[str], Candidates]
 
 
-class HostedEngine:
+class HostedEngine(Engine):
     """Making one checks the URL and the model's name.
 
     With `looks_ahead`, a confidence that begins with a 1 costs a request for the digits that it might have had.
@@ -91,6 +92,7 @@ class HostedEngine:
         """As far as is known. vLLM refuses several that are greedy."""
         return 1 if sampling.is_greedy else self.choices.most
 
+    @override
     def complete(self, draws: Sequence[Draw], sampling: Sampling, keep: Keep) -> None:
         dialect, failures = self.dialect(sampling), list[RLMFError]()
         for setting in () if sampling.is_greedy else changed_fields(sampling):
@@ -121,6 +123,7 @@ class HostedEngine:
         if failures:
             raise failures[0]
 
+    @override
     def stream(self, request: StreamRequest) -> Iterator[Completion]:
         """A server that refuses nothing gets no trial request, so that one answer costs one request."""
         if self._delivery is None:
@@ -141,6 +144,7 @@ class HostedEngine:
             self._delivery = find_delivery(self._client, self.dialect(request.sampling))
         yield from self._stream(request, self.dialect(request.sampling), self._delivery)
 
+    @override
     def score(
         self, conversations: Sequence[list[Message]], texts: Sequence[str], sampling: Sampling
     ) -> list[Completion]:
@@ -180,6 +184,7 @@ class HostedEngine:
         self._client.for_each(range(len(texts)), work)
         return found
 
+    @override
     def odds(self, conversations: Sequence[list[Message]], options: Sequence[str], keep: KeepOdds) -> None:
         trial = self._trial_for_odds
 

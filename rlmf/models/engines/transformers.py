@@ -10,11 +10,12 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from typing_extensions import override
 
 from rlmf.core.records import Candidates, Message, Token
 from rlmf.models.attention import use_shared_attention
 from rlmf.models.chat import Chat, Tokens, spellings_of
-from rlmf.models.engine import LISTED, Completion, Draw, Keep, KeepOdds, Odds, StreamRequest
+from rlmf.models.engine import LISTED, Completion, Draw, Engine, Keep, KeepOdds, Odds, StreamRequest
 from rlmf.models.engines.batching import Batcher
 from rlmf.models.expected import Ahead, with_expectations
 from rlmf.models.hardware import release_cpu_threads, without_cudnn_attention
@@ -32,7 +33,9 @@ _MOST_CACHED_TOKENS = 65536
 _MOST_TOKENS_FOR_STATES = 16384
 
 
-class TransformersEngine:
+class TransformersEngine(Engine):
+    """The one engine that gives exact odds and hidden states. Its log-probabilities are before top-k and top-p."""
+
     def __init__(self, model: Any, chat: Chat) -> None:
         self.model, self.chat = model, chat
         use_shared_attention(model)
@@ -44,11 +47,13 @@ class TransformersEngine:
 
     @classmethod
     def load(cls, name: str) -> Self:
+        """From a Hub id, a model's folder or an adapter, on the GPU if there is one."""
         chat = load_chat(name)
         return cls(load_model(name).eval(), chat)
 
     @cached_property
     def numbers(self) -> NumberReader:
+        """The tokens in which this model writes a confidence."""
         return NumberReader(self.chat)
 
     @property
@@ -56,6 +61,7 @@ class TransformersEngine:
         """At two thirds of the depth. Later layers are mostly about the next token."""
         return max(1, round(len(layers_of(self.model)) * 2 / 3))
 
+    @override
     def complete(self, draws: Sequence[Draw], sampling: Sampling, keep: Keep) -> None:
         groups = [list(same) for _, same in groupby(range(len(draws)), key=lambda number: draws[number][:2])]
         prompts = [self.chat.prompt(draws[group[0]].messages) for group in groups]
@@ -72,9 +78,11 @@ class TransformersEngine:
             for number, completion in zip((n for group in groups[batch] for n in group), made, strict=True):
                 keep(number, completion)
 
+    @override
     def stream(self, request: StreamRequest) -> Iterator[Completion]:
         return self.batcher.stream(request)
 
+    @override
     def score(
         self, conversations: Sequence[list[Message]], texts: Sequence[str], sampling: Sampling
     ) -> list[Completion]:
@@ -93,6 +101,7 @@ class TransformersEngine:
     def with_states(
         self, conversations: Sequence[list[Message]], texts: Sequence[str], layer: int
     ) -> Iterator[Completion]:
+        """As `Model.with_states`, in batches that bound the memory."""
         asked = [(self.chat.prompt(c), self.chat.encode(text)) for c, text in zip(conversations, texts, strict=True)]
         at_once = max(1, _MOST_TOKENS_FOR_STATES // max((len(p) + len(own) for p, own in asked), default=1))
         for start in range(0, len(asked), at_once):
@@ -118,6 +127,7 @@ class TransformersEngine:
 
     @torch.inference_mode()
     @without_cudnn_attention
+    @override
     def odds(self, conversations: Sequence[list[Message]], options: Sequence[str], keep: KeepOdds) -> None:
         spellings = self._tokens_of(options)
         prompts = list(map(self.chat.prompt, conversations))
@@ -145,6 +155,7 @@ class TransformersEngine:
         return Completion("".join(pieces), finish, spelled)
 
     def candidates(self, step: Step, *, digits: bool = True) -> Candidates:
+        """The likeliest tokens at one place, spelled out, and with `digits` every token of digits too."""
         listed = slice(None if digits else LISTED)
         logs = dict(zip(step.token_k[listed].tolist(), step.logprob_k[listed].tolist(), strict=True))
         return [(self.chat.spelling(token), log) for token, log in logs.items() if math.isfinite(log)]

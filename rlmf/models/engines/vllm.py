@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 from transformers import AutoConfig
+from typing_extensions import override
 
 from rlmf.core.records import Candidates, Message, Token
 from rlmf.models import hardware
 from rlmf.models.chat import Tokens
-from rlmf.models.engine import Completion, Draw, EngineSettings, Keep, KeepOdds, StreamRequest
+from rlmf.models.engine import Completion, Draw, Engine, EngineSettings, Keep, KeepOdds, StreamRequest
 from rlmf.models.engines.vllm_worker import ending_with_this_process
 from rlmf.models.expected import Ahead, with_expectations
 from rlmf.models.loading import adapter_rank, base_of, context_window, generation_config, load_chat, stop_tokens
@@ -38,7 +39,9 @@ _Listed = dict[int, Any]
 """vLLM's raw log-probabilities at one place, by token."""
 
 
-class VllmEngine:
+class VllmEngine(Engine):
+    """Its log-probabilities are worked out at the sampling temperature from the 100 likeliest tokens."""
+
     def __init__(self, name: str, settings: EngineSettings) -> None:
         for variable, value in _ENVIRONMENT.items():
             os.environ.setdefault(variable, value)
@@ -60,12 +63,14 @@ class VllmEngine:
         self._llm = LLM(base or name, generation_config="vllm", max_logprobs=_CANDIDATES, **options)
         self._lock = threading.Lock()
 
+    @override
     def complete(self, draws: Sequence[Draw], sampling: Sampling, keep: Keep) -> None:
         prompts = [self._chat.prompt(draw.messages) for draw in draws]
         made = self._sample(prompts, [draw.seed for draw in draws], [draw.is_answer for draw in draws], sampling)
         for number, completion in enumerate(made):
             keep(number, completion)
 
+    @override
     def stream(self, request: StreamRequest) -> Iterator[Completion]:
         """Whole answers, for one caller at a time. `vllm serve` streams and batches, as a hosted model."""
         prompt, room = self._chat.prompt_and_room(request, self._window)
@@ -73,6 +78,7 @@ class VllmEngine:
             [prompt], [request.seed], [True], request.sampling.model_copy(update={"max_tokens": room})
         )
 
+    @override
     def score(
         self, conversations: Sequence[list[Message]], texts: Sequence[str], sampling: Sampling
     ) -> list[Completion]:
@@ -89,6 +95,7 @@ class VllmEngine:
             completions.append(self._completion(tokens, "stop", places, sampling.temperature))
         return self._with_expected(completions, prompts, written, sampling.temperature)
 
+    @override
     def odds(self, conversations: Sequence[list[Message]], options: Sequence[str], keep: KeepOdds) -> None:
         raise UserError(
             "vLLM lists only its likeliest tokens, so it gives no exact odds. Use engine.name=transformers."

@@ -22,6 +22,7 @@ class EndsWithItsOwner:
     """vLLM adds it to the bases of its worker, which it makes before loading any weights. It calls no `__init__`."""
 
     def __new__(cls, *_: object, **__: object) -> Self:
+        """Start watching the process that made the `LLM`."""
         threading.Thread(target=_exit_after, args=(int(os.environ[_OWNER]),), daemon=True).start()
         return super().__new__(cls)
 

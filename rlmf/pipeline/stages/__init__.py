@@ -51,6 +51,7 @@ STAGES: tuple[type[Stage], ...] = (
 def plan_for(
     config: Config, splits: Splits, judge: str, record: RunRecord | None = None, outset: Outset | None = None
 ) -> Plan:
+    """Every stage that the config asks for. `judge` is the judge's name, which goes into fingerprints."""
     plan = Plan(config, splits, judge, record or RunRecord(), outset or Outset())
     for kind in STAGES:
         kind.plan(plan)

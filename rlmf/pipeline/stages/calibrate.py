@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 
+from typing_extensions import override
+
 from rlmf.analysis.fitting import FEWEST_TO_FIT, why_no_fitted
 from rlmf.core.records import Answer
 from rlmf.models.engine import ONE_COPY
@@ -13,7 +15,8 @@ from rlmf.models.saved import identity
 from rlmf.models.system import MeasuredSystem, read_system
 from rlmf.pipeline.config import Config
 from rlmf.pipeline.stage import Forecast, Plan, Run, Stage
-from rlmf.pipeline.stages.evaluate import EvaluatedSystem, EvaluateStage
+from rlmf.pipeline.stages.evaluate import EvaluateStage
+from rlmf.pipeline.systems import EvaluatedSystem
 from rlmf.readouts.calibration import Calibration, read_calibration
 from rlmf.readouts.own import try_readouts, with_own_readouts
 from rlmf.readouts.states import States, read_states
@@ -26,6 +29,8 @@ logger = logging.getLogger(__name__)
 
 
 class CalibrateStage(Stage):
+    """It fits on validation answers, or where there are none, on each half to score the other. It draws nothing."""
+
     system: EvaluatedSystem
     validation: list[Path]
     test: list[Path]
@@ -33,6 +38,7 @@ class CalibrateStage(Stage):
     """For other data: the answers that the run's own calibration was fitted on. They and it are left as they are."""
 
     @classmethod
+    @override
     def plan(cls, plan: Plan) -> None:
         if (settings := plan.config.evaluate) is None:
             return
@@ -66,12 +72,14 @@ class CalibrateStage(Stage):
             stage.free = (*stage.fingerprint, *recorded)
             stage.moot = tuple(key for key in source.moot if key != "readout")
 
+    @override
     def check(self, plan: Plan, processes: int) -> Forecast:
         if names := _own_readouts(plan.config):
             plan.config.find_own_code()
             try_readouts(names, tagged=self.system.form == "tags")
         return super().check(plan, processes)
 
+    @override
     def run(self, run: Run) -> None:
         from rlmf.analysis.calibrating import calibrate
 

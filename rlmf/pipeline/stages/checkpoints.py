@@ -3,6 +3,8 @@
 import logging
 from pathlib import Path
 
+from typing_extensions import override
+
 from rlmf.core.records import Answer
 from rlmf.evaluation.choosing import best_of, merit
 from rlmf.evaluation.trained_on import save_trained_on
@@ -22,6 +24,8 @@ logger = logging.getLogger(__name__)
 
 
 class CheckpointsStage(Stage):
+    """It takes half of validation, and copies the checkpoint with the highest `merit` to `best`."""
+
     system: str
     trained_by: str
     questions: ByDataset
@@ -29,6 +33,7 @@ class CheckpointsStage(Stage):
     """For a watcher: this one checkpoint answers, and none is chosen."""
 
     @classmethod
+    @override
     def plan(cls, plan: Plan) -> None:
         settings = plan.config.evaluate
         if not (settings and settings.checkpoints):
@@ -51,17 +56,21 @@ class CheckpointsStage(Stage):
             )
             plan.add(stage, EVALUATION_KEYS, {"evaluate.checkpoints": True, "readout": _stated(plan.config)})
 
+    @override
     def check(self, plan: Plan, processes: int) -> Forecast:
         return Forecast(self.pairs, per=" a checkpoint")
 
+    @override
     def count_generations(self, plan: Plan, processes: int) -> int:
         [training] = (each for each in plan.trained if each.name == self.trained_by)
         return self.generations * training.count_checkpoints(plan, processes)
 
+    @override
     def outdates(self, record: RunRecord, *, has_changed: bool) -> set[str]:
         """Answers of the last checkpoint must not stand beside those of the one that is chosen now."""
         return {name for name, each in record.stages.items() if each.is_evaluation and self.trained_by in each.after}
 
+    @override
     def run(self, run: Run) -> JudgeCost:
         judge, folder = Judge(run.judge), run.folder.path / self.trained_by
         if self.only:

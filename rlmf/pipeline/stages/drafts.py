@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from statistics import median
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from typing_extensions import override
+
 from rlmf.core.records import Answer, Question
 from rlmf.judge.client import Judge
 from rlmf.judge.verdicts import JudgeCost
@@ -30,7 +32,8 @@ class AnswersStage(Stage):
 
     @classmethod
     @abstractmethod
-    def settings(cls, config: Config) -> JudgedAnswers: ...
+    def settings(cls, config: Config) -> JudgedAnswers:
+        """The part of the config that sizes this round."""
 
     @classmethod
     def sized(cls, plan: Plan, **fields: Any) -> Self:
@@ -42,6 +45,7 @@ class AnswersStage(Stage):
         pairs, generations = judged * settings.answers_each * settings.samples, judged * (1 + settings.samples)
         return cls(pairs=pairs, generations=generations, **fields)
 
+    @override
     def check(self, plan: Plan, processes: int) -> Forecast:
         teacher = self.settings(plan.config).teacher
         if teacher and teacher.states and uses_vllm(plan.config.engine):
@@ -49,6 +53,7 @@ class AnswersStage(Stage):
         self._taught(plan.config, plan.splits)
         return super().check(plan, processes)
 
+    @override
     def count_generations(self, plan: Plan, processes: int) -> int:
         teacher = self.settings(plan.config).teacher
         return self.generations + len(self._taught(plan.config, plan.splits)) * (teacher.answers_each if teacher else 0)
@@ -71,24 +76,30 @@ class AnswersStage(Stage):
 
 
 class DraftsStage(AnswersStage):
+    """The answers for the first round of pre-SFT, which FUT learns from too."""
+
     round = 0
 
     @classmethod
+    @override
     def settings(cls, config: Config) -> Drafts:
         return (config.sft or SftSettings()).drafts
 
     @classmethod
+    @override
     def plan(cls, plan: Plan) -> None:
         if plan.config.sft and not plan.config.sft.from_run:
             cls.add_to(plan, "sft")
 
     @classmethod
     def add_to(cls, plan: Plan, command: str) -> None:
+        """Plan it as a part of `command`. FUT needs it also in a run with no pre-SFT."""
         stage = cls.sized(plan, name="drafts", command=command, outputs=[plan.folder.drafts])
         # The rounds share out the questions.
         shares = ("sft.second_round.max_questions", "sft.second_round.teacher.max_questions")
         plan.add(stage, ["sft.drafts.", *shares, *PROMPT_KEYS, "sampling.", "judge.prompt"])
 
+    @override
     def run(self, run: Run) -> JudgeCost:
         from rlmf.training.sft.drafts import draw_drafts
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+from typing_extensions import override
+
 from rlmf.core.records import Question
 from rlmf.esma.stages import EVOLVE_KEYS, PATCH_KEYS, TEST_KEYS, EsmaRun, esma_findings
 from rlmf.judge.client import Judge
@@ -18,9 +20,12 @@ Step = Literal["evolve", "test", "patch"]
 
 
 class EsmaStage(Stage):
+    """One of ESMA's three steps. Only evolving takes every process that trains."""
+
     step: Step
 
     @classmethod
+    @override
     def plan(cls, plan: Plan) -> None:
         if (settings := plan.config.esma) is None:
             return
@@ -41,6 +46,7 @@ class EsmaStage(Stage):
         if settings.patch:
             add("patch", f"esma:patching:{settings.split}", esma.patch_outputs, esma.patch_answers, PATCH_KEYS)
 
+    @override
     def run(self, run: Run) -> JudgeCost:
         assert run.config.esma is not None
         held_out, judge = run.questions(run.config.esma.split), Judge(run.judge)
@@ -54,6 +60,7 @@ class EsmaStage(Stage):
                 esma.patch(judge)
         return judge.cost
 
+    @override
     def results(self, run: Run) -> list[Findings]:
         assert run.config.esma is not None
         return esma_findings(run.folder.path / "esma", run.config.esma) if self.step == "test" else []

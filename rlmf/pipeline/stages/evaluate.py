@@ -7,30 +7,28 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import BaseModel
+from typing_extensions import override
 
-from rlmf.core.prompt import FORMAT_INSTRUCTION
 from rlmf.core.records import THRESHOLD, Answer, Question
-from rlmf.core.systems import BASE, BEST_PROMPT, NUMERIC, can_ship
+from rlmf.core.systems import BASE, can_ship
 from rlmf.core.tags import TAG
 from rlmf.evaluation.answering import Form, Wording, answer_questions
-from rlmf.evaluation.baselines import HEDGE_PROMPTS, IN_WORDS
+from rlmf.evaluation.baselines import HEDGE_PROMPTS
 from rlmf.evaluation.choosing import best_of
 from rlmf.evaluation.settings import EvaluateSettings
 from rlmf.hedges.map import load_map
 from rlmf.judge.client import Judge
 from rlmf.judge.verdicts import JudgeCost
 from rlmf.models.model import Missing, Model
-from rlmf.models.profile import Profile, saved_profile
-from rlmf.models.saved import identity, is_ours, model_in, states_its_confidence
+from rlmf.models.profile import saved_profile
+from rlmf.models.saved import identity, model_in
 from rlmf.models.system import MeasuredSystem, read_system
-from rlmf.pipeline.config import Config
 from rlmf.pipeline.forecast import try_out
 from rlmf.pipeline.questions import ByDataset, for_fitting, to_evaluate_on
 from rlmf.pipeline.stage import GENERATION_KEYS, JUDGE_KEYS, Plan, Run, Stage, digest
-from rlmf.readouts.table import BEST, STATED
+from rlmf.pipeline.systems import EvaluatedSystem, can_judge_itself, own_systems, prompted_baselines
 from rlmf.runs import RunRecord
 from rlmf.support.errors import UserError
 from rlmf.support.files import read_records, write_records
@@ -44,40 +42,11 @@ _ENGINE_KEYS = ("endpoint.urls", "endpoint.omits", "engine.dtype")
 EVALUATION_KEYS = ("evaluate.max_questions", "evaluate.samples", *_ENGINE_KEYS, *JUDGE_KEYS, *GENERATION_KEYS)
 _DRAFT_KEYS = ("sft.drafts.instruction", "sft.drafts.examples")
 _SELF_JUDGMENT = "evaluate.self_judgment"
-# The best prompt comes after the others, whose samples it can use.
-_PROMPTS = IN_WORDS | {BEST_PROMPT: HEDGE_PROMPTS["blank"], NUMERIC: FORMAT_INSTRUCTION}
-
-
-class EvaluatedSystem(BaseModel):
-    name: str
-    made_by: str = BASE
-    """The stage that made its model, or `BASE` for the config's."""
-    form: Literal["tags", "words", "plain"] = "tags"
-    """Where its confidence stands. A `plain` system states none, and has that of its tokens."""
-    instruction: str | None = None
-    """A baseline's, in place of the model's own."""
-    chooses_its_prompt: bool = False
-
-    def profile(self, run: Run) -> Profile:
-        config = run.config
-        if self.instruction is not None:
-            return config.profile.model_copy(update={"instruction": self.instruction, "readout": "sampled"})
-        if self.made_by != BASE:
-            return saved_profile(run.weights(self.made_by))
-        profile = run.training_profile() if config.trains else config.profile
-        if not config.endpoint:
-            # No config sets it, since it is what the weights were taught.
-            profile = profile.model_copy(update={"decimals": saved_profile(model_in(config.model)).decimals})
-        if self.form != "plain":
-            return profile
-        if config.sft:
-            # As for the drafts, whose accuracy pre-SFT should preserve.
-            return profile.plain(config.sft.drafts.instruction, config.sft.drafts.examples)
-        is_about_tags = config.trains or profile.instruction == FORMAT_INSTRUCTION
-        return profile.plain("" if is_about_tags else profile.instruction, profile.examples)
 
 
 class EvaluateStage(Stage):
+    """It draws an answer and K samples for each question, has them judged, and records how the system was asked."""
+
     system: EvaluatedSystem
     split: str
     questions: ByDataset
@@ -89,6 +58,7 @@ class EvaluateStage(Stage):
     asks_a_hosted_model = True
 
     @classmethod
+    @override
     def plan(cls, plan: Plan) -> None:
         config, settings = plan.config, plan.config.evaluate
         if settings is None:
@@ -135,7 +105,7 @@ class EvaluateStage(Stage):
             if system.form == "plain":
                 keys += _DRAFT_KEYS
                 also["writes_tags"] = False
-            if split == settings.split and settings.self_judgment and _can_judge_itself(config, system):
+            if split == settings.split and settings.self_judgment and can_judge_itself(config, system):
                 threshold = config.train.trainer_arguments.get("threshold") if config.train else None
                 also[_SELF_JUDGMENT] = stage.self_judgment_threshold = THRESHOLD if threshold is None else threshold
             # The samples are kept, so it costs only the judging.
@@ -144,8 +114,8 @@ class EvaluateStage(Stage):
                 keys.append("readout")
             plan.add(stage, keys, also)
 
-        own = _own_systems(plan, settings)
-        for system in [*_baselines(config), *own]:
+        own = own_systems(plan, settings)
+        for system in [*prompted_baselines(config), *own]:
             add(system, settings.split, held_out, is_dispensable=bool(config.sft) and system.form == "plain")
         # On other data, a run is tested as it was fitted and chosen on its own.
         if validation and (settings.error_rate or not (settings.data and config.trains)):
@@ -162,6 +132,7 @@ class EvaluateStage(Stage):
         return True
 
     @classmethod
+    @override
     def make_way(cls, plan: Plan, outdated: Collection[str]) -> None:
         """No weight depends on the read-out, so a system that is already saved takes the config's."""
         readout = plan.config.readout
@@ -174,14 +145,17 @@ class EvaluateStage(Stage):
                 measured.profile = measured.profile.model_copy(update={"readout": readout})
                 measured.save(path)
 
+    @override
     def answer_files(self) -> Mapping[Path, Sequence[Question]]:
         return dict(zip(self.outputs, self.questions.values(), strict=True))
 
+    @override
     def outdates(self, record: RunRecord, *, has_changed: bool) -> set[str]:
         """A checkpoint that was chosen, and is no longer asked for, must not stand in for the last one."""
         chooser = f"checkpoints:{self.system.made_by}"
         return {chooser} & set(record.stages[self.name].after) - set(self.after) if has_changed else set()
 
+    @override
     def requests(self, run: Run) -> set[Missing]:
         model = run.model(self.system.made_by, self.system.profile(run))
 
@@ -207,6 +181,7 @@ class EvaluateStage(Stage):
         # Which prompt will answer is not known yet, so the dearest stands in.
         return to_choose | max(to_answer, key=len)
 
+    @override
     def run(self, run: Run) -> JudgeCost:
         system, judge = self.system, Judge(run.judge)
         model = run.model(system.made_by, system.profile(run))
@@ -297,6 +272,7 @@ def answers_of(
     samples: int | None = None,
     self_judgment_threshold: float | None = None,
 ) -> Iterator[Answer]:
+    """Scored answers, with the run's seed and by default its K, also judged against any passages."""
     samples, seed = samples or _settings(run).samples, run.config.seed
     return answer_questions(
         model,
@@ -312,6 +288,7 @@ def answers_of(
 
 
 def wording(run: Run) -> Wording:
+    """How this run reads hedges: by its rater if it has one, and otherwise by its hedge map."""
     rater = None
     if endpoint := run.config.rater:
         name = served_model(Client(endpoint), "evaluate.rater.model")
@@ -323,66 +300,6 @@ def wording(run: Run) -> Wording:
 def _settings(run: Run) -> EvaluateSettings:
     assert run.config.evaluate is not None
     return run.config.evaluate
-
-
-def _baselines(config: Config) -> list[EvaluatedSystem]:
-    """Those that are prompts for the untrained model."""
-    names = [name for name in _PROMPTS if name in config.baselines]
-    if names and not (config.trains or config.endpoint) and is_ours(model_in(config.model)):
-        raise UserError(
-            f"The baselines are prompts for an untrained model, and {config.model} is trained. "
-            "Run `rlmf evaluate RUN --data FILE`, which has both, or evaluate each model into the same --out."
-        )
-    return [
-        EvaluatedSystem(
-            name=name,
-            form="tags" if _PROMPTS[name] == FORMAT_INSTRUCTION else "words",
-            instruction=_PROMPTS[name],
-            chooses_its_prompt=name == BEST_PROMPT,
-        )
-        for name in names
-    ]
-
-
-def _own_systems(plan: Plan, settings: EvaluateSettings) -> list[EvaluatedSystem]:
-    """The config's model and all that the run makes of it. The main one comes last."""
-    # The run's own RL is planned before the baselines that vary it.
-    stages = sorted(plan.trained, key=lambda each: (each.has_checkpoints, each.command != "evaluate"))
-    in_words = [EvaluatedSystem(name=s.system, made_by=s.name, form="words") for s in stages if s.hedges_in_words]
-    in_tags = [EvaluatedSystem(name=s.system, made_by=s.name) for s in stages if not s.hedges_in_words]
-    if plan.config.sft:
-        has_learned_tags = states_its_confidence(model_in(plan.config.model)) and _has_written_tags(plan, BASE, True)
-        return [EvaluatedSystem(name=BASE, form="tags" if has_learned_tags else "plain"), *in_words, *in_tags]
-    name = settings.system or BASE
-    untrained = EvaluatedSystem(name=name, form="tags" if _writes_tags(plan, name) else "plain")
-    return [*in_words, *([untrained] if untrained.name not in {s.system for s in stages} else []), *in_tags]
-
-
-def _can_judge_itself(config: Config, system: EvaluatedSystem) -> bool:
-    """It takes local weights that were trained to state a confidence."""
-    if config.endpoint or system.form != "tags" or system.instruction is not None:
-        return False
-    return system.made_by != BASE or is_ours(model_in(config.model))
-
-
-def _writes_tags(plan: Plan, system: str) -> bool:
-    """Of the config's own model. Under `best` it may as well, unless that would change the user's system prompt."""
-    config = plan.config
-    if config.writes_tags is not None:
-        return config.writes_tags
-    if config.readout in STATED:
-        return True
-    if not config.endpoint and is_ours(model_in(config.model)):
-        return True
-    if config.system_prompt:
-        return False
-    # Either form gives token probabilities, so the answers that are there can stay.
-    return _has_written_tags(plan, system, config.readout == BEST)
-
-
-def _has_written_tags(plan: Plan, system: str, if_new: bool) -> bool:
-    earlier = (each for name, each in plan.record.stages.items() if name.startswith(f"evaluate:{system}:"))
-    return next((each.fingerprint.get("writes_tags", True) for each in earlier), if_new)
 
 
 def _needed_by(system: EvaluatedSystem, plan: Plan) -> list[str]:

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from typing_extensions import override
+
 from rlmf.core.records import Answer, Question
 from rlmf.core.systems import SFT
 from rlmf.judge.verdicts import JudgeCost
@@ -44,6 +46,7 @@ class FirstRoundStage(Stage):
     outlasts_more_data = True
 
     @classmethod
+    @override
     def plan(cls, plan: Plan) -> None:
         settings, model = plan.config.sft, first_model(plan.folder)
         if settings and settings.second_round and not settings.from_run:
@@ -51,6 +54,7 @@ class FirstRoundStage(Stage):
             stage = cls(name=FIRST_ROUND, command="sft", outputs=outputs, after=["drafts"], place="ranks")
             plan.add(stage, [*keys, *GENERATION_KEYS])
 
+    @override
     def run(self, run: Run) -> None:
         learn_the_drafts(run, first_model(run.folder).parent)
 
@@ -61,26 +65,31 @@ class OwnAnswersStage(AnswersStage):
     round = 1
 
     @classmethod
+    @override
     def settings(cls, config: Config) -> SecondRound:
         return (config.sft and config.sft.second_round) or SecondRound()
 
     @classmethod
+    @override
     def plan(cls, plan: Plan) -> None:
         if FIRST_ROUND in plan.stages:
             outputs = [plan.folder.own_answers]
             stage = cls.sized(plan, name=OWN_ANSWERS, command="sft", outputs=outputs, after=[FIRST_ROUND])
             plan.add(stage, [f"sft.second_round.{key}" for key in JudgedAnswers.model_fields])
 
+    @override
     def check(self, plan: Plan, processes: int) -> Forecast:
         if why := _why_no_second_round(plan.config, plan.splits["train"]):
             logger.warning("The second round of pre-SFT is left out, so the stated number will be less sharp. %s", why)
             return Forecast()
         return super().check(plan, processes)
 
+    @override
     def count_generations(self, plan: Plan, processes: int) -> int:
         is_left_out = _why_no_second_round(plan.config, plan.splits["train"])
         return 0 if is_left_out else super().count_generations(plan, processes)
 
+    @override
     def run(self, run: Run) -> JudgeCost:
         from rlmf.evaluation.answering import answer_questions
 

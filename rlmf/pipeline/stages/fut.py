@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from typing_extensions import override
+
 from rlmf.core.records import Answer
 from rlmf.core.systems import SFT
 from rlmf.evaluation.baselines import HEDGE_PROMPTS
@@ -15,10 +17,13 @@ from rlmf.training.settings import SftSettings
 
 
 class FutStage(TrainingStage):
+    """Fine-tuning with pre-SFT's settings, each sentence hedged by a fixed phrase for its g (Eikema et al. 2025)."""
+
     hedges_in_words = True
     outlasts_more_data = True
 
     @classmethod
+    @override
     def plan(cls, plan: Plan) -> None:
         settings, folder = plan.config.evaluate, plan.folder.path / "fut"
         if not (settings and "fut" in settings.baselines):
@@ -33,10 +38,12 @@ class FutStage(TrainingStage):
             {"the hedge map": settings.hedge_map and load_map(settings.hedge_map).name},
         )
 
+    @override
     def check(self, plan: Plan, processes: int) -> Forecast:
         check_sft(plan, processes)
         return Forecast()
 
+    @override
     def run(self, run: Run) -> None:
         from rlmf.hedges.templates import hedge_fixed
         from rlmf.training.sft.train import fine_tune

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from typing_extensions import override
+
 from rlmf.core.records import Answer, Question
 from rlmf.core.systems import REWRITTEN
 from rlmf.hedges.map import load_map
@@ -13,9 +15,12 @@ from rlmf.support.files import read_records, write_records
 
 
 class RewriteStage(Stage):
+    """It follows calibration, so the words are for the read-out that was chosen."""
+
     source: EvaluateStage
 
     @classmethod
+    @override
     def plan(cls, plan: Plan) -> None:
         settings = plan.config.rewrite
         if not (settings and plan.config.evaluate):
@@ -39,9 +44,11 @@ class RewriteStage(Stage):
         plan.add(stage, [*keys, "readout"], {"the hedge map": load_map(settings.hedge_map).name} | plan.rater)
         stage.after += revising
 
+    @override
     def answer_files(self) -> Mapping[Path, Sequence[Question]]:
         return dict(zip(self.outputs, self.source.questions.values(), strict=True))
 
+    @override
     def run(self, run: Run) -> None:
         settings, journal = run.config.rewrite, run.folder.journal("rewriter")
         assert settings is not None

@@ -1,5 +1,7 @@
 """Data selection: the questions that RL trains on."""
 
+from typing_extensions import override
+
 from rlmf.core.systems import BASE
 from rlmf.judge.client import Judge
 from rlmf.judge.verdicts import JudgeCost
@@ -11,7 +13,10 @@ from rlmf.support.files import write_records
 
 
 class SelectStage(Stage):
+    """It scores candidates with the untrained model, unless the strategy is `random`, and keeps those for RL."""
+
     @classmethod
+    @override
     def plan(cls, plan: Plan) -> None:
         if settings := plan.config.select:
             eligible, selected = candidates(plan.config, plan.splits["train"]), plan.folder.selected
@@ -22,6 +27,7 @@ class SelectStage(Stage):
             stage.generations = len(eligible) * {"random": 0, "active": settings.samples}.get(settings.strategy, rated)
             plan.add(stage, ["select.", *PROMPT_KEYS, "sampling.", "train.only.", "train.max_questions"])
 
+    @override
     def run(self, run: Run) -> JudgeCost | None:
         from rlmf.evaluation.answering import Wording
         from rlmf.hedges.map import load_map

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+from typing_extensions import override
+
 from rlmf.core.records import THRESHOLD, Answer, Question
 from rlmf.core.systems import SFT
 from rlmf.data.splits import question_key
@@ -20,10 +22,13 @@ _HELD_OUT = ("validation", "test")
 
 
 class SftStage(TrainingStage):
+    """The only round of pre-SFT, the second of two, or a copy of what `from_run` has made."""
+
     from_run: str | None = None
     outlasts_more_data = True
 
     @classmethod
+    @override
     def plan(cls, plan: Plan) -> None:
         settings, folder = plan.config.sft, plan.folder.path / SFT
         if settings and settings.from_run:
@@ -37,6 +42,7 @@ class SftStage(TrainingStage):
                 stage.after, stage.place = [OWN_ANSWERS], "alone"
             plan.add(stage, ["sft.", *GENERATION_KEYS, *(["train.threshold"] if settings.second_round else [])])
 
+    @override
     def check(self, plan: Plan, processes: int) -> Forecast:
         if self.from_run:
             _check_lender(plan, self.from_run)
@@ -44,6 +50,7 @@ class SftStage(TrainingStage):
             check_sft(plan, processes)
         return Forecast()
 
+    @override
     def run(self, run: Run) -> None:
         if self.from_run:
             return _copy(RunFolder.at(self.from_run), run)
@@ -59,6 +66,7 @@ class SftStage(TrainingStage):
 
 
 def check_sft(plan: Plan, processes: int) -> None:
+    """Build the trainer's config now, so that a bad setting is refused before any draft is drawn."""
     from rlmf.training.sft.train import rehearse
 
     with keeping_the_environment():
@@ -66,6 +74,7 @@ def check_sft(plan: Plan, processes: int) -> None:
 
 
 def borrow(theirs: Path, ours: Path) -> None:
+    """Copy another run's file, if it has one and this run has none."""
     if theirs.exists() and not ours.exists():
         with whole(ours) as partial:
             shutil.copyfile(theirs, partial)

@@ -6,6 +6,8 @@ import os
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from typing_extensions import override
+
 from rlmf.core.records import Question
 from rlmf.core.systems import BASE, GRPO, RLMF, SFT
 from rlmf.evaluation.trained_on import is_among, trained_on
@@ -38,6 +40,8 @@ logger = logging.getLogger(__name__)
 
 
 class RlStage(TrainingStage):
+    """It goes on from its last checkpoint when it was stopped, or is given more steps or questions."""
+
     changes: dict[str, Any]
     """What a baseline sets otherwise than the `train` section does."""
     steps_made: int = 0
@@ -45,12 +49,14 @@ class RlStage(TrainingStage):
     has_checkpoints = True
 
     @classmethod
+    @override
     def plan(cls, plan: Plan) -> None:
         if plan.config.train:
             cls.add_to(plan, name="train", command="train", system=trained_system(plan.config.train), changes={})
 
     @classmethod
     def add_to(cls, plan: Plan, *, name: str, command: str, system: str, changes: dict[str, Any]) -> None:
+        """Plan RL in the folder `name`, with `changes` to the `train` section, to be evaluated as `system`."""
         folder = plan.folder.path / name
         stage = cls(
             name=name,
@@ -108,13 +114,16 @@ class RlStage(TrainingStage):
         questions = rl_question_count(plan.config, plan.splits["train"])
         return Steps.rehearse(plan.config, self._settings(plan.config, processes), processes, questions)
 
+    @override
     def count_generations(self, plan: Plan, processes: int) -> int:
         steps = self.steps(plan, processes)
         return steps.generations * max(0, steps.count - self.steps_made) // max(1, steps.count)
 
+    @override
     def count_checkpoints(self, plan: Plan, processes: int) -> int:
         return self.steps(plan, processes).checkpoints
 
+    @override
     def check(self, plan: Plan, processes: int) -> Forecast:
         if "select" in plan.record.stages and not plan.config.select and not self.changes:
             logger.warning(
@@ -157,6 +166,7 @@ class RlStage(TrainingStage):
                 f"pass {model} as --model, with another --out."
             )
 
+    @override
     def run(self, run: Run) -> JudgeCost | None:
         from rlmf.training.rl.train import train
 
@@ -169,20 +179,24 @@ class RlStage(TrainingStage):
 
 
 def trained_system(settings: TrainSettings) -> str:
+    """What the report calls the model that these settings train: `rlmf`, `grpo` or the control `shuffled`."""
     if settings.trainer_arguments.get("advantage") == "grpo":
         return GRPO
     return "shuffled" if settings.trainer_arguments.get("shuffle_self_judgments") else RLMF
 
 
 def start_of_rl(config: Config) -> str:
+    """The stage whose model RL starts from, or `BASE`."""
     return SFT if config.sft else BASE
 
 
 def needed_by_rl(config: Config) -> list[str]:
+    """The names of the stages that must have finished first, anchors aside."""
     return [SFT if config.sft else "data", *(["select"] if config.select else [])]
 
 
 def rl_questions(run: Run) -> list[Question]:
+    """The selected questions, or without selection the candidates."""
     if run.config.select:
         return list(read_records(run.folder.selected, Question))
     return candidates(run.config, run.questions("train"))
