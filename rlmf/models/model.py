@@ -144,7 +144,8 @@ class Model:
         """`count` independent completions of each question, the first `answers` of them with their tokens.
 
         The random numbers follow from the seed and what is asked, wherever its row stands. Two systems therefore face
-        the same luck, which narrows the interval of their paired difference.
+        the same luck, which narrows the interval of their paired difference. With `more_room`, one that is cut off is
+        drawn again with 4 times the limit, and from a hosted model then with 16 times.
         """
         made = self._complete(self._wanted(questions, count, seed, answers, tagged), self.profile.sampling, more_room)
         return [made[start : start + count] for start in range(0, len(made), count)]
@@ -217,6 +218,7 @@ class Model:
         """Each text as if the model had written it, with the tokens that it would have come with.
 
         For a model that writes tags, a text without any gets them, with the numbers that the model would expect.
+        A text is tokenised afresh, so where the model had spelled a word otherwise, its score differs from the draw's.
         """
         conversations, sampling = list(map(self.profile.messages, questions)), self.profile.sampling
         if not conversations:

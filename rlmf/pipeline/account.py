@@ -38,7 +38,10 @@ class _UsageFile(BaseModel):
 
 
 class Account:
-    """A stage in a process of its own has an account of its own, with what is left of the cap."""
+    """A stage in a process of its own has an account of its own, with what is left of the cap.
+
+    Trials, retries and cut answers count. An NLI judge, a rewriter, the probes and a rater other than the judge do not.
+    """
 
     def __init__(self, config: Config) -> None:
         self.config, self.budget = config, Budget(config.max_requests)

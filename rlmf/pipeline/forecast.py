@@ -46,6 +46,7 @@ def try_out(
     """Do the `work` on a few items, and say what the rest of the command will take, unless that has been said.
 
     The journal and the judge's cache keep what it pays for. `pairs` are the items' share of the account's.
+    It is rough: one system's trial stands for all, and no discount for a cached prompt is counted.
     """
     account = OPEN_ACCOUNT.get()
     if account is None or account.has_forecast:

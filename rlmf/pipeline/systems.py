@@ -71,7 +71,10 @@ def prompted_baselines(config: Config) -> list[EvaluatedSystem]:
 
 
 def own_systems(plan: Plan, settings: EvaluateSettings) -> list[EvaluatedSystem]:
-    """The config's model and all that the run makes of it. The main one comes last."""
+    """The config's model and all that the run makes of it. The main one comes last.
+
+    A run that trains also measures the untrained model, as `base`, since a fall in accuracy is judged against it.
+    """
     # The run's own RL is planned before the baselines that vary it.
     stages = sorted(plan.trained, key=lambda each: (each.has_checkpoints, each.command != "evaluate"))
     in_words = [EvaluatedSystem(name=s.system, made_by=s.name, form="words") for s in stages if s.hedges_in_words]

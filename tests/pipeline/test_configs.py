@@ -85,6 +85,24 @@ def test_the_recipes_ship_the_best_read_out():
     assert {load_config(name).readout for name in ("demo", "audit", "gpu-24gb", "gpu-80gb")} == {"best"}
 
 
+def test_what_is_meant_for_the_audits_own_model_or_facts_reaches_no_others(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    bare, file = load_config("audit"), {"data.source": ["my.xlsx"]}
+    first, on_a_file = (config_for("run", "audit", flags, []) for flags in ({}, file))
+    assert (first.out, on_a_file.out) == ("runs/audit", "runs/audit-my")
+    assert first.examples
+    assert first.evaluate.max_questions < bare.evaluate.max_questions
+    assert on_a_file.instruction == first.instruction != bare.instruction
+    assert (on_a_file.examples, on_a_file.limits, on_a_file.data) == (None, bare.limits, bare.data)
+
+    theirs = [({"model": "big"} | file, []), ({"model": "big", "endpoint.urls": "http://127.0.0.1:1"}, [])]
+    theirs += [({"system_prompt": "You work in a shop."}, []), ({}, ["model=big"]), ({}, ["readout=sampled"])]
+    for flags, changes in theirs:
+        config = config_for("run", "audit", flags, changes)
+        assert (config.instruction, config.examples, config.writes_tags) == (bare.instruction, None, None)
+        assert (config.sampling, config.evaluate.max_questions) == (bare.sampling, bare.evaluate.max_questions)
+
+
 def test_a_time_is_a_text_and_a_leading_zero_is_no_octal():
     config = load_config("demo", {}, ["instruction=12:30", "seed=010"])
     assert (config.instruction, config.seed) == ("12:30", 10)
