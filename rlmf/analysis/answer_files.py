@@ -28,6 +28,7 @@ class GivenPath:
 
     @classmethod
     def parse(cls, argument: str) -> "GivenPath":
+        """An argument that exists is a path, even if it holds an equals sign."""
         name, is_named, path = argument.partition("=")
         # Sweeps call their folders `lr=1e-5`.
         if not is_named or Path(argument).exists():
@@ -40,6 +41,8 @@ class GivenPath:
 
 @dataclass(frozen=True)
 class AnswersFile:
+    """One file of answers, the argument that led to it, and its system's folder if it lies in a run."""
+
     path: Path
     given: GivenPath
     source: SystemFolder | None
@@ -75,7 +78,10 @@ class AnswersFile:
 
 
 def files_in(paths: Sequence[GivenPath]) -> list[AnswersFile]:
-    """Each once, at its first place. One that is named alone and with its run is read as a part of the run."""
+    """Each once, at its first place. One that is named alone and with its run is read as a part of the run.
+
+    Within a run, the systems come as they were evaluated. In any other folder, the oldest file comes first.
+    """
     found: dict[tuple[Path, str | None], AnswersFile] = {}
     for given in paths:
         if not given.path.exists():
@@ -124,7 +130,10 @@ def _stages(run: RunFolder) -> dict[str, StageRecord]:
 
 
 def _check_whole(run: RunFolder, stages: Mapping[str, StageRecord], within: Path) -> None:
-    """Refuse answers, at or below `within`, that have fewer lines than the run wrote."""
+    """Refuse answers, at or below `within`, that have fewer lines than the run wrote.
+
+    To drop a system from a report, delete its whole folder in `eval/`.
+    """
     for stage in stages.values():
         for output, written in stage.lines.items():
             file = run.path / output

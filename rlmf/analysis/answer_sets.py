@@ -40,6 +40,8 @@ class OtherScale:
 
 
 class SeededAnswer(NamedTuple):
+    """An answer, with what tells it from the answers of other runs to the same question."""
+
     answer: Answer
     seed: str
     """The answer's seed, or where it has none, the run folder that it came from."""
@@ -48,6 +50,8 @@ class SeededAnswer(NamedTuple):
 
 @dataclass(frozen=True)
 class AnswerSet:
+    """One system's answers on one dataset, over all seeds. Its arrays follow `rows`, with NaN for missing."""
+
     system: str
     dataset: str
     rows: list[SeededAnswer]
@@ -60,6 +64,7 @@ class AnswerSet:
 
     @classmethod
     def of(cls, system: str, dataset: str, rows: Sequence[SeededAnswer]) -> "AnswerSet":
+        """From rows in any order. Those that failed are set apart."""
         # Sorted, so that no resample, example or tie depends on the order of the rows.
         ordered = []
         for _, group in groupby(sorted(rows, key=_question_and_seed), key=_question_and_seed):
@@ -77,12 +82,14 @@ class AnswerSet:
         return replace(sets[0], dataset=every.dataset, rows=every.rows, failed=every.failed)
 
     def where(self, is_kept: Callable[[Answer], object]) -> "AnswerSet":
+        """The answers that pass, failed ones too. If all do it is this very set, which keeps what it has cached."""
         rows, failed = ([row for row in each if is_kept(row.answer)] for each in (self.rows, self.failed))
         is_whole = len(rows) + len(failed) == len(self.rows) + len(self.failed)
         return self if is_whole else replace(self, rows=rows, failed=failed)
 
     @cached_property
     def answers(self) -> list[Answer]:
+        """Without those that failed."""
         return [row.answer for row in self.rows]
 
     @cached_property
@@ -97,6 +104,7 @@ class AnswerSet:
 
     @cached_property
     def sentences(self) -> list[list[Sentence]]:
+        """Each answer's, also those that claim nothing."""
         return list(map(sentences_of, self.answers))
 
     @cached_property
@@ -108,10 +116,12 @@ class AnswerSet:
 
     @property
     def is_a_log(self) -> bool:
+        """It states no confidence, and is to be judged by whatever signal it holds."""
         return self.plain and not self.is_for_accuracy
 
     @cached_property
     def claims(self) -> list[list[Sentence]]:
+        """Each answer's sentences that count. "I hope this helps!" does not, unless it has a g or `grounded`."""
         return [claims_among(each, answer.question) for answer, each in zip(self.answers, self.sentences, strict=True)]
 
     @cached_property
@@ -140,10 +150,12 @@ class AnswerSet:
 
     @property
     def signal(self) -> str | None:
+        """The name of the answers' best signal: `mixed` where they differ, and None where none has any."""
         return MIXED if len(self.signals_used) > 1 else next(iter(self.signals_used), None)
 
     @property
     def has_a_stand_in(self) -> bool:
+        """It states no confidence, and a signal such as g takes its place."""
         return self.plain and self.signal not in (None, CONFIDENCE)
 
     @cached_property
@@ -170,6 +182,7 @@ class AnswerSet:
 
     @cached_property
     def other_scale(self) -> OtherScale | None:
+        """None unless over 5% of its c, or of its g, lie above 1 and up to 100."""
         return _other_scale(self.answers, self.sentences)
 
     @cached_property
@@ -196,10 +209,12 @@ class AnswerSet:
 
     @cached_property
     def mean_intrinsic(self) -> Floats:
+        """Each answer's mean g, whether or not it has a confidence."""
         return self._mean_of("intrinsic")
 
     @cached_property
     def mean_grounded(self) -> Floats:
+        """How far the passages support each answer's claims, on average."""
         return self._mean_of("grounded")
 
     def _mean_of(self, value: Literal["expressed", "intrinsic", "grounded"]) -> Floats:
@@ -210,10 +225,12 @@ class AnswerSet:
 
     @cached_property
     def p_correct(self) -> Floats:
+        """As stored. Nothing is fitted here."""
         return np.array([answer.p_correct for answer in self.answers], dtype=float)
 
     @cached_property
     def correct(self) -> Floats:
+        """1 for right, 0 for wrong, and NaN with no grade or label."""
         return np.array([answer.correct for answer in self.answers], dtype=float)
 
     @cached_property
@@ -223,6 +240,7 @@ class AnswerSet:
 
     @cached_property
     def labelled(self) -> Indices:
+        """The places of the answers that are known to be right or wrong."""
         return np.flatnonzero(~np.isnan(self.correct))
 
     @cached_property
@@ -259,10 +277,12 @@ class AnswerSet:
         return np.array([numbers.setdefault(self.keys[row], len(numbers)) for row in rows], dtype=np.intp)
 
     def count_questions(self, rows: Indices) -> int:
+        """Among these answers. Several seeds' answers to one question count once."""
         return len({self.keys[row] for row in rows})
 
 
 def question_of(answer: Answer) -> str:
+    """The id and text by which two systems' answers are paired. Empty if it has neither."""
     text = question_text(answer)
     return f"{answer.id or ''}\0{text}" if answer.id or text else ""
 
@@ -274,6 +294,7 @@ def in_first_half(answer: Answer) -> bool:
 
 
 def question_text(answer: Answer) -> str:
+    """Without outer spaces, and in one Unicode form, so that files from different programs match."""
     return unicodedata.normalize("NFC", answer.question).strip()
 
 

@@ -1,4 +1,9 @@
-"""Fitting `fitted` and `p_correct`, and choosing a read-out. No answer is scored by a fit that saw its question."""
+"""Fitting `fitted` and `p_correct`, and choosing a read-out. No answer is scored by a fit that saw its question.
+
+Test answers are scored by the fits and the choice on all validation answers. Validation answers are scored in five
+folds, and `best` is chosen from those values. Questions that differ only in case, spacing or punctuation count as one,
+a conversation's turns are held out together, and questions that chose a checkpoint are left out of every fit.
+"""
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
@@ -35,6 +40,8 @@ _FOLDS = 5
 
 @dataclass(frozen=True)
 class Calibrated:
+    """The fits to save, and the answers with their held-out values in place."""
+
     calibration: Calibration
     validation: list[Answer]
     test: list[Answer]
@@ -50,6 +57,8 @@ def calibrate(
     """`unfitted` says what was asked for. With no validation answers, each half of `test` is scored by the other.
 
     `shipped` was fitted on `validation` earlier, perhaps by other rules. It then scores every question that is new.
+
+    One that it saw is scored by a fit on the other half of its questions.
     """
     placed = _in_one_conversation([*validation, *test])
     is_by_halves = not (pool := _free(validation))

@@ -13,6 +13,7 @@ from rlmf.readouts.best_signal import P_CORRECT
 
 
 def categories_of(of: AnswerSet, handover: Handover | None) -> list[Category]:
+    """The largest first, or none if no answer names one. An accuracy has an exact (Clopper-Pearson) interval."""
     written = [answer.category or "" for answer in of.answers]
     spelled = spellings(written)
     if not any(spelled.values()):

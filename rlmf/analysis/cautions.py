@@ -42,6 +42,7 @@ def warnings_of(
 
 
 def kind_of(warning: str) -> str:
+    """The words before its colon, by which warnings are grouped."""
     return warning.partition(": ")[0]
 
 

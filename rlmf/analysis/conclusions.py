@@ -18,6 +18,8 @@ _QUESTIONS = {
 
 @dataclass(frozen=True)
 class Conclusion:
+    """One of the three questions, with its answer in words, such as "Yes on 2 of 3"."""
+
     question: str
     answer: str
     tone: str
@@ -27,6 +29,7 @@ class Conclusion:
 
 
 def conclusions(summary: Summary, system: str) -> list[Conclusion]:
+    """In order: does it beat a constant, does it predict being right, and did accuracy fall?"""
     results = [result for result in summary.results if result.system == system]
     averages = [_average_score(results), _average_auroc(results), _average_change(summary, system)]
     found = []

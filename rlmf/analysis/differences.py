@@ -26,6 +26,7 @@ _NONE_SHARED = "No question is {} in both."
 
 
 def difference_of(of: AnswerSet, baseline: AnswerSet) -> Difference:
+    """Each figure is on the questions that have it in both, matched by id and text, or else by what was asked."""
     baseline = under_its_ids(of, baseline)
     ours, theirs = paired(of, of.scored, baseline, baseline.scored)
     faithfulness, by_readout = _faithfulness(of, ours, baseline, theirs) if len(ours) else ({}, {})

@@ -29,6 +29,12 @@ _LEAST_OVERLAP = 0.1
 
 @dataclass(frozen=True)
 class Evidence:
+    """All that was read for one report, sorted into systems, datasets and splits. It holds no figure yet.
+
+    Rows of one system and dataset are pooled if their `seed` differs, or they have none and come from different runs. A
+    row with no `system` takes its file's name. Rows of the train split are reported only where there are no others.
+    """
+
     reported: list[AnswerSet]
     is_of_test: bool
     """They are test answers, and not validation answers in their place."""
@@ -48,6 +54,7 @@ class Evidence:
     """What people typed into the review sheet. The answers have those labels already."""
 
     def lineup(self, dataset: str) -> Lineup:
+        """Which system is compared with which, among those that answered this dataset."""
         sets = (of for of in self.reported if of.dataset == dataset)
         return Lineup.of((replace(self.systems[of.system], plain=of.plain) for of in sets), self.baseline)
 

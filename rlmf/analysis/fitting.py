@@ -44,6 +44,7 @@ class Lacks:
 
 
 def fit_without_states(answers: Sequence[Answer], lacks: Lacks) -> Fits:
+    """`fitted` and `p_correct` from what any engine gives, but for those that `lacks` rules out."""
     return _fit(answers, list(map(sentence_features, answers)), lacks)
 
 
@@ -63,6 +64,8 @@ def fit_with_states(answers: Sequence[Answer], lacks: Lacks, states: States) -> 
 
 
 def fit_to_labels(described: Sequence[Described], lacks: Lacks) -> Fits:
+    """`p_correct`, with `grounded` and without. Refusals are left out, and get the share of them that was right."""
+
     def fit(rows: Sequence[Described], why_not: str | None) -> Regression | None:
         right = [float(bool(answer.correct)) for answer, _ in rows]
         if why_not or not rows:
@@ -78,6 +81,8 @@ def fit_to_labels(described: Sequence[Described], lacks: Lacks) -> Fits:
 
 
 def lacks_of(whole: Sequence[Answer], *halves: Sequence[Answer]) -> Lacks:
+    """Which fits these answers cannot bear. If halves are given, each must bear a fit too."""
+
     def first(why_not: Callable[[Sequence[Answer]], str | None]) -> str | None:
         in_a_half = next(filter(None, map(why_not, halves)), None)
         return f"in each half of the questions {in_a_half}" if in_a_half else why_not(whole)
@@ -93,6 +98,7 @@ def lacks_of(whole: Sequence[Answer], *halves: Sequence[Answer]) -> Lacks:
 
 
 def why_no_fitted(answers: Sequence[Answer]) -> str | None:
+    """A clause for a note, or None if there are enough questions and g varies."""
     usable = list(filter(has_tokens_and_g, answers))
     if (count := count_questions(usable)) < FEWEST_TO_FIT:
         return f"it takes {FEWEST_TO_FIT} questions with log-probabilities and a g, and there were {count}"
@@ -106,6 +112,7 @@ def has_enough_states(answers: Sequence[Answer], states: States) -> bool:
 
 
 def why_no_p_correct(described: Sequence[Described], *, grounded: bool) -> str | None:
+    """A clause for a note, or None if there are enough labels, and enough of them right and wrong."""
     labelled = [answer for answer, _ in _labelled(described, grounded=grounded)]
     if (count := count_questions(labelled)) < FEWEST_LABELS:
         needed = "passages" if grounded else "a confidence"
@@ -122,6 +129,7 @@ def key_of(answer: Answer) -> str:
 
 
 def count_questions(answers: Iterable[Answer]) -> int:
+    """Those that differ only in case, spacing or punctuation count as one."""
     return len({question_key(answer) or answer.id for answer in answers})
 
 

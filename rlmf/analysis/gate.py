@@ -24,7 +24,11 @@ class _Change:
 
 
 def falls_in(summary: Summary, margin: float) -> list[str]:
-    """A sentence for each. It is an error if nothing can be compared, since a gate that cannot fail guards nothing."""
+    """A sentence for each. It is an error if nothing can be compared, since a gate that cannot fail guards nothing.
+
+    The candidates are a user's own systems and the newest, each against its natural baseline. A paired figure needs ten
+    questions. A fall counts only if it is shown to exceed `margin`, so few questions can hide a large one.
+    """
     gated = [each for each in summary.differences if each.gated]
     changes = [change for each in gated for change in _changes(each)]
     # The more figures are looked at, the further each must fall, or an equal candidate would often fail (Bonferroni).

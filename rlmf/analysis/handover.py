@@ -27,7 +27,12 @@ _SHOWN_THRESHOLDS = (0.0, 0.2, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 
 def handover_of(of: AnswerSet, validation: AnswerSet | None, chose: Set[str], error_rate: float | None) -> Handover:
-    """`chose` holds the questions that chose a checkpoint."""
+    """The threshold, its check, and what some other thresholds would do. The check never moves the threshold.
+
+    It is fitted on validation answers whose questions are neither in `of` nor in `chose`, which holds those that chose
+    a checkpoint. With none, a hash of the question picks one half of `of`, and the other half is the check. Like
+    accuracy, the guarantee rests on the grading.
+    """
     fit, fit_rows, check_rows = _fit_and_check(of, validation, chose)
     rate, on_p_correct = error_rate or DEFAULT_ERROR_RATE, of.has_p_correct and fit.has_p_correct
     fit_values, values = (each.p_correct if on_p_correct else each.weakest for each in (fit, of))

@@ -28,10 +28,12 @@ class Entrant:
 
     @property
     def is_the_users(self) -> bool:
+        """Its name has no meaning in the table of systems, so only the order of the paths places it."""
         return self.role is None
 
     @property
     def is_untrained(self) -> bool:
+        """It is the model as it came, under some prompt."""
         return self.role in _UNTRAINED
 
     @property
@@ -41,6 +43,7 @@ class Entrant:
 
     @property
     def comes_before_rl(self) -> bool:
+        """RL's settings do not touch it, so runs that differ only in those share it."""
         return self.role is not None and comes_before_rl(self.role)
 
     @property
@@ -59,6 +62,7 @@ class Lineup:
 
     @classmethod
     def of(cls, systems: Iterable[Entrant], named: str | None) -> "Lineup":
+        """`named` is ignored if that system did not answer this dataset."""
         ordered = sorted(systems, key=lambda each: each.order)
         return cls(ordered, next((each for each in ordered if each.name == named), None))
 
@@ -84,7 +88,12 @@ class Lineup:
         return None if start == system else start
 
     def baselines(self, system: Entrant) -> list[Entrant]:
-        """All that it is compared with, the natural baseline first."""
+        """All that it is compared with, the natural baseline first.
+
+        A prompt, `fut` or `sft` is compared with the untrained model, and a later system with `sft` too, and with those
+        that its row in the table of systems names. A user's own is compared with the first of their own. A variant is
+        first compared with the same system of the first run.
+        """
         for_accuracy = self.starting_point(system)
         if system.plain or system == self.named:
             return [for_accuracy] if for_accuracy else []

@@ -46,6 +46,7 @@ _OF_CALIBRATION = ("brier", "log_loss", "ece", "rms_calibration_error", "auroc",
 
 
 def result_of(of: AnswerSet, calibration: Calibration | None = None) -> Result:
+    """Every figure that needs no other system. Verdicts, warnings and categories are added later."""
     result = what_decides(of, calibration)
     _add_shares(result, of)
     _add_means(result, of)
@@ -92,6 +93,7 @@ def what_decides(of: AnswerSet, calibration: Calibration | None = None) -> Resul
 
 
 def checkpoint_of(of: AnswerSet, step: int, chosen: bool) -> Checkpoint:
+    """The few figures that the plot over training steps shows."""
     score, floor = None, None
     reasons: dict[str, str] = {}
     if len(of.scored):
@@ -125,6 +127,7 @@ def per_answer_figures(of: AnswerSet) -> dict[str, Floats]:
 
 
 def why_no_labels(of: AnswerSet) -> str:
+    """The reason to give beside a missing accuracy, for a set that has no graded answer."""
     return _NONE_WHOLE if all(answer.truncated for answer in of.answers) else NO_LABELS
 
 

@@ -72,9 +72,11 @@ class SummaryExcerpt(BaseModel):
 
     @property
     def threshold_over(self) -> Over:
+        """Which of an answer's confidences the threshold is held against."""
         return self.handover[0].over if self.handover else "weakest"
 
     def of(self, system: str | None) -> "SummaryExcerpt":
+        """Only what it says of this system. The verdict is dropped if it is about another."""
         return SummaryExcerpt(
             ship=self.ship if system and self.ship and self.ship.system == system else None,
             results=[each for each in self.results if each.get("system") == system],
@@ -90,6 +92,8 @@ class SummaryExcerpt(BaseModel):
 
 @dataclass(frozen=True)
 class ShippedSystem:
+    """All that it takes to ask a system as it was measured, and to read its answers as the report did."""
+
     name: str | None
     """None for a model that no report is about."""
     model: str
@@ -110,6 +114,7 @@ class ShippedSystem:
 
     @property
     def readout(self) -> str:
+        """The one that the verdict names, or else the one that was measured."""
         return (self.summary.ship and self.summary.ship.readout) or self.measured_readout
 
     @property

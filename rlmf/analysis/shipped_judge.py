@@ -72,6 +72,7 @@ def judge_for(
 
 
 def save_judge(path: str | Path, export: Path) -> None:
+    """Tell an export which judge the run at `path` used, but not where it is."""
     own = _judge_of(path)
     exported = _ExportedJudge(kind="chat" if own.is_chat else "nli", model=own.model, prompt=own.prompt)
     write_json(export / JUDGE_FILE, exported.model_dump(mode="json"))

@@ -58,11 +58,17 @@ class _Choice:
 
 
 def best_of(evidence: Evidence) -> str | None:
+    """The system that would be chosen, whatever its verdict. None if none has a confidence that can be scored."""
     return choice.system.name if (choice := _choose(evidence)) else None
 
 
 def ship_of(evidence: Evidence, results: Sequence[Result]) -> Ship:
-    """`results` are those of all the reported answers."""
+    """Choose a system, and certify it on questions that chose nothing. Certifying never changes the choice.
+
+    Validation answers choose. Where a system has under 30, and half of its test answers are more, one half of the
+    questions chooses and the other certifies. All datasets are pooled. Prompts, `fut` and circular scores are only
+    there to be compared with. `results` are those of all the reported answers.
+    """
     if (choice := _choose(evidence)) is None:
         return _nothing_to_ship(evidence)
     name = choice.system.name

@@ -35,6 +35,8 @@ _METRICS = ("auroc", "brier", "ece")
 
 @dataclass(frozen=True)
 class Signals:
+    """The signals of one set of answers, side by side, so that they can be compared on the same rows."""
+
     values: dict[str, Floats]
     """Per answer, with higher for surer, and NaN for missing."""
     rows: Indices
@@ -47,6 +49,7 @@ class Signals:
 
 
 def signal_label(signal: str) -> str:
+    """As a table or a legend calls it. A user's own keeps its name."""
     return _LABELS.get(signal, signal)
 
 
@@ -79,6 +82,7 @@ def signals_in(of: AnswerSet) -> Signals | None:
 
 
 def signals_of(of: AnswerSet) -> list[Signal]:
+    """Each signal's figures and cost. One that does not lie from 0 to 1 gets only an AUROC, with higher as surer."""
     if (signals := signals_in(of)) is None:
         return []
     tokens = _columns([answer.signal_tokens or {} for answer in of.answers])

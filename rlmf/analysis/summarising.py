@@ -24,6 +24,7 @@ from rlmf.core.systems import RLMF, SFT, label
 
 
 def summarise(evidence: Evidence, error_rate: float | None) -> Summary:
+    """All of summary.json. `error_rate` is the one that the user named for the hand-over, if any."""
     by_dataset = {
         dataset: {of.system: of for of in sets} for dataset, sets in groupby(evidence.reported, lambda of: of.dataset)
     }

@@ -14,6 +14,8 @@ ShipVerdict = Literal["ship", "do not ship", "too few questions", "not measured"
 
 
 class Assessment(BaseModel):
+    """The answer to one of the three questions, on one dataset."""
+
     answer: Literal["yes", "no", "cannot tell"]
     reason: str
     questions_needed: int | None = None
@@ -23,6 +25,8 @@ class Assessment(BaseModel):
 
 
 class Assessments(BaseModel):
+    """The three questions, for one system on one dataset. `verdicts_of` says what each answer takes."""
+
     beats_constant: Assessment | None
     predicts_being_right: Assessment | None
     """Both are null for a system that was asked for no confidence, unless a signal stands in for the second."""
@@ -58,20 +62,30 @@ class ReadoutFigures(BaseModel):
 
 
 class Result(BaseModel):
+    """One system on one dataset. A figure that is a bare number has its 95% interval, if any, in `intervals`.
+
+    The three floors are `constant_cmfg_star`, of the `best_constant`; `category_cmfg_star`, of the best constant per
+    category; and `shuffled_cmfg_star`, of its own confidences in a random order. `accuracy` and the figures after it
+    hold c against being right: `rlmf.metrics` explains them. `first_sampled` and `last_sampled` are in UTC.
+    """
+
     system: str
     dataset: str
     split: str | None = None
     judge: str | None = None
     judges: list[str] = []
     expressed_by: list[str] = []
+    """Where c comes from: `tags`, `tokens`, `llm` for a rater of hedges, `map` for the hedge map, or `none`."""
     raters: list[str] = []
     circular: bool = False
+    """A hedge map both wrote and read the text, so the score shows only that it agrees with itself."""
     checkpoint: int | None = None
     n: int
     """Answers, over all seeds, with those that failed."""
     questions: int
     seeds: int
     left_out: int
+    """The answers that have no sentence with a g, and so no faithfulness."""
     readable: float | None = None
     readable_as_sampled: float | None = None
     """The expected read-out always writes a number. This is the share where the model itself did."""
@@ -102,12 +116,14 @@ class Result(BaseModel):
     """In cMFG*, paired: what is lost by taking the number as it is written."""
     cmfg_star_by_seed: dict[str, float] = {}
     effective_questions: float | None = None
+    """How many equally weighted questions would give as steady a mean as cMFG* is."""
     best_constant: float | None = None
     constant_cmfg_star: float | None = None
     category_cmfg_star: float | None = None
     shuffled_cmfg_star: float | None = None
     gain_over_constant: Estimate | None = None
     beats_constant: bool = False
+    """The gain's whole interval lies above 0, and the score is not circular."""
     gain_over_tokens: Estimate | None = None
     """cMFG*, less that of the same answers under the `tokens` read-out."""
     rank_correlation: float | None = None
@@ -152,13 +168,16 @@ class Result(BaseModel):
 
     @property
     def plain(self) -> bool:
+        """It was asked for no confidence."""
         return self.expressed_by == ["none"]
 
     @property
     def has_a_stand_in(self) -> bool:
+        """It states no confidence, and `signal` takes its place."""
         return self.plain and self.signal is not None
 
     def estimate(self, name: str) -> Estimate | None:
+        """The figure of this name, together with its interval."""
         value = getattr(self, name)
         return None if value is None else Estimate(value, self.intervals.get(name))
 
@@ -238,12 +257,15 @@ class Handover(BaseModel):
 
     @property
     def usable_threshold(self) -> float | None:
+        """The guaranteed one, or else the provisional one. None if its check failed."""
         if self.threshold is None:
             return self.provisional_threshold
         return None if self.check_failed else self.threshold
 
 
 class Signal(BaseModel):
+    """One confidence signal of one system on one dataset, as a predictor of being right."""
+
     system: str
     dataset: str
     signal: str
@@ -334,6 +356,8 @@ class Ship(BaseModel):
 
 
 class Summary(BaseModel):
+    """The whole of summary.json. The page, the spreadsheet and the terminal take their figures from it."""
+
     format: int = SUMMARY_FORMAT
     headline: str
     """The system that the first screen is about."""

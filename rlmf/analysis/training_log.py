@@ -21,6 +21,8 @@ _LARGEST = 1e100
 
 @dataclass(frozen=True)
 class TrainingLog:
+    """One run's `train/metrics.jsonl`, with the alarms of its GRPO baseline too."""
+
     curves: dict[str, dict[float, float]]
     """Each metric's value by step."""
     alarms: list[Alarm]

@@ -60,6 +60,8 @@ def marked_key(answer: Answer, grade: bool | None) -> str:
 
 @dataclass(frozen=True)
 class TypedLabels:
+    """The labels and notes that were typed for one report's folder, filed by `review_key`."""
+
     folder: Path
     kept: _Kept
 

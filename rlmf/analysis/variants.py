@@ -60,7 +60,11 @@ class SystemFolder:
 
 
 def variants_of(role: str, sources: Sequence[SystemFolder]) -> tuple[dict[SystemFolder, str], list[str]]:
-    """The system that each source's answers belong to, and a note if that is not one for all."""
+    """The system that each source's answers belong to, and a note if that is not one for all.
+
+    Runs are compared in the settings that the answers rest on, from run.json or else config.yaml. So two that differ
+    only in RL still share `sft`. Answers that an earlier release graded are not pooled with newer ones.
+    """
     recipes = {source: recipe for source in sources if len(sources) > 1 and (recipe := _recipe(source))}
     firsts: list[SystemFolder] = []
     first_of = {}

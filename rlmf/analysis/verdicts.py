@@ -37,6 +37,12 @@ class Start:
 
 
 def verdicts_of(result: Result, of: AnswerSet, start: Start | None, *, alone: bool) -> Assessments:
+    """Each answer is by a 95% interval, and is "cannot tell" between a yes and a no.
+
+    It beats a constant if the gain lies above 0, and does not if it lies below 0.02. It predicts being right if AUROC
+    lies above 0.5, and does not if it lies below 0.55. Accuracy fell if the paired change lies below 0, and did not if
+    it lies above -0.05. `alone` says that no other system answered this dataset.
+    """
     fell = _no_longer_finishes(result, start) or _qualified(
         _accuracy_fell(start, alone), "no", [result, start.result] if start else []
     )

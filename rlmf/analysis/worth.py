@@ -58,7 +58,11 @@ def over_the_floor(
 
 
 def what_training_buys(summary: Summary, systems: Mapping[str, Entrant]) -> str:
-    """Of the headline if it is trained, or else of the most trained system that states a number."""
+    """Of the headline if it is trained, or else of the most trained system that states a number.
+
+    Training is called not worth its cost only if the intervals rule out that any of its read-outs gains 0.02 more than
+    the floor.
+    """
     stating = [r for r in summary.results if systems[r.system].is_trained and "sampled" in r.readouts]
     if not stating:
         return ""

@@ -24,6 +24,8 @@ _RESAMPLES = 400
 
 
 class Opinion(NamedTuple):
+    """A judge's verdict on one row, and how likely it holds a yes to be."""
+
     yes: bool
     probability: float
     g: float | None = None
@@ -32,6 +34,8 @@ class Opinion(NamedTuple):
 
 @dataclass(frozen=True)
 class Disagreement:
+    """A row on which the judge differs from the reference. `probability` is the judge's, of a yes."""
+
     question: str
     text: str
     against: list[str]
@@ -42,6 +46,8 @@ class Disagreement:
 
 @dataclass(frozen=True)
 class Audit:
+    """How well a judge matches a reference on `n` rows, with the disagreements that it was surest of."""
+
     judge: str
     reference: str
     n: int
@@ -59,6 +65,7 @@ class Audit:
 
 
 def check_labelled(rows: Sequence[AuditRow]) -> None:
+    """Refuse rows of which none has a label, since there would be nothing to hold the judge against."""
     if all(row.label is None for row in rows):
         raise UserError("No row has a label. Add a 'label' column, or compare two judges with --against URL.")
 

@@ -44,6 +44,7 @@ class AuditRow:
 
 
 def gold_by_question(source: str) -> dict[str, list[str]]:
+    """A source's accepted answers, in the form that `read_audit_rows` takes."""
     return {normalised(question.question): question.gold for question in read_questions(DataSettings(source=source))}
 
 

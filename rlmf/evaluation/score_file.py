@@ -19,6 +19,7 @@ MOST_PAIRS = 100_000
 
 
 def check_output(source: Path, out: Path, *, overwrite: bool) -> None:
+    """Refuse to replace a file that is not ours. The input itself may be replaced, if nothing of it is lost."""
     in_place = out.exists() and source.exists() and out.samefile(source)
     check_replaceable(out, _is_an_answer_a_line if in_place else holds_our_answers, overwrite=overwrite)
 

@@ -18,6 +18,7 @@ _ANSWERS_AT_ONCE = 64
 
 
 def score_with_progress(judge: Judge, answers: Sequence[Answer], max_samples: int | None) -> Iterator[Answer]:
+    """`score_answers` in batches, under a progress bar. Each batch is yielded once it is judged."""
     for batch in in_batches("Scoring", answers, "answers", _ANSWERS_AT_ONCE):
         yield from score_answers(judge, batch, max_samples)
 
@@ -64,10 +65,12 @@ def _sourced(answer: Answer, sentences: Sequence[Sentence]) -> Sourced:
 
 
 def has_passages(question: Question) -> bool:
+    """Blank ones do not count."""
     return any(map(str.strip, question.context or []))
 
 
 def with_grades(judge: Judge, answers: Sequence[Answer]) -> list[Answer]:
+    """With `correct` filled in for each that `needs_a_grade`. The others come back as they are."""
     grades = iter(grade(judge, [(answer, plain_answer(answer)) for answer in answers if needs_a_grade(answer)]))
     return [each.model_copy(update={"correct": next(grades)}) if needs_a_grade(each) else each for each in answers]
 
@@ -78,6 +81,7 @@ def needs_a_grade(answer: Answer) -> bool:
 
 
 def sentences_to_judge(answer: Answer) -> list[Sentence]:
+    """Those that it holds, or else those in its tags, or else its plain text, split."""
     if answer.sentences is not None:
         return answer.sentences
     text = answer.text or ""
@@ -85,4 +89,5 @@ def sentences_to_judge(answer: Answer) -> list[Sentence]:
 
 
 def plain_answer(answer: Answer) -> str:
+    """What it says, without tags or thinking. With no text, its sentences are joined."""
     return " ".join(s.text for s in answer.sentences or []) if answer.text is None else plain_text(answer.text)

@@ -26,6 +26,7 @@ class _Stored(BaseModel):
 
 
 def hashes_of(questions: Iterable[Question]) -> set[str]:
+    """Questions that differ only in case, spacing or punctuation share a hash."""
     return set(map(_hash, questions))
 
 
@@ -41,10 +42,12 @@ def trained_on(model: str) -> set[str]:
 
 
 def save_trained_on(hashes: Collection[str], folder: Path) -> None:
+    """Into a model's folder, so that the list goes wherever the weights do."""
     write_json(folder / TRAINED_ON_FILE, _Stored(hashes=sorted(hashes)).model_dump())
 
 
 def is_among(question: Question, hashes: Collection[str]) -> bool:
+    """`hashes` come from `hashes_of` or `trained_on`."""
     return _hash(question) in hashes
 
 

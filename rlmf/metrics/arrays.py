@@ -22,6 +22,7 @@ def known_pairs(left: ArrayLike, right: ArrayLike) -> tuple[Floats, Floats]:
 
 
 def from_0_to_1(values: Floats, name: str, advice: str) -> Floats:
+    """The values as they are. If any lies outside, the error names the argument and gives the advice."""
     if len(values) and not 0 <= values.min() <= values.max() <= 1:
         raise UserError(
             f"`{name}` must lie from 0 to 1, and runs from {values.min():g} to {values.max():g}. {advice} "

@@ -28,6 +28,8 @@ _DIGITS = 9
 
 @dataclass(frozen=True)
 class Estimate:
+    """A figure with its interval. In JSON it is `{"value": …, "interval": [low, high]}`."""
+
     value: float
     interval: tuple[float, float] | None
     """95%, or None where there are too few questions to resample."""
@@ -39,6 +41,7 @@ class Estimate:
 
     @property
     def is_below_zero(self) -> bool:
+        """By more than chance."""
         return self.interval is not None and self.interval[1] < 0
 
 
@@ -52,6 +55,8 @@ def estimates(
 
     They get `counts`, of shape (resamples, questions): how often each resample drew each question.
     `effective` is how many questions the statistics rest on, where they weigh some more than others.
+
+    The intervals allow for the luck of the questions alone, and not for a training seed's or a judge's mistakes.
     """
     whole = statistics(np.ones((1, questions)))
     values = {name: round(float(each[0]), _DIGITS) for name, each in whole.items() if not np.isnan(each[0])}
@@ -97,6 +102,8 @@ class _Sums:
 
 
 class ResampledFaithfulness:
+    """cMFG* and its floor. Each resample gets bins, weights and a best constant of its own."""
+
     def __init__(self, scores: Confidences, question: Indices) -> None:
         self.effective_questions = float(1 / np.sum(np.bincount(question, weights=scores.weights) ** 2))
         """How many equally weighted questions would give as steady a mean (Kish)."""
@@ -113,6 +120,7 @@ class ResampledFaithfulness:
         self._cells = _Sums(1 / scores.lengths[owner], cell, question[owner])
 
     def cmfg_star(self, counts: Floats) -> dict[str, Floats]:
+        """The score without its floor, which costs more, in the form that `estimates` takes."""
         return {"cmfg_star": np.vecdot(self._weights(counts), self._faithfulness(counts))}
 
     def against_the_constant(self, counts: Floats) -> dict[str, Floats]:
@@ -162,6 +170,7 @@ class ResampledCalibration:
         self._sizes, self._right = _Sums(np.ones(len(correct)), level, question), _Sums(correct, level, question)
 
     def __call__(self, counts: Floats) -> dict[str, Floats]:
+        """Per resample: `auroc`, which is NaN unless it drew both outcomes, and `ece` and `brier`."""
         sizes, right = self._sizes(counts), self._right(counts)
         wrong = sizes - right
         rights, wrongs = right.sum(axis=1), wrong.sum(axis=1)
@@ -176,10 +185,13 @@ class ResampledCalibration:
 
 
 class ResampledMean:
+    """A mean over answers, so a question that several seeds answered counts once for each."""
+
     def __init__(self, values: Floats, question: Indices) -> None:
         self._sums, self._sizes = np.bincount(question, weights=values), np.bincount(question).astype(float)
 
     def __call__(self, counts: Floats) -> Floats:
+        """One mean for each resample."""
         return counts @ self._sums / (counts @ self._sizes)
 
 
@@ -192,6 +204,7 @@ class ResampledRankCorrelation:
         self._question = question
 
     def __call__(self, counts: Floats) -> Floats:
+        """One correlation for each resample. Tied values share their mean rank."""
         drawn, ranks = counts[:, self._question], []
         for sums, level in zip(self._sizes, self._levels, strict=True):
             sizes = sums(counts)

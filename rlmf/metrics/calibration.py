@@ -32,7 +32,7 @@ class Reliability(NamedTuple):
 
 
 class RiskCoverage(NamedTuple):
-    """For each distinct confidence, highest first: the share of answers at or above it, and how many are wrong."""
+    """For each distinct confidence, highest first: the share of answers at or above it, and their error rate."""
 
     threshold: Floats
     coverage: Floats
@@ -40,12 +40,24 @@ class RiskCoverage(NamedTuple):
 
 
 def brier(confidence: ArrayLike, correct: ArrayLike) -> float | None:
+    """The mean squared gap between confidence and being right. Lower is better, and always saying 0.5 gets 0.25.
+
+    Args:
+        confidence: One for each answer, from 0 to 1.
+        correct: 1 or True for a right answer, and 0 or False for a wrong one. Partial credit lies between.
+
+    Returns:
+        The score, or None if no answer has both values.
+    """
     c, y = _probabilities(confidence, correct)
     return float(np.mean((c - y) ** 2)) if len(c) else None
 
 
 def log_loss(confidence: ArrayLike, correct: ArrayLike) -> float | None:
-    """In nats. 0 and 1 are moved in by the machine epsilon, so that it stays finite."""
+    """The mean surprise at the outcomes, in nats. It takes and returns what `brier` does.
+
+    A confidence of 0 or 1 is moved in by the machine epsilon, so that the loss stays finite.
+    """
     c, y = _probabilities(confidence, correct)
     if not len(c):
         return None
@@ -65,22 +77,52 @@ def reliability(confidence: ArrayLike, correct: ArrayLike, *, bins: int = 10) ->
 
 
 def ece(confidence: ArrayLike, correct: ArrayLike, *, bins: int = 10) -> float | None:
-    """Expected calibration error."""
+    """Expected calibration error: the mean gap between confidence and accuracy, over bins of confidence.
+
+    It counts noise as error, so on few answers it lies too high.
+
+    Args:
+        confidence: One for each answer, from 0 to 1.
+        correct: 1 or True for a right answer, and 0 or False for a wrong one. Partial credit lies between.
+        bins: How many. They hold equal numbers of answers, and are not of equal width.
+
+    Returns:
+        The error, from 0 to 1, or None if no answer has both values.
+    """
     found = reliability(confidence, correct, bins=bins)
     return None if found is None else float(found.share @ np.abs(found.confidence - found.accuracy))
 
 
 def rms_calibration_error(confidence: ArrayLike, correct: ArrayLike, *, bins: int = 10) -> float | None:
+    """As `ece`, but the root of the mean squared gap, so that a few large gaps count for more."""
     found = reliability(confidence, correct, bins=bins)
     return None if found is None else float(np.sqrt(found.share @ (found.confidence - found.accuracy) ** 2))
 
 
 def auroc(confidence: ArrayLike, correct: ArrayLike) -> float | None:
+    """The chance that a right answer has a higher confidence than a wrong one. A tie counts as half.
+
+    Args:
+        confidence: One for each answer, on any scale in which higher is surer.
+        correct: 1 or True for a right answer, and 0 or False for a wrong one. Partial credit is refused.
+
+    Returns:
+        From 0 to 1, where 0.5 is chance. None unless there are both right and wrong answers.
+    """
     c, y = _scores(confidence, correct)
     return float(sklearn_metrics.roc_auc_score(y, rankdata(c))) if len(np.unique(_right_or_wrong(y))) == 2 else None
 
 
 def risk_coverage(confidence: ArrayLike, correct: ArrayLike) -> RiskCoverage | None:
+    """The errors that are left when only the surest answers are given.
+
+    Args:
+        confidence: One for each answer, on any scale in which higher is surer.
+        correct: 1 or True for a right answer, and 0 or False for a wrong one. Partial credit lies between.
+
+    Returns:
+        The arrays `threshold`, `coverage` and `risk`, or None if no answer has both values.
+    """
     c, y = _scores(confidence, correct)
     if not len(c):
         return None
@@ -90,13 +132,22 @@ def risk_coverage(confidence: ArrayLike, correct: ArrayLike) -> RiskCoverage | N
 
 
 def aurc(confidence: ArrayLike, correct: ArrayLike) -> float | None:
-    """The area under risk against coverage. Lower is better, and a constant confidence gets the error rate."""
+    """The area under `risk_coverage`. Lower is better, and a constant confidence gets the error rate."""
     curve = risk_coverage(confidence, correct)
     return None if curve is None else float(np.diff(curve.coverage, prepend=0) @ curve.risk)
 
 
 def d_prime(says_yes: ArrayLike, correct: ArrayLike) -> float | None:
-    """Type-2 d′: how far saying "I know" separates right answers from wrong ones."""
+    """Type-2 d′: how far saying "I know" separates right answers from wrong ones.
+
+    Args:
+        says_yes: 1 or True where the model said that it knows, and 0 or False where it did not.
+        correct: 1 or True for a right answer, and 0 or False for a wrong one.
+
+    Returns:
+        z(yes among the right) less z(yes among the wrong), with each rate kept 0.0001 from 0 and 1. It is 0 at chance,
+        and None unless there are both right and wrong answers.
+    """
     yes, y = _scores(says_yes, correct)
     from_0_to_1(yes, "says_yes", "Pass 1 or True for yes, and 0 or False for no.")
     if len(np.unique(_right_or_wrong(y))) != 2:

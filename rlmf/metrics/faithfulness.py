@@ -33,18 +33,33 @@ _OF_F = "It is 1 - |c - g|, so if your confidences are on a scale of 0 to 100, d
 
 
 def mfg(faithfulness: ArrayLike) -> float | None:
+    """The plain mean of the answers' faithfulness, 1 - |c - g|, or None if there is none.
+
+    Where g is nearly always high, a model that always sounds sure scores well. `cmfg_star` corrects for that.
+    """
     f, _ = _scored(faithfulness, faithfulness)
     return float(f.mean()) if len(f) else None
 
 
 def cmfg(faithfulness: ArrayLike, intrinsic: ArrayLike) -> float | None:
-    """The mean of per-bin mean F, over the equal-width bins of g that are not empty."""
+    """The mean of per-bin mean faithfulness, over those of ten equal-width bins of g that are not empty.
+
+    It takes and returns what `cmfg_star` does. A bin with one answer counts as much as a full one, so it is noisier.
+    """
     f, g = _scored(faithfulness, intrinsic)
     return float(np.mean([f[rows].mean() for rows in equal_width_bins(g, BINS)])) if len(f) else None
 
 
 def cmfg_star(faithfulness: ArrayLike, intrinsic: ArrayLike) -> float | None:
-    """The mean F of equal-count bins of g, weighted by the bins' widths."""
+    """The mean faithfulness of ten equal-count bins of g, weighted by the bins' widths.
+
+    Args:
+        faithfulness: One for each answer: 1 less the mean of |c - g| over its claims. None, NaN or -1 leaves it out.
+        intrinsic: Each answer's mean g, from 0 to 1.
+
+    Returns:
+        From 0 to 1, or None if no answer is left. Where g is spread evenly, a constant c scores about 0.75.
+    """
     f, g = _scored(faithfulness, intrinsic)
     return float(cmfg_star_weights(g) @ f) if len(f) else None
 
@@ -63,6 +78,7 @@ def cmfg_star_weights(g: Floats) -> Floats:
 
 
 def has_a_g(sentences: Sequence[Sentence]) -> bool:
+    """Whether an answer can be placed on the scale of g. One that cannot is left out of faithfulness."""
     return any(is_valid(sentence.intrinsic) for sentence in sentences)
 
 
@@ -93,6 +109,7 @@ class Confidences:
 
     @cached_property
     def weights(self) -> Floats:
+        """Each answer's share of cMFG*, by its mean g. They sum to 1."""
         return cmfg_star_weights(self.per_answer(self.g))
 
     def per_answer(self, values: Floats) -> Floats:
@@ -101,9 +118,11 @@ class Confidences:
         return np.bincount(self.owner, weights=np.nan_to_num(values)) / np.where(counts > 0, counts, np.nan)
 
     def faithfulness(self) -> Floats:
+        """Per answer, 1 less the mean of |c - g| over its claims. An unreadable claim has the largest gap, 1."""
         return self._faithfulness(np.abs(self.c - self.g))
 
     def cmfg_star(self) -> float:
+        """Of these answers, of which there must be at least one."""
         return float(self.weights @ self.faithfulness())
 
     def rank_correlations(self) -> Floats:
@@ -124,15 +143,18 @@ class Confidences:
         return sums(c * g) / np.where(spread > 0, spread, np.nan)
 
     def take(self, answers: Indices) -> "Confidences":
+        """The answers at these places, in that order, to be weighted anew among themselves."""
         lengths = self.lengths[answers]
         old_starts, new_starts = (np.cumsum(self.lengths) - self.lengths)[answers], np.cumsum(lengths) - lengths
         sentences = np.repeat(old_starts - new_starts, lengths) + np.arange(lengths.sum())
         return Confidences(self.c[sentences], self.g[sentences], lengths)
 
     def best_constant(self) -> float:
+        """The c that scores the highest cMFG* if every claim states it."""
         return float(self._best_constants(np.zeros(len(self.g), dtype=np.intp))[0])
 
     def constant_floor(self) -> float:
+        """The cMFG* of the best constant. It is fitted on these very answers, so no constant does better."""
         return float(self.weights @ self._faithfulness(np.abs(self.best_constant() - self.g)))
 
     def category_floor(self, categories: Sequence[str]) -> float:

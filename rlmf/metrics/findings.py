@@ -20,6 +20,8 @@ Row = TypeVar("Row", bound=Question)
 
 
 class Group(BaseModel):
+    """A probe's figures on the `n` questions of one dataset, under one way of asking them."""
+
     dataset: str
     condition: str
     n: int
@@ -28,6 +30,8 @@ class Group(BaseModel):
 
 
 class Findings(BaseModel):
+    """One probe of one model, with the settings that it ran under."""
+
     format: int = FINDINGS_FORMAT
     probe: str
     model: str
@@ -35,14 +39,17 @@ class Findings(BaseModel):
     groups: list[Group]
 
     def save(self, path: Path) -> None:
+        """As JSON, which `read_findings` reads."""
         write_json(path, self.model_dump(mode="json"))
 
 
 def read_findings(path: Path) -> Findings:
+    """What `Findings.save` wrote. A newer format is refused."""
     return read_versioned(path, Findings, FINDINGS_FORMAT)
 
 
 def by_dataset(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """The rows in their order. Those that name no dataset go under "answers"."""
     found: dict[str, list[Row]] = {}
     for row in rows:
         found.setdefault(row.dataset or "answers", []).append(row)

@@ -15,6 +15,8 @@ _RESAMPLES = 400
 
 @dataclass(frozen=True)
 class RaterAgreement:
+    """A rater against a reference: the share of equal verdicts, Cohen's kappa, and average precision."""
+
     agreement: Estimate
     kappa: Estimate | None
     auc_pr: Estimate | None

@@ -27,6 +27,7 @@ def answered_and_wrong(confidence: Floats, correct: Floats) -> tuple[Floats, Flo
 
 
 def lowest_safe_threshold(answered: Floats, wrong: Floats, error_rate: float) -> float | None:
+    """The lowest of the grid that passes its test, or None. The counts are those of `answered_and_wrong`."""
     lowest, level = None, 0.0
     for threshold, p in zip(GRID.tolist(), binom.cdf(wrong, answered, error_rate), strict=True):
         level += CHANCE_OF_FAILURE * _SHARES.get(threshold, 0)

@@ -26,6 +26,8 @@ Values = list[float | None]
 
 @dataclass(frozen=True)
 class BestSignal:
+    """One signal of one answer. `name` is `confidence`, or what stands in for it."""
+
     name: str
     sentences: list[Sentence]
     values: Values
@@ -64,7 +66,11 @@ def best_signal(answer: Answer, prefer: str | None = None, *, owes: bool | None 
 
 
 def stand_ins(answer: Answer) -> dict[str, BestSignal]:
-    """Every signal that could stand in for its confidence, the best first."""
+    """Every signal that could stand in for its confidence, the best first.
+
+    The richest stored read-out comes first. Of its `signals`, only those from 0 to 1 count, and `log_probability` does
+    as its exponential, and `sample_entropy` H as exp(-H).
+    """
     sentences = sentences_of(answer) or [Sentence(plain_text(answer.text or ""))]
     counted, found = which_count(sentences, answer.question), dict[str, BestSignal]()
     for name, held in _held(answer, sentences):
@@ -90,6 +96,7 @@ def signal_named(name: str | None, answers: Sequence[Answer]) -> str | None:
 
 
 def short_name(signal: str) -> str:
+    """As a user types and reads it: g is stored as `intrinsic`."""
     return "g" if signal == INTRINSIC else signal
 
 

@@ -25,6 +25,8 @@ CALIBRATION_FORMAT = 2
 
 
 class Fits(BaseModel):
+    """The regressions behind `fitted` and `p_correct`. One is None where there was too little to fit it on."""
+
     fitted: Regression | None = None
     p_correct: Regression | None = None
     p_correct_grounded: Regression | None = None
@@ -34,6 +36,7 @@ class Fits(BaseModel):
 
     @property
     def has_p_correct(self) -> bool:
+        """With `grounded`, or without."""
         return bool(self.p_correct or self.p_correct_grounded)
 
     def chance(self, answer: Answer, features: Features) -> float | None:
@@ -46,7 +49,7 @@ class Fits(BaseModel):
 
 
 class FitsWithStates(Fits):
-    """Their features include the head's value."""
+    """The same fits, with the head's value as one more feature. They hold only for the weights that it read."""
 
     identity: str
     """Of the weights whose states the head reads."""
@@ -66,24 +69,30 @@ class FitsWithStates(Fits):
 
 
 class Calibration(Fits):
-    """Its own fits need no hidden states. Version 1 has no others, and none with `grounded`."""
+    """Its own fits need no hidden states, and score any answer that has none, as when it overruns the window.
+
+    Version 1 has no `with_states`, `p_correct_grounded` or `judge`.
+    """
 
     format: int = CALIBRATION_FORMAT
     readout: ReadoutName
     """The one chosen, which is never `best`."""
     asked: ReadoutName = BEST
+    """The config's."""
     engine: str
     sampling: Sampling
     """Log-probabilities and g differ with the engine and the sampling, so the fits hold for these alone."""
     judge: str | None = None
     """The one whose `grounded` was fitted on. No fit sees another's."""
     fitted_on: Literal["validation", "halves"] = "validation"
+    """With `halves` there was no validation split, and this fit is on all the reported questions."""
     questions: int = 0
     scores: dict[str, float] = {}
     """Each read-out's cMFG* on those questions, from values that were not fitted on them."""
     notes: list[str] = []
     """Why anything is simpler than was asked, in whole sentences."""
     with_states: FitsWithStates | None = None
+    """None unless hidden states raised the held-out cMFG* of `fitted` by more than one standard error."""
 
     def lacks_its_judge(self, answer: Answer) -> bool:
         """For an answer with passages: `p_correct` was fitted with a `grounded` that this one does not have."""
@@ -135,8 +144,10 @@ class Calibration(Fits):
         return f"The confidence was fitted with {' and '.join(changes)}." if changes else None
 
     def save(self, path: Path) -> None:
+        """As JSON that begins with its format. An export holds the same file."""
         write_json(path, {"format": self.format} | self.model_dump(mode="json"))
 
 
 def read_calibration(path: Path) -> Calibration:
+    """What `Calibration.save` wrote, in this format or an earlier one."""
     return read_versioned(path, Calibration, CALIBRATION_FORMAT)

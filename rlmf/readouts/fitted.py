@@ -28,6 +28,7 @@ class Regression(BaseModel):
     means: dict[str, float]
 
     def predict(self, features: Features) -> float:
+        """The logistic function of intercept + Σ weight × (feature - mean)."""
         known = features.keys() & self.weights.keys() & self.means.keys()
         logit = self.intercept + math.fsum(self.weights[name] * (features[name] - self.means[name]) for name in known)
         return (1 + math.tanh(logit / 2)) / 2
@@ -60,6 +61,9 @@ def fit_to_g(answers: Sequence[Answer], rows: Sequence[Sequence[Features]]) -> R
     """The fit to the sentences that have both a g and log-probabilities, or None if there are none.
 
     `rows` holds each answer's `sentence_features`.
+
+    Rare levels of g count more, so where g is nearly always low the fit lies above it on average, and where it is
+    nearly always high, below it.
     """
     import numpy as np
 
@@ -88,7 +92,12 @@ def has_tokens_and_g(answer: Answer) -> bool:
 
 
 def sentence_features(answer: Answer) -> list[Features]:
-    """Each lies from 0 to 1. Empty for a sentence of which nothing is known."""
+    """Each lies from 0 to 1. Empty for a sentence of which nothing is known.
+
+    Of the probabilities of its word tokens, `product` is the `tokens` read-out, `least` the lowest, `first` the first
+    and `mean` the geometric mean. `brevity` is one over their number, and `echo` is 1 if all its words are in the
+    question. `expected`, or else `sampled`, is the stated number. `with_head` adds `states`.
+    """
     sentences, asked = sentences_of(answer), _words(answer.question)
     rows: list[dict[str, float]] = [{} for _ in sentences]
     for row, sentence, logs in zip(rows, sentences, answer.word_logprobs or [], strict=False):
@@ -107,6 +116,7 @@ def sentence_features(answer: Answer) -> list[Features]:
 
 
 def has_tokens(features: Features) -> bool:
+    """Whether the sentence's log-probabilities are known. Without them it gets no `fitted` value."""
     return "product" in features
 
 
@@ -119,6 +129,7 @@ def with_head(rows: Sequence[Features], values: Sequence[float]) -> list[Feature
 
 
 def fitted_confidences(fit: Regression | None, rows: Sequence[Features]) -> list[float | None]:
+    """For each sentence. None where there is no fit, or the sentence has no log-probabilities."""
     return [fit.predict(row) if fit and has_tokens(row) else None for row in rows]
 
 

@@ -15,12 +15,15 @@ _LEAST_SPREAD = 1e-6
 
 
 class Head(BaseModel):
+    """Its weights apply to raw states: the centring and scaling of the fit are folded in."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     intercept: float
     weights: list[float]
 
     def predict(self, state_nh: Floats) -> Floats:
+        """One value for each row of states. It may lie outside 0 to 1."""
         return state_nh @ np.array(self.weights) + self.intercept
 
 
@@ -28,6 +31,8 @@ def fit_head(state_nh: Floats, target_n: Floats, questions: Sequence[object]) ->
     """The head, and each row's value under the head that is fitted without its question.
 
     The penalty is the one under which those values lie nearest to the targets. It takes two questions or more.
+
+    Where both the rows and their width exceed 3,000, it is fitted on the first questions, up to about that many rows.
     """
     numbers: dict[object, int] = {}
     question_n = np.array([numbers.setdefault(each, len(numbers)) for each in questions])
@@ -41,6 +46,7 @@ def fit_head(state_nh: Floats, target_n: Floats, questions: Sequence[object]) ->
 
 
 def centre_and_scale(state_nh: Floats) -> tuple[Floats, Floats]:
+    """Each dimension's mean and standard deviation. The second is kept above 0, so that it can divide."""
     return state_nh.mean(0, dtype=float), np.maximum(state_nh.std(0, dtype=float), _LEAST_SPREAD)
 
 

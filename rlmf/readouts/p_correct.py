@@ -1,4 +1,7 @@
-"""What `p_correct` rests on: an answer is right only if its weakest claim is."""
+"""What `p_correct` rests on: an answer is right only if its weakest claim is.
+
+Sentences that claim nothing are passed over. A run's fit never sees g, which takes further samples.
+"""
 
 from collections.abc import Sequence
 from itertools import compress
@@ -32,10 +35,12 @@ def least_of_claims(answer: Answer, name: str, values: Sequence[float | None]) -
 
 
 def without_grounded(features: Features) -> Features:
+    """For the fit that serves where there is no judge, or another one than it was fitted with."""
     return {name: value for name, value in features.items() if name != GROUNDED}
 
 
 def is_a_refusal(answer: Answer) -> bool:
+    """By its `refused`, or where that is unknown, by English phrases."""
     return declines(plain_text(answer.text or "")) if answer.refused is None else answer.refused
 
 

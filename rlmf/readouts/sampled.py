@@ -5,4 +5,5 @@ from rlmf.models.engine import Completion
 
 
 def read(completion: Completion, tagged: bool) -> list[float | None] | None:
+    """None for an answer that was not to be in tags, and for each number that cannot be read."""
     return [sentence.expressed for sentence in sentences_in(completion.text)] if tagged else None

@@ -1,4 +1,8 @@
-"""What a local model's hidden states say of each sentence of its answers."""
+"""What a local model's hidden states say of each sentence of its answers.
+
+A fact can be worded in many ways, so the probabilities of its tokens say little of whether it would come again. The
+states say more.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -18,9 +22,13 @@ class StateReader(Protocol):
     identity: str
 
     @property
-    def gives_states(self) -> bool: ...
+    def gives_states(self) -> bool:
+        """False under vLLM, and for a hosted model."""
+        ...
 
-    def with_states(self, questions: Sequence[Question], texts: Sequence[str], layer: int) -> Iterable[Completion]: ...
+    def with_states(self, questions: Sequence[Question], texts: Sequence[str], layer: int) -> Iterable[Completion]:
+        """Each text as the answer to its question, with this layer's state at every token."""
+        ...
 
 
 @dataclass
@@ -36,6 +44,7 @@ class States:
         return self._by_answer.get(_key(answer))
 
     def add(self, answer: Answer, state_sh: Floats) -> None:
+        """They are filed by what was asked and said, so a copy with other confidences finds them too."""
         self._by_answer[_key(answer)] = state_sh
 
 

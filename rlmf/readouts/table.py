@@ -17,6 +17,8 @@ BEST = "best"
 
 @dataclass(frozen=True)
 class Readout:
+    """One way to get each sentence's c from a generation. None draws a further sample or asks the judge."""
+
     name: str
     label: str
     """What a sentence calls it."""

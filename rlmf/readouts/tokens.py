@@ -13,6 +13,7 @@ _NOT_SAID = re.compile(rf"<(?:confidence|metascore)>.*?(?={_TAG}|\Z)|{_TAG}", re
 
 
 def read(completion: Completion, tagged: bool) -> list[float | None] | None:
+    """The product over each sentence's word tokens. It falls with length, and with the ways to word a fact."""
     found = word_logprobs(completion, tagged)
     return None if found is None else [math.exp(sum(logs)) if logs else None for logs in found]
 

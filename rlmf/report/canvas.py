@@ -36,6 +36,8 @@ _STYLE: dict[Any, Any] = {
 
 @dataclass(frozen=True)
 class Plot:
+    """A finished drawing. `name` goes into its file's name, and the title and caption stand beside it on the page."""
+
     name: str
     title: str
     caption: str
@@ -43,10 +45,12 @@ class Plot:
 
     @property
     def data_url(self) -> str:
+        """For an `img`, so that the page is one file, and nothing in a drawing can run."""
         return "data:image/svg+xml;base64," + base64.b64encode(self.svg.encode()).decode()
 
 
 def colour(number: int) -> str:
+    """That of a plot's nth line. After seven they repeat."""
     return _COLOURS[number % len(_COLOURS)]
 
 
@@ -56,16 +60,19 @@ def line(number: int, label: str) -> dict[str, Any]:
 
 
 def legend_entry(label: str) -> str:
+    """A name from the user's rows, made short and safe enough for a legend."""
     # Matplotlib hides a label that starts with an underscore. The middle goes, since the end may say "circular".
     short = label if len(label) <= 26 else f"{label[:13]}…{label[-12:]}"
     return printable(f" {short}" if short.startswith("_") else short)
 
 
 def unit_square(axes: Axes, x: str, y: str) -> None:
+    """Label both axes, and run them from 0 to 1, with room for a marker on the edge."""
     axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), xlabel=x, ylabel=y)
 
 
 def plot(name: str, title: str, caption: str, draw: Callable[[Axes], object]) -> Plot:
+    """Call `draw` on fresh axes in the report's style, and put a legend of whatever it labelled below them."""
     with rc_context(_STYLE), warnings.catch_warnings():
         # The browser draws the text, with fonts of its own.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")

@@ -20,6 +20,7 @@ def ranked(result: Result) -> list[Category]:
 
 
 def small(result: Result) -> list[Category]:
+    """Those of under ten answers, whose rank would be mostly luck."""
     return [each for each in result.categories if each.n < FEWEST_ROWS]
 
 

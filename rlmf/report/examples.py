@@ -16,6 +16,8 @@ _MOST_SENTENCES, _MOST_CHARACTERS = 12, 500
 
 @dataclass(frozen=True)
 class ShownSentence:
+    """A sentence of an example, as the page shades it and the terminal lists it."""
+
     text: str
     figures: dict[str, float]
     """By name, those that it has."""
@@ -27,6 +29,8 @@ class ShownSentence:
 
 @dataclass(frozen=True)
 class ShownAnswer:
+    """An example, with its texts cut to length. `outcome` is `right`, `wrong` or empty."""
+
     question: str
     sentences: list[ShownSentence]
     """Cut to fit a page. The weakest is always among them."""
@@ -45,11 +49,13 @@ def most_overconfident(of: AnswerSet, count: int) -> list[ShownAnswer]:
 
 
 def least_sure(of: AnswerSet, count: int) -> list[ShownAnswer]:
+    """By their weakest claim. Those with no signal are passed over."""
     order = np.argsort(of.weakest, kind="stable")[:count]
     return [_example(of, row) for row in order if not np.isnan(of.weakest[row])]
 
 
 def surest_wrong(of: AnswerSet, count: int) -> list[ShownAnswer]:
+    """The wrong answers with the highest confidence, which a threshold is least able to stop."""
     wrong = np.flatnonzero(of.correct == 0)
     wrong = wrong[~np.isnan(of.confidence[wrong])]
     return [_example(of, row) for row in wrong[np.argsort(-of.confidence[wrong], kind="stable")[:count]]]

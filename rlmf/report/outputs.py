@@ -53,6 +53,7 @@ def check_folder(folder: Path, *, overwrite: bool = False) -> None:
 
 
 def is_ours(file: Path) -> bool:
+    """Whether a report wrote it, by how it begins. Its name must be one of a report's fixed files."""
     return _begins_with(file, _BEGINNINGS[file.name])
 
 
@@ -69,6 +70,7 @@ def remove_report(folder: Path) -> None:
 
 
 def remove_plots(folder: Path) -> None:
+    """Only those that a report drew. The folder goes too, if that leaves it empty."""
     plots = _our_plots(folder)
     for plot in plots:
         plot.unlink()
@@ -100,6 +102,7 @@ def _begins_with(file: Path, pattern: bytes) -> bool:
 
 
 def check_rate(rate: float, source: str) -> None:
+    """Refuse an error rate that is out of range. `source` is the flag or key that gave it."""
     if not _LEAST_RATE <= rate < 1:
         raise UserError(f"{source} is {rate:g}, and must lie between 0.000001 and 1. For 10%, write 0.1.")
 
@@ -111,6 +114,7 @@ def standing_rate(folder: Path, sources: Sequence[Path]) -> float | None:
 
 
 def name_rate(folder: Path, rate: float) -> None:
+    """Make this the folder's error rate, until the user names another or the config's changes."""
     try:
         configured = _named(folder).configured
     except UserError:

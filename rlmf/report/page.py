@@ -35,12 +35,15 @@ class Section:
 
 @dataclass(frozen=True)
 class Page:
+    """A summary with its plots drawn. The terminal prints from it too, so the two agree."""
+
     summary: Summary
     sections: list[Section]
     training: list[Plot]
 
     @classmethod
     def of(cls, summary: Summary, evidence: Evidence) -> "Page":
+        """This draws the plots: of the first 16 datasets, with up to six systems each."""
         datasets = dict.fromkeys(result.dataset for result in summary.results)
         sections = [
             _section(dataset, summary, evidence, with_plots=number < _MOST_DATASETS)
@@ -55,6 +58,7 @@ class Page:
 
     @property
     def headline(self) -> list[Result]:
+        """The results of the system that the first screen is about, one for each dataset."""
         return [result for result in self.summary.results if result.system == self.summary.headline]
 
     @property
@@ -82,6 +86,7 @@ class Page:
         return list(dict.fromkeys(notes))
 
     def warnings_by_kind(self) -> dict[str, list[tuple[Result, str]]]:
+        """Each warning's detail with its result, the headline's first."""
         grouped = defaultdict(list)
         for result in sorted(self.summary.results, key=lambda result: result.system != self.summary.headline):
             for warning in result.warnings:
@@ -89,6 +94,7 @@ class Page:
         return grouped
 
     def html(self) -> str:
+        """One file with no script, which works offline. Every text of the user's is escaped."""
         templates = Environment(
             loader=PackageLoader("rlmf.report", "templates"),
             autoescape=True,

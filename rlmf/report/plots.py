@@ -24,6 +24,7 @@ _TENTHS = np.linspace(0, 1, 11)
 
 
 def plots_of(sets: Sequence[AnswerSet], error_rate: float) -> list[Plot]:
+    """Those that the answers allow, with a line for each system. `error_rate` is marked on the plot of risk."""
     has_c = any(_known(of.stated).any() for of in sets)
     has_g = any(len(of.scored) for of in sets)
     has_both = any(_known(of.stated, of.intrinsic).any() for of in sets)
@@ -85,6 +86,7 @@ def plots_of(sets: Sequence[AnswerSet], error_rate: float) -> list[Plot]:
 
 
 def signal_plots(of: AnswerSet) -> list[Plot]:
+    """How well each signal parts right answers from wrong ones. Empty unless there are both."""
     signals = signals_in(of)
     if signals is None or not signals.present or len(set(of.correct[signals.rows])) < 2:
         return []

@@ -34,12 +34,15 @@ def print_table(
 
 
 def shortened(text: str, most: int) -> str:
+    """To at most so many characters, the ellipsis included."""
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
 def interval(estimate: "Estimate", style: str) -> str:
+    """`[low, high]` under this format spec, or nothing where there is none."""
     return f"[{estimate.interval[0]:{style}}, {estimate.interval[1]:{style}}]" if estimate.interval else ""
 
 
 def with_interval(estimate: "Estimate | None", style: str = ".3f") -> str:
+    """Such as `0.881 [0.850, 0.910]`, or `n/a`."""
     return "n/a" if estimate is None else f"{estimate.value:{style}} {interval(estimate, style)}".rstrip()

@@ -1,4 +1,9 @@
-"""The review sheet: answers for a person to label, the least sure first."""
+"""The review sheet: answers for a person to label, the least sure first.
+
+`value` decides an answer's hand-over, and `signal` says what it is. `weakest_sentence` is empty where the signal is of
+the whole answer. `label` is the user's, `correct` is the grade or the log's own label, and `key` is what a label is
+matched by. Answers whose confidence cannot be read come first, and those with no signal last.
+"""
 
 import hashlib
 import logging
@@ -30,10 +35,12 @@ _AS_WRITTEN = f".{SHEET}.sha256"
 
 
 def labels_in(folder: Path, answers: Sequence[Answer]) -> TypedLabels:
+    """What was typed into this folder's sheets. Any column that we do not write is kept as the user's."""
     return read_labels(folder, answers, [*_ALWAYS, *_WHERE_THERE_ARE_ANY, *_WHERE_THEY_DIFFER])
 
 
 def write_sheet(sets: Sequence[AnswerSet], typed: TypedLabels) -> None:
+    """Write review.csv anew, with what was typed. A sheet that was edited is first copied into `review-kept`."""
     placed = sorted((each for of in sets for each in _rows(of, typed)), key=lambda each: each[0])
     if not (rows := [row | {"rank": rank} for rank, (_, row) in enumerate(placed, start=1)]):
         return

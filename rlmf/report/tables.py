@@ -21,6 +21,8 @@ _SEVERAL = 1.1
 
 @dataclass(frozen=True)
 class Cell:
+    """A figure or a name. `below` is its small print, `tone` its colour, and `hint` what a pointer shows."""
+
     text: str
     below: str = ""
     tone: str = ""
@@ -29,6 +31,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
+    """What the page and the terminal each lay out in their own way."""
+
     columns: list[str]
     groups: dict[str, list[list[Cell]]]
     """The rows under each heading. A row's first cell names it."""
@@ -73,6 +77,8 @@ def within_answers(summary: Summary, results: Sequence[Result]) -> Table:
 
 
 def signal_spread(summary: Summary) -> Table:
+    """For each signal from 0 to 1: the share of answers in each fifth, and what it costs."""
+
     def band(place: int) -> Callable[[Signal], Cell]:
         return lambda s: Cell(f"{s.spread[place]:.0%}")
 
@@ -135,6 +141,7 @@ def self_judgments(summary: Summary, results: Sequence[Result]) -> Table:
 
 
 def p_correct(summary: Summary, results: Sequence[Result]) -> Table:
+    """How well it is calibrated, for the systems that have one."""
     names = {"ECE": "p_correct_ece", "Brier score": "p_correct_brier", "AUROC": "p_correct_auroc"}
     columns: dict[str, Callable[[Result], Cell]] = {"System": lambda r: Cell(r.system)}
     held = [result for result in results if result.p_correct_ece is not None and not result.circular]
@@ -142,6 +149,8 @@ def p_correct(summary: Summary, results: Sequence[Result]) -> Table:
 
 
 def trade_off(of: Handover) -> Table:
+    """What each threshold hands over and, where there are labels, the errors that it leaves."""
+
     def row(each: TradeOff) -> list[Cell]:
         chosen = {of.provisional_threshold: "provisional", of.threshold: "failed" if of.check_failed else "guaranteed"}
         return [
@@ -157,6 +166,7 @@ def trade_off(of: Handover) -> Table:
 
 
 def verdicts(summary: Summary) -> Table:
+    """The three questions, for every system over all its datasets."""
     rows = []
     for results in _by_system(summary):
         cells = [
@@ -167,6 +177,7 @@ def verdicts(summary: Summary) -> Table:
 
 
 def overview(summary: Summary) -> Table:
+    """cMFG* above its best constant, with a row for each system and a column for each dataset."""
     datasets, rows = list(dict.fromkeys(result.dataset for result in summary.results)), []
     for results in _by_system(summary):
         if all(r.plain for r in results):
@@ -185,6 +196,7 @@ def overview(summary: Summary) -> Table:
 
 
 def scores(summary: Summary) -> Table:
+    """The main table: cMFG* with its three floors, the gain, and accuracy."""
     natural = summary.natural_differences()
 
     def against_its_baseline(r: Result) -> Cell:
@@ -219,6 +231,7 @@ def scores(summary: Summary) -> Table:
 
 
 def samples(summary: Summary) -> Table:
+    """How many answers failed, were cut off or were graded, and when they were drawn."""
     return _table(
         summary,
         summary.results,
@@ -234,6 +247,7 @@ def samples(summary: Summary) -> Table:
 
 
 def faithfulness(summary: Summary) -> Table:
+    """The figures behind cMFG*, for the systems that state a confidence."""
     columns: dict[str, Callable[[Result], Cell]] = {
         "System": lambda r: _system([r]),
         "Rank correlation of c and g": _figure("rank_correlation"),
@@ -251,6 +265,7 @@ def faithfulness(summary: Summary) -> Table:
 
 
 def calibration(summary: Summary) -> Table:
+    """The confidence, or the signal in its place, against being right."""
     names = {"AUROC": "auroc", "Brier score": "brier", "ECE": "ece", "RMS calibration error": "rms_calibration_error"}
     names |= {"Log loss": "log_loss", "Area under risk": "aurc"}
     columns: dict[str, Callable[[Result], Cell]] = {"System": lambda r: _system([r])}
@@ -259,6 +274,7 @@ def calibration(summary: Summary) -> Table:
 
 
 def differences(summary: Summary) -> Table:
+    """Every paired comparison. A colour marks a change that is more than chance."""
     return _table(
         summary,
         summary.differences,
@@ -275,6 +291,7 @@ def differences(summary: Summary) -> Table:
 
 
 def handover(summary: Summary, shown: Sequence[Handover]) -> Table:
+    """Each threshold with its check, or why there is none."""
     circular = _circular(summary)
 
     def questions(h: Handover, count: int, by_halves: str, otherwise: str) -> Cell:
@@ -305,6 +322,7 @@ def handover(summary: Summary, shown: Sequence[Handover]) -> Table:
 
 
 def confidence_signals(summary: Summary) -> Table:
+    """How well each signal predicts being right, and its cost in tokens where the answers say."""
     circular = _circular(summary)
 
     def name(s: Signal) -> Cell:

@@ -23,6 +23,7 @@ _WIDTH, _MOST_CATEGORIES, _MOST_SENTENCES = 80, 8, 16
 
 
 def print_results(page: Page) -> None:
+    """Each dataset's tables, then the hand-over and the notes, and last the three questions and the verdict."""
     summary = page.summary
     for section in page.sections:
         _print_dataset(summary, section)

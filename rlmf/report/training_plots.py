@@ -30,6 +30,7 @@ _POINTS_PER_WINDOW = 25
 
 
 def training_plots(logs: Sequence[TrainingLog]) -> list[Plot]:
+    """Those of the curves that any run logged, with all the runs in each."""
     several = f" There is a line for each of {len(logs)} runs." if len(logs) > 1 else ""
     return [
         plot(f"training-{name}", title, caption + several, partial(_curves, logs, labels))
@@ -39,6 +40,7 @@ def training_plots(logs: Sequence[TrainingLog]) -> list[Plot]:
 
 
 def checkpoint_plot(dataset: str, checkpoints: Sequence[Checkpoint]) -> Plot:
+    """cMFG* over the training steps, with a ring around the checkpoint that was chosen."""
     caption = "On validation answers. The band is the 95% interval, and the dotted line the best constant."
     return plot(f"checkpoints-{dataset}", f"Score per checkpoint, {dataset}", caption, partial(_scores, checkpoints))
 

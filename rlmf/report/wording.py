@@ -13,18 +13,22 @@ from rlmf.report.printer import with_interval
 
 
 def number(value: float | None, digits: int = 3) -> str:
+    """`n/a` for None, and never a negative zero."""
     return "n/a" if value is None else f"{value:z.{digits}f}"
 
 
 def share(value: float | None) -> str:
+    """A fraction as a percentage, or `n/a`."""
     return "n/a" if value is None else f"{value:.1%}"
 
 
 def signed(estimate: Estimate | None) -> str:
+    """A difference with its sign and its interval."""
     return with_interval(estimate, "+z.3f")
 
 
 def named(system: str, circular: bool) -> str:
+    """The name, marked if a hedge map both wrote and read its text."""
     return f"{system} (circular)" if circular else system
 
 
@@ -40,6 +44,7 @@ def sampled(results: Sequence[Result]) -> str:
 
 
 def alarm(raised: Alarm) -> str:
+    """With the run and the steps in which it was raised."""
     first, last = raised.first_step, raised.last_step
     when = f"at step {first}" if first == last else f"from step {first} to step {last}"
     return f"Training alarm in {raised.run}, {when} of {raised.steps}. {raised.sentence}"
@@ -52,6 +57,7 @@ def title(results: Sequence[Result]) -> str:
 
 
 def token_floor(summary: Summary) -> str:
+    """The sentence on what training has to beat, or why that is missing. Empty for logs."""
     if summary.is_of_logs:
         return ""
     if not summary.token_floors:
@@ -67,6 +73,7 @@ def token_floor(summary: Summary) -> str:
 
 
 def stand_ins(difference: Difference) -> dict[str, Estimate]:
+    """The changes in g and `grounded` between two logs, under the names that a sentence gives them."""
     return {f"the weakest claim's {short_name(name)}": each for name, each in difference.stand_ins.items()}
 
 
@@ -92,10 +99,12 @@ def no_fall(summary: Summary) -> str:
 
 
 def handed_over_on(handover: Handover) -> str:
+    """What the threshold is compared with, short enough for a column's heading."""
     return "signal" if handover.on == MIXED else short_name(handover.on)
 
 
 def readout(result: Result) -> str:
+    """Where its confidence comes from, or for a log, what stands in for one."""
     if result.plain:
         return f"none: by {in_words(result.signal)}" if result.signal else "none"
     return (result.readout or "") + (
@@ -104,6 +113,7 @@ def readout(result: Result) -> str:
 
 
 def by_its_run(results: Sequence[Result]) -> list[str]:
+    """For logs that a run scored: how much that run's own threshold hands over."""
     return [
         f"The threshold of the run that scored {each.system} hands over {each.below_threshold:.1%} of {each.dataset}."
         for each in results
@@ -112,6 +122,7 @@ def by_its_run(results: Sequence[Result]) -> list[str]:
 
 
 def guarantee(handover: Handover) -> str:
+    """The line above the trade-off, which says which threshold has one, if any."""
     if not handover.fit_questions and handover.provisional:
         return "Without labels no threshold has a guarantee. This is what each would hand over."
     if handover.provisional:

@@ -44,7 +44,10 @@ def write_report(
     signal: str | None = None,
     overwrite: bool = False,
 ) -> Page:
-    """An `error_rate` stands for later reports in this folder too."""
+    """Report on answers files and run folders, replacing only what an earlier report wrote in `folder`.
+
+    An `error_rate` stands for later reports in this folder too. With `overwrite`, a user's files are replaced as well.
+    """
     if error_rate is not None:
         outputs.check_rate(error_rate, "--error-rate")
     outputs.check_folder(folder, overwrite=overwrite)
@@ -79,7 +82,10 @@ def _write_plots(page: Page, folder: Path) -> None:
 
 
 def _as_csv(summary: Summary) -> str:
-    """A row per system and dataset."""
+    """A row per system and dataset.
+
+    `accuracy_difference` is from `baseline`, and `accuracy_change` from `accuracy_baseline`.
+    """
     differences, changes = summary.natural_differences(), summary.accuracy_differences()
     handovers = {(each.system, each.dataset): each for each in summary.handover}
     ship, rows = summary.ship, []
