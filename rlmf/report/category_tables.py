@@ -6,8 +6,8 @@ from rlmf.analysis.results import DOUBTFUL
 from rlmf.analysis.signals import in_words
 from rlmf.analysis.summary import Category, Result
 from rlmf.metrics.bootstrap import FEWEST_ROWS
+from rlmf.report.cells import Cell, Table
 from rlmf.report.printer import interval, shortened
-from rlmf.report.tables import Cell, Table
 from rlmf.report.wording import number, share
 
 

@@ -1,43 +1,21 @@
 """The page's tables, as rows of cells."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import fmean
-from typing import TypeVar
 
 from rlmf.analysis.conclusions import conclusions
 from rlmf.analysis.results import DOUBTFUL
 from rlmf.analysis.signals import BANDS, signal_label
-from rlmf.analysis.summary import Difference, Handover, Result, Signal, Summary, TradeOff
+from rlmf.analysis.summary import Handover, Result, Signal, Summary, TradeOff
 from rlmf.metrics.bootstrap import Estimate
 from rlmf.readouts.best_signal import short_name
 from rlmf.readouts.table import READOUTS
-from rlmf.report.printer import interval, shortened
+from rlmf.report.cells import Cell, Table, estimate_cell, figure_cell, gain_cell, table_of, tone_of
+from rlmf.report.printer import shortened
 from rlmf.report.wording import handed_over_on, named, number, readout, sampled, share
 
-Record = TypeVar("Record", Result, Difference, Handover, Signal)
 _SEVERAL = 1.1
-
-
-@dataclass(frozen=True)
-class Cell:
-    """A figure or a name. `below` is its small print, `tone` its colour, and `hint` what a pointer shows."""
-
-    text: str
-    below: str = ""
-    tone: str = ""
-    hint: str = ""
-
-
-@dataclass(frozen=True)
-class Table:
-    """What the page and the terminal each lay out in their own way."""
-
-    columns: list[str]
-    groups: dict[str, list[list[Cell]]]
-    """The rows under each heading. A row's first cell names it."""
-    reasons: list[str]
-    """Why some cells are n/a."""
 
 
 def at_a_glance(summary: Summary, results: Sequence[Result]) -> Table:
@@ -48,7 +26,7 @@ def at_a_glance(summary: Summary, results: Sequence[Result]) -> Table:
         "Right": lambda r: Cell(share(r.accuracy)),
         "cMFG*": lambda r: Cell(number(r.cmfg_star)),
         "Constant": lambda r: Cell(number(r.constant_cmfg_star)),
-        "Gain": lambda r: _gain(r.gain_over_constant, False, ""),
+        "Gain": lambda r: gain_cell(r.gain_over_constant, False, ""),
         "AUROC": lambda r: Cell(number(r.auroc)),
     }
     if summary.is_of_logs:
@@ -61,7 +39,7 @@ def at_a_glance(summary: Summary, results: Sequence[Result]) -> Table:
             f"A claim under {DOUBTFUL}": lambda r: Cell(share(r.doubtful)),
             "AUROC": columns["AUROC"],
         }
-    return _table(summary, [result for result in results if not result.circular], columns, lambda _: "")
+    return table_of(summary, [result for result in results if not result.circular], columns, lambda _: "")
 
 
 def within_answers(summary: Summary, results: Sequence[Result]) -> Table:
@@ -69,11 +47,11 @@ def within_answers(summary: Summary, results: Sequence[Result]) -> Table:
     columns: dict[str, Callable[[Result], Cell]] = {
         "System": lambda r: Cell(r.system),
         "Distinct sentences": lambda r: Cell(number(r.distinct_sentences, 2)),
-        "Correlation of c and g": _figure("within_answer_correlation"),
+        "Correlation of c and g": figure_cell("within_answer_correlation"),
         "Over answers": lambda r: Cell(f"{r.within_answer_n:,}"),
     }
     held = [r for r in results if (r.distinct_sentences or 0) > _SEVERAL and not (r.plain or r.circular)]
-    return _table(summary, held, columns)
+    return table_of(summary, held, columns)
 
 
 def signal_spread(summary: Summary) -> Table:
@@ -89,7 +67,7 @@ def signal_spread(summary: Summary) -> Table:
     }
     columns |= {f"{place / BANDS:g} to {(place + 1) / BANDS:g}": band(place) for place in range(BANDS)}
     columns["For each new answer it takes"] = lambda s: Cell("", s.cost.replace(", and", ",\nand"))
-    return _table(summary, [s for s in summary.signals if s.spread], columns, lambda s: f"{s.system} on {s.dataset}")
+    return table_of(summary, [s for s in summary.signals if s.spread], columns, lambda s: f"{s.system} on {s.dataset}")
 
 
 def by_readout(summary: Summary, results: Sequence[Result], *, in_full: bool = False) -> Table:
@@ -98,7 +76,7 @@ def by_readout(summary: Summary, results: Sequence[Result], *, in_full: bool = F
     changes, groups = summary.natural_differences(), dict[str, list[dict[str, Cell]]]()
 
     def paired(gain: Estimate | None) -> Cell:
-        return _gain(gain, False, "") if gain else Cell("")
+        return gain_cell(gain, False, "") if gain else Cell("")
 
     for r in sorted(results, key=lambda r: (r.dataset, summary.systems.index(r.system))):
         change = changes.get((r.system, r.dataset))
@@ -107,7 +85,7 @@ def by_readout(summary: Summary, results: Sequence[Result], *, in_full: bool = F
             row = {
                 "System": Cell(r.system),
                 "Read-out": Cell(name),
-                "cMFG*": _estimate(own.cmfg_star, ".3f") if in_full else Cell(number(own.cmfg_star.value)),
+                "cMFG*": estimate_cell(own.cmfg_star, ".3f") if in_full else Cell(number(own.cmfg_star.value)),
                 "Constant": Cell(number(r.constant_cmfg_star)),
                 "Gain": paired(own.gain_over_constant),
                 "AUROC": Cell(number(r.auroc_by_readout.get(name))),
@@ -134,10 +112,10 @@ def self_judgments(summary: Summary, results: Sequence[Result]) -> Table:
     """For the systems that judged their own answers."""
     columns: dict[str, Callable[[Result], Cell]] = {
         "System": lambda r: Cell(r.system),
-        "Rank correlation of F_pred and F_gold": _figure("self_judgment_correlation"),
+        "Rank correlation of F_pred and F_gold": figure_cell("self_judgment_correlation"),
         "Answers": lambda r: Cell(f"{r.self_judgment_n:,}"),
     }
-    return _table(summary, [result for result in results if result.self_judgment_n], columns)
+    return table_of(summary, [result for result in results if result.self_judgment_n], columns)
 
 
 def p_correct(summary: Summary, results: Sequence[Result]) -> Table:
@@ -145,7 +123,7 @@ def p_correct(summary: Summary, results: Sequence[Result]) -> Table:
     names = {"ECE": "p_correct_ece", "Brier score": "p_correct_brier", "AUROC": "p_correct_auroc"}
     columns: dict[str, Callable[[Result], Cell]] = {"System": lambda r: Cell(r.system)}
     held = [result for result in results if result.p_correct_ece is not None and not result.circular]
-    return _table(summary, held, columns | {label: _figure(name) for label, name in names.items()})
+    return table_of(summary, held, columns | {label: figure_cell(name) for label, name in names.items()})
 
 
 def trade_off(of: Handover) -> Table:
@@ -156,7 +134,7 @@ def trade_off(of: Handover) -> Table:
         return [
             Cell(f"{each.threshold:.2f}", chosen.get(each.threshold, "")),
             Cell(share(each.handed_over)),
-            _estimate(each.errors_left, ".1%", "No labelled answer reaches it."),
+            estimate_cell(each.errors_left, ".1%", "No labelled answer reaches it."),
             Cell(f"{each.answered:,}"),
         ]
 
@@ -184,7 +162,7 @@ def overview(summary: Summary) -> Table:
             continue
         scored = {r.dataset: r for r in results if r.cmfg_star is not None}
         cells = {
-            dataset: Cell(number(r.cmfg_star), number(r.constant_cmfg_star), _tone(r.gain_over_constant, r.circular))
+            dataset: Cell(number(r.cmfg_star), number(r.constant_cmfg_star), tone_of(r.gain_over_constant, r.circular))
             for dataset, r in scored.items()
         }
         mean = Cell("n/a", hint="It is not scored on every dataset.")
@@ -202,7 +180,7 @@ def scores(summary: Summary) -> Table:
     def against_its_baseline(r: Result) -> Cell:
         if (difference := natural.get((r.system, r.dataset))) is None:
             return Cell("")
-        cell = _gain(difference.cmfg_star, difference.circular, difference.reasons.get("cmfg_star", ""))
+        cell = gain_cell(difference.cmfg_star, difference.circular, difference.reasons.get("cmfg_star", ""))
         return Cell(
             cell.text,
             f"{cell.below}\nover {named(shortened(difference.baseline, 16), difference.circular)}".strip(),
@@ -210,21 +188,23 @@ def scores(summary: Summary) -> Table:
             cell.hint,
         )
 
-    return _table(
+    return table_of(
         summary,
         summary.results,
         {
             "System": lambda r: _system([r]),
             "Questions": lambda r: Cell(f"{r.questions:,}", f"{r.seeds} seeds" if r.seeds > 1 else ""),
-            "cMFG*": _figure("cmfg_star"),
-            "Floor: best constant": _figure("constant_cmfg_star"),
-            "Floor: per category": _figure("category_cmfg_star"),
-            "Floor: shuffled": _figure("shuffled_cmfg_star"),
-            "Gain over the constant": lambda r: _gain(r.gain_over_constant, r.circular, r.reasons.get("cmfg_star", "")),
+            "cMFG*": figure_cell("cmfg_star"),
+            "Floor: best constant": figure_cell("constant_cmfg_star"),
+            "Floor: per category": figure_cell("category_cmfg_star"),
+            "Floor: shuffled": figure_cell("shuffled_cmfg_star"),
+            "Gain over the constant": lambda r: gain_cell(
+                r.gain_over_constant, r.circular, r.reasons.get("cmfg_star", "")
+            ),
             "Paired difference": against_its_baseline,
-            "Accuracy": _figure("accuracy"),
-            "Readable": _figure("readable", share),
-            "Cut off": _figure("cut_off", share),
+            "Accuracy": figure_cell("accuracy"),
+            "Readable": figure_cell("readable", share),
+            "Cut off": figure_cell("cut_off", share),
             "Failed": lambda r: Cell(f"{r.failed:,}"),
         },
     )
@@ -232,7 +212,7 @@ def scores(summary: Summary) -> Table:
 
 def samples(summary: Summary) -> Table:
     """How many answers failed, were cut off or were graded, and when they were drawn."""
-    return _table(
+    return table_of(
         summary,
         summary.results,
         {
@@ -250,18 +230,18 @@ def faithfulness(summary: Summary) -> Table:
     """The figures behind cMFG*, for the systems that state a confidence."""
     columns: dict[str, Callable[[Result], Cell]] = {
         "System": lambda r: _system([r]),
-        "Rank correlation of c and g": _figure("rank_correlation"),
-        "Mean of g": _figure("intrinsic_mean"),
-        "Standard deviation of g": _figure("intrinsic_std"),
-        "MFG": _figure("mfg"),
-        "cMFG": _figure("cmfg"),
-        "Refused": _figure("refused", share),
+        "Rank correlation of c and g": figure_cell("rank_correlation"),
+        "Mean of g": figure_cell("intrinsic_mean"),
+        "Standard deviation of g": figure_cell("intrinsic_std"),
+        "MFG": figure_cell("mfg"),
+        "cMFG": figure_cell("cmfg"),
+        "Refused": figure_cell("refused", share),
     }
     if any(r.cmfg_star_by_readout for r in summary.results):
-        columns["Readable as sampled"] = _figure("readable_as_sampled", share)
+        columns["Readable as sampled"] = figure_cell("readable_as_sampled", share)
     if any(r.cmfg_star_by_seed for r in summary.results):
         columns["cMFG* by seed"] = lambda r: _listed(r.cmfg_star_by_seed)
-    return _table(summary, _stating(summary), columns)
+    return table_of(summary, _stating(summary), columns)
 
 
 def calibration(summary: Summary) -> Table:
@@ -270,22 +250,24 @@ def calibration(summary: Summary) -> Table:
     names |= {"Log loss": "log_loss", "Area under risk": "aurc"}
     columns: dict[str, Callable[[Result], Cell]] = {"System": lambda r: _system([r])}
     held = [result for result in summary.results if result.has_a_stand_in or not result.plain]
-    return _table(summary, held, columns | {label: _figure(name) for label, name in names.items()})
+    return table_of(summary, held, columns | {label: figure_cell(name) for label, name in names.items()})
 
 
 def differences(summary: Summary) -> Table:
     """Every paired comparison. A colour marks a change that is more than chance."""
-    return _table(
+    return table_of(
         summary,
         summary.differences,
         {
             "System": lambda d: Cell(named(f"{d.system} less {d.baseline}", d.circular)),
             "Shared questions": lambda d: Cell(f"{max(d.n, d.labelled):,}"),
-            "cMFG*": lambda d: _gain(d.cmfg_star, d.circular, d.reasons.get("cmfg_star", "")),
-            "Gain over the constant": lambda d: _gain(d.gain_over_constant, d.circular, d.reasons.get("cmfg_star", "")),
-            "Accuracy": lambda d: _gain(d.accuracy, False, d.reasons.get("accuracy", "")),
-            "AUROC": lambda d: _gain(d.auroc, d.circular, d.reasons.get("auroc", "")),
-            "Brier score": lambda d: _gain(d.brier, d.circular, d.reasons.get("brier", ""), lower_is_better=True),
+            "cMFG*": lambda d: gain_cell(d.cmfg_star, d.circular, d.reasons.get("cmfg_star", "")),
+            "Gain over the constant": lambda d: gain_cell(
+                d.gain_over_constant, d.circular, d.reasons.get("cmfg_star", "")
+            ),
+            "Accuracy": lambda d: gain_cell(d.accuracy, False, d.reasons.get("accuracy", "")),
+            "AUROC": lambda d: gain_cell(d.auroc, d.circular, d.reasons.get("auroc", "")),
+            "Brier score": lambda d: gain_cell(d.brier, d.circular, d.reasons.get("brier", ""), lower_is_better=True),
         },
     )
 
@@ -306,7 +288,7 @@ def handover(summary: Summary, shown: Sequence[Handover]) -> Table:
             return Cell(f"{h.provisional_threshold:.2f}", f"provisional\n{needs}".strip(), "mixed", h.reason)
         return Cell("None does" if h.outcome == "none" else "Cannot tell", needs, hint=h.reason)
 
-    return _table(
+    return table_of(
         summary,
         shown,
         {
@@ -314,7 +296,7 @@ def handover(summary: Summary, shown: Sequence[Handover]) -> Table:
             "Threshold": outcome,
             "On": lambda h: Cell(handed_over_on(h)),
             "Still answered": lambda h: Cell("" if h.coverage is None else share(h.coverage)),
-            "Wrong in the check": lambda h: _estimate(h.check_error, ".1%") if h.check_error else Cell(""),
+            "Wrong in the check": lambda h: estimate_cell(h.check_error, ".1%") if h.check_error else Cell(""),
             "Fitted on": lambda h: questions(h, h.fit_questions, "one half", "validation"),
             "Checked on": lambda h: questions(h, h.check_questions, "the other", "test"),
         },
@@ -331,32 +313,19 @@ def confidence_signals(summary: Summary) -> Table:
     tokens: dict[str, Callable[[Signal], Cell]] = {
         "Tokens per answer": lambda s: Cell(number(s.tokens, 1), hint=s.reasons.get("tokens", ""))
     }
-    return _table(
+    return table_of(
         summary,
         summary.signals,
         {
             "Signal": name,
             "Answers": lambda s: Cell(f"{s.n:,}"),
-            "AUROC": lambda s: _estimate(s.auroc, ".3f", s.reasons.get("auroc", "")),
-            "Brier score": lambda s: _estimate(s.brier, ".3f", s.reasons.get("brier", "")),
-            "ECE": lambda s: _estimate(s.ece, ".3f", s.reasons.get("ece", "")),
+            "AUROC": lambda s: estimate_cell(s.auroc, ".3f", s.reasons.get("auroc", "")),
+            "Brier score": lambda s: estimate_cell(s.brier, ".3f", s.reasons.get("brier", "")),
+            "ECE": lambda s: estimate_cell(s.ece, ".3f", s.reasons.get("ece", "")),
         }
         | (tokens if any(signal.tokens is not None for signal in summary.signals) else {}),
         heading=lambda s: f"{s.system} on {s.dataset}",
     )
-
-
-def _table(
-    summary: Summary,
-    records: Sequence[Record],
-    columns: dict[str, Callable[[Record], Cell]],
-    heading: Callable[[Record], str] = lambda record: record.dataset,
-) -> Table:
-    groups: dict[str, list[list[Cell]]] = {}
-    for record in sorted(records, key=lambda record: (record.dataset, summary.systems.index(record.system))):
-        groups.setdefault(heading(record), []).append([cell(record) for cell in columns.values()])
-    reasons = [cell.hint for rows in groups.values() for row in rows for cell in row if cell.text == "n/a"]
-    return Table(list(columns), groups, list(dict.fromkeys(filter(None, reasons))))
 
 
 def _stating(summary: Summary) -> list[Result]:
@@ -380,31 +349,6 @@ def _system(results: Sequence[Result]) -> Cell:
     rated["tokens"] = "some answers lack tags" if has_tags else "plain answers"
     below = sorted({rated[each] for result in results for each in result.expressed_by if each in rated})
     return Cell(named(results[0].system, any(result.circular for result in results)), "\n".join(below))
-
-
-def _figure(name: str, style: Callable[[float | None], str] = number) -> Callable[[Result], Cell]:
-    def cell(result: Result) -> Cell:
-        if name in result.intervals:
-            return _estimate(result.estimate(name), ".3f")
-        return Cell(style(getattr(result, name)), hint=result.reasons.get(name, ""))
-
-    return cell
-
-
-def _estimate(estimate: Estimate | None, style: str, reason: str = "", tone: str = "") -> Cell:
-    if estimate is None:
-        return Cell("n/a", hint=reason)
-    return Cell(f"{estimate.value:{style}}", interval(estimate, style), tone)
-
-
-def _gain(estimate: Estimate | None, circular: bool, reason: str, *, lower_is_better: bool = False) -> Cell:
-    return _estimate(estimate, "+z.3f", reason, _tone(estimate, circular, lower_is_better=lower_is_better))
-
-
-def _tone(gain: Estimate | None, circular: bool, *, lower_is_better: bool = False) -> str:
-    if circular or gain is None or not (gain.is_above_zero or gain.is_below_zero):
-        return ""
-    return "good" if gain.is_below_zero == lower_is_better else "bad"
 
 
 def _listed(values: dict[str, float]) -> Cell:

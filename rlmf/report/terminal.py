@@ -12,6 +12,7 @@ from rlmf.analysis.signals import signal_label
 from rlmf.analysis.summary import Difference, Handover, Result, Summary
 from rlmf.metrics.bootstrap import Estimate
 from rlmf.report import category_tables, tables, wording
+from rlmf.report.cells import Table
 from rlmf.report.examples import evenly_spaced
 from rlmf.report.page import Page, Section
 from rlmf.report.printer import print_table, with_interval
@@ -127,7 +128,7 @@ def _dates(results: Sequence[Result]) -> list[str]:
     return [f"{result.system} was sampled {wording.sampled([result])}." for result in results]
 
 
-def _print(table: tables.Table, *, first: str = "", words: int = 1, with_small_print: bool = False) -> None:
+def _print(table: Table, *, first: str = "", words: int = 1, with_small_print: bool = False) -> None:
     rows = [
         [f"{cell.text} {cell.below}".rstrip() if with_small_print else cell.text for cell in row]
         for group in table.groups.values()
