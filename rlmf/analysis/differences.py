@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -100,7 +101,8 @@ def under_its_ids(of: AnswerSet, other: AnswerSet) -> AnswerSet:
         else row
         for row in other.rows + other.failed
     ]
-    return AnswerSet.of(other.system, other.dataset, rows)
+    ordered = AnswerSet.of(other.system, other.dataset, rows)
+    return replace(other, rows=ordered.rows, failed=ordered.failed)
 
 
 def _ids_by_what_is_asked(of: AnswerSet) -> dict[str, str | None]:

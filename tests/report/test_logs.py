@@ -127,6 +127,15 @@ def test_the_gate_compares_logs_that_have_no_labels(summary):
     assert "20 of its 40 answers have no signal" in falls([r | {"sentences": []} for r in same[:20]] + same[20:])[0]
 
 
+def test_the_gate_goes_by_the_preferred_signal_though_the_ids_have_shifted(tmp_path):
+    old, new = logs("grounded", V[:40], system="old"), logs("grounded", V[:40][::-1], system="new")
+    for before, now in zip(old, new, strict=True):
+        now |= {"id": f"new-{now['id']}", "correct": before["correct"]}
+        before["sentences"][0]["intrinsic"] = now["sentences"][0]["intrinsic"] = 1.0
+    found = summarise(read_evidence([write(tmp_path / "a.jsonl", old + new)], "test", signal="grounded"), None)
+    assert "its AUROC is worse by 1.000" in " ".join(falls_in(found, 0))
+
+
 def test_the_page_of_logs_without_labels_says_what_cannot_be_concluded(report):
     summary, printed, page = report(logs("intrinsic", V[:40], labelled=False, samples=["a"] * 4))
     assert [each["handed_over"] for each in summary["handover"][0]["trade_off"] if each["threshold"] == 0.5] == [0.5]
