@@ -30,6 +30,8 @@ _LIBRARIES = ("rlmf", "torch", "transformers", "trl", "peft")
 
 
 class StageRecord(BaseModel):
+    """What run.json says of one stage. `after` names the stages that it rests on."""
+
     state: Literal["started", "finished"] = "finished"
     after: list[str] = []
     fingerprint: dict[str, Any] = {}
@@ -61,6 +63,8 @@ class Redraw(BaseModel):
 
 
 class RunRecord(BaseModel):
+    """run.json: what has been done in a run folder, with which libraries, and at what cost."""
+
     format: int = RUN_FORMAT
     versions: dict[str, str] = {}
     seed: int | None = None
@@ -76,10 +80,13 @@ class RunRecord(BaseModel):
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The paths, locks and record of one run. Naming a path creates nothing."""
+
     path: Path
 
     @classmethod
     def at(cls, name: str | Path) -> "RunFolder":
+        """The folder of that name, with `~` expanded."""
         return cls(Path(name).expanduser())
 
     @classmethod
@@ -92,10 +99,12 @@ class RunFolder:
 
     @property
     def record_file(self) -> Path:
+        """Where the `RunRecord` is kept."""
         return self.path / "run.json"
 
     @property
     def config(self) -> Path:
+        """The file with every setting, by which the folder can stand for a config."""
         return self.path / "config.yaml"
 
     @property
@@ -109,10 +118,12 @@ class RunFolder:
         return self.has_been_run or (self.config.is_file() and self.record_file.is_file())
 
     def split(self, name: str) -> Path:
+        """The questions of `train`, `validation` or `test`."""
         return self.path / "data" / f"{name}.jsonl"
 
     @property
     def drafts(self) -> Path:
+        """The plain answers that the first round of pre-SFT learns from."""
         return self.path / "sft" / "drafts.jsonl"
 
     @property
@@ -122,10 +133,12 @@ class RunFolder:
 
     @property
     def selected(self) -> Path:
+        """The questions that data selection chose for RL."""
         return self.path / "select" / "questions.jsonl"
 
     @property
     def anchors(self) -> Path:
+        """RL's questions, each with the samples drawn before RL that `train.anchor` judges against."""
         return self.path / "anchors.jsonl"
 
     def journal(self, name: str) -> Path:
@@ -142,6 +155,7 @@ class RunFolder:
         return best if best.is_dir() else best.with_name("model")
 
     def evaluation(self, system: str) -> Path:
+        """The folder with a system's answers and fits."""
         return self.path / "eval" / system
 
     def answers(self, system: str, split: str, dataset: str) -> Path:
@@ -154,6 +168,7 @@ class RunFolder:
         return self.evaluation(system) / "system.json"
 
     def calibration(self, system: str) -> Path:
+        """A system's fits, and the read-out that was chosen for it."""
         return self.evaluation(system) / "calibration.json"
 
     def settings(self) -> dict[str, Any]:
@@ -203,6 +218,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self, stage: str, *, wait: bool = False) -> Iterator[None]:
+        """Hold a stage's lock. If another command has it, that is a UserError, unless this is to `wait`."""
         lock = FileLock(self._lock_file(stage))
         try:
             # `is_locked` holds it for a moment.
@@ -224,6 +240,7 @@ class RunFolder:
             yield
 
     def is_locked(self, stage: str) -> bool:
+        """Whether a command is running that stage now."""
         try:
             with FileLock(self._lock_file(stage)).acquire(blocking=False):
                 return False

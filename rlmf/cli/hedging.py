@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl, Replace
+from rlmf.cli.options import KEY_ENV, Assignments, JudgeModel, JudgeUrl, Replace
 from rlmf.support.errors import UserError
 from rlmf.support.files import check_replaceable
 from rlmf.support.terminal import printable, printable_json
@@ -24,16 +24,16 @@ app = typer.Typer()
 hedges_app = typer.Typer(help="The phrases for each confidence.", no_args_is_help=True)
 app.add_typer(hedges_app, name="hedges")
 
+_OUT = "The file to write. Without it, stdout. A model's replies are kept beside it, in .FILE.journal, for reuse."
+
 BaseUrl = Annotated[str | None, typer.Option(help="The URL of the OpenAI-compatible server that has the model.")]
-KeyEnv = Annotated[str | None, typer.Option(help="The environment variable that holds that server's key.")]
+KeyEnv = Annotated[str | None, typer.Option(help=KEY_ENV)]
 
 
 @app.command()
 def rewrite(
     answers: Annotated[Path, typer.Argument(help="An answers file, tagged text, or test_preds_*.json. - is stdin.")],
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", dir_okay=False, help="The file to write. Without it, stdout.")
-    ] = None,
+    out: Annotated[Path | None, typer.Option("--out", "-o", dir_okay=False, help=_OUT)] = None,
     model: Annotated[str | None, typer.Option(help="The model that rewrites. Without one, templates do.")] = None,
     base_url: BaseUrl = None,
     api_key_env: KeyEnv = None,
@@ -61,7 +61,9 @@ def rewrite(
     score: Annotated[bool, typer.Option("--score", help="Report linguistic faithfulness and variety.")] = False,
     rater: Annotated[str | None, typer.Option(help="For --score, a model that rates decisiveness.")] = None,
     rater_url: Annotated[str | None, typer.Option(help="The URL of the server that has the rater.")] = None,
-    rater_key_env: KeyEnv = None,
+    rater_key_env: Annotated[
+        str | None, typer.Option(help="The environment variable with the key for --rater-url.")
+    ] = None,
     judge: JudgeUrl = None,
     judge_model: JudgeModel = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,

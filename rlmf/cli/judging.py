@@ -29,10 +29,16 @@ def audit(
     judge_model: JudgeModel = None,
     against: Annotated[str | None, typer.Option(help="A second judge's URL, to stand in for labels.")] = None,
     against_model: Annotated[str | None, typer.Option(help="The second judge's model.")] = None,
-    against_key_env: Annotated[str | None, typer.Option(help="The variable with the second judge's key.")] = None,
+    against_key_env: Annotated[
+        str | None, typer.Option(help="The environment variable with the second judge's key.")
+    ] = None,
     gold: Annotated[str | None, typer.Option(help="Questions with gold answers, for rows that lack them.")] = None,
-    half: Annotated[Literal["tune", "report"] | None, typer.Option(help="Use one half of the rows.")] = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="The most rows to take from each file.")] = None,
+    half: Annotated[
+        Literal["tune", "report"] | None, typer.Option(help="Use one half of the rows. The halves share no question.")
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="The most rows to take from each file, as a fair sample.")
+    ] = None,
     max_samples: MaxSamples = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
     assignments: Assignments = None,

@@ -41,7 +41,7 @@ def show_data(
     as_json: Annotated[bool, typer.Option("--json", help="Print every question as a JSON line.")] = False,
     assignments: Assignments = None,
 ) -> None:
-    """Show how a file was read."""
+    """Show how questions were read, and how they are split."""
     from rlmf.cli.printing import print_questions, print_splits
     from rlmf.data.questions import read_sources
     from rlmf.data.splits import split_questions
@@ -57,6 +57,7 @@ def show_data(
 
 
 def main() -> None:
+    """Run the command line. A mistake of the user's exits with 2, and any other expected failure with 1."""
     spare_the_collector()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # What is piped is JSON or a log, and must not depend on the locale.

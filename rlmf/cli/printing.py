@@ -17,6 +17,7 @@ _CONDITIONS_PER_TABLE = 2
 
 
 def print_audit(audit: "Audit") -> None:
+    """A judge's agreement with the reference, beside a substring match's, and its worst disagreements."""
     print(printable(f"{audit.judge} against {audit.reference}: {audit.n} rows, {audit.left_out} left out."))
     raters = {"Judge": audit.scores, "Substring": audit.substring}
     rows = [[name, *map(with_interval, (r.agreement, r.kappa, r.auc_pr))] for name, r in raters.items() if r]
@@ -34,6 +35,7 @@ def print_audit(audit: "Audit") -> None:
 
 
 def print_findings(findings: "Findings") -> None:
+    """A probe's or ESMA's figures, as tables for each dataset with a column for each condition."""
     for dataset in dict.fromkeys(group.dataset for group in findings.groups):
         groups = [group for group in findings.groups if group.dataset == dataset]
         for start in range(0, len(groups), _CONDITIONS_PER_TABLE):
@@ -46,6 +48,7 @@ def print_findings(findings: "Findings") -> None:
 
 
 def print_questions(reading: "Reading", questions: Sequence[Question], *, as_json: bool) -> None:
+    """How a source was read, with its first questions. `as_json` prints every question and nothing else."""
     if as_json:
         for question in questions:
             print(printable_json(question.model_dump_json(exclude_none=True)))
@@ -80,6 +83,7 @@ def print_questions(reading: "Reading", questions: Sequence[Question], *, as_jso
 
 
 def print_splits(splits: Mapping[str, Sequence[Question]], seed: int) -> None:
+    """The size of each split, in questions and, for chats, in conversations."""
     sizes = []
     for name, questions in splits.items():
         chats = len(set(map(conversation_key, questions))) if any(q.conversation_id for q in questions) else None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rlmf.cli.options import Assignments, JudgeModel, JudgeUrl
+from rlmf.cli.options import KEY_ENV, Assignments, JudgeModel, JudgeUrl
 from rlmf.cli.printing import print_findings
 from rlmf.support.errors import UserError
 from rlmf.support.terminal import printable
@@ -23,7 +23,7 @@ Model = Annotated[str, typer.Option(help="A Hub id, a model's folder or a run. W
 Data = Annotated[list[str] | None, typer.Option(help="A file of questions, a Hub id or a benchmark, or several.")]
 Out = Annotated[str | None, typer.Option("--out", "-o", help="The folder to write in. Other results there are kept.")]
 BaseUrl = Annotated[str | None, typer.Option(help="An OpenAI-compatible server that gives log-probabilities.")]
-ApiKeyEnv = Annotated[str | None, typer.Option(help="The environment variable that holds its key.")]
+ApiKeyEnv = Annotated[str | None, typer.Option(help=KEY_ENV)]
 Answers = Annotated[Path | None, typer.Argument(help="An answers file to add to. Without one, --data is answered.")]
 
 _SECTIONS = ("probe", "data", "judge", "endpoint", "engine", "seed")

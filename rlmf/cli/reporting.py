@@ -6,19 +6,14 @@ from typing import Annotated, Literal
 
 import typer
 
-from rlmf.cli.options import Replace
+from rlmf.cli.options import ERROR_RATE, SIGNAL, Replace
 from rlmf.support.errors import UserError
 from rlmf.support.terminal import printable
 
 _BASELINE = "The system, or the path, to compare the others with. Among your own systems, the first by default."
-_ERROR_RATE = (
-    "The share of wrong answers that you accept among those not handed over to a person, such as 0.1. "
-    "It stands for this folder until you name another."
-)
 _PATHS = "Answers files or run folders. NAME=PATH names a system, and of a run takes the one that it would ship."
 _FAIL_IF_WORSE = "Exit with 3 if a system is worse than its baseline by more than chance."
 _MARGIN = "With --fail-if-worse: the fall that you accept in each figure, such as 0.02."
-_SIGNAL = "For answers that state no confidence: the signal to prefer, such as g, grounded or p_true."
 _WORSE = 3
 
 
@@ -26,9 +21,9 @@ def report(
     paths: Annotated[list[str], typer.Argument(help=_PATHS, metavar="[NAME=]PATH...")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The folder to write in.")],
     split: Annotated[Literal["test", "validation"], typer.Option(help="Which of a run's answers to report.")] = "test",
-    error_rate: Annotated[float | None, typer.Option(help=_ERROR_RATE)] = None,
+    error_rate: Annotated[float | None, typer.Option(help=ERROR_RATE)] = None,
     baseline: Annotated[str | None, typer.Option(help=_BASELINE)] = None,
-    signal: Annotated[str | None, typer.Option(help=_SIGNAL)] = None,
+    signal: Annotated[str | None, typer.Option(help=SIGNAL)] = None,
     fail_if_worse: Annotated[bool, typer.Option("--fail-if-worse", help=_FAIL_IF_WORSE)] = False,
     margin: Annotated[float | None, typer.Option(help=_MARGIN)] = None,
     overwrite: Replace = False,

@@ -5,15 +5,38 @@ from typing import Annotated
 
 import typer
 
-from rlmf.cli.options import Assignments, JudgeModel, JudgePrice, JudgeUrl, MaxRequests, MaxSamples, Price, Replace
+from rlmf.cli.options import (
+    ERROR_RATE,
+    KEY_ENV,
+    PASSAGE_TEMPLATE,
+    SIGNAL,
+    SYSTEM_PROMPT,
+    Assignments,
+    JudgeModel,
+    JudgePrice,
+    JudgeUrl,
+    MaxRequests,
+    MaxSamples,
+    Price,
+    Replace,
+)
 from rlmf.support.errors import UserError
 from rlmf.support.terminal import printable
 
 logger = logging.getLogger(__name__)
 
-_FILE = "Logs, as any table that `rlmf data show` reads with a response column, or an answers file."
-_OUT = "The folder for the answers, the report and the review sheet. A .csv or .jsonl file gets the scores alone."
-_SAMPLES = "How many samples each response should have. Without it, those that have none get 10."
+_FILE = (
+    "Logs, as any table that `rlmf data show` reads with a response column, or an answers file. "
+    "Of a chat it takes the last reply, or with --set data.turns=every each one."
+)
+_OUT = (
+    "The folder for the answers, the report and the review sheet. A .csv or .jsonl file gets the scores alone. "
+    "When scoring an answers file, this names a file, unless it is a folder already or ends in /."
+)
+_SAMPLES = (
+    "How many samples each response should have. Without it, those that have none get 10. "
+    "They are kept in the folder's .samples/. Delete that to draw them anew."
+)
 _COLUMNS, _MODEL = "Columns, where the guess is wrong", "The model that draws the missing samples"
 
 
@@ -22,31 +45,32 @@ def score(
     out: Annotated[str | None, typer.Option("--out", "-o", help=_OUT, show_default="runs/score-FILE")] = None,
     run: Annotated[str | None, typer.Option(help="A run or an export, for its read-out and threshold.")] = None,
     name: Annotated[str | None, typer.Option(help="What the report calls the system.")] = None,
-    error_rate: Annotated[float | None, typer.Option(help="As for `rlmf report`.")] = None,
-    signal: Annotated[str | None, typer.Option(help="As for `rlmf report`.")] = None,
+    error_rate: Annotated[float | None, typer.Option(help=ERROR_RATE)] = None,
+    signal: Annotated[str | None, typer.Option(help=SIGNAL)] = None,
     judge: JudgeUrl = None,
     judge_model: JudgeModel = None,
     max_samples: MaxSamples = None,
-    regrade: Annotated[bool, typer.Option("--regrade", help="Replace the labels in `correct` with grades.")] = False,
-    question_column: Annotated[str | None, typer.Option(rich_help_panel=_COLUMNS)] = None,
-    response_column: Annotated[str | None, typer.Option(rich_help_panel=_COLUMNS)] = None,
+    regrade: Annotated[
+        bool, typer.Option("--regrade", help="Grade by the gold answers, even where there is a label.")
+    ] = False,
+    question_column: Annotated[str | None, typer.Option(help="What was asked.", rich_help_panel=_COLUMNS)] = None,
+    response_column: Annotated[str | None, typer.Option(help="The reply to score.", rich_help_panel=_COLUMNS)] = None,
     passages_column: Annotated[
-        list[str] | None, typer.Option(help="Several may be given.", rich_help_panel=_COLUMNS)
+        list[str] | None,
+        typer.Option(help="What the reply was written from. Several may be given.", rich_help_panel=_COLUMNS),
     ] = None,
-    label_column: Annotated[str | None, typer.Option(help="'' for none.", rich_help_panel=_COLUMNS)] = None,
+    label_column: Annotated[
+        str | None, typer.Option(help="Whether the reply was right, or '' for none.", rich_help_panel=_COLUMNS)
+    ] = None,
     model: Annotated[
         str | None, typer.Option(help="A Hub id, a folder, a run, or a hosted model's name.", rich_help_panel=_MODEL)
     ] = None,
     base_url: Annotated[
         str | None, typer.Option(help="Where --model is hosted, or else the model of --run.", rich_help_panel=_MODEL)
     ] = None,
-    api_key_env: Annotated[str | None, typer.Option(help="The variable with its key.", rich_help_panel=_MODEL)] = None,
-    system_prompt: Annotated[
-        str | None, typer.Option(help="Your bot's own, as a text or a file.", rich_help_panel=_MODEL)
-    ] = None,
-    passage_template: Annotated[
-        str | None, typer.Option(help="A text or a file, with {passages} and {question}.", rich_help_panel=_MODEL)
-    ] = None,
+    api_key_env: Annotated[str | None, typer.Option(help=KEY_ENV, rich_help_panel=_MODEL)] = None,
+    system_prompt: Annotated[str | None, typer.Option(help=SYSTEM_PROMPT, rich_help_panel=_MODEL)] = None,
+    passage_template: Annotated[str | None, typer.Option(help=PASSAGE_TEMPLATE, rich_help_panel=_MODEL)] = None,
     samples: Annotated[int | None, typer.Option(min=1, max=1000, help=_SAMPLES, rich_help_panel=_MODEL)] = None,
     max_requests: MaxRequests = None,
     price: Price = None,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from rlmf.cli.options import JudgeModel
+from rlmf.cli.options import KEY_ENV, JudgeModel
 from rlmf.support.errors import UserError
 from rlmf.support.terminal import printable, printable_json
 
@@ -23,12 +23,12 @@ Run = Annotated[str, typer.Argument(help="A run folder, or an export.")]
 SystemName = Annotated[str | None, typer.Option(help="Which of the run's systems. By default, the one that it ships.")]
 ReadoutChoice = Annotated[
     str | None,
-    typer.Option(help="sampled, expected, tokens, fitted or module:function. By default, the one that the run ships."),
+    typer.Option(help="The read-out, if not the run's: sampled, expected, tokens, fitted or module:function."),
 ]
 BaseUrl = Annotated[str | None, typer.Option(help="A server that holds the model, in place of the run's own.")]
 Model = Annotated[str | None, typer.Option(help="The model's name on that server, if it has several.")]
-ServerKey = Annotated[str | None, typer.Option(help="The variable with that server's key.")]
-HedgeMapFile = Annotated[Path | None, typer.Option(help="A hedge map of your own.")]
+ServerKey = Annotated[str | None, typer.Option(help=KEY_ENV)]
+HedgeMapFile = Annotated[Path | None, typer.Option(help="A hedge map of your own, from `rlmf hedges build`.")]
 HedgeBelow = Annotated[
     float | None, typer.Option(min=0, max=1, help="Hedge only sentences less sure than this. 0.9 by default.")
 ]
@@ -37,9 +37,12 @@ Language = Annotated[
     typer.Option(help="The answers' language, such as de. If it is not the map's, doubt is shown as a number."),
 ]
 JudgeUrl = Annotated[str | None, typer.Option(help="A judge's URL, for passages. By default, the run's judge.")]
-JudgeKey = Annotated[str | None, typer.Option(help="The variable with that judge's key.")]
+JudgeKey = Annotated[str | None, typer.Option(help="The environment variable that holds the API key for --judge.")]
 NoJudge = Annotated[bool, typer.Option("--no-judge", help="Do not check answers against their passages.")]
-Threshold = Annotated[float | None, typer.Option(min=0, max=1, help="For handing over. By default, the report's.")]
+Threshold = Annotated[
+    float | None,
+    typer.Option(min=0, max=1, help="Below this, an answer is for a person to take over. By default, the report's."),
+]
 
 
 @app.command()
@@ -49,15 +52,20 @@ def ask(
     question: Annotated[str, typer.Argument(help="What to ask.")],
     numbers: Annotated[bool, typer.Option("--numbers", help="Also print each sentence's confidence.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
-    passage: Annotated[list[str] | None, typer.Option(help="A text to answer from, or several.")] = None,
+    passage: Annotated[list[str] | None, typer.Option(help="A text to answer from. Several may be given.")] = None,
     history: Annotated[
         str | None, typer.Option(help="The chat so far: a JSON list of messages, or a file that holds one.")
     ] = None,
-    system_prompt: Annotated[str | None, typer.Option(help="It follows the run's own, if that has one.")] = None,
+    system_prompt: Annotated[
+        str | None, typer.Option(help="A system prompt. It follows the run's own, if that has one.")
+    ] = None,
     system: SystemName = None,
     readout: ReadoutChoice = None,
     seed: Annotated[int | None, typer.Option(help="Makes the answer repeatable.")] = None,
-    max_tokens: Annotated[int | None, typer.Option(min=1, help="By default, what the model was measured with.")] = None,
+    max_tokens: Annotated[
+        int | None,
+        typer.Option(min=1, help="The answer's token limit. By default, four times the run's sampling.max_tokens."),
+    ] = None,
     hedge_map: HedgeMapFile = None,
     hedge_below: HedgeBelow = None,
     language: Language = None,
@@ -103,11 +111,15 @@ def ask(
 def serve(
     context: typer.Context,
     run: Run,
-    host: str = "127.0.0.1",
-    port: Annotated[int, typer.Option(help="0 takes any that is free.")] = 8080,
-    api_key_env: Annotated[str | None, typer.Option(help="The variable with the key that callers must send.")] = None,
+    host: Annotated[str, typer.Option(help="The address to listen on. Beyond loopback, it needs a key.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(help="The port to listen on. 0 takes any that is free.")] = 8080,
+    api_key_env: Annotated[
+        str | None, typer.Option(help="The environment variable with the key that callers must send.")
+    ] = None,
     no_api_key: Annotated[bool, typer.Option("--no-api-key", help="Listen beyond loopback with no key.")] = False,
-    hand_over: Annotated[bool, typer.Option("--hand-over", help="Hold back answers below the threshold.")] = False,
+    hand_over: Annotated[
+        bool, typer.Option("--hand-over", help="Reply with a fixed sentence in place of an answer below the threshold.")
+    ] = False,
     threshold: Threshold = None,
     system: SystemName = None,
     readout: ReadoutChoice = None,
@@ -121,9 +133,13 @@ def serve(
     judge_model: JudgeModel = None,
     judge_key_env: JudgeKey = None,
     no_judge: NoJudge = False,
-    max_callers: Annotated[int, typer.Option(min=1, help="The most that are answered or wait.")] = 64,
-    max_bytes: Annotated[int, typer.Option(min=1, help="The largest request.")] = 200_000,
-    max_tokens: Annotated[int, typer.Option(min=1, help="The most that a caller may ask for.")] = 2048,
+    max_callers: Annotated[
+        int, typer.Option(min=1, help="The most callers that are answered or wait. The next gets a 429.")
+    ] = 64,
+    max_bytes: Annotated[int, typer.Option(min=1, help="The largest request. A larger one gets a 413.")] = 200_000,
+    max_tokens: Annotated[
+        int, typer.Option(min=1, help="The most tokens that a caller may ask for. A larger limit is lowered.")
+    ] = 2048,
 ) -> None:
     """Serve a run's hedged answers through OpenAI's chat API."""
     from rlmf.serving.app import Limits, create_app, listen, require_loopback, server_for
@@ -148,7 +164,8 @@ def export(
     run: Annotated[str, typer.Argument(help="A run folder, or a model in one.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The folder to write.")],
     dtype: Annotated[
-        Literal["float32", "float16", "bfloat16"], typer.Option(help="A 16-bit one loses some of what RL changed.")
+        Literal["float32", "float16", "bfloat16"],
+        typer.Option(help="The weights' precision. 16 bits halve the size, and lose some of what RL changed."),
     ] = "float32",
     system: SystemName = None,
     readout: ReadoutChoice = None,

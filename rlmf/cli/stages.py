@@ -9,7 +9,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from rlmf.cli.options import SOURCES, Assignments, JudgeModel, JudgePrice, JudgeUrl, MaxRequests, Price
+from rlmf.cli.options import (
+    KEY_ENV,
+    PASSAGE_TEMPLATE,
+    SOURCES,
+    SYSTEM_PROMPT,
+    Assignments,
+    JudgeModel,
+    JudgePrice,
+    JudgeUrl,
+    MaxRequests,
+    Price,
+)
 from rlmf.support.terminal import printable
 
 if TYPE_CHECKING:
@@ -26,7 +37,7 @@ _COMMANDS = {
     "sft": "Pre-SFT alone: teach the format from the model's own samples.",
     "train": "RL alone, from the run's pre-SFT model.",
     "evaluate": "Evaluate a run's models, or any --model on any --data, and write the report.",
-    "esma": "Train by evolution strategies to say whether it knows an answer.",
+    "esma": "Train a model by evolution strategies to say whether it knows an answer.",
 }
 _EVALUATING = ("name", "base_url", "api_key_env", "max_requests", "price", "judge_price", "checkpoints", "keep_samples")
 _ONLY_FOR = dict.fromkeys(_EVALUATING, ("run", "evaluate")) | {"watch": ("evaluate",)}
@@ -55,22 +66,24 @@ def _command(command: str) -> Callable[..., None]:
         data: Annotated[list[str] | None, typer.Option(help=SOURCES)] = None,
         judge: JudgeUrl = None,
         judge_model: JudgeModel = None,
-        system_prompt: Annotated[str | None, typer.Option(help="Your bot's own, as a text or a file.")] = None,
-        passage_template: Annotated[
-            str | None, typer.Option(help="A text or a file, with {passages} and {question}.")
-        ] = None,
+        system_prompt: Annotated[str | None, typer.Option(help=SYSTEM_PROMPT)] = None,
+        passage_template: Annotated[str | None, typer.Option(help=PASSAGE_TEMPLATE)] = None,
         name: Annotated[str | None, typer.Option(help="What a report calls this model or run.")] = None,
-        base_url: Annotated[str | None, typer.Option(help="Where --model is hosted.")] = None,
-        api_key_env: Annotated[str | None, typer.Option(help="The variable with its key.")] = None,
+        base_url: Annotated[str | None, typer.Option(help="The OpenAI-compatible server that hosts --model.")] = None,
+        api_key_env: Annotated[str | None, typer.Option(help=KEY_ENV)] = None,
         max_requests: MaxRequests = None,
         price: Price = None,
         judge_price: JudgePrice = None,
         checkpoints: Annotated[
             bool, typer.Option("--checkpoints", help="Take the checkpoint that is best on validation.")
         ] = False,
-        watch: Annotated[bool, typer.Option("--watch", help="Evaluate each checkpoint as it comes.")] = False,
+        watch: Annotated[
+            bool, typer.Option("--watch", help="Evaluate each checkpoint as it comes, until training ends.")
+        ] = False,
         processes: Annotated[int | None, typer.Option(help="How many processes train, without torchrun.")] = None,
-        out: Annotated[str | None, typer.Option("--out", "-o", help="The run folder.")] = None,
+        out: Annotated[
+            str | None, typer.Option("--out", "-o", help="The run folder. By default, one under runs/.")
+        ] = None,
         assignments: Assignments = None,
         dry_run: Annotated[
             bool, typer.Option("--dry-run", help="Check, print the settings and costs, and stop.")
@@ -80,7 +93,9 @@ def _command(command: str) -> Callable[..., None]:
         ] = False,
         keep_samples: Annotated[
             bool,
-            typer.Option("--keep-samples", help="With --overwrite, do not ask it anew."),
+            typer.Option(
+                "--keep-samples", help="With --overwrite, keep a hosted model's samples, and pay only for new ones."
+            ),
         ] = False,
     ) -> None:
         from rlmf.pipeline.account import Account, add_to_run

@@ -9,11 +9,12 @@ from rlmf.support.errors import suggest
 
 # A section of the config makes each of these.
 _NO_BASELINES = (BASE, "esma", "shuffled", RLMF, REWRITTEN)
+BASELINES = tuple(name for name in SYSTEMS if name not in _NO_BASELINES)
 
 
 def _check_name(name: str) -> str:
-    if name not in (known := [each for each in SYSTEMS if each not in _NO_BASELINES]):
-        raise ValueError(f"there is no baseline '{name}'. {suggest(name, known)}")
+    if name not in BASELINES:
+        raise ValueError(f"there is no baseline '{name}'. {suggest(name, BASELINES)}")
     return name
 
 

@@ -11,32 +11,54 @@ from rlmf.transport.endpoint import Endpoint
 
 
 class EvaluateSettings(Settings):
+    """Which systems answer which questions, and how often."""
+
     split: Literal["test", "validation"] = "test"
+    """The split to report. Tune on `validation`, not `test`."""
     max_questions: int = Field(1000, ge=1)
+    """The most questions per dataset."""
     samples: int = Field(20, ge=1)
-    """K: the further answers that g is measured against."""
+    """Further answers per question, to measure g (K)."""
     validation_questions: int = Field(300, ge=1)
-    """The most that each system answers for the fits and the choice of what ships, over all datasets."""
+    """The most questions for the fits and choosing what ships.
+
+    That is for each system, over all datasets. `max_questions` limits each dataset, and with `error_rate` is the only
+    limit.
+    """
     validation_samples: int | None = Field(None, ge=1)
-    """K for those, if it is not `samples`."""
+    """K for those, if not `samples`."""
     data: list[str] | None = Field(None, min_length=1)
-    """Sources to evaluate on in place of the run's own: a file whole, and any other by its `split`."""
+    """Sources to evaluate on, in place of the run's.
+
+    A file is taken whole, and any other by its `split`.
+    """
     whole_files: bool = True
-    """Whether those files are exempt from `max_questions`."""
+    """Exempt those files from `max_questions`."""
     system: str | None = Field(None, pattern=r"^\w[^/\\]*$")
-    """What to call a model that this run does not train."""
+    """The name of a model that the run does not train."""
     baselines: tuple[Baseline, ...] = ()
+    """Further systems to compare."""
     checkpoints: bool = False
-    """Evaluate every checkpoint on validation, and take the best as the trained model."""
+    """Take the checkpoint that is best on validation."""
     error_rate: float | None = Field(None, gt=0, lt=1)
-    """For the threshold for handing over to a person, which takes up to `max_questions` of validation."""
+    """The error rate that the hand-over threshold should keep to.
+
+    The threshold then rests on up to `max_questions` of validation.
+    """
     rater: Literal["judge"] | Endpoint | None = None
-    """The language model that reads hedges, or `judge` for a chat judge. Without one, the hedge map does."""
+    """The model that reads hedges, or `judge` for a chat judge.
+
+    Without one, the hedge map reads them.
+    """
     hedge_map: str | None = None
+    """The map that reads hedges without a rater."""
     self_judgment: bool | None = None
-    """Have each trained model judge its own answers, so that the report can hold F_pred against F_gold."""
+    """Also measure each trained model's self-judgment.
+
+    The report then holds F_pred against F_gold.
+    """
     readouts: list[Annotated[str, Field(pattern=OWN_NAME)]] | None = None
-    """Your own read-outs, as `module:function`, to score beside the others."""
+    """Your own read-outs to score, as `module:function`."""
 
     @field_validator("data", "baselines", "readouts", mode="before")
     @classmethod

@@ -10,15 +10,27 @@ from rlmf.transport.endpoint import Endpoint
 
 
 class JudgeSettings(Endpoint):
+    """A judge's server, and what is asked of it. With no URL, an NLI model is started on loopback."""
+
     prompt: str | None = None
-    """A chat judge's request, with the fields {question}, {sample} and {sentence}."""
+    """A chat judge's request, with `{sample}`, `{sentence}` and optionally `{question}`."""
     grading: Literal["judge", "match"] = "judge"
-    """`match` needs an accepted answer to be asserted. `judge` asks the judge unless that is all the text says."""
+    """`match` grades by the accepted answers alone, and never asks the `judge`.
+
+    It needs one of them to be asserted. `judge` asks unless that is all the text says.
+    """
     hides_question: bool | None = None
-    """For g, show the judge a sentence and a sample alone, as the paper does. Grading still shows the question."""
+    """Measure g without showing the question, as the paper does.
+
+    A bare "Paris." then means little to an NLI model. Grading and `grounded` still see the question.
+    """
     rule: str | None = None
-    """Your own rule for g, as `module:function`. It is imported only where a g is made."""
+    """Your own rule for g, as `module:function`.
+
+    It is imported only where a g is made.
+    """
     cache_megabytes: float = Field(500, ge=0)
+    """The size of the verdict cache. 0 turns it off."""
 
     @field_validator("rule")
     @classmethod

@@ -28,11 +28,16 @@ class EngineSettings(Settings):
     """What samples a local model outside RL."""
 
     name: Literal["auto", "transformers", "vllm"] = "auto"
-    """`auto` takes vLLM where it is installed."""
+    """`auto` takes `vllm` where it is installed, and otherwise `transformers`."""
     gpu_memory_utilization: float = Field(0.8, gt=0, le=1)
+    """vLLM's share of the GPU."""
     max_model_len: int | None = Field(None, ge=1)
+    """The context window. Longer prompts are left out."""
     dtype: Dtype | None = None
-    """What vLLM holds the weights in. By default it is what they are saved in."""
+    """vLLM's precision, if not the saved one.
+
+    On a GPU it runs an adapter only in 16 bits.
+    """
 
 
 ONE_COPY = EngineSettings(name="transformers")

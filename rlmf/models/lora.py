@@ -11,11 +11,17 @@ if TYPE_CHECKING:
 
 
 class Lora(Settings):
+    """An adapter's size, and where it goes."""
+
     r: PositiveInt = 16
+    """The rank."""
     alpha: PositiveInt = 16
+    """The update is scaled by `alpha / r`."""
     target_modules: str | list[str] = "all-linear"
+    """The layers to adapt."""
 
     def for_peft(self, task_type: str | None = "CAUSAL_LM") -> "LoraConfig":
+        """The same settings under PEFT's names."""
         from peft import LoraConfig
 
         names = {"alpha": "lora_alpha", "dropout": "lora_dropout"}

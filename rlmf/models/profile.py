@@ -30,10 +30,15 @@ class Sampling(Settings):
     """Every setting is explicit, because g depends on them and engines have different defaults."""
 
     temperature: float = Field(1.0, gt=0)
+    """Divides the logits."""
     top_p: float = Field(1.0, gt=0, le=1)
+    """Keep the likeliest tokens up to this probability."""
     top_k: int = Field(0, ge=0)
+    """Keep this many tokens, or with 0 all."""
     min_p: float = Field(0.0, ge=0, le=1)
+    """Drop tokens under this share of the likeliest's probability."""
     max_tokens: int = Field(256, ge=1)
+    """An answer's token limit, or `auto` to size it by a trial."""
 
     @property
     def is_greedy(self) -> bool:
@@ -45,7 +50,9 @@ class Example(Settings):
     """A question and the answer to it, shown to the model as an earlier turn."""
 
     question: str
+    """The user's turn."""
     answer: str
+    """The reply."""
 
 
 class Profile(Settings):

@@ -47,43 +47,98 @@ _LEAST_LIMITS = {SAMPLING_LIMIT: 32, DRAFT_LIMIT: 12}
 
 
 class Config(Settings):
+    """Every setting of a run. A stage whose section is None is left out."""
+
     model: str = Field(min_length=1)
+    """A Hub id, a model's or run's folder, or a hosted model's name.
+
+    It needs a chat template. A PEFT adapter will do too.
+    """
     name: str | None = Field(None, pattern=r"^\w[\w .+-]{0,59}$")
-    """What a report calls this run beside others, and its folder under runs/."""
+    """What reports call this run.
+
+    A report on several runs calls its RL `rlmf (NAME)`, and pools only runs of one name. Of a model that is not
+    trained, it is the system's name. It is not inherited.
+    """
     python_path: str | None = None
-    """Where the module of a `module:function` is also looked for. By default the config's, if it has one."""
+    """Where your `module:function` lies, if not beside the config.
+
+    The installed modules are searched first.
+    """
     endpoint: Endpoint | None = None
-    """Where the model is hosted, if it is."""
+    """The server of a hosted model."""
     max_requests: int | None = Field(None, ge=1)
-    """The most requests that one command sends to a hosted model."""
+    """A command's cap on requests to a hosted model and a chat judge.
+
+    It counts their trials and retries. It does not cover an NLI judge, a rewriter, a rater that is not the judge, or
+    the probes.
+    """
     largest_model: float | None = Field(None, gt=0)
-    """In billions of parameters: the size past which these settings draw a warning."""
+    """Warn of a model with more billions of parameters."""
     processes: int = Field(1, ge=1)
-    """For training, where no launcher says otherwise."""
+    """How many processes train, without `torchrun`."""
     engine: EngineSettings = EngineSettings()
+    """What samples a local model outside RL."""
     out: str = Field(min_length=1)
+    """The run folder, by default under `runs/`.
+
+    That is named after `name`, or else after the config, --model and --data. It is not inherited.
+    """
     seed: int = Field(0, ge=0, lt=2**31)
+    """For splits, sampling and training."""
     data: DataSettings = DataSettings()
+    """The [questions](data.md)."""
     judge: JudgeSettings = JudgeSettings()
+    """The [judge](judge.md)."""
     instruction: str = FORMAT_INSTRUCTION
+    """Explains the tag format to the model.
+
+    It follows the system prompt wherever tags are asked for.
+    """
     system_prompt: str | None = Field(None, pattern=r"\S")
+    """Your own system prompt.
+
+    Without one, a system prompt that all the training rows bring is kept with the model.
+    """
     passage_template: PassageTemplate | None = None
+    """The user's turn, holding `{passages}` and optionally `{question}`.
+
+    It serves a question that has passages. Without `{question}`, the question follows it.
+    """
     examples: tuple[Example, ...] | None = None
-    """Turns shown before each question, to set the style of the answers."""
+    """Turns shown before each question, to set the style."""
     percentages: bool | None = None
-    """Confidences are written as 85%."""
+    """Write confidences as `85%`."""
     inline_self_judgment: bool | None = None
-    """Each answer ends with its F_pred."""
+    """End each answer with its self-judgment.
+
+    F_pred then stands in `<metascore>` tags, and there is no second prompt.
+    """
     writes_tags: bool | None = None
-    """Whether the config's own model is asked to state its confidence. By default the read-out decides."""
+    """Whether an untrained model is sent the `instruction`.
+
+    By default it is under `sampled` and `expected`, and under `best` if there is no system prompt. A server that gives
+    no log-probabilities is always sent it.
+    """
     sampling: Sampling = Sampling()
+    """How answers and samples are drawn, in every stage."""
     readout: ReadoutName = "sampled"
+    """The [read-out](confidence.md), or your `module:function`."""
     select: SelectSettings | None = None
+    """Chooses RL's questions, by how faithful the model rates its own answers."""
     sft: SftSettings | None = SftSettings()
+    """Pre-SFT teaches the tag format. It also takes the fields of TRL's `SFTConfig`."""
     train: TrainSettings | None = TrainSettings()
+    """RL, by [the method](method.md). It also takes the fields of TRL's `GRPOConfig`.
+
+    Its sampling fields change the rollouts alone. `output_dir` and `eval_strategy` are refused.
+    """
     evaluate: EvaluateSettings | None = EvaluateSettings()
+    """[Evaluation](evaluation.md), for the report."""
     rewrite: RewriteSettings | None = None
+    """[Puts confidence into words](rewriting.md). `{}` does so by template."""
     esma: EsmaSettings | None = None
+    """[Trains a model to say whether it knows](probes.md), by evolution strategies."""
     _auto: tuple[str, ...] = ()
     _processes_in_the_file: int | None = None
 
@@ -100,10 +155,12 @@ class Config(Settings):
 
     @property
     def baselines(self) -> list[str]:
+        """Those of `evaluate`, each once."""
         return list(dict.fromkeys(self.evaluate.baselines)) if self.evaluate else []
 
     @property
     def rater(self) -> Endpoint | None:
+        """The model that reads hedges. None leaves that to the hedge map, as where the judge is no chat model."""
         rater = self.evaluate and self.evaluate.rater
         if rater == "judge":
             return self.judge if self.judge.urls and self.judge.is_chat else None
@@ -111,15 +168,18 @@ class Config(Settings):
 
     @property
     def trains(self) -> bool:
+        """Whether any stage changes weights, a baseline's included."""
         has_a_trained_baseline = any(SYSTEMS[name].cost > Cost.UNTRAINED for name in self.baselines)
         return bool(self.sft or self.train or self.esma or has_a_trained_baseline)
 
     @property
     def folder(self) -> RunFolder:
+        """The run folder at `out`, which need not exist yet."""
         return RunFolder.at(self.out)
 
     @property
     def profile(self) -> Profile:
+        """The prompt, sampling and read-out, as they are saved with a model."""
         return Profile.model_validate(self.model_dump(include=set(PROFILE_KEYS), exclude_none=True))
 
     @property
@@ -134,6 +194,7 @@ class Config(Settings):
 
     @property
     def limits(self) -> dict[str, int]:
+        """The token limits of answers and of drafts, by key path."""
         drafts = self.sft and self.sft.drafts.max_tokens
         return {SAMPLING_LIMIT: self.sampling.max_tokens, DRAFT_LIMIT: drafts or self.sampling.max_tokens}
 
@@ -152,6 +213,7 @@ class Config(Settings):
         return sized
 
     def as_yaml(self) -> str:
+        """Every key, as config.yaml holds it. A limit that is still to be sized is written `auto`."""
         values = self.model_dump(mode="json")
         for key in self.auto:
             _assign(values, key, "auto")
@@ -187,6 +249,7 @@ def load_section(name: str, flags: Mapping[str, Any], assignments: Sequence[str]
 
 
 def apply_changes(values: dict[str, Any], flags: Mapping[str, Any], assignments: Sequence[str]) -> None:
+    """Change `values` in place. Assignments win over flags, and no API key follows its section to another server."""
     changes = [(key, value) for key, value in flags.items() if value is not None] + list(map(_change, assignments))
     before, named = deepcopy(values), dict[str, Any]()
     for key, value in changes:

@@ -48,10 +48,12 @@ class _FirstFormatResolver(VersionedResolver):
 
 
 def bundled_configs() -> dict[str, Path]:
+    """The configs that come with the package, by name."""
     return {path.stem: path for path in sorted(_BUNDLED.glob("*.yaml"))}
 
 
 def find(name: str, beside: Path = Path(), *, other_than: Path | None = None) -> Path:
+    """The file of that name, or else the bundled config. `other_than` is the config that extends it."""
     bundled = bundled_configs()
     for path in (beside / name, beside / f"{name}.yaml" if other_than else None, bundled.get(name)):
         if path and path.is_file() and path.resolve() != other_than:
@@ -92,6 +94,7 @@ def is_set_by_the_user(key: str, name: str) -> bool:
 
 
 def parse_yaml(text: str, where: str, resolver: type[VersionedResolver] = VersionedResolver) -> Any:
+    """Read YAML 1.2, where `12:30` is a text and `010` is ten. `where` names the text in an error."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Resolver = resolver
     try:
@@ -101,6 +104,7 @@ def parse_yaml(text: str, where: str, resolver: type[VersionedResolver] = Versio
 
 
 def config_text(values: dict[str, Any]) -> str:
+    """YAML that states its format, with the keys in the order given."""
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.default_flow_style, yaml.width = False, 2**31
     yaml.representer.sort_base_mapping_type_on_output = False
@@ -160,6 +164,7 @@ def drop_inherited_keys(under: dict[str, Any], over: dict[str, Any], merged: dic
 
 
 def value_at(values: Any, path: str) -> Any:
+    """What a key path such as `train.k` leads to, or None."""
     for key in path.split("."):
         values = values.get(key) if isinstance(values, dict) else None
     return values

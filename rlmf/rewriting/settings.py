@@ -16,22 +16,35 @@ class RewriteSettings(Settings):
     """With no model, templates do the rewriting."""
 
     model: str | None = Field(None, min_length=1)
+    """The model that rewrites, in place of templates."""
     endpoint: Endpoint | None = None
-    """Where a hosted model is. Without it, `model` is a Hub id or a folder."""
+    """Its server, if it is hosted."""
     mode: Mode = "all"
+    """`all` rewrites whole answers, `easy` single sentences, and `iter` then polishes."""
     hedges_per_bin: int = Field(20, ge=1)
+    """The most phrases offered for a sentence.
+
+    They come from its bin, and from within 0.05 of its confidence.
+    """
     style: str | None = None
+    """A style for the model, such as "formal"."""
     hedge_map: str | None = None
+    """A map from `rlmf hedges build`."""
     retries: int = Field(2, ge=0)
+    """Further tries after a failed check.
+
+    Each is told the fault.
+    """
     tolerance: float = Field(0.15, gt=0, le=1)
-    """How far the value of the model's hedge may be from the confidence."""
+    """How far a hedge may lie from the confidence."""
     hedge_below: float | None = Field(None, ge=0, le=1)
-    """A sentence at least this sure is stated plainly. Without it, 0.9."""
+    """Hedge only below this confidence, by default 0.9."""
     language: str | None = None
-    """The answers' language. Without it, the map's."""
+    """The answers' language, if not the map's."""
 
     @property
     def plain_from(self) -> float:
+        """The confidence from which a sentence gets no hedge."""
         return HEDGE_BELOW if self.hedge_below is None else self.hedge_below
 
     @field_validator("language")

@@ -8,6 +8,12 @@ from rlmf.support.errors import suggest
 
 
 class Settings(BaseModel):
+    """A section of a config. It is frozen, and refuses a key that it does not know.
+
+    The first paragraph of the docstring below each field is that key's meaning in docs/configuration.md. After a
+    change, run scripts/make_config_reference.py.
+    """
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, extra="forbid")
 
     @model_validator(mode="before")

@@ -22,7 +22,7 @@ from rlmf.training.weights import deepspeed_config
 
 PROMPT_FIELDS = ("instruction", "system_prompt", "passage_template", "examples", "percentages", "inline_self_judgment")
 FUNCTION_FIELDS = ("reward_form", "z_form", "advantage")
-_CHOICES = {
+CHOICES = {
     "self_judgment": ("sample", "expected"),
     "credit": ("all", "confidence"),
     "alarms": ("auto", "warn", "stop", "off"),
@@ -38,39 +38,47 @@ _CHOICES = {
 class RLMFConfig(GRPOConfig):
     """Takes every field of `GRPOConfig`. The defaults are the paper's method; docs/method.md has the formulas.
 
+    The first sentence of each entry below is that key's meaning in docs/configuration.md.
+
     Args:
-        judge: A URL, or a dict of the keys in docs/judge.md. Without one, a judge starts on loopback.
-        instruction: The format instruction. This and the next five are by default those saved with the model.
+        judge: A URL, or a dict of the keys of a config's `judge`. Without one, a judge starts on loopback.
+        instruction: The format instruction. This and the next five are by default those saved with the model, and an
+            empty one takes that away.
         system_prompt: Yours, which comes before the instruction. One that every row brings is kept with the model too.
         passage_template: The last turn of a question with passages: `{passages}`, and perhaps `{question}`.
         examples: Turns shown before each question, as dicts of `question` and `answer`.
         percentages: Numbers in tags are written as `85%`.
         inline_self_judgment: F_pred is what the answer ends with, in `<metascore>` tags, and is not asked for apart.
-        weights: Of the strict, soft, correctness and faithfulness rewards. `reward_weights` is for your own.
-        reward_form: The faithfulness reward: a name, `module:function`, or a function of (c, g).
-        z_form: The same for Z, of (F_pred, F_gold). By default it follows `reward_form`.
-        advantage: `mf`, `mf_minus_mean`, `mf_minus_mean_over_std`, or `grpo` for standard RL. Your own is
-            `module:function` or a function, which is given a group's `faithfulness`, `others` and `z` by name.
-        z_weight: The weight of Z as a reward of its own.
+        weights: Of the strict format, soft format, correctness and faithfulness rewards. `reward_weights` is for
+            your own.
+        reward_form: The faithfulness reward, or your `module:function` of (c, g). In Python it may be the function.
+        z_form: The form of Z, if not `reward_form`. It is given (F_pred, F_gold).
+        advantage: How Z scales the advantage, or your `module:function`. `mf` is the paper's, and `grpo` is standard
+            RL. Your own may be the function itself, and is given a group's `faithfulness`, `others` and `z` by name.
+        z_weight: The weight of Z as a reward of its own. Z also rises when an answer is predictably unfaithful, so
+            keep it well under the weight of faithfulness.
         piecewise: Scale below-average completions too.
-        k: The offset of Z in the scale.
-        threshold: The largest gap between c and g that F_gold counts as faithful.
-        self_judgment: `sample` draws F_pred, and `expected` takes its mean under the token probabilities. An
-            inline one is always the number that was written.
-        shuffle_self_judgments: Shuffle F_pred within each group: the control that shows whether Z's content matters.
-        anchor: Judge against the samples in the dataset's `anchor` column, drawn before RL, and not against the group.
-        counts_itself: Count a completion among its own samples for g, as the reference does.
-        prior_samples: Draw g towards the estimate of the model's `teacher.json`, which counts as so many samples.
-        soft: Use the judge's probability of yes in place of its verdict.
-        max_samples: The most other completions that a sentence is judged against, so that cost grows with G, not G².
-        credit: `confidence` gives the faithfulness term of the advantage only to the tokens of the confidences,
-            and the reward for Z to those or to an inline self-judgment's.
-        confidence_loss: The weight of (E[c] - g)² on the rollouts.
-        confidence_balance: Weigh each sentence in that loss by how rare its g has been so far.
-        alarms: For signs that the run games its reward or learns nothing. `auto` warns, and saves and stops a run that
-            learns nothing. `warn` never stops, `stop` does so on any alarm, and `off` silences them.
+        k: The offset of Z in that scale.
+        threshold: The largest gap between c and g that counts as faithful. F_gold is the share of such sentences.
+        self_judgment: `sample` the self-judgment, or take its `expected` value. That is F_pred's mean under the token
+            probabilities. An inline one is always the number that was written.
+        shuffle_self_judgments: Shuffle self-judgments within each group, as a control. It shows whether Z's content
+            matters.
+        anchor: Measure g against samples drawn before RL. They are in the dataset's `anchor` column. Becoming
+            deterministic then earns nothing.
+        counts_itself: Count a completion among its own samples. The reference does so.
+        prior_samples: Blend in the teacher's estimate of g, as this many samples. It is read from the model's
+            `teacher.json`.
+        soft: Use the judge's probability in place of its verdict.
+        max_samples: The most samples to judge a sentence against. A group's cost then grows with G, not G².
+        credit: Give the faithfulness advantage to `all` tokens, or only to each `confidence`. The reward for Z then
+            goes to those too, or to an inline self-judgment's.
+        confidence_loss: As in `sft`, on the rollouts. It is the weight of (E[c] - g)².
+        confidence_balance: As in `sft`. Each sentence in that loss is weighed by how rare its g has been so far.
+        alarms: On signs of failure, `warn`, `stop`, be silent (`off`), or stop only a run that learns nothing (`auto`).
+            The signs are that it games its reward or learns nothing. A run that is stopped is saved first.
         alarm_window: The most logged steps that an alarm looks at.
-        deepspeed: Also takes `zero2` and `zero3`.
+        deepspeed: `zero2`, `zero3` or a DeepSpeed file.
     """
 
     judge: str | dict[str, Any] | None = None
@@ -129,7 +137,7 @@ class RLMFConfig(GRPOConfig):
         super().__post_init__()
 
     def _check_the_method(self) -> None:
-        for name, choices in _CHOICES.items():
+        for name, choices in CHOICES.items():
             if getattr(self, name) not in choices:
                 allowed = " or ".join(repr(choice) for choice in choices if choice)
                 raise UserError(f"{name} is {getattr(self, name)!r}, which RLMF does not take. Set it to {allowed}.")
@@ -182,10 +190,12 @@ class RLMFConfig(GRPOConfig):
 
     @property
     def judge_settings(self) -> JudgeSettings:
+        """`judge`, checked."""
         return validated(JudgeSettings, self.judge, "judge: ")
 
     @property
     def sampling(self) -> Sampling:
+        """How the rollouts are drawn, from TRL's fields."""
         limit = {"max_tokens": self.max_completion_length} if self.max_completion_length else {}
         top_k = max(self.top_k or 0, 0)
         return Sampling(temperature=self.temperature, top_p=self.top_p, top_k=top_k, min_p=self.min_p or 0, **limit)

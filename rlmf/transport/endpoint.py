@@ -22,19 +22,35 @@ class Endpoint(Settings):
     model_config = ConfigDict(hide_input_in_errors=True)
 
     urls: tuple[str, ...] = ()
+    """The server's URL, or those of several replicas."""
     kind: Literal["chat", "nli"] | None = None
+    """`chat` or `nli`. By default, `/v1` in the URL means chat."""
     model: str | None = None
+    """The model's name, where the server has several.
+
+    Without it the server is asked, so it must be up.
+    """
     api_key_env: str | None = None
+    """The environment variable that holds the API key.
+
+    The key is never saved or logged.
+    """
     concurrency: int = Field(32, ge=1)
     """Requests in flight, per URL."""
     timeout: float = Field(120, gt=0)
-    """Seconds for the whole of one reply, streamed or not."""
+    """Seconds allowed for a whole reply.
+
+    That holds for a streamed one too.
+    """
     outage_seconds: float = Field(300, gt=0)
-    """How long a request that keeps failing is tried."""
+    """How long a failing request is retried."""
     price: tuple[NonNegativeFloat, NonNegativeFloat] | None = None
-    """Of a million tokens in, and of a million out."""
+    """`[IN, OUT]` for a million tokens, to forecast the cost."""
     omits: tuple[SamplingField, ...] | None = None
-    """The sampling fields that a model is not sent while they are at their defaults. A run fills in those not set."""
+    """Sampling fields that are left to the server.
+
+    They are not sent while they are at their defaults. A run fills in those that were not set.
+    """
     has_answered: bool = Field(False, exclude=True)
     """Set by a command that has checked it, after which silence is an outage and not a wrong URL."""
 
@@ -80,6 +96,7 @@ class Endpoint(Settings):
 
     @property
     def is_chat(self) -> bool:
+        """Whether it speaks OpenAI's chat API, and is no NLI classifier."""
         return self.kind == "chat" if self.kind else any("/v1" in urlsplit(url).path for url in self.urls)
 
     @property
@@ -88,6 +105,7 @@ class Endpoint(Settings):
         return {f"{url.scheme}://{url.netloc.decode()}" for url in map(httpx2.URL, self.urls)}
 
     def api_key(self) -> str | None:
+        """The key from the environment, or None if none is named. No error shows what may be a key."""
         if self.api_key_env is None:
             return None
         if not os.environ.get(self.api_key_env, "").strip():
