@@ -18,47 +18,73 @@ from rlmf.transport.chat_reply import Finish
 
 @dataclass(frozen=True)
 class ScoredSentence:
+    """One sentence of a `Reply`.
+
+    Attributes:
+        text: The sentence as the model wrote it, without tags.
+        hedged: The same with its doubt in words.
+        confidence: How likely the model is to say the same again, from 0 to 1. None where it is unknown.
+        flags: Why it has no phrase of the hedge map: `unreadable` (its confidence is), `other_language`,
+            `already_hedged`, `refusal`, `code` or `no_claim`. Empty for an ordinary claim.
+        grounded: How far the passages support it, from 0 to 1. None without passages or a judge, and where it claims
+            nothing.
+    """
+
     text: str
     hedged: str
     confidence: float | None
-    """None where it is unknown."""
     flags: tuple[Flag, ...] = ()
-    """Why it has no phrase of the hedge map."""
     grounded: float | None = None
-    """How far the passages support it. None without passages or a judge, and where it claims nothing."""
 
     @property
     def is_a_claim(self) -> bool:
+        """False for a refusal, for code, and for a question, a request, a courtesy or a label."""
         return HedgedSentence(self.hedged, self.text, self.confidence, self.flags).is_a_claim
 
 
 @dataclass(frozen=True)
 class Reply:
+    """An answer from a `Scorer`, with how far to trust it.
+
+    Attributes:
+        hedged: The answer, with its doubt in words.
+        confidence: How likely the model is to say the same again, from 0 to 1: the mean over the sentences that claim
+            something. A model can be consistent and wrong. None if no claim has a confidence.
+        weakest: The confidence of the least sure claim.
+        grounded: How far the passages support the claim that they support least. None without passages or a judge.
+        p_correct: The chance that the answer is right. None where the run had too few labels to fit it, or the fit does
+            not hold for the model as it now runs.
+        below_threshold: Whether to hand the answer over to a person. It goes by `p_correct` or by `weakest`, as
+            `Scorer.threshold_on` says. It is also True for an answer with no claim, with a claim of unknown confidence,
+            or without the log-probabilities that the threshold was set on. None where there is no threshold.
+        sentences: A `ScoredSentence` for each, with `text`, `hedged`, `confidence`, `grounded` and `flags`.
+        text: The answer as the model wrote it. Any tags hold the read-out's numbers.
+        readout: The read-out that gave the confidences. If a server sent no log-probabilities, it is `sampled`, or None
+            for a model that states no number.
+        finish: Why the answer ended: `stop`, `length`, or `filter` for a server's content filter. None while it is
+            being streamed.
+        failure: In a batch, why this question has no answer.
+        prompt_tokens: The prompt's length. 0 where a server has not given it.
+        completion_tokens: The answer's length, likewise.
+    """
+
     hedged: str = ""
-    """The answer, with its doubt in words."""
     confidence: float | None = None
-    """How likely the model is to say the same again: the mean over the sentences that claim something."""
     p_correct: float | None = None
-    """The chance that it is right. None where the run had too few labels to fit it."""
     below_threshold: bool | None = None
-    """Whether to hand it over to a person. None where there is no threshold."""
     sentences: list[ScoredSentence] = field(default_factory=list)
     text: str = ""
-    """As the model wrote it. Any tags hold the read-out's numbers."""
     readout: str | None = None
     finish: Finish | None = "stop"
-    """Why it ended, or None while it is being streamed."""
     failure: str | None = None
-    """In a batch, why this question has no answer."""
     prompt_tokens: int = 0
     completion_tokens: int = 0
     weakest: float | None = None
-    """The confidence of its least sure claim."""
     grounded: float | None = None
-    """That of the claim which the passages support least."""
 
     @property
     def truncated(self) -> bool:
+        """Whether the answer was cut off by `max_tokens`."""
         return self.finish == "length"
 
 
@@ -70,7 +96,10 @@ def replies_to(
     *,
     by_sentence: bool = False,
 ) -> Iterator[tuple[Reply, Answer]]:
-    """Of one answer as it grows. `read` is told whether this is its end, when alone the passages are consulted."""
+    """The replies to one answer as it grows: the last alone, or with `by_sentence` one at each new sentence.
+
+    `read` is told whether this is the answer's end, when alone the passages are consulted.
+    """
     hedged, sentences = "", list[HedgedSentence]()
     for completion in completions:
         if not (completion.finish or by_sentence or stops):

@@ -4,43 +4,37 @@ import logging
 import secrets
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Literal, Self, TypeVar
 
 import anyio
 
-from rlmf.analysis.shipped import ShippedSystem, ThresholdOn, allow_own_readout, readout_of, shipped_system
+from rlmf.analysis.shipped import allow_own_readout, readout_of, shipped_system
+from rlmf.analysis.shipped_fits import ShippedFits
 from rlmf.analysis.shipped_judge import judge_for
-from rlmf.core.records import Answer, Message, Question
+from rlmf.core.records import Answer, Question
 from rlmf.core.tags import is_valid, plain_text
-from rlmf.evaluation.scoring import has_passages, with_grounded
+from rlmf.data.queries import History, Passages, Query, checked_question, checked_questions, checked_texts
 from rlmf.hedges.map import language_code, load_map
 from rlmf.hedges.reading import hedged_to_tags
 from rlmf.hedges.templates import Hedger
 from rlmf.judge.settings import JudgeSettings
 from rlmf.models.engine import Completion
 from rlmf.models.reopening import endpoint_of, model_of, why_not_measured
-from rlmf.readouts.calibration import Calibration
-from rlmf.readouts.fitted import has_tokens
-from rlmf.readouts.own import try_readouts, with_own_readouts
-from rlmf.readouts.table import STATED, read_out, with_readout
+from rlmf.readouts.own import try_readouts
+from rlmf.readouts.table import STATED
 from rlmf.replies import Reply, replies_to
 from rlmf.support.errors import UserError, first_line
-from rlmf.support.files import validated
 from rlmf.support.own import is_own
 from rlmf.transport.faults import RefusedError
 
 logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
-Passages = str | Sequence[str] | None
-History = Sequence[Message] | None
-Query = str | Mapping[str, Any] | Question
-"""A question, or a row with the keys `question`, `context` and `messages`."""
 
 _LOCAL_CALLERS = 16
 # Evaluation lets an answer that reaches its limit go on to this many times that.
@@ -48,15 +42,55 @@ _ROOM = 4
 
 
 class Scorer:
-    """It answers under the prompt, sampling and read-out that a run measured. Any number of threads may share it.
+    """A finished run, ready to answer: each sentence gets a confidence and a hedge, from one generation.
 
-    `run` is a run folder or an export. `system` and `readout` are by default those that its report ships, and
-    `threshold` is the report's. `base_url` is a server that holds the model, `model` its name there, and `api_key_env`
-    the variable with its key. `hedge_map`, `hedge_below` and `language` are as for `rlmf.hedge`.
-    A read-out that is a `module:function` is imported only if `readout` names it.
+    The model is asked under the system prompt, passage template, sampling and read-out that the run measured. Any
+    number of threads may share one `Scorer`.
 
-    A judge is used only for a question with passages. It is the run's, unless `judge` is another's URL or
-    `judge_model` an NLI model to start. `judge_key_env` is the variable with its key, and `judge=False` uses none.
+    Example:
+        with Scorer("runs/demo") as scorer:
+            reply = scorer.ask("What is the capital of Peru?")
+        print(reply.hedged, reply.confidence, reply.p_correct, reply.below_threshold)
+
+    A fit holds only for the model, engine and sampling that it was made with. Where one of those differs, a warning
+    says so: `tokens` takes the place of the `fitted` read-out, `p_correct` is None, and the report's threshold is
+    dropped, unless it is on the same model's stated number. To fit them again, audit the model as you now run it.
+
+    Args:
+        run: A run folder or an export, of a trained, untrained or hosted model. A run whose RL was interrupted is
+            refused: finish it, or name `RUN/sft/model`.
+        system: Which of the run's systems, such as `base` or `rlmf`. By default, the one that its report ships, with a
+            warning if the verdict is not `ship`. If the report names none, the most trained or the audited one.
+        readout: `sampled`, `expected`, `tokens`, `fitted` or `module:function`. By default, the one chosen for the
+            system. Another drops a threshold that the report set on confidence. A run's own `module:function` is
+            imported only if you name it here.
+        threshold: For handing over. By default the report's: the strictest over the datasets, and none if one of them
+            lacks it or failed its check. A provisional threshold is used only if you pass it.
+        base_url: A server that holds the model, in place of the run's weights or server. A hosted run keeps its fits if
+            the model has the same name there, so audit again if that server runs it in another way.
+        model: The model's name on that server.
+        api_key_env: The variable with that server's key. The run's own key goes to no other scheme, host or port.
+        hedge_map: The file of a hedge map. By default, the bundled English one.
+        hedge_below: A sentence at least this sure is stated plainly. By default, 0.9.
+        language: The answers' language. If it is not the map's, doubt is shown as a number.
+        judge: The URL of a judge, which checks answers against their passages, or False for none. By default, the run's
+            judge where it is safe to use, or else one that is started here. No judge is touched until a question has
+            passages.
+        judge_model: An NLI model to start as the judge, or with `judge` the model's name on that server.
+        judge_key_env: The variable with the key of `judge`.
+
+    Attributes:
+        name: The name of the run's folder.
+        system: The system in use.
+        readout: The read-out in use.
+        threshold: The threshold in use, or None.
+        threshold_on: `p_correct` where the report's threshold rests on that. Otherwise `confidence`, which means a
+            reply's `weakest`. A threshold of your own is compared with the same.
+        max_tokens: The default limit of an answer: four times the run's `sampling.max_tokens`, as in evaluation.
+        model: The `Model` that is asked.
+
+    Raises:
+        UserError: A ValueError that says what is wrong with the run or an argument, and what to do.
     """
 
     def __init__(
@@ -85,24 +119,24 @@ class Scorer:
         )
         shipped = shipped_system(run, system)
         self.name, self.system = Path(run).expanduser().resolve().name, shipped.name
-        self.readout = readout_of(shipped, readout)
-        if is_own(self.readout):
-            allow_own_readout(run, shipped, self.readout, readout)
-            try_readouts([self.readout], tagged=shipped.measured.writes_tags)
-        endpoint = endpoint_of(shipped.measured, base_url, model, api_key_env)
-        self.model = model_of(
-            shipped.measured, shipped.model, self.readout, endpoint, has_a_fit=bool(shipped.calibration)
-        )
-        self.max_tokens = self.model.profile.sampling.max_tokens * (_ROOM if shipped.is_recorded else 1)
-        self._tagged, self._calibration, self._warnings = shipped.measured.writes_tags, shipped.calibration, set[str]()
-        self._has_plain_history = shipped.measured.has_plain_history
+        chosen, measured = readout_of(shipped, readout), shipped.measured
+        if is_own(chosen):
+            allow_own_readout(run, shipped, chosen, readout)
+            try_readouts([chosen], tagged=measured.writes_tags)
+        endpoint = endpoint_of(measured, base_url, model, api_key_env)
+        self.model = model_of(measured, shipped.model, chosen, endpoint, has_a_fit=bool(shipped.calibration))
+        sampling = self.model.profile.sampling
+        self.max_tokens = sampling.max_tokens * (_ROOM if shipped.is_recorded else 1)
+        self._tagged, self._has_plain_history = measured.writes_tags, measured.has_plain_history
         self._judge = judge_for(run, shipped, endpoint, judge, judge_model, judge_key_env)
-        self.threshold = shipped.summary.threshold
-        self.threshold_on: ThresholdOn = shipped.summary.threshold_on
-        self._drop_what_does_not_hold(shipped, insists=readout == "fitted")
+        self._fits = ShippedFits(shipped, chosen, self.model, self._judge)
+        changed = why_not_measured(measured, self.model)
+        self._fits.drop_what_does_not_hold(changed, self.model.engine_name, sampling, insists=readout == "fitted")
+        self.readout, self.threshold_on = self._fits.readout, self._fits.threshold_on
+        self.threshold = self._fits.threshold if threshold is None else threshold
         self._is_the_reports_threshold = threshold is None
+        # The report of an earlier release set its threshold on the mean confidence.
         self._threshold_over = shipped.summary.threshold_over if threshold is None else "weakest"
-        self.threshold = self.threshold if threshold is None else threshold
         if (ship := shipped.summary.ship) and ship.verdict not in (None, "ship"):
             logger.warning("The report's verdict on %s is: %s. %s", shipped.name, ship.verdict, " ".join(ship.reasons))
         self.model.load()
@@ -116,23 +150,57 @@ class Scorer:
         seed: int | None = None,
         max_tokens: int | None = None,
     ) -> Reply:
-        """One generation. `context` holds passages, and `messages` the earlier turns and any further system prompt."""
-        return self._ask(_question(question, context, messages), seed, max_tokens, threading.Event())
+        """Have the model answer a question, at the cost of one generation. See `help(rlmf.replies.Reply)`.
+
+        On a hosted model that is one request. A server that refuses an optional field costs a few trial requests, once,
+        and the `expected` read-out asks once more for each confidence that begins with a 1.
+
+        Args:
+            question: A text, or a dictionary with `question` and any of `context`, `messages` and `choices`.
+            context: A passage to answer from, or a list of them. Each claim is also judged against them.
+            messages: The earlier turns, each with `role` and `content`. A system message follows the run's own system
+                prompt. Earlier answers may be sent back as they were hedged.
+            seed: Makes the answer and its hedges repeatable, as far as the model's engine allows.
+            max_tokens: The answer's limit. By default, `self.max_tokens`.
+        """
+        return self._ask(checked_question(question, context, messages), seed, max_tokens, threading.Event())
 
     def score(self, question: Query, answer: str, context: Passages = None, messages: History = None) -> Reply:
-        """For a text that you already have: the confidence that it would have had, had the model written it."""
-        return self._score([self._as_asked(_question(question, context, messages))], _texts([answer], 1))[0]
+        """The confidence that a text of yours would have had, had the model written it.
+
+        This is no fact check. A text that the model would hardly write scores low whether it is right or wrong: a model
+        that believes in Cusco scores "Lima." and "Perth." alike, and so it does a right answer in another model's
+        style. To judge such texts, pass `context`, or draw samples with `rlmf score --model`.
+
+        It needs the probabilities of a given text, which local weights and `vllm serve` give. Few other servers do, and
+        with those it raises a `UserError`. The numbers can differ from those that a run stored for the same text: a
+        little in 16 bits, and by more where the model wrote its words in unusual tokens.
+
+        Args:
+            question: As for `ask`, and so are `context` and `messages`.
+            answer: The text. Under the `sampled` read-out, one in tags keeps its numbers, and a plain one gets those
+                that the model would expect.
+        """
+        asked = self._as_asked(checked_question(question, context, messages))
+        return self._score([asked], checked_texts([answer], 1))[0]
 
     def ask_many(
         self, questions: Sequence[Query], *, seed: int | None = None, max_tokens: int | None = None
     ) -> list[Reply]:
-        """Side by side. A question that the model refuses, as for its length, gets a reply with a `failure`."""
+        """`ask` for a list of questions, side by side. The replies come in their order.
+
+        A question with passages or history is a dictionary. One that the model refuses, as for its length, gets a reply
+        with a `failure`, and the others go on.
+        """
         return self._ask_many(questions, seed, max_tokens, threading.Event())
 
     def score_many(self, questions: Sequence[Query], answers: Sequence[str]) -> list[Reply]:
-        """A text that the model refuses, as for its length, gets a reply with a `failure`."""
-        asked = list(map(self._as_asked, _questions(questions)))
-        return self._score_what_it_takes(asked, _texts(answers, len(asked)))
+        """`score` for a list of questions, with one text for each. The replies come in their order.
+
+        A text that the model refuses, as for its length, gets a reply with a `failure`, and the others go on.
+        """
+        asked = list(map(self._as_asked, checked_questions(questions)))
+        return self._score_what_it_takes(asked, checked_texts(answers, len(asked)))
 
     async def ask_async(
         self,
@@ -143,20 +211,23 @@ class Scorer:
         seed: int | None = None,
         max_tokens: int | None = None,
     ) -> Reply:
-        """Cancelling it stops the model."""
-        return await _in_a_thread(partial(self._ask, _question(question, context, messages), seed, max_tokens))
+        """`ask`, to be awaited. Cancelling it stops the model."""
+        return await _in_a_thread(partial(self._ask, checked_question(question, context, messages), seed, max_tokens))
 
     async def score_async(
         self, question: Query, answer: str, context: Passages = None, messages: History = None
     ) -> Reply:
+        """`score`, to be awaited. If it is cancelled, the model still finishes its pass."""
         return await _in_a_thread(lambda _: self.score(question, answer, context, messages))
 
     async def ask_many_async(
         self, questions: Sequence[Query], *, seed: int | None = None, max_tokens: int | None = None
     ) -> list[Reply]:
+        """`ask_many`, to be awaited. Cancelling it stops the model, and the remaining questions are not asked."""
         return await _in_a_thread(partial(self._ask_many, questions, seed, max_tokens))
 
     async def score_many_async(self, questions: Sequence[Query], answers: Sequence[str]) -> list[Reply]:
+        """`score_many`, to be awaited. If it is cancelled, the model still finishes the batch."""
         return await _in_a_thread(lambda _: self.score_many(questions, answers))
 
     def stream(
@@ -171,11 +242,19 @@ class Scorer:
         called_off: threading.Event | None = None,
         by_sentence: bool = True,
     ) -> Iterator[Reply]:
-        """The answer so far, at each new sentence. The last reply has a `finish`, unless it is called off.
+        """`ask`, with the whole reply so far at each new sentence.
 
-        Without `by_sentence`, the last is the only one.
+        The last reply has a `finish`, unless it is called off. Only that one has a `p_correct` or any `grounded`,
+        and so a `below_threshold` that rests on `p_correct`.
+
+        Args:
+            question: As for `ask`, and so are `context`, `messages`, `seed` and `max_tokens`.
+            stop: Texts at which the answer ends. They are sought in the model's words before those are hedged.
+            called_off: Set it, from any thread, to stop the model.
+            by_sentence: If False, the last reply is the only one.
         """
-        asked, called_off = self._as_asked(_question(question, context, messages)), called_off or threading.Event()
+        asked = self._as_asked(checked_question(question, context, messages))
+        called_off = called_off or threading.Event()
         if max_tokens is not None and max_tokens < 1:
             raise UserError(f"max_tokens is {max_tokens}. Give 1 or more.")
         seed, limit = secrets.randbelow(2**31) if seed is None else seed % 2**31, max_tokens or self.max_tokens
@@ -185,12 +264,12 @@ class Scorer:
         stops = [stop] if isinstance(stop, str) else stop
 
         def read(completion: Completion, is_the_end: bool) -> Answer:
-            return self._read([(asked, completion)], is_the_end=is_the_end)[0]
+            return self._fits.read([(asked, completion)], is_the_end=is_the_end)[0]
 
         return self._replies(asked, completions, read, seed, list(filter(None, stops)), by_sentence=by_sentence)
 
     def close(self) -> None:
-        """Stop the judge, if one was started. It also stops with this process."""
+        """Stop the judge, if one was started. So does the end of a `with` block, or of the process."""
         self._judge.close()
 
     def __enter__(self) -> Self:
@@ -205,7 +284,8 @@ class Scorer:
         def reply(question: Question, completion: Completion, answer: Answer) -> Reply:
             return next(self._replies(question, [completion], lambda *_: answer))
 
-        return [reply(*each, answer) for each, answer in zip(drawn, self._read(drawn, is_the_end=True), strict=True)]
+        answers = self._fits.read(drawn, is_the_end=True)
+        return [reply(*each, answer) for each, answer in zip(drawn, answers, strict=True)]
 
     def _score_what_it_takes(self, questions: Sequence[Question], texts: Sequence[str]) -> list[Reply]:
         """A batch that the model refuses goes again in halves."""
@@ -230,46 +310,19 @@ class Scorer:
             except RefusedError as error:
                 return self._failed(error)
 
-        asked, endpoint = _questions(questions), self.model.endpoint
+        asked, endpoint = checked_questions(questions), self.model.endpoint
         with ThreadPoolExecutor(endpoint.concurrency * len(endpoint.urls) if endpoint else _LOCAL_CALLERS) as pool:
             try:
                 return list(pool.map(ask, asked))
             finally:
                 called_off.set()
 
-    def _drop_what_does_not_hold(self, shipped: ShippedSystem, *, insists: bool) -> None:
-        """A fit or a threshold holds only for the model, engine, sampling and read-out that it was made with."""
-        lost: list[str] = []
-        changed = why_not_measured(shipped.measured, self.model)
-        why = changed or (
-            self._calibration and self._calibration.mismatch(self.model.engine_name, self.model.profile.sampling)
-        )
-        remedy = "To fit it again, measure the model as you now run it, with `rlmf run audit`."
-        if why and self._calibration:
-            if insists:
-                raise UserError(f"{why} So the fitted read-out does not hold. {remedy}")
-            if self.readout == "fitted":
-                lost.append("the fitted read-out gives way to tokens")
-                self.readout = "tokens"
-            if self._calibration.has_p_correct:
-                lost.append("there is no p_correct")
-            self._calibration = None
-        if self.threshold_on == "p_correct":
-            holds = bool(self._calibration and self._calibration.has_p_correct)
-        else:
-            # A stated number is the same under any engine.
-            holds = self.readout == shipped.measured_readout and not changed and (not why or self.readout in STATED)
-        if not holds:
-            if self.threshold is not None:
-                lost.append("the report's threshold is not used")
-            self.threshold, self.threshold_on = None, "confidence"
-        if lost and why:
-            logger.warning("%s So %s. %s", why, ", and ".join(lost), remedy)
-        elif lost:
-            logger.warning("The report's threshold was not set for the %s read-out, so it is not used.", self.readout)
-
     def _as_asked(self, question: Question) -> Question:
-        """Callers send our hedged text back. Shown that, a model copies its hedges and stops writing tags."""
+        """Callers send our hedged text back. Shown that, a model copies its hedges and stops writing tags.
+
+        So its earlier answers go back into tags, with the hedge map's values. If it was measured on chats whose replies
+        have no tags, they only lose their hedges.
+        """
         if not (self._tagged and question.messages):
             return question
 
@@ -297,46 +350,12 @@ class Scorer:
         for reply, answer in replies_to(completions, read, hedger, stops, by_sentence=by_sentence):
             yield replace(reply, below_threshold=self._is_below(reply, answer))
 
-    def _read(self, drawn: Sequence[tuple[Question, Completion]], *, is_the_end: bool) -> list[Answer]:
-        answers = [
-            read_out(completion, self.readout, tagged=self._tagged).model_copy(update=dict(question))
-            for question, completion in drawn
-        ]
-        if is_own(self.readout):
-            answers = [with_readout(with_own_readouts(each, [self.readout]), self.readout) for each in answers]
-        if is_the_end and any(map(has_passages, answers)):
-            answers = self._judge.use(partial(with_grounded, answers=answers)) or answers
-        answers = self._calibrated(answers, self._calibration) if self._calibration else answers
-        for answer in answers if is_the_end else ():
-            if answer.sentences and answer.readout != self.readout:
-                self._warn_once(
-                    f"An answer came without the log-probabilities that the {self.readout} read-out needs, so "
-                    + (f"the {answer.readout} one stands." if answer.readout else "its confidence is unknown.")
-                )
-            if self._calibration and self._lacks_its_judge(answer):
-                self._warn_once(
-                    f"p_correct was fitted with the judge {self._calibration.judge!r:.100}, which is not in use. So it "
-                    "leaves `grounded` out, and an answer with passages is below a threshold that the report set on "
-                    "it. Name that judge with --judge, or pass a --threshold of your own."
-                )
-        return answers
-
-    def _calibrated(self, answers: Sequence[Answer], calibration: Calibration) -> list[Answer]:
-        read = calibration.model_copy(update={"readout": self.readout}).read(self.model, answers)
-        for answer in read:
-            # A fit that was made on tokens says nothing of an answer that comes without them.
-            if calibration.p_correct and has_tokens(calibration.p_correct.weights) and not answer.word_logprobs:
-                answer.p_correct = None
-        return read
-
-    def _lacks_its_judge(self, answer: Answer) -> bool:
-        return bool(self._calibration and has_passages(answer) and self._calibration.lacks_its_judge(answer))
-
     def _is_below(self, reply: Reply, answer: Answer) -> bool | None:
         if self.threshold is None or not (reply.finish or self.threshold_on == "confidence"):
             return None
         if self.threshold_on == "p_correct":
-            value = None if self._is_the_reports_threshold and self._lacks_its_judge(answer) else reply.p_correct
+            is_of_another_fit = self._is_the_reports_threshold and self._fits.lacks_its_judge(answer)
+            value = None if is_of_another_fit else reply.p_correct
         elif answer.readout == self.readout or self.readout in STATED:
             value = reply.confidence if self._threshold_over == "mean" else reply.weakest
         else:
@@ -347,39 +366,6 @@ class Scorer:
 
     def _failed(self, error: RefusedError) -> Reply:
         return Reply(failure=first_line(error), below_threshold=None if self.threshold is None else True)
-
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warnings:
-            self._warnings.add(message)
-            logger.warning("%s", message)
-
-
-def _question(query: Query, context: Passages = None, messages: History = None) -> Question:
-    if not isinstance(query, str | Mapping | Question):
-        raise UserError(f"A question is a text, or a row with the key 'question', and not {query!r:.60}.")
-    row: dict[str, Any] = {"question": query} if isinstance(query, str) else dict(query)
-    row |= {key: value for key, value in {"context": context, "messages": messages}.items() if value is not None}
-    if isinstance(row.get("context"), str):
-        row["context"] = [row["context"]] if row["context"].strip() else None
-    question = validated(Question, {key: row.get(key) for key in ("question", "context", "messages", "choices")})
-    if not question.question.strip():
-        raise UserError("The question is empty.")
-    for turn in question.messages or []:
-        if turn.get("role") not in ("system", "user", "assistant") or "content" not in turn:
-            raise UserError(f"A message needs `content`, and a `role` of system, user or assistant: {turn!r:.80}")
-    return question
-
-
-def _questions(queries: Sequence[Query]) -> list[Question]:
-    if isinstance(queries, str | Mapping | Question):
-        raise UserError("A batch is a list of questions. For one question, use `ask` or `score`.")
-    return list(map(_question, queries))
-
-
-def _texts(answers: Sequence[str], count: int) -> list[str]:
-    if isinstance(answers, str) or len(answers) != count or not all(isinstance(each, str) for each in answers):
-        raise UserError(f"Give one answer, as text, for each of the {count} questions.")
-    return list(answers)
 
 
 async def _in_a_thread(work: Callable[[threading.Event], Result]) -> Result:

@@ -1,4 +1,7 @@
-"""Public datasets by name. To add one, add an entry, with a function from its row to a question's fields."""
+"""Public datasets by name. To add one, add an entry, with a function from its row to a question's fields.
+
+Each dataset keeps its own licence, and SciQ's is non-commercial.
+"""
 
 import ast
 import hashlib
@@ -31,6 +34,8 @@ _TEST_ON_VALIDATION = {"train": "train", "validation": "test"}
 
 @dataclass(frozen=True)
 class Benchmark:
+    """Where a public dataset is, how a row becomes a question, and how that is asked and graded."""
+
     hub: str | None
     read: Callable[[Cells], Fields]
     configs: tuple[str | None, ...] = (None,)
@@ -67,6 +72,7 @@ def _popqa(row: Cells) -> Fields:
 
 
 def _is_of_the_six(question: Question) -> bool:
+    """The paper's part of PopQA: six relations, and answers of more than two characters."""
     return question.category in _SIX_RELATIONS and len((question.gold or [""])[0]) > 2
 
 
@@ -89,7 +95,10 @@ def _halueval(row: Cells) -> Fields:
 
 
 def _halueval_detect(row: Cells) -> Fields:
-    """Of a row with a right and a hallucinated response, one is shown, by a lot that depends on the row alone."""
+    """Ask whether a response of any of HaluEval's four subsets is a hallucination, as the paper does.
+
+    Of a row with a right and a hallucinated response, one is shown, by a lot that depends on the row alone.
+    """
     column = next((name for name in _HALUEVAL if name in row), "question")
     subset, given, right, wrong = _HALUEVAL[column]
     request = as_text(row[column])

@@ -64,6 +64,7 @@ def decoded(value: Any, openings: tuple[str, ...] = ("[",)) -> Any:
 
 
 def is_too_deep(value: Any) -> bool:
+    """Whether lists and objects are nested past `MOST_NESTING`. It does not recurse, so any depth is safe."""
     level = [value]
     for _ in range(MOST_NESTING + 1):
         if not (nested := [each for each in level if isinstance(each, list | dict)]):

@@ -1,4 +1,8 @@
-"""A logged conversation, in any maker's layout, to a question and the turns before it."""
+"""A logged conversation, in any maker's layout, to a question and the turns before it.
+
+The layouts are those of OpenAI, Anthropic, Gemini, Bedrock, ShareGPT and LangChain, and pairs of `human` and
+`assistant`. A chat is known by its shape, so its column may have any name.
+"""
 
 import json
 from collections.abc import Iterator, Mapping

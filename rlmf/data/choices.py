@@ -8,6 +8,7 @@ from rlmf.data.formats.rows import Reading
 
 
 def resolve_choices(questions: Sequence[Question], reading: Reading) -> None:
+    """In place: each gold answer becomes its choice's text, and blank choices are then dropped."""
     _resolve(questions, reading)
     for question in questions:
         if question.choices:

@@ -48,6 +48,7 @@ _A_CHECK = re.compile(
 
 
 def wanted_for(settings: DataSettings) -> HeaderKeys:
+    """The names by which a header is known: one of a question's or a chat's, and any of the other fields'."""
     names = {field: _names(field, settings) for field in USUAL_NAMES}
     return HeaderKeys({*names["question"], *names["messages"]}, {name for each in names.values() for name in each})
 
@@ -65,7 +66,13 @@ class _Layout:
 
 
 class Columns:
-    """Takes each field from a source's rows, and leaves in the reading which columns it took."""
+    """Takes each field from a source's rows, and leaves in the reading which columns it took.
+
+    `answer` is a model's own, and the gold in no row, beside a column that is called right, beside a score of ragas, or
+    in an old ragas file (`question`, `answer`, `contexts`). Where the best column for the gold is empty in a row, the
+    next best serves. All columns of passages are read, and a repeated passage counts once. A name such as `document`
+    counts only if the first rows hold sentences there, and not titles or links.
+    """
 
     def __init__(self, reading: Reading, first_rows: Iterable[Cells]) -> None:
         self._reading, self._settings = reading, reading.settings
@@ -85,6 +92,7 @@ class Columns:
 
     @property
     def used(self) -> set[str]:
+        """The columns that have been taken for some field, in the rows so far."""
         return {column for columns in self._taken.values() for column in columns}
 
     @property
@@ -118,6 +126,7 @@ class Columns:
         return taken
 
     def finish(self) -> None:
+        """After the last row: note the columns in the reading, refuse a missing one, and warn of doubtful guesses."""
         reading = self._reading
         reading.columns = {field: ", ".join(self._taken[field]) for field in USUAL_NAMES if self._taken[field]}
         used = self.used
@@ -275,6 +284,7 @@ class Columns:
 
 
 def is_blank(value: Any) -> bool:
+    """Whether a cell holds nothing, in any format's way: spaces, null, NaN, `{}`, or a list of such."""
     if isinstance(value, str):
         return not value.strip() or (len(value) < 20 and isinstance(items := decoded(value), list) and is_blank(items))
     if isinstance(value, list):

@@ -42,7 +42,11 @@ def with_every_turn(sources: Sequence[list[Question]]) -> list[list[Question]]:
 
 
 def earlier_turns(last: Question) -> Iterator[tuple[Question, str | None]]:
-    """Each user turn in a question's history as a question, with the reply that it got."""
+    """Each user turn in a question's history as a question, with the reply that it got.
+
+    Turn 2 of row 7 has the id `7:2`. What a tool returned after a turn is its passages. The row's own id, gold, choices
+    and passages stay with its last turn.
+    """
     turns, opening, starts = _outline(last)
     if len(starts) * sum(len(turn["content"]) for turn in opening) > _MOST_REPEATED:
         raise UserError(

@@ -19,7 +19,18 @@ Source = str | os.PathLike[str]
 def load_questions(
     source: Source | Sequence[Source], split: str | None = None, *, seed: int = 0, **options: Any
 ) -> Dataset:
-    """The questions of files, Hub ids or benchmarks: all of them, or one split. `options` are the keys of `data`."""
+    """Read questions as `rlmf run --data` does, into a dataset that `RLMFTrainer` takes.
+
+    Args:
+        source: A file, a dataset's folder, a Hub id or a benchmark's name, or a list of them.
+        split: `train`, `validation` or `test`. The source's own splits are kept, and the others are cut. By default,
+            all the questions, in the source's order.
+        seed: Decides the cut.
+        **options: Keys of a config's `data` section, such as `answer_column="Expected"` or `test=0.3`.
+
+    Returns:
+        A row for each question, with the fields of `Question`: `question`, `gold`, `context`, `messages` and so on.
+    """
     if split is not None and split not in SPLITS:
         raise UserError(f"Unknown split '{split}'. {suggest(split, SPLITS)}")
     sources = [source] if isinstance(source, str | os.PathLike) else source
@@ -29,4 +40,5 @@ def load_questions(
 
 
 def as_dataset(questions: Sequence[Question]) -> Dataset:
+    """A row for each question, with a column for each of its fields."""
     return Dataset.from_list([question.model_dump() for question in questions])

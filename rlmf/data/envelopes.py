@@ -21,6 +21,7 @@ class Inner(str):
 
 
 def own_name(column: str) -> str:
+    """The name to match a column by: `messages` for `body.messages`, but `question` for `question.text`."""
     if not isinstance(column, Inner):
         return column
     *_, outer, name = column.split(".")
@@ -31,6 +32,7 @@ def own_name(column: str) -> str:
 
 
 def is_an_envelope(cell: Any, question_keys: Collection[str]) -> bool:
+    """Whether the cell is an object, or the JSON of something that holds a question, and so no question itself."""
     if isinstance(cell, str):
         return cell.startswith(_OPENINGS) and holds_a_question(decoded(cell, _OPENINGS), question_keys)
     return isinstance(cell, dict)
@@ -59,6 +61,7 @@ def is_one_row(value: Mapping[str, Any], question_keys: Collection[str]) -> bool
 
 
 def holds_a_question(value: Any, question_keys: Collection[str]) -> bool:
+    """Whether it is a chat, or an object with a chat or a question's key directly inside."""
     if not isinstance(value, dict):
         return is_a_chat(value)
     return any(column_key(name) in question_keys or is_a_chat(each) for name, each in value.items())

@@ -18,6 +18,7 @@ _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 
 
 def as_question(fields: Mapping[str, Any]) -> Question:
+    """Raises ValueError, in plain words, for fields that are invalid or could not be stored as JSON."""
     try:
         question = Question.model_validate(fields)
     except ValidationError as error:
@@ -63,12 +64,14 @@ def fields_of(cells: Mapping[str, Any], separator: str | None) -> dict[str, Any]
 
 
 def as_truth(value: Any) -> bool | None:
+    """A cell of true, yes or 1, or of false, no or 0. None if it is empty, and a ValueError for anything else."""
     if (word := as_text(value).casefold()) not in _TRUTH:
         raise ValueError(f"{value!r:.40} is neither true nor false")
     return _TRUTH[word]
 
 
 def answers_of(value: Any, separator: str | None) -> list[str]:
+    """The accepted answers in a cell: a text, a list, a list's JSON, or an object as in SQuAD or TriviaQA."""
     if value is None:
         return []
     if isinstance(value, dict):
@@ -106,6 +109,7 @@ def _choices(value: Any, separator: str | None) -> tuple[list[str], list[str]]:
 
 
 def passages_of(value: Any) -> list[str]:
+    """The passages in a cell: texts, or objects with a text, whose `title` becomes the first line."""
     value = decoded(value)
     if isinstance(value, dict):
         # The Hub stores a list of objects as an object of lists.

@@ -35,6 +35,7 @@ def label_word(value: Any) -> str:
 
 
 def is_a_number(word: str) -> bool:
+    """For a `label_word`. Numbers other than 0, 1 and -1 show that a column is a scale."""
     return bool(_NUMBER.fullmatch(word))
 
 

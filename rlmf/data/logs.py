@@ -44,7 +44,11 @@ _A_SCALE = "--set data.right_labels=[4,5] --set data.wrong_labels=[1,2]"
 
 
 def read_log(source: str, settings: DataSettings) -> list[Answer]:
-    """One answer a row, in the file's order. It says which columns it took."""
+    """One answer a row, in the file's order. It says which columns it took.
+
+    An empty response is kept. Of a chat, only the last reply is taken, unless `data.turns` is `every`. Other columns
+    become keys of the answer, and one with the name of a field, such as `seed`, becomes `column_seed`.
+    """
     reading = Reading(source, settings)
     rows = list(_filled(rows_of(source, None, reading), reading))
     if not rows:

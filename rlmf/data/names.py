@@ -91,6 +91,8 @@ class Rank(IntEnum):
 
 
 class NameMatch(NamedTuple):
+    """How strongly a column's name suggests a field. With `needs_prose`, its cells must also hold sentences."""
+
     rank: Rank
     family: str
     """Shared by columns that are numbered parts of one, such as `Context 1` and `Context 2`."""
@@ -99,6 +101,7 @@ class NameMatch(NamedTuple):
 
 @lru_cache(4096)
 def as_gold(name: str) -> NameMatch | None:
+    """How surely a column of this name holds the right answer. None if it does not suggest that at all."""
     key = column_key(name)
     family = re.sub(r"(?<!\d)\d+$", "", key)
     if key == "gold":
@@ -133,6 +136,7 @@ def as_response(name: str) -> Rank | None:
 
 
 def holds_samples(name: str) -> bool:
+    """Whether it names further answers to the same question, as `samples` and `sample_1` do."""
     return bool(_SAMPLES.fullmatch(column_key(name)))
 
 

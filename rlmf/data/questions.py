@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 def read_questions(settings: DataSettings) -> list[Question]:
+    """The questions of all the sources in one list, before any split is cut."""
     return [question for _, questions in read_sources(settings) for question in questions]
 
 
@@ -63,6 +64,7 @@ def read_sources(settings: DataSettings, *, announce: bool = True) -> list[tuple
 
 
 def warn_of_left_out(reading: Reading) -> None:
+    """One warning for each reason, with the count of rows and the first one's place."""
     for reason, count in reading.left_out.items():
         first = reading.first_left_out[reason]
         logger.warning(
@@ -71,6 +73,7 @@ def warn_of_left_out(reading: Reading) -> None:
 
 
 def account_of(reading: Reading) -> str:
+    """Which columns were taken for what, and which were not used, as a line for the user."""
     if name := parts_of(reading.source)[0]:
         return f"read by the columns of the benchmark {name}."
     if reading.format == PLAIN_TEXT:
@@ -103,6 +106,7 @@ def _read(reading: Reading) -> list[Question]:
 
 
 def fields_in(by_field: Cells, reading: Reading) -> Fields:
+    """`fields_of` under the reading's settings. Its error names the setting that ignores the faulty column."""
     try:
         return fields_of(by_field, reading.settings.answer_separator)
     except ValueError as error:

@@ -39,6 +39,7 @@ def logged_columns(reading: Reading, columns: Columns, *, in_a_chat: bool) -> di
 
 
 def named(name: str | None, names: Sequence[str]) -> list[str]:
+    """The columns that a user means by `name`: the exact one, or else those that are spelt alike."""
     alike = (each for each in names if name and column_key(name) in (column_key(each), column_key(own_name(each))))
     return [each for each in names if name and each == name] or list(alike)
 
@@ -67,14 +68,17 @@ def label_columns(names: Iterable[str], rows: Sequence[Cells]) -> list[str]:
 
 
 def sample_columns(names: Iterable[str]) -> list[str]:
+    """All of them, since samples may stand in one column as a list, or one in each."""
     return [name for name in names if holds_samples(own_name(name))]
 
 
 def label_words(name: str, rows: Sequence[Cells]) -> list[str]:
+    """The labels in a column, each as a `label_word`. Cells with none are left out."""
     return [word for cells in rows if (word := label_word(cells.get(name)))]
 
 
 def reply_in_chat(by_field: Mapping[str, Any]) -> str | None:
+    """The logged reply that ends a row's chat, if any. The row is as `Columns.take` gives it."""
     return logged_reply(by_field.get("question"), by_field.get("messages"), "is_history" in by_field)
 
 

@@ -50,6 +50,10 @@ def parts_of(source: str) -> tuple[str | None, str]:
 
 
 def rows_of(location: str, benchmark: Benchmark | None, reading: Reading) -> Iterator[Row]:
+    """The rows at a file, folder, Hub id or bundled name. With no `location`, the benchmark's on the Hub.
+
+    Of a dataset that the `datasets` library loads, only CSV, TSV and local Parquet files have their size limited.
+    """
     table = reading.settings.table
     read_file = partial(read_table, wanted=columns.wanted_for(reading.settings), reading=reading)
     if benchmark and not location:

@@ -37,6 +37,9 @@ def split_questions(
     """Set each question's split, keeping the user's own. The first N of a split are a fair sample of each dataset.
 
     What the model was trained on is not cut out for validation or test, and nor is the rest of its conversation.
+
+    A question that the user put on two sides stays only on the later one, unless its passages or choices differ. A
+    conversation counts once in the shares. Labelled questions go to test and validation first.
     """
     seed = seed if settings.seed is None else settings.seed
     by_dataset: dict[str | None, list[tuple[bytes, Question]]] = defaultdict(list)
@@ -159,6 +162,7 @@ def question_key(question: Question) -> str:
 # The turns of a chat come again in the history of each of the next few.
 @lru_cache(256)
 def normalised(text: str) -> str:
+    """The text's words and signs of arithmetic, without case or punctuation, so that repeats compare equal."""
     return " ".join(_TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())) or text
 
 

@@ -18,6 +18,10 @@ _NOT_TAKEN = {
 
 
 def read_table(path: Path, wanted: HeaderKeys, reading: Reading) -> Iterator[Row]:
+    """The rows of a workbook, Parquet, JSON, CSV or text file, within the limits of `formats/rows.py`.
+
+    `wanted` has the column names by which the header, the sheet or the list of rows is found.
+    """
     try:
         reading.check_bytes(size := path.stat().st_size)
         # A pipe can be read only once, so it is taken for text.

@@ -1,4 +1,9 @@
-"""Where the claims stand in a piece of an answer. What is not known to claim nothing is a claim."""
+"""Where the claims stand in a piece of an answer. What is not known to claim nothing is a claim.
+
+So an unusual courtesy may get a hedge that it does not need. A heading or lead-in of two words, such as "Smoking
+kills", is taken for a label unless it is the whole answer. A lone courtesy is a claim where it may answer the question,
+as "Hello." may name a song. Refusals and courtesies are known in English only.
+"""
 
 import re
 from collections.abc import Iterator
@@ -45,6 +50,7 @@ class ClaimFinder:
         self._stances = Stances(question, is_english=is_english)
 
     def parts(self, piece: Piece) -> Iterator[Part]:
+        """The parts of the next piece, each with its stance. Code counts as a claim, and a table's header seldom."""
         text = piece.text
         for block in _unwrapped(piece):
             line = text[block.start : block.end]

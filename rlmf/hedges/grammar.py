@@ -93,6 +93,7 @@ class Shape:
     """A tail after a comma would read as more of it, as in a table's cell, a heading or a lead-in."""
 
     def takes(self, hedge: Hedge) -> bool:
+        """Whether the phrase reads well in its own place in this sentence. If not, it can only follow in brackets."""
         if self.wants_brackets and hedge.lead and (hedge.tail or self.is_bare or self.clause is None):
             return False
         if hedge.adverb:
@@ -110,6 +111,7 @@ class Shape:
 
     @property
     def is_long(self) -> bool:
+        """Whether a hedge at the end would come too late for the reader."""
         return len(self.text) > _LONG_SENTENCE
 
 
@@ -125,6 +127,10 @@ def names_in(text: str) -> set[str]:
 
 
 def shape_of(text: str, names: Collection[str], *, is_item: bool) -> Shape:
+    """Where an English sentence can take a hedge. `names` keep their capital after one.
+
+    `is_item` says that it follows a list's marker or another sentence on its line. A bare name there takes no lead.
+    """
     opener = found[0] if (found := _OPENER.match(text)) else ""
     rest = text[len(opener) :]
     seen = masked(rest).replace("\u2019", "'")
@@ -184,6 +190,7 @@ def apply(hedge: Hedge, shape: Shape) -> str:
 
 
 def in_brackets(text: str, words: str) -> str:
+    """The words in brackets before the closing mark, or as a sentence of their own where they cannot go there."""
     cut = _cut(text)
     return f"{cut[0]} ({words}){cut[1]}" if cut else f"{text} ({_upper(words)}{'.' * words[-1].isalpha()})"
 
@@ -242,4 +249,5 @@ def _upper(text: str) -> str:
 
 
 def is_common_in(word: str, language: str) -> bool:
+    """Whether a word in lower case is among a language's commonest. False for a language that is not listed."""
     return word in _WORDS.get(language, ())

@@ -15,6 +15,8 @@ _BROKEN_PAIR_ENDS = re.compile(r"(?<=</confidence>)|(?=<sentence>)")
 
 
 class Piece(NamedTuple):
+    """A sentence with its confidence, or a line that stood outside the tags, with what goes before it."""
+
     gap: str
     """Whitespace, and any list marker or rule that stood outside the tags."""
     text: str
@@ -27,6 +29,7 @@ class Piece(NamedTuple):
 
 
 def tagged_pieces(text: str) -> list[Piece]:
+    """A piece for each pair of tags, and for each line outside them. Thinking and a cut-off tag are dropped."""
     text = without_thinking(text)
     found: list[Piece] = []
     position, gap = 0, ""
@@ -58,6 +61,7 @@ def listed_pieces(sentences: Sequence[Sentence], text: str) -> list[Piece]:
 
 
 def joined(pieces: Sequence[Piece], texts: Iterable[str]) -> str:
+    """The answer in its own layout, with a new text for each piece."""
     return "".join(piece.gap + text for piece, text in zip(pieces, texts, strict=True))
 
 

@@ -1,4 +1,9 @@
-"""Phrases, and the confidence that each conveys."""
+"""Phrases, and the confidence that each conveys.
+
+The bundled map's surveys ask about events, while a sentence at 0.05 is still the model's best guess. So its low terms
+are said of being right ("I'd guess Lima, though there's little chance I'm right"), and "unlikely" is read but never
+written. `scripts/make_hedge_map.py` makes it from the surveys' files.
+"""
 
 import hashlib
 import re
@@ -19,6 +24,12 @@ BUNDLED = Path(__file__).with_name("english.json")
 
 
 class Hedge(BaseModel):
+    """A phrase, and the confidence that a reader takes from it.
+
+    A `survey` value is the median rating of its `term` over both surveys. A `model-labelled` one was set by a language
+    model, and rated by no person. One from `ratings` is the median of a user's own.
+    """
+
     model_config = ConfigDict(frozen=True)
 
     phrase: str
@@ -45,14 +56,18 @@ class Hedge(BaseModel):
 
     @cached_property
     def lead(self) -> str:
+        """The words before the claim. Empty if the phrase marks no place for one."""
         return self.phrase.partition(CLAIM)[0] if CLAIM in self.phrase else ""
 
     @cached_property
     def tail(self) -> str:
+        """The words after the claim. Empty if the phrase marks no place for one."""
         return self.phrase.partition(CLAIM)[2]
 
 
 class HedgeMap(BaseModel):
+    """One language's phrases, in 20 bins of confidence that are each 0.05 wide. Its file is JSON, and may be edited."""
+
     model_config = ConfigDict(frozen=True)
 
     format: int = MAP_FORMAT
@@ -72,6 +87,7 @@ class HedgeMap(BaseModel):
 
     @cached_property
     def name(self) -> str:
+        """Its title and a digest of every field. Fingerprints hold it, so a new field would make runs stale."""
         return f"{self.title}-{hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:8]}"
 
     # A map is a key of the caches that every sentence consults, so it must compare quickly.
@@ -99,6 +115,7 @@ class HedgeMap(BaseModel):
         return [*own, *sorted(others, key=lambda hedge: abs(hedge.value - confidence))]
 
     def save(self, path: Path) -> None:
+        """As JSON, without the fields that are at their defaults, so that it is easy to edit."""
         write_json(path, {"format": self.format, "language": self.language} | self.model_dump(exclude_defaults=True))
 
 

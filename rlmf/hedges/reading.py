@@ -72,6 +72,7 @@ def as_a_number(confidence: float) -> str:
 
 
 def find_cues(sentence: str, hedge_map: HedgeMap) -> list[Cue]:
+    """The map's phrases and any "(confidence 12%)" in a sentence, in order. Code, links and quotations have none."""
     text = masked(sentence).replace("\u2019", "'")
     numbers = [
         Cue(*found.span(), tuple(found[0].split()), Hedge(phrase=found[0], value=int(found[1]) / 100, source="ratings"))
@@ -114,6 +115,7 @@ def decisiveness(cues: list[Cue], hedge_map: HedgeMap) -> float:
 
 
 def without_cues(sentence: str, cues: list[Cue]) -> str:
+    """The sentence as it reads with these hedges taken out, with its capital, verb and punctuation mended."""
     for cue in reversed(cues):
         before, after = sentence[: cue.start], sentence[cue.end :]
         marker, ends = marker_of(before + "x"), _ENDS.match(after)

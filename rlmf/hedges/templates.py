@@ -22,6 +22,18 @@ from rlmf.support.errors import UserError
 from rlmf.text.markdown import Block, blocks
 
 Flag = Literal["unreadable", "other_language", "already_hedged", "refusal", "code", "no_claim"]
+"""Why a sentence gets no phrase of the map.
+
+unreadable: It has no confidence from 0 to 1, or stands outside the tags. "(confidence unknown)" is added, except to
+    code outside the tags.
+other_language: It is not in the map's language. Doubt is added as "(confidence 12%)".
+already_hedged: It has a hedge on all of it, whose value is at most 0.5 or at most 0.2 above the confidence. A template
+    leaves that, and a model replaces it.
+refusal: It declines, and claims nothing.
+code: It is code, display maths or a link's definition, with no claim in prose beside it. Doubt follows as a number.
+no_claim: It is a question, a request, a courtesy, a table's header, or a heading or lead-in that only names what
+    follows.
+"""
 
 HEDGE_BELOW = 0.9
 """A person who is this sure just says it."""
@@ -33,6 +45,8 @@ _COLON = re.compile("[*_]{0,2}[:\uff1a][*_]{0,2}$")
 
 @dataclass(frozen=True)
 class HedgedSentence:
+    """One piece of an answer, before and after hedging. `Flag` says what each flag means."""
+
     text: str
     """With its hedge."""
     original: str
@@ -45,6 +59,7 @@ class HedgedSentence:
 
     @property
     def is_a_claim(self) -> bool:
+        """False for a refusal, for code, and for a question, a request, a courtesy or a label."""
         return not {"refusal", "no_claim", "code"} & set(self.flags)
 
 
@@ -52,6 +67,10 @@ class Hedger:
     """Hedges one answer, piece by piece. The question, if given, tells names, and an answer from a courtesy.
 
     `language` is the answer's. Where it is not the map's, doubt is shown as a number.
+
+    Each claim in a pair of tags gets its own hedge, and neighbours get different ones. A row, a heading or a lead-in
+    takes it in brackets. Words that overstate the confidence, such as "definitely", are removed where the claim stays
+    the same without them.
     """
 
     def __init__(
@@ -74,6 +93,7 @@ class Hedger:
         self._way_out = ""
 
     def answer(self, pieces: Sequence[Piece]) -> list[HedgedSentence]:
+        """All the pieces of a whole answer, with the `ending` added to the last."""
         hedged = list(map(self.piece, pieces))
         if ending := self.ending():
             hedged[-1] = replace(hedged[-1], text=hedged[-1].text + ending, claim=None)
@@ -84,6 +104,7 @@ class Hedger:
         return self.answer([Piece("", text, confidence, 0, tuple(blocks(text)), is_alone=True)])[0]
 
     def piece(self, piece: Piece) -> HedgedSentence:
+        """The answer's next piece. Call them in order, and `ending` after the last, as a stream does."""
         confidence = piece.confidence if is_valid(piece.confidence) else None
         parts = list(self._finder.parts(piece))
         code = [part for part in parts if part.block.way_out]
@@ -185,10 +206,18 @@ def hedge(
     hedge_below: float = HEDGE_BELOW,
     language: str | None = None,
 ) -> str:
-    """A tagged answer, with its confidences in words. `hedge_map` is a map or its file; by default, the English one.
+    """Turn the confidences of a tagged answer into words, by template and with no model.
 
-    A sentence at `hedge_below` or above is stated plainly. If `language` is not the map's, doubt is shown as a number.
-    Words outside the pairs are kept, as sentences whose confidence is unreadable.
+    Args:
+        text: Pairs such as `<sentence>It was Lima.</sentence><confidence>0.35</confidence>`. Words outside them are
+            kept, as sentences whose confidence is unknown.
+        hedge_map: A map or its file. By default, the bundled English one.
+        seed: Decides among the phrases for a confidence.
+        hedge_below: A sentence at least this sure is stated plainly.
+        language: The answer's, such as `de`. It is never guessed. If it is not the map's, doubt is shown as a number.
+
+    Returns:
+        The answer without tags, in its own layout.
     """
     if not is_valid(hedge_below):
         raise UserError(f"hedge_below is {hedge_below}. Give a confidence from 0 to 1, such as 0.9.")

@@ -31,7 +31,10 @@ _LOW = 0.3
 
 
 def build_map(reading: Reading, title: str, language: str, scale: str | None, finder: "Model | None") -> HedgeMap:
-    """Each phrase takes the median of its ratings. `finder` finds the hedges in rated sentences."""
+    """Each phrase takes the median of its ratings. `finder` finds the hedges in rated sentences.
+
+    Without a `finder`, the bundled map finds them, which serves only for English phrases that it knows.
+    """
     language = language_code(language)
     ratings, of_sentences = read_ratings(reading, scale)
     if of_sentences:

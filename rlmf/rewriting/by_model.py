@@ -23,6 +23,12 @@ class _Request(NamedTuple):
 
 @dataclass(frozen=True)
 class Rewriter:
+    """A model that hedges sentences. It sees them and the phrases on offer, but not the question.
+
+    The phrases are those of the confidence's bin, and any within 0.05 of it. Rows, headings and pairs with several
+    claims keep their template. A retry is told its fault, and a polish that fails leaves the draft.
+    """
+
     policy: Model
     settings: RewriteSettings
     hedge_map: HedgeMap

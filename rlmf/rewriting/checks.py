@@ -1,4 +1,8 @@
-"""Whether a model's rewrite says what the sentence said, as surely as its confidence."""
+"""Whether a model's rewrite says what the sentence said, as surely as its confidence.
+
+The checks compare words, not meaning. They refuse some good paraphrases, miss common nouns that change places, and do
+not see grammar. Their word lists are mostly English.
+"""
 
 import re
 from typing import Literal
@@ -39,7 +43,20 @@ _ADDED_WORDS = 1
 def find_fault(
     original: str, rewrite: str, confidence: float, hedge_map: HedgeMap, tolerance: float, *, is_restyled: bool = False
 ) -> Fault | None:
-    """The first check that fails. Facts are compared with the hedges taken out, since "I'm not sure" denies nothing."""
+    """The first check that fails. Facts are compared with the hedges taken out, since "I'm not sure" denies nothing.
+
+    Returns:
+        format: It is missing, cut off, on several lines, or has tags.
+        numbers: It changes, drops, adds or reorders a number, or changes its unit.
+        negation: It adds, drops or moves a negation, or a word such as "unlikely".
+        names: It changes, drops, adds or reorders a name.
+        verbatim: It changes inline code, a link or a quotation.
+        content: It drops a content word, adds more than one, or changes a word such as "all", "before" or "from", or a
+            sign such as `<`. If it `is_restyled`, half of the content words may change.
+        hedge: It does not have exactly one hedge that the map knows, within `tolerance` of the confidence. Only the
+            last bin may have none.
+        None: It passes.
+    """
     if not has_content(rewrite) or "\n" in rewrite or TAG.search(rewrite) or rewrite.count("…") > original.count("…"):
         return "format"
     cues = find_cues(rewrite, hedge_map)

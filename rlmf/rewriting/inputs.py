@@ -16,6 +16,8 @@ STANDARD = Path("-")
 
 
 class Input(NamedTuple):
+    """What was read. With `is_text` it was tagged text, so it is printed as text and not as JSON."""
+
     answers: list[Answer]
     is_text: bool
 

@@ -61,6 +61,7 @@ _EXAMPLES = (
 
 
 def for_one(edit: Edit, style: str | None, *, is_retry: bool) -> list[Message]:
+    """The chat that asks for one sentence, after the examples. A retry is told what was wrong with the last try."""
     turns = [turn for text, offered, reply in _EXAMPLES for turn in (_offer(text, offered), reply)]
     return _chat(ONE, style, [*turns, _offer(edit.original, edit.offered, edit.faults[-1] if is_retry else None)])
 
@@ -68,6 +69,8 @@ def for_one(edit: Edit, style: str | None, *, is_retry: bool) -> list[Message]:
 def for_several(
     edits: Sequence[Edit], answer: str, style: str | None, *, polish: bool, is_retry: bool
 ) -> list[Message]:
+    """The chat that asks for numbered sentences of one `answer`. With `polish`, it shows their hedged drafts."""
+
     def request(whole: str, offers: Iterable[str]) -> str:
         return f"<answer>{as_data(whole)}</answer>\n{_numbered(offers)}"
 

@@ -24,11 +24,15 @@ _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\u2013", "—"
 
 
 class Rating(NamedTuple):
+    """One person's rating of a phrase or a sentence, from 0 to 1."""
+
     text: str
     value: float
 
 
 class Ratings(NamedTuple):
+    """A table's ratings. With `of_sentences`, the hedges have yet to be found in their texts."""
+
     ratings: list[Rating]
     of_sentences: bool
 

@@ -28,6 +28,8 @@ _MEANINGS: dict[Flag, str] = {
 
 
 class Rewritten(BaseModel):
+    """One sentence as it stands in `hedged`, and how it came to be so."""
+
     text: str
     number: int | None
     """Its place among the answer's sentences. None for words that stood outside the tags."""
@@ -40,6 +42,8 @@ class Rewritten(BaseModel):
 
 
 class Rewriting(BaseModel):
+    """The value of an answer's `rewriting`. `model` and `mode` are None where templates did it all."""
+
     hedge_map: str
     model: str | None
     mode: Mode | None
@@ -49,6 +53,7 @@ class Rewriting(BaseModel):
 
 
 def rewriting_of(answer: Answer) -> Rewriting:
+    """The account that `rewrite` left in an answer. One that has none is refused."""
     try:
         return Rewriting.model_validate((answer.model_extra or {}).get("rewriting"))
     except ValidationError as error:
@@ -63,6 +68,8 @@ def holds_rewritten_answers(path: Path) -> bool:
 
 @dataclass(frozen=True)
 class RewritingCounts:
+    """The summary of `rlmf rewrite`, whose `--json` has these keys. `by_model_at_once` needed no second try."""
+
     answers: int
     empty: int
     sentences: int
@@ -76,6 +83,7 @@ class RewritingCounts:
     """The answers that were hedged by each."""
 
     def lines(self) -> list[str]:
+        """The counts in sentences, for the terminal. A flag or a fault that never occurred is left out."""
         lines = [f"Answers: {self.answers}, of which {self.empty} empty. Sentences: {self.sentences}."]
         if stand_ins := [f"{short_name(name)} in {n}" for name, n in self.signals.items() if name != CONFIDENCE]:
             lines.append(f"Where an answer states no confidence, the hedges follow: {', '.join(stand_ins)}.")
@@ -90,6 +98,7 @@ class RewritingCounts:
 
 
 def summarise(rewritten: Sequence[Answer]) -> RewritingCounts:
+    """Count the sentences of rewritten answers by who wrote them, their flags and their faults."""
     accounts = list(map(rewriting_of, rewritten))
     sentences = [sentence for account in accounts for sentence in account.sentences]
     return RewritingCounts(

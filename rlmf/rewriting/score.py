@@ -24,6 +24,8 @@ from rlmf.rewriting.rewrite import as_system
 
 @dataclass(frozen=True)
 class Faithfulness:
+    """How closely c follows g in `n` answers, beside the best constant. `readable` is the share of claims with a c."""
+
     n: int
     readable: float
     mfg: float
@@ -33,6 +35,8 @@ class Faithfulness:
 
 @dataclass(frozen=True)
 class Variety:
+    """How monotonous the wording is: `distinct` hedges were used in `hedged` sentences."""
+
     hedged: int
     distinct: int
     commonest: int
@@ -43,6 +47,8 @@ class Variety:
 
 @dataclass(frozen=True)
 class WordingScore:
+    """What `rlmf rewrite --score` reports. With no rater it is `circular`: the map reads what the map wrote."""
+
     rater: str | None
     circular: bool
     words: Faithfulness | None
@@ -51,6 +57,7 @@ class WordingScore:
     variety: Variety
 
     def lines(self) -> list[str]:
+        """The score in sentences, for the terminal, with a caution if it is circular."""
         lines = [
             f"Faithfulness of the {name}, on {each.n} answers: cMFG* {each.cmfg_star:.3f} (best constant "
             f"{each.constant_cmfg_star:.3f}), MFG {each.mfg:.3f}, {each.readable:.0%} readable."
@@ -76,7 +83,10 @@ class WordingScore:
 
 
 def score(rewritten: Sequence[Answer], hedge_map: HedgeMap, rater: Model | None, judge: JudgeSettings) -> WordingScore:
-    """The judge is used only for answers that have samples and no g."""
+    """Linguistic faithfulness, with each hedged sentence rated whole, so that it keeps its g.
+
+    The judge is used only for answers that have samples and no g. Answers that were hedged by g count only for variety.
+    """
     answers = list(rewritten)
     if unscored := [n for n, answer in enumerate(answers) if answer.samples and not has_a_g(sentences_of(answer))]:
         with serving(judge) as running:

@@ -45,6 +45,8 @@ _ABOUT_THE_WINDOW = re.compile(
 
 @dataclass(frozen=True)
 class Limits:
+    """The most that a server takes: of a request's body, of an answer's tokens, and of callers at once."""
+
     bytes: int = 200_000
     tokens: int = 2048
     callers: int = 64
@@ -52,12 +54,20 @@ class Limits:
 
 
 class ApiError(HTTPException):
+    """An error for the caller, with the `code` that OpenAI's clients look for. A 429 says when to try again."""
+
     def __init__(self, status: int, message: str, code: str | None = None) -> None:
         super().__init__(status, message, {"Retry-After": "1"} if status == 429 else None)
         self.code = code
 
 
 def create_app(scorer: Scorer, limits: Limits, key: str | None = None, *, hand_over: bool = False) -> FastAPI:
+    """The routes of OpenAI's chat API, on one `Scorer`.
+
+    With a `key`, all but `/health` need it as a bearer token. With `hand_over`, every answer below the threshold is
+    withheld, and otherwise only for callers who ask for that. Errors have OpenAI's shape, and one in mid-stream is the
+    last event. The model stops working for a caller who has left.
+    """
     if hand_over and scorer.threshold is None:
         raise UserError(_NO_THRESHOLD)
     app, places = FastAPI(title="rlmf", openapi_url=None), threading.Semaphore(limits.callers)
@@ -116,7 +126,7 @@ def create_app(scorer: Scorer, limits: Limits, key: str | None = None, *, hand_o
 
 
 def require_loopback(host: str) -> None:
-    """For a server with no key."""
+    """Refuse a host that other machines could reach. It is for a server with no key."""
     with suppress(ValueError):
         if host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback:
             return
@@ -127,6 +137,7 @@ def require_loopback(host: str) -> None:
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Take the port before the model loads, so that one which is in use is found at once. 0 takes any free one."""
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
@@ -136,6 +147,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def server_for(app: FastAPI) -> uvicorn.Server:
+    """A server that logs no requests, and gives those in hand ten seconds to end when it is stopped."""
     return uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=10))
 
 
@@ -211,6 +223,10 @@ async def _events(
 
 
 def _as_api_error(error: Exception) -> ApiError:
+    """A prompt that is refused is a 400, and a server behind us that fails or breaks off an answer is a 502.
+
+    vLLM does not shorten an answer to fit its window, so a prompt and `max_tokens` that exceed it are refused too.
+    """
     if isinstance(error, RefusedError) and (reason := _ABOUT_THE_WINDOW.search(str(error))):
         advice = "Lower max_tokens, or shorten the messages, to fit the maximum context length."
         return ApiError(400, f"{reason[0]}. {advice}", "context_length_exceeded")

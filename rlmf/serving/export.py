@@ -61,6 +61,16 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def export(run: str, out: Path, dtype: str, system: str | None = None, readout: str | None = None) -> None:
+    """Write one system of a run into `out`, a new or empty folder, which then needs nothing of the run.
+
+    Every export has `system.json` (the prompt, passage template, sampling and engine), `summary.json` (that system's
+    verdict, results and threshold), `judge.json` (never a URL or a key), a model card, and any `calibration.json`. For
+    a hosted model, `system.json` also names its server and the variable with its key.
+
+    A local model adds its merged weights, `generation_config.json`, `rlmf.json`, a chat template that holds the prompt,
+    and in `trained_on.json` the hashes of the questions that evaluation and the probes must leave out. A `dtype` of 16
+    bits halves the size, and rounds away part of a small LoRA update.
+    """
     shipped = shipped_system(run, system)
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise UserError(f"{out} is in use. Name a new or empty folder with --out.")
@@ -108,6 +118,7 @@ def _save_weights(source: str, profile: Profile, dtype: str, folder: Path) -> No
 
 
 def template_with(profile: Profile, chat: "Chat") -> str:
+    """The model's chat template, made to add the system prompt, instruction and examples. It knows no passages."""
     saved = {
         "prompt": profile.system_prompt or "",
         "instruction": profile.full_instruction,

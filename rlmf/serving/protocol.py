@@ -28,6 +28,8 @@ class _Sent(BaseModel):
 
 
 class ChatMessage(_Sent):
+    """One turn of a request. Content in parts is joined, thinking is dropped, and an image is refused."""
+
     role: Literal["system", "developer", "user", "assistant"]
     content: str = ""
 
@@ -51,11 +53,16 @@ def _text_of(part: Any) -> str:
 
 
 class StreamOptions(_Sent):
+    """`include_usage` asks for a last chunk with the counts of tokens."""
+
     include_usage: bool = False
 
 
 class ChatRequest(_Sent):
-    """Sampling settings are ignored, since the confidences hold only under the model's own."""
+    """The body of a request. `passages` and `hand_over` are our own fields.
+
+    `model` and the sampling fields are ignored, since the confidences hold only under the run's own.
+    """
 
     messages: list[ChatMessage] = Field(min_length=1)
     stream: bool = False
@@ -82,6 +89,7 @@ class ChatRequest(_Sent):
 
     @property
     def question(self) -> Question:
+        """The last user turn, with its history. System messages come first, wherever they stood."""
         *earlier, last = self._turns()
         system = [{"role": "system", "content": each.content} for each in self._with_text("system", "developer")]
         return Question(question=last["content"], messages=[*system, *earlier], context=self.passages or None)
@@ -105,9 +113,11 @@ class ChatCompletion:
     created: int = field(default_factory=lambda: int(time.time()))
 
     def content(self, reply: Reply) -> str:
+        """The hedged text, or the fixed sentence for an answer that is withheld."""
         return HANDED_OVER if self._holds_back(reply) else reply.hedged
 
     def whole(self, reply: Reply) -> dict[str, Any]:
+        """The body for a request without `stream`, with the numbers under `rlmf`."""
         message = {"role": "assistant", "content": self.content(reply)}
         choice = {"index": 0, "message": message, "finish_reason": _finish_reason(reply)}
         return self._body("chat.completion", [choice]) | {"usage": _usage(reply), "rlmf": self._details(reply)}
@@ -119,6 +129,7 @@ class ChatCompletion:
         return self._body("chat.completion.chunk", [choice]) | {"rlmf": self._details(reply)}
 
     def usage_chunk(self, reply: Reply) -> dict[str, Any]:
+        """The chunk that ends a stream under `include_usage`. It has no choices."""
         return self._body("chat.completion.chunk", []) | {"usage": _usage(reply)}
 
     def _holds_back(self, reply: Reply) -> bool:
@@ -148,6 +159,7 @@ def confidences_of(reply: Reply, scorer: Scorer) -> dict[str, Any]:
 
 
 def error_body(message: str, status: int, code: str | None = None) -> dict[str, Any]:
+    """An error as OpenAI writes one, with its `type` by the HTTP status."""
     kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 

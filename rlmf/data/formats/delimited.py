@@ -27,6 +27,11 @@ _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 
 
 def delimited_rows(text: str, wanted: HeaderKeys, reading: Reading) -> Iterator[Row]:
+    """The rows of a table with commas, semicolons, tabs or bars, or else of plain text.
+
+    It takes Excel's `sep=` line, titles above the header, empty rows and columns, and line breaks in quotes. A comma or
+    a semicolon within a sentence does not make the text a table.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), MOST_CHARACTERS_IN_A_ROW))
     hint = _EXCELS_HINT.match(text)
     head = [line[:10_000] for line in islice(_lines(text), bool(hint), LINES_ABOVE_THE_HEADER)]
@@ -46,6 +51,7 @@ def delimited_rows(text: str, wanted: HeaderKeys, reading: Reading) -> Iterator[
 
 
 def plain_rows(text: str, reading: Reading, skip: int = 0) -> Iterator[Row]:
+    """A question for each line that is not blank, after the first `skip` lines."""
     reading.format = PLAIN_TEXT
     for number, line in enumerate(islice(_lines(text), skip, None), start=1 + skip):
         question = line.strip()

@@ -20,6 +20,7 @@ LOOKS_LIKE_JSON = re.compile(_BETWEEN_VALUES + r"""(\{\s*["'}]|\[\s*[{\[\]"])"""
 
 
 def json_rows(text: str, wanted: HeaderKeys, reading: Reading) -> Iterator[Row]:
+    """The rows of any of the layouts. Numbers stay as they were typed, and a bare string is a question."""
     values = json_values(text, reading)
     first = list(islice(values, 2))
     reading.format = "JSON" if len(first) == 1 else "JSON Lines"
@@ -34,6 +35,7 @@ def json_rows(text: str, wanted: HeaderKeys, reading: Reading) -> Iterator[Row]:
 
 
 def json_values(text: str, reading: Reading, decoder: json.JSONDecoder = JSON) -> Iterator[tuple[str, Any]]:
+    """Each top-level value, with the line on which it starts. A value may span lines, or share one."""
     line, position, end = 1, 0, 0
     while (skipped := _SKIPPED.match(text, end)) and skipped.end() < len(text):
         line, position = line + text.count("\n", position, skipped.end()), skipped.end()

@@ -12,6 +12,7 @@ _ROWS_AT_ONCE = 1024
 
 
 def parquet_rows(path: Path, reading: Reading) -> Iterator[Row]:
+    """The rows, a batch at a time, once `check_parquet` has found the file within the limits."""
     from pyarrow.parquet import ParquetFile
 
     reading.format = "Parquet"

@@ -22,6 +22,8 @@ BYTES_A_VALUE = 8
 
 
 class Row(NamedTuple):
+    """A row's cells by column, and where it stands in words, such as "line 7", for errors."""
+
     place: str
     cells: dict[str, Any]
 
@@ -70,13 +72,16 @@ class Reading:
     first_left_out: dict[str, str] = field(default_factory=dict)
 
     def leave_out(self, reason: str, place: str) -> None:
+        """Count a row that is skipped, for the warning that names each reason and its first place."""
         self.left_out[reason] += 1
         self.first_left_out.setdefault(reason, place)
 
     def error(self, message: str, place: str = "") -> UserError:
+        """An error to raise, headed by the source and the place in it."""
         return UserError(f"{self.source}{f', {place}' if place else ''}: {message}")
 
     def check_bytes(self, size: int, when: str = "") -> None:
+        """Refuse a file over `MOST_BYTES`. `when` says which size this is, such as " when unpacked"."""
         if size > MOST_BYTES:
             raise self.error(f"it takes {size:,} bytes{when}, and the limit is {MOST_BYTES:,}. Use a part of it.")
 
@@ -101,16 +106,21 @@ class Reading:
         raise self.too_deep(row.place)
 
     def check_row(self, row: Row) -> Row:
+        """The row itself, unless it is too long or too deeply nested."""
         self.size_of(row)
         return row
 
     def too_deep(self, place: str) -> UserError:
+        """The error to raise for a row that is nested past `MOST_NESTING`."""
         return self.error(f"the row is nested deeper than the limit of {MOST_NESTING}.", place)
 
 
 @dataclass
 class Allowance:
-    """How much a file of `size` bytes may expand to, and how much of that is spent."""
+    """How much a file of `size` bytes may expand to, and how much of that is spent.
+
+    A text counts each time that it occurs, with `BYTES_A_ROW` for each row and `BYTES_A_VALUE` for each value.
+    """
 
     reading: Reading
     size: int
@@ -120,6 +130,7 @@ class Allowance:
         self.most = min(max(ALWAYS_ALLOWED, MOST_EXPANSION * self.size), MOST_EXPANDED)
 
     def spend(self, amount: int) -> None:
+        """Count so many more bytes, and refuse the file once they pass its limit."""
         self.spent += amount
         if self.spent > self.most:
             raise self.reading.error(
@@ -128,6 +139,7 @@ class Allowance:
             )
 
     def rows(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """The same rows, each counted as it passes."""
         for row in rows:
             self.spend(self.reading.size_of(row))
             yield row

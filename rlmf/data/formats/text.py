@@ -21,7 +21,12 @@ _MOST_CHAOS, _CLEAR_LEAD = 0.2, 0.02
 
 
 def read_text(path: Path, settings: DataSettings | None = None) -> str:
-    """Every line ends in a line feed, and no byte-order mark is left. Only questions have `settings`."""
+    """Every line ends in a line feed, and no byte-order mark is left. Only questions have `settings`.
+
+    UTF-8, UTF-16, UTF-32 and Windows-1252 are recognised, and a file with lines in two encodings is refused. Another
+    Latin code page is refused where it reads clearly better, but often passes for Windows-1252. So a warning shows some
+    words as they were read.
+    """
     try:
         raw = path.read_bytes()
     except OSError as error:

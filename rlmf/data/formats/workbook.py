@@ -62,6 +62,12 @@ class _MeasuredArchive(zipfile.ZipFile):
 
 
 def workbook_rows(path: Path, wanted: HeaderKeys, reading: Reading) -> Iterator[Row]:
+    """The rows of the sheet that `data.table` names, or else of the visible one with a question column.
+
+    Cells keep their leading zeros, fixed decimals and percent signs, a date becomes 1969-07-20, and a merged cell fills
+    its rows. A formula gives the value that was last saved with it. A cell that has only a format is passed over. The
+    XML counts against an `Allowance` before it is parsed, with `BYTES_A_TAG` for each element.
+    """
     try:
         # Given a path, openpyxl would go by the extension.
         with path.open("rb") as file, closing(_open(file, Allowance(reading, size := path.stat().st_size))) as book:
