@@ -30,6 +30,14 @@ _SECONDS_TO_TIDY_UP = 5
 _STDOUT, _STDERR = 1, 2
 
 
+def start_importing() -> None:
+    """Have the process that stages are forked from begin its slow imports now, beside whatever else is starting."""
+    if _context().get_start_method() == "forkserver":
+        from multiprocessing import forkserver
+
+        forkserver.ensure_running()
+
+
 def in_own_process(name: str, function: Callable[[], Result], environment: Mapping[str, str] = {}) -> Result:
     """`environment` adds to this process's variables."""
     context = _context()

@@ -22,6 +22,7 @@ from rlmf.pipeline.config import Config
 from rlmf.pipeline.forecast import count_requests, try_the_judge
 from rlmf.pipeline.omissions import omissions_in_words, with_omissions
 from rlmf.pipeline.pilot import with_limits
+from rlmf.pipeline.processes import start_importing
 from rlmf.pipeline.questions import seen_after, that_fit
 from rlmf.pipeline.ranks import OwnRanks, Ranks, run_stage
 from rlmf.pipeline.splitting import splits_for
@@ -110,6 +111,8 @@ def execute(schedule: Schedule) -> list["Findings | Page"]:
     with ExitStack() as stack:
         for stage in schedule.pending:
             stack.enter_context(folder.locked(stage.name))
+        if any(stage.place != "here" for stage in schedule.pending):
+            start_importing()
         judge = config.judge
         if any(stage.pairs is not None for stage in schedule.pending):
             logger.info("Starting the judge." if not judge.urls else f"Using the judge at {', '.join(judge.urls)}.")
