@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from tqdm import tqdm
 from typing_extensions import override
 
 from rlmf.core.records import Candidates, Message, Token
@@ -72,7 +73,9 @@ class TransformersEngine(Engine):
         vocabulary = self.model.config.get_text_config().vocab_size
         rows = min(_MOST_LOGITS // vocabulary, _MOST_CACHED_TOKENS // (len(prompts[-1]) + sampling.max_tokens))
         at_once = math.ceil(len(groups) / math.ceil(len(groups) / max(1, rows // count)))
-        for start in range(0, len(groups), at_once):
+        starts, layout = range(0, len(groups), at_once), "  Sampling: {n}/{total} batches, {remaining} left"
+        # On a terminal only, under the caller's own bar, which would stand still for minutes on a CPU.
+        for start in tqdm(starts, bar_format=layout, leave=False, disable=len(starts) < 2 or None):
             batch = slice(start, start + at_once)
             made = self._decode([[draws[n] for n in group] for group in groups[batch]], prompts[batch], count, sampling)
             for number, completion in zip((n for group in groups[batch] for n in group), made, strict=True):
