@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 import torch
 
-from rlmf.core.prompt import build_messages
 from rlmf.core.records import Question
 from rlmf.data.questions import read_questions
 from rlmf.data.settings import DataSettings
@@ -22,19 +21,18 @@ from rlmf.support.environment import prepare_environment
 SAMPLES = 21
 
 
-def plain_generate(model: Model, questions: Sequence[Question], at_once: int) -> float:
+def plain_generate(model: Model, questions: Sequence[Question], at_once: int, samples: int = SAMPLES) -> float:
+    """The seconds that transformers' `generate` takes for the same samples, `at_once` questions to a batch."""
     engine, sampling, started = model.engine, model.profile.sampling, time.perf_counter()
     assert isinstance(engine, TransformersEngine)
     for start in range(0, len(questions), at_once):
-        prompts = [
-            engine.chat.prompt(build_messages(q, model.profile.instruction)) for q in questions[start:][:at_once]
-        ]
+        prompts = [engine.chat.prompt(model.profile.messages(q)) for q in questions[start:][:at_once]]
         batch = engine.chat.tokenizer.pad({"input_ids": prompts}, return_tensors="pt").to(engine.model.device)
         with torch.inference_mode():
             engine.model.generate(
                 **batch,
                 do_sample=True,
-                num_return_sequences=SAMPLES,
+                num_return_sequences=samples,
                 max_new_tokens=sampling.max_tokens,
                 eos_token_id=list(engine.stop),
                 **sampling.model_dump(include={"temperature", "top_p", "top_k"}),
@@ -43,6 +41,7 @@ def plain_generate(model: Model, questions: Sequence[Question], at_once: int) ->
 
 
 def main() -> None:
+    """Time both ways on the bundled validation questions, after a warm-up, and print the ratio."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("--questions", type=int, default=8)

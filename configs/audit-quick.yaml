@@ -9,4 +9,4 @@ sampling:
 data:
   validation: 0  # As with a file, each half of the questions is scored by a fit on the other.
 evaluate:
-  max_questions: 160
+  max_questions: 200

@@ -21,7 +21,8 @@ def has_fast_bf16() -> bool:
     """bf16 is about twice as fast on a CPU that has instructions for it, and slower on one that does not."""
     if torch.cuda.is_available():
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    # ATEN_CPU_CAPABILITY may hold torch to older instructions.
+    return torch.cpu._is_avx512_bf16_supported() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def release_cpu_threads() -> None:

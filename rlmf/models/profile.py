@@ -22,6 +22,10 @@ from rlmf.support.settings import Settings
 
 PROFILE_FILE = "rlmf.json"
 PROFILE_FORMAT = 3
+"""Version 1 has no system prompt, passage template or examples.
+
+Version 2 has no `percentages`, `inline_self_judgment` or `decimals`.
+"""
 
 PassageTemplate = Annotated[str, AfterValidator(check_passage_template)]
 
