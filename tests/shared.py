@@ -1,6 +1,5 @@
 """Files that tests share: those that lie beside the checkout and may not be copied into it, and those built once."""
 
-import json
 import os
 import shutil
 from pathlib import Path
@@ -16,12 +15,6 @@ def shared_file(name):
     if not (SHARED / name).exists():
         pytest.skip(f"../shared/{name} is not beside this checkout")
     return SHARED / name
-
-
-def conformance_rows(name):
-    lines = shared_file(f"conformance/{name}.jsonl").read_text(encoding="utf-8").splitlines()
-    assert lines
-    return [json.loads(line) for line in lines]
 
 
 def built_once(tmp_path_factory, name, build):
