@@ -37,6 +37,7 @@ def measure(model: str, questions: int) -> tuple[float, float, float]:
 
 
 def main() -> None:
+    """Print each cost at both sizes, and their ratio."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("--questions", type=int, default=32)

@@ -51,6 +51,7 @@ def answer(random: np.random.Generator, number: int, known: float, noise: float,
 
 
 def write_run(folder: Path, systems: int, datasets: int, questions: int, with_signals: bool) -> None:
+    """Simulated answers in a run's `eval` layout. Each system's confidence is noisier than the one before."""
     random = np.random.default_rng(0)
     for dataset in range(datasets):
         known = random.beta(0.5, 0.5, questions)

@@ -41,11 +41,13 @@ def answers_in(data: Path, half: Half) -> list[Answer]:
 
 
 def share(count: int, total: int) -> str:
+    """A proportion with its 95% Wilson interval, as text."""
     low, high = binomtest(count, total).proportion_ci(method="wilson")
     return f"{count / total:.2f} [{low:.2f}, {high:.2f}]"
 
 
 def show(mode: str, rewritten: Sequence[Answer]) -> None:
+    """Print each sentence and who hedged it, then the share that passed at the first try and in all."""
     for sentence in (each for answer in rewritten for each in rewriting_of(answer).sentences):
         print(f"  {sentence.confidence:.2f} {sentence.by:<8} {sentence.text}")
     counts = summarise(rewritten)
@@ -55,6 +57,7 @@ def show(mode: str, rewritten: Sequence[Answer]) -> None:
 
 
 def main() -> None:
+    """Rewrite the same answers in each mode, and print how each did."""
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("data", "out"):
         parser.add_argument(name, type=Path)

@@ -26,6 +26,7 @@ TAGS = {"pairs": tag("a", "0.5"), "opening tags": "<sentence>", "confidences": "
 
 
 def seconds_to_load(kind: str, rows: int) -> float:
+    """To read and split a file of so many made-up questions. Writing it is not timed."""
     header, line = LINES[kind]
     with tempfile.TemporaryDirectory() as folder:
         with Path(folder, "questions").open("w") as file:
@@ -38,12 +39,14 @@ def seconds_to_load(kind: str, rows: int) -> float:
 
 
 def seconds_to_parse(piece: str, characters: int) -> float:
+    """For a text of about that length, which repeats one piece."""
     text, started = piece * (characters // len(piece)), time.perf_counter()
     parse(text)
     return time.perf_counter() - started
 
 
 def compare(name: str, seconds: Callable[[int], float]) -> None:
+    """Print the time for a million, and its ratio to the time for a hundred thousand."""
     small, large = seconds(100_000), seconds(1_000_000)
     print(f"{name}: {large:.2f} s for a million, {large / small:.1f} times as long as for a tenth of that.", flush=True)
 

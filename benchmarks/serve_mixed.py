@@ -34,6 +34,7 @@ def cost(model: Model, questions: Sequence[Question]) -> float:
 
 
 def main() -> None:
+    """Print the median cost of the short prompts, of the long one, and of all together."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--long", type=int, default=600, help="the long prompt's tokens")

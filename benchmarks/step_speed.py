@@ -14,6 +14,7 @@ from peft import LoraConfig
 from transformers import TrainerCallback
 from transformers.trainer_callback import PrinterCallback
 from trl import GRPOConfig, GRPOTrainer
+from typing_extensions import override
 
 from rlmf import RLMFConfig, RLMFTrainer, format_rewards, load_questions
 from rlmf.core.records import Question
@@ -36,17 +37,22 @@ RECIPES: dict[str, dict[str, Any]] = {
 
 
 class Clock(TrainerCallback):
+    """Keeps the seconds that each training step takes."""
+
     def __init__(self) -> None:
         self.seconds: list[float] = []
 
+    @override
     def on_step_begin(self, *arguments: Any, **options: Any) -> None:
         self._began = time.perf_counter()
 
+    @override
     def on_step_end(self, *arguments: Any, **options: Any) -> None:
         self.seconds.append(time.perf_counter() - self._began)
 
 
 def strict_format(completions: list[Any], **columns: Any) -> list[float]:
+    """A reward that costs next to nothing, so that plain GRPO's step is its rollouts and its loss."""
     return [format_rewards(completion[0]["content"])[0] for completion in completions]
 
 
@@ -85,6 +91,7 @@ def seconds_a_step(
 
 
 def main(model: str) -> None:
+    """Print the seconds of plain GRPO's step, then of each recipe's with its ratio to that."""
     plain, _ = seconds_a_step(GRPOTrainer, GRPOConfig, model, strict_format)
     print(f"GRPOTrainer: {plain:.1f} s a step.", flush=True)
     with serving(JudgeSettings(grading="match")) as judge:

@@ -23,11 +23,13 @@ LARGEST_MEAN_GAP = 0.03
 
 
 def stored_confidence(answer: Answer) -> float | None:
+    """The mean c of the answer's claims, or None if none of them has one."""
     known = [each.expressed for each in claims_among(sentences_of(answer), answer.question) if is_valid(each.expressed)]
     return fmean(known) if known else None
 
 
 def main() -> None:
+    """Score the run's test answers again from their plain text, and print the gaps to what it stored."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("run", type=Path, help="a finished run")
     parser.add_argument("--system", help="by default, the one that the run ships")

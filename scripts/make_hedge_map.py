@@ -114,6 +114,7 @@ READ: dict[str | float, str] = {
 
 
 def survey_ratings(folder: Path) -> dict[str, list[float]]:
+    """Every rating of each term in both surveys, from 0 to 100."""
     ratings = defaultdict(list)
     with (folder / "capphrase_absolute_judgements.csv").open(encoding="utf-8") as file:
         for row in csv.DictReader(file):
@@ -126,6 +127,7 @@ def survey_ratings(folder: Path) -> dict[str, list[float]]:
 
 
 def make_map(data: Path) -> HedgeMap:
+    """The phrases above with their values. `data` is the surveys' folder, or the one above it."""
     ratings = survey_ratings(data / "hedge-surveys" if (data / "hedge-surveys").is_dir() else data)
     hedges = []
     for table in (WRITTEN, READ):

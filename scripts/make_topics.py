@@ -33,6 +33,7 @@ def topics(geonames: GeonamesCache) -> Iterator[tuple[str, str]]:
 
 
 def main() -> None:
+    """Print a question for each topic whose name is unique, and that is not one of the examples."""
     found = list(topics(GeonamesCache()))
     namesakes = Counter(name for _, name in found)
     for category, name in found:

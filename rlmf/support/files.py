@@ -65,6 +65,7 @@ def link_or_copy(source: str, destination: str) -> None:
 
 
 def remove(path: Path) -> None:
+    """Delete a file or a whole folder. One that is not there is no error."""
     if path.is_dir():
         shutil.rmtree(path)
     else:
@@ -72,11 +73,13 @@ def remove(path: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    """As UTF-8. Missing folders are made, and a failure leaves the old file as it was."""
     with whole(path) as partial:
         partial.write_text(text, encoding="utf-8")
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Indented, for people to read. NaN and infinity are refused, since they are not JSON."""
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
@@ -95,12 +98,14 @@ def read_versioned(path: Path, record: type[Record], newest: int) -> Record:
 
 
 def write_records(path: Path, records: Iterable[BaseModel]) -> None:
+    """As JSON Lines. The file appears only once the last record is written."""
     with whole(path) as partial, partial.open("w", encoding="utf-8") as file:
         for record in records:
             file.write(record.model_dump_json() + "\n")
 
 
 def read_records(path: Path, record: type[Record]) -> Iterator[Record]:
+    """The lines of a JSON Lines file, as they are read. The error for a bad one names its line."""
     with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
         for number, line in enumerate(file, start=1):
             if line.strip():
@@ -147,6 +152,7 @@ def check_replaceable(path: Path, is_ours: Callable[[Path], bool], *, overwrite:
 
 
 def holds_our_answers(path: Path) -> bool:
+    """Whether `rlmf` wrote every line of it, so that replacing it loses nothing of the user's."""
     with path.open("rb") as file:
         try:
             return all(json.loads(line).keys() >= _IN_EVERY_ANSWER for line in file if line.strip())

@@ -10,6 +10,7 @@ from typing import Any
 from rlmf.support.files import check_format, writing
 
 JOURNAL_FORMAT = 2
+"""Version 1 filed a sample under its row's id, and such keys are still searched."""
 
 
 def key_for(*parts: Any) -> str:
@@ -30,9 +31,11 @@ class Journal:
                     self._read(line)
 
     def get(self, key: str) -> Any:
+        """The value last put under the key, by this command or an earlier one, or None."""
         return self._values.get(key)
 
     def put(self, key: str, value: Any) -> None:
+        """Append the value to the file at once. Threads may call it together."""
         if self._path is None:
             return
         line = json.dumps({"format": JOURNAL_FORMAT, "key": key, "value": value})

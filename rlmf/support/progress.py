@@ -18,6 +18,7 @@ class _Printable(logging.Formatter):
 
 
 def log_to_stderr(level: int) -> None:
+    """Show our log from this level up, without control characters. For a command, and not for a library's use."""
     logger = logging.getLogger("rlmf")
     logger.handlers = [logging.StreamHandler()]
     logger.handlers[0].setFormatter(_Printable())
@@ -27,6 +28,7 @@ def log_to_stderr(level: int) -> None:
 
 
 def quieten_libraries() -> None:
+    """Drop the warnings that libraries give on import about features that a run may never use."""
     # On import, bitsandbytes warns that it lacks an optional kernel, also in a run that quantises nothing.
     logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
     # Where it is installed, DeepSpeed is imported by runs that do not use it, and warns that it sees no GPU.
@@ -43,6 +45,7 @@ def in_batches(label: str, items: Sequence[Item], unit: str, size: int = 32) -> 
 
 
 def progress_bar(label: str, total: int, unit: str, done: int = 0) -> tqdm:
+    """A count with the time left, and a bar if stderr is a terminal. `done` is where resumed work starts."""
     # A log file keeps every redraw, so it gets few.
     interval = 0.2 if sys.stderr.isatty() else 20
     layout = "{desc}: {n}/{total} {unit}, {elapsed} gone, {remaining} left{postfix}"
