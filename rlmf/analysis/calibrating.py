@@ -88,6 +88,9 @@ def with_p_correct(answers: Sequence[Answer]) -> tuple[list[Answer], str | None]
     """Logged answers with a `p_correct` that is fitted on their own labels, or as they were and why.
 
     Their g is a feature too, so this fit is of no use to an answer that comes alone, and is not saved.
+
+    Each labelled answer is scored by a fit on the other four of five folds. A report hands over by it only where it
+    joins several signals, such as g and `grounded`: on one signal, a fit cannot improve the order.
     """
     described = [(answer, _all_that_is_known(answer)) for answer in map(_in_one_conversation(answers), answers)]
     labelled = [(answer, row) for answer, row in described if answer.correct is not None and not answer.failure]

@@ -116,7 +116,7 @@ def _predicts_being_right(result: Result, of: AnswerSet) -> Assessment:
 
 def _accuracy_fell(start: Start | None, alone: bool) -> Assessment:
     if start is None:
-        lack = "There is no other system to compare with. Add an earlier one, or the untrained model."
+        lack = "There is no other system to compare with. To see a change, add an earlier or a later one."
         return Assessment(answer="cannot tell", reason=lack if alone else "The others are compared with it.")
     name, paired = label(start.system.name), start.difference
     change, questions, before = paired.accuracy, paired.labelled, paired.baseline_accuracy

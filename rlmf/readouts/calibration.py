@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 CALIBRATION_FILE = "calibration.json"
 CALIBRATION_FORMAT = 2
+"""Version 1 has no fit to hidden states or to `grounded`."""
 
 
 class Fits(BaseModel):
@@ -69,10 +70,7 @@ class FitsWithStates(Fits):
 
 
 class Calibration(Fits):
-    """Its own fits need no hidden states, and score any answer that has none, as when it overruns the window.
-
-    Version 1 has no `with_states`, `p_correct_grounded` or `judge`.
-    """
+    """Its own fits need no hidden states, and score any answer that has none, as when it overruns the window."""
 
     format: int = CALIBRATION_FORMAT
     readout: ReadoutName

@@ -15,7 +15,11 @@ _OURS = "rlmf_"
 
 
 def write_table(path: Path, answers: Sequence[Answer]) -> None:
-    """A column of ours that is empty throughout is left out."""
+    """Add columns whose names begin with `rlmf_`, but for those that are empty throughout. It is never read back.
+
+    `value` and its `signal`, `g` and `grounded` are of the weakest claim. The others are `weakest_sentence`,
+    `p_correct`, `below_threshold` and `correct`.
+    """
     rows = list(map(_row, answers))
     filled = {name for row in rows for name, value in row.items() if value is not None}
     names = dict.fromkeys(name for row in rows for name in row if name in filled)

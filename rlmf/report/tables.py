@@ -18,7 +18,7 @@ from rlmf.report.wording import handed_over_on, named, number, readout, sampled,
 _SEVERAL = 1.1
 
 
-def at_a_glance(summary: Summary, results: Sequence[Result]) -> Table:
+def at_a_glance(summary: Summary, results: Sequence[Result], *, with_system: bool = True) -> Table:
     """For the first screen, which has no place for a circular score."""
     columns: dict[str, Callable[[Result], Cell]] = {
         "System": lambda r: Cell(r.system),
@@ -39,6 +39,8 @@ def at_a_glance(summary: Summary, results: Sequence[Result]) -> Table:
             f"A claim under {DOUBTFUL}": lambda r: Cell(share(r.doubtful)),
             "AUROC": columns["AUROC"],
         }
+    if not with_system:
+        del columns["System"]
     return table_of(summary, [result for result in results if not result.circular], columns, lambda _: "")
 
 

@@ -50,7 +50,10 @@ def _print_dataset(summary: Summary, section: Section) -> None:
     questions = max(result.questions for result in results)
     _print_lines([f"{wording.title(results)}: {questions:,} questions", ""])
     _print_examples(section.sets[0])
-    _print(tables.at_a_glance(summary, results), words=2, with_small_print=True)
+    # A lone system is named just above, and a model's name would have to be folded to fit here.
+    is_alone = len(summary.systems) == 1
+    glance = tables.at_a_glance(summary, results, with_system=not is_alone)
+    _print(glance, words=1 if is_alone else 2, with_small_print=True)
     _print(tables.by_readout(summary, results), words=2, with_small_print=True)
     _print_lines(
         f"{each.system}: {each.readout or 'its confidence'} less tokens, paired, is {wording.signed(gain)}.\n"

@@ -69,7 +69,8 @@ def token_floor(summary: Summary) -> str:
         mean = f" on average over {len(floors)} datasets" if len(floors) > 1 else ""
         best = " or ".join(dict.fromkeys(each.readout for each in floors))
         found.append(f"{label(system)} scores {score:.3f} with the {best} read-out{mean}, a gain of {gain:+z.3f}")
-    return f"The floor that training has to beat: {'; '.join(found)}."
+    opening = "The floor that training has to beat" if len(summary.systems) > 1 else "If you train, the floor to beat"
+    return f"{opening}: {'; '.join(found)}."
 
 
 def stand_ins(difference: Difference) -> dict[str, Estimate]:

@@ -19,3 +19,9 @@ def test_nothing_in_the_answers_or_a_path_steers_the_terminal(cli, tmp_path):
     rows[0] |= {"failure": ESCAPES}
     done = cli("report", write(tmp_path / f"{ESCAPES}.jsonl", rows), "-o", tmp_path / f"out{ESCAPES}")
     assert (done.returncode, set(done.stdout + done.stderr) & set("\x1b\x07\x9b")) == (0, set())
+
+
+def test_a_lone_models_name_is_not_folded(report):
+    _, printed, _ = report(answers("SmolLM2-135M-Instruct", G, readout="fitted"))
+    assert "SmolLM2-135M-I" not in printed.replace("SmolLM2-135M-Instruct", "")
+    assert f"fitted {(G > 0.5).mean():.1%} 1.000" in " ".join(printed.split())
