@@ -71,7 +71,7 @@ def create_app(classifier: Classifier, key: str | None = None, most_waiting: int
     @app.get("/info", dependencies=[Depends(check_key)])
     async def info() -> dict[str, Any]:
         limits = {"max_input_length": classifier.window, "max_client_batch_size": MOST_PAIRS}
-        return {"model_id": classifier.name, "model_sha": classifier.sha} | limits
+        return {"model_id": classifier.name, "model_sha": classifier.sha, "model_dtype": classifier.precision} | limits
 
     @app.post("/predict", dependencies=[Depends(check_key)])
     async def predict(request: Request) -> JSONResponse:

@@ -37,9 +37,9 @@ class NliBackend:
             if info["model_id"] != self.name:
                 raise UserError(f"{url} serves {info['model_id']}, not {self.name}. Correct the URL or judge.model.")
             self._most_pairs = min(self._most_pairs, _count(info.get("max_client_batch_size")) or _PAIRS_PER_REQUEST)
-        digests = {str(info.get("model_sha") or "") for info in infos}
-        self.weights = None if "" in digests else " ".join(sorted(digests))
-        """The digest of its weights, if every replica states one."""
+        digests = {f"{info.get('model_sha')} {info.get('model_dtype', '')}".strip() for info in infos}
+        self.weights = " ".join(sorted(digests)) if all(info.get("model_sha") for info in infos) else None
+        """The digest of its weights, with the precision that they run in, if every replica states a digest."""
 
     def prompt(self, claim: Claim) -> str:
         """The premise and the hypothesis as JSON, with the threshold where the verdict rests on one."""

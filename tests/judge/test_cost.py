@@ -143,11 +143,13 @@ def test_two_servers_with_one_model_name_share_no_verdict(respond, route):
         assert [(yeses(judge, CLAIMS[:3]), judge.cost.pairs_sent)[1] for judge in judges] == [3, 3, 0]
 
 
-def test_verdicts_follow_the_weights_that_a_server_states_to_any_port():
-    def sent_to(sha):
-        with serve(lambda r: nli_by_containment(r) if r.body else {"model_id": "m", "model_sha": sha}) as server:
+def test_verdicts_follow_the_weights_and_precision_that_a_server_states_to_any_port():
+    def sent_to(sha, dtype):
+        info = {"model_id": "m", "model_sha": sha, "model_dtype": dtype}
+        with serve(lambda r: nli_by_containment(r) if r.body else info) as server:
             judge = judge_at(server.url)
             judge.verdicts(CLAIMS[:3])
         return judge.cost.pairs_sent
 
-    assert [sent_to(sha) for sha in ("abc", "abc", "def")] == [3, 0, 3]
+    stated = [("abc", "bf16"), ("abc", "bf16"), ("def", "bf16"), ("abc", "int8")]
+    assert [sent_to(*each) for each in stated] == [3, 0, 3, 3]

@@ -7,7 +7,6 @@ import sys
 
 import httpx2
 import pytest
-import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from rlmf.judge.client import Judge
@@ -57,7 +56,7 @@ def test_its_scores_are_those_of_the_plain_model(http):
     for pair, row in zip(pairs, http.post("/predict", json={"inputs": pairs}).json(), strict=True):
         plain = model.float()(**tokenizer(*pair, return_tensors="pt")).logits.softmax(-1)[0].tolist()
         expected = dict(zip(model.config.id2label.values(), plain, strict=True))
-        tolerance = 0.05 if torch.cpu._is_avx512_bf16_supported() else 1e-4
+        tolerance = {"fp32": 1e-4, "bf16": 0.01, "int8": 0.05}[http.get("/info").json()["model_dtype"]]
         assert {each["label"]: each["score"] for each in row} == pytest.approx(expected, abs=tolerance)
 
 

@@ -59,21 +59,20 @@ def test_a_request_that_is_called_off_frees_the_queue_and_is_never_scored(held):
     assert (kept.result(20), held.turns) == ([0.5], [[1], [2]])
 
 
-def test_a_caller_fills_the_queue_only_until_it_leaves(classifier):
-    release, scored = threading.Event(), []
+def test_a_caller_fills_the_queue_only_until_it_leaves(classifier, monkeypatch):
+    release, scored, score = threading.Event(), [], classifier.probabilities
 
-    def pause(_, arguments, options):
-        scored.append(len(options["input_ids"]))
+    def pause(inputs):
+        scored.append(len(inputs))
         release.wait(60)
+        return score(inputs)
 
     def post(count):
         return httpx2.post(f"http://127.0.0.1:{port}/predict", json={"inputs": [["a", "b"]] * count}, timeout=60)
 
     body = json.dumps({"inputs": [["It is late. " * 20, "It is late."]] * 200})
-    with (
-        classifier._model.register_forward_pre_hook(pause, with_kwargs=True),
-        running(create_app(classifier, most_waiting=200)) as port,
-    ):
+    monkeypatch.setattr(classifier, "probabilities", pause)
+    with running(create_app(classifier, most_waiting=200)) as port:
         with caller(port, "/predict", body):
             until(lambda: scored)
             refused = post(1)
