@@ -27,7 +27,7 @@ def key_of(judge: str, prompt: str) -> bytes:
 
 
 class Cache:
-    """When it is full, the oldest verdicts go."""
+    """An SQLite file of about `megabytes` at most, where 0 turns it off. When it is full, the oldest verdicts go."""
 
     def __init__(self, megabytes: float) -> None:
         self._path = Path(os.environ.get("RLMF_CACHE") or user_cache_path("rlmf")).expanduser() / _FILE

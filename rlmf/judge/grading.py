@@ -1,4 +1,16 @@
-"""Whether answers are correct. The words decide where they are plain, and the judge does otherwise."""
+"""Whether answers are correct. The words decide where they are plain, and the judge does otherwise.
+
+| The final answer, where Lima is accepted         | Chat judge | NLI judge                       | `grading: match` |
+| ------------------------------------------------ | ---------- | ------------------------------- | ---------------- |
+| Says little else: "The capital is Lima."         | Right      | Right                           | Right            |
+| Asserts it among more: "Lima, on the coast."     | Asked      | Right, unless all but ruled out | Right            |
+| Has a rival: "Cusco. Lima is only larger."       | Asked      | Asked                           | Wrong            |
+| Has it in a longer name: "Lima bean."            | Asked      | Asked if Lima implies that name | Wrong            |
+| Denies it or lists guesses: "Cusco or Lima."     | Asked      | Wrong                           | Wrong            |
+| Lacks it: "The City of Kings."                   | Asked      | Asked, unless numbers differ    | Wrong            |
+
+These readings are of English. In another language they miss a negation, which only a judge can then catch.
+"""
 
 from collections.abc import Sequence
 from itertools import islice

@@ -1,4 +1,10 @@
-"""`grounded`: how far an answer's passages support each of its sentences."""
+"""`grounded`: how far an answer's passages support each of its sentences.
+
+The passages are split into sentences and indexed by their words, and a claim is judged on those that share the most
+with it. So nothing is cut, and the judge's work does not grow with their length. An NLI judge gives a sentence its
+highest probability of entailment. A bare answer gets the geometric mean of two: as a statement, and behind its
+question. A chat judge gets one request a claim. Drafts and RL do not ask for it.
+"""
 
 import math
 import re
