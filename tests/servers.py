@@ -88,6 +88,8 @@ def nli_by_containment(request):
     """A sample supports a sentence if it holds the sentence's last word."""
     if request.path == "/info":
         return {"model_id": "containment"}
+    if "inputs" not in (request.body or {}):
+        return Reply({}, 404)
     rows = []
     for premise, hypothesis in request.body["inputs"]:
         score = 0.9 if hypothesis.split()[-1] in premise.split() else 0.2
