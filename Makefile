@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start many interpreters, and without bytecode each would compile the package again.
+PYTEST := CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test test-cpu test-gpu test-vllm lint
+.PHONY: install demo test test-fast test-cpu test-gpu test-vllm lint
 
 install: .venv/installed
 
@@ -23,10 +26,12 @@ lint: install
 test: install
 	$(MAKE) --jobs 2 lint test-cpu
 
-# The tests start many interpreters, and without bytecode each would compile the package again.
 test-cpu: install
-	CUDA_VISIBLE_DEVICES= OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
-		$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST)
+
+# The formulas, and the folders of the package that need no model and no real judge.
+test-fast: install
+	$(PYTEST) tests/test_conformance.py $(addprefix tests/,core data hedges metrics transport)
 
 test-gpu: install
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest tests/gpu
