@@ -60,16 +60,20 @@ class Measured:
     seconds: dict[str, float] = field(default_factory=dict)
 
     def add(self, name: str, scores: Sequence[float | None], seconds: float) -> None:
+        """Append one scorer's scores and time. NaN becomes None."""
         self.scores.setdefault(name, []).extend(None if s is None or np.isnan(s) else float(s) for s in scores)
         self.seconds[name] = self.seconds.get(name, 0) + seconds
 
     def extend(self, other: "Measured") -> None:
+        """Append another batch of questions."""
         self.correct += other.correct
         for name, scores in other.scores.items():
             self.add(name, scores, other.seconds[name])
 
 
 class Contest:
+    """Our `Scorer` and UQLM's scorers, each loaded once."""
+
     def __init__(self, run: Path, system: str | None, nli_models: Sequence[str], judge: Judge) -> None:
         from uqlm import WhiteBoxUQ
 
@@ -85,6 +89,7 @@ class Contest:
         }
 
     def measure(self, questions: Sequence[Question]) -> Measured:
+        """Answer one batch, and have every scorer rank those same answers."""
         model = self._scorer.model
         with ThreadPoolExecutor(len(questions)) as pool:
             replies, seconds = timed(lambda: list(pool.map(lambda q: self._scorer.ask(q, seed=seed_of(q)), questions)))
@@ -124,6 +129,7 @@ class Contest:
 
 
 def black_box(scorer: str, nli_model: str | None) -> Any:
+    """One of UQLM's scorers that compare samples, with the NLI model's labels in UQLM's order."""
     from uqlm import BlackBoxUQ
 
     # With `use_best` it would score another answer than the one that is graded.
@@ -149,10 +155,12 @@ def logprobs_of(completion: Completion, tagged: bool) -> list[dict[str, Any]]:
 
 
 def seed_of(question: Question) -> int:
+    """The same whichever batch the question falls in."""
     return int(key_for(question.question)[:7], 16)
 
 
 def timed(work: Callable[[], Result]) -> tuple[Result, float]:
+    """The result, and the seconds by the clock."""
     started = time.perf_counter()
     return work(), time.perf_counter() - started
 
@@ -188,6 +196,7 @@ def table(measured: Measured) -> str:
 
 
 def shown(estimate: Estimate | None, form: str) -> str:
+    """A value and its interval, or nothing where it is missing."""
     if estimate is None:
         return ""
     low_high = f" [{estimate.interval[0]:{form}}, {estimate.interval[1]:{form}}]" if estimate.interval else ""
@@ -195,6 +204,7 @@ def shown(estimate: Estimate | None, form: str) -> str:
 
 
 def main() -> None:
+    """Measure the batches that the journal lacks, and print the table."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("run", type=Path, help="a finished run of a local model, with a validation split")
     parser.add_argument("questions", type=int, help="how many of its test questions")

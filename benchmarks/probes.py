@@ -1,4 +1,4 @@
-"""The probe results of docs/probes.md. What is already in OUT is not run again.
+"""The probe results of docs/results.md. What is already in OUT is not run again.
 
 python -m benchmarks.probes DATA DEMO_RUN OUT [NAME ...]
 
@@ -50,6 +50,7 @@ def commands(data: Path, demo: Path, out: Path) -> dict[str, list[str]]:
 
 
 def main() -> None:
+    """Run each named probe that OUT lacks, and print its figures."""
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("data", "demo", "out"):
         parser.add_argument(name, type=Path)

@@ -1,4 +1,4 @@
-"""The study of docs/study.md. Run it again to resume, or twice at once with OMP_NUM_THREADS=1 to use two cores.
+"""The study of docs/results.md. Run it again to resume, or twice at once with OMP_NUM_THREADS=1 to use two cores.
 
     rlmf run demo
     python -m benchmarks.study runs/demo DATA runs/study [seeds] [calls] [kinds] [trial] [figures]
@@ -22,6 +22,7 @@ PARTS = {"seeds": Study.seeds, "calls": Study.calls, "kinds": Study.kinds, "tria
 
 
 def main() -> None:
+    """Run the named parts in order, each with a judge of its own."""
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("demo", "data", "out"):
         parser.add_argument(name, type=lambda text: Path(text).resolve())

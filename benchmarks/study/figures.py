@@ -1,4 +1,4 @@
-"""The tables of docs/study.md, from whatever the study has finished."""
+"""The tables of docs/results.md, from whatever the study has finished."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -18,6 +18,7 @@ _F_PRED = "F_pred with F_gold"
 
 
 def show(demo: Path, out: Path) -> None:
+    """Print each table as Markdown. A row whose runs are unfinished is left out."""
     _print_table(["Seed", *_STATED, _F_PRED, "Accuracy", "Less the untrained model's"], _seeds(out))
     _print_table(["Pre-SFT", "Judge pairs", "Of them sent", *_STATED], _calls(demo, out))
     kinds = ((system, _answers(out, "kinds", system, [0])) for system in ("demo", "other-kinds"))

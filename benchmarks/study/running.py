@@ -23,6 +23,8 @@ Task = tuple[str, Callable[[], None]]
 
 @dataclass(frozen=True)
 class Study:
+    """Each part yields its tasks, and a file in `out/done` marks a task as finished."""
+
     demo: Path
     """A finished run of the demo, which is the first seed."""
     data: Path
@@ -30,6 +32,7 @@ class Study:
     judge: str
 
     def run(self, tasks: Sequence[Task]) -> None:
+        """Do the tasks that are neither finished nor taken by another copy."""
         for task in tasks:
             self._once(*task, wait=False)
 
@@ -40,14 +43,17 @@ class Study:
             yield f"seeds-base-{seed}", partial(self._untrained, seed)
 
     def calls(self) -> Iterator[Task]:
+        """Pre-SFT with more and with fewer judged answers."""
         yield "calls-demo", partial(self._evaluate, self.demo / "sft/model", "calls", "demo")
         for arm, settings in plan.CALLS.items():
             yield f"calls-{arm}", partial(self._pre_sft_alone, arm, settings)
 
     def kinds(self) -> Iterator[Task]:
+        """Whether the stated number carries over to TriviaQA, with and without NQ among the teacher's questions."""
         yield "kinds", self._other_kinds
 
     def trial(self) -> Iterator[Task]:
+        """RLMF, GRPO and the shuffled control, from the same start on each seed."""
         for seed in plan.SEEDS:
             yield f"trial-start-{seed}", partial(self._the_start, seed)
             for arm in plan.ARMS:
