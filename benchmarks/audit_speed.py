@@ -27,7 +27,7 @@ from rlmf.support.files import read_records
 def cold_audit(run: RunFolder) -> float:
     """The command's seconds by the clock, from its start to its exit."""
     with tempfile.TemporaryDirectory() as cache:
-        command, started = [sys.executable, "-m", "rlmf", "run", "audit", "-o", run.path], time.perf_counter()
+        command, started = [sys.executable, "-m", "rlmf", "run", "audit", "-o", str(run.path)], time.perf_counter()
         subprocess.run(command, env=os.environ | {"RLMF_CACHE": cache}, check=True)
         return time.perf_counter() - started
 
