@@ -1,5 +1,16 @@
 # shellcheck shell=bash
 # What the scripts beside this one share. Each setting can be given in the environment.
+#
+#   JUDGE_GPUS, ROLLOUT_GPUS,     Lists such as 2,3. An empty ROLLOUT_GPUS starts no rollout server, and a language
+#   TRAIN_GPUS, CHECKPOINT_GPUS   model as the judge has a copy on each of its GPUs.
+#   JUDGE_MODEL                   A language model or an NLI model.
+#   JUDGE_MEMORY                  The share of its GPU that a language model as the judge takes, such as 0.3.
+#   JUDGE_PORT, ROLLOUT_PORT      Both are on loopback.
+#   MODEL                         Use it in place of --model, so that the rollout server has that model too.
+#   NNODES, NODE_RANK,            For several machines. The servers run on node 0, and every node must see the run
+#   MASTER_ADDR                   folder.
+#   HEALTH_SECONDS                How long to wait for a server to start.
+#   PYTHON                        The interpreter that has rlmf.
 set -euo pipefail
 
 : "${PYTHON:=python}"
