@@ -25,7 +25,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.rel
 
 def code_in(page):
     """Each line of a block, and each span between backticks."""
-    parts = page.read_text().split("```")
+    parts = page.read_text().replace("\\\n", "").split("```")
     blocks = [line for block in parts[1::2] for line in block.splitlines()]
     prose = "".join(parts[0::2])
     return blocks + re.findall(r"^ {4}(\S.*)", prose, re.MULTILINE) + re.findall(r"`([^`]+)`", prose)
