@@ -90,6 +90,11 @@ def ship_of(evidence: Evidence, results: Sequence[Result]) -> Ship:
     others = (r.system for r in results if r.beats_constant and can_ship(evidence.systems[r.system].role))
     if not any(result.beats_constant for result in own) and (passing := ", ".join(dict.fromkeys(others))):
         reasons.append(f"On these questions {passing} did beat a constant, but to choose by them would flatter it.")
+    if choice.basis == "half" and verdict == "too few questions" and all(result.beats_constant for result in own):
+        reasons.append(
+            "On both halves together it beats a constant, which is what a report on it alone goes by. "
+            "Here one half is left out, since the questions that chose it would flatter it."
+        )
     return Ship(
         system=name,
         readout=readout,
@@ -217,8 +222,12 @@ def _decide(
         return "do not ship", f"{refusal}: {fault}"
     if beats.answer == "yes" and found.questions >= _FEWEST_QUESTIONS:
         return "ship", f"Ship {what}: its confidence tells its firm answers from its guesses"
-    needed = (beats.questions_needed or _FEWEST_QUESTIONS) * (2 if basis == "half" else 1)
-    return "too few questions", f"{unsure}: it takes about {needed:,} to tell its confidence from luck"
+    parts = 2 if basis == "half" else 1
+    if beats.questions_needed:
+        lack = f"it takes about {parts * beats.questions_needed:,} to tell its confidence from luck"
+    else:
+        lack = f"a verdict takes at least {parts * _FEWEST_QUESTIONS}"
+    return "too few questions", f"{unsure}: {lack}"
 
 
 def _grounds(found: Result | None, answers: Assessments | None, basis: Basis | None) -> list[str]:
@@ -226,6 +235,8 @@ def _grounds(found: Result | None, answers: Assessments | None, basis: Basis | N
         return ["A question that helped to choose a checkpoint or a prompt cannot certify it."]
     where = f"the other half ({found.questions:,})" if basis == "half" else f"{found.questions:,} questions"
     grounds = [f"Its confidence was checked on {where}. {answers.beats_constant.reason}"]
+    if basis == "half" and (needed := answers.beats_constant.questions_needed):
+        grounds[0] += f" With as many again to choose on, that makes {2 * needed:,}."
     if (fell := answers.accuracy_fell).answer != "cannot tell" or fell.questions_needed:
         grounds.append(f"Its accuracy: {fell.reason[0].lower()}{fell.reason[1:]}")
     if answers.predicts_being_right and answers.predicts_being_right.answer == "no":

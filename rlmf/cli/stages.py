@@ -53,8 +53,8 @@ def _print(results: Sequence["Findings | Page"], folder: Path) -> None:
         if isinstance(result, Findings):
             print_findings(result)
         else:
-            print(printable(f"Report: {folder / 'report.html'}"))
             print_results(result)
+            print(printable(f"Report: {folder / 'report.html'}"))
 
 
 def _command(command: str) -> Callable[..., None]:

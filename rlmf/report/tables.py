@@ -13,7 +13,7 @@ from rlmf.readouts.best_signal import short_name
 from rlmf.readouts.table import READOUTS
 from rlmf.report.cells import Cell, Table, estimate_cell, figure_cell, gain_cell, table_of, tone_of
 from rlmf.report.printer import shortened
-from rlmf.report.wording import handed_over_on, named, number, readout, sampled, share
+from rlmf.report.wording import handed_over_on, named, number, readout, sampled, share, system_on_dataset
 
 _SEVERAL = 1.1
 
@@ -69,11 +69,16 @@ def signal_spread(summary: Summary) -> Table:
     }
     columns |= {f"{place / BANDS:g} to {(place + 1) / BANDS:g}": band(place) for place in range(BANDS)}
     columns["For each new answer it takes"] = lambda s: Cell("", s.cost.replace(", and", ",\nand"))
-    return table_of(summary, [s for s in summary.signals if s.spread], columns, lambda s: f"{s.system} on {s.dataset}")
+    return table_of(summary, [s for s in summary.signals if s.spread], columns, system_on_dataset)
 
 
-def by_readout(summary: Summary, results: Sequence[Result], *, in_full: bool = False) -> Table:
-    """A row for each read-out of each system. Without `in_full`, it fits a terminal."""
+def by_readout(
+    summary: Summary, results: Sequence[Result], *, in_full: bool = False, with_system: bool = True
+) -> Table:
+    """A row for each read-out of each system. Without `in_full`, it fits a terminal.
+
+    There it follows `at_a_glance`, and so leaves out the read-out that each system has in that table.
+    """
     floors = {(each.system, each.dataset): each.by_readout for each in summary.over_the_floor}
     changes, groups = summary.natural_differences(), dict[str, list[dict[str, Cell]]]()
 
@@ -83,10 +88,12 @@ def by_readout(summary: Summary, results: Sequence[Result], *, in_full: bool = F
     for r in sorted(results, key=lambda r: (r.dataset, summary.systems.index(r.system))):
         change = changes.get((r.system, r.dataset))
         for name in (each for each in dict.fromkeys([*READOUTS, *r.readouts]) if each in r.readouts and not r.circular):
+            if name == r.readout and not (in_full or r.plain):
+                continue
             own = r.readouts[name]
             row = {
                 "System": Cell(r.system),
-                "Read-out": Cell(name),
+                "Read-out" if in_full else "Other read-out": Cell(name),
                 "cMFG*": estimate_cell(own.cmfg_star, ".3f") if in_full else Cell(number(own.cmfg_star.value)),
                 "Constant": Cell(number(r.constant_cmfg_star)),
                 "Gain": paired(own.gain_over_constant),
@@ -104,6 +111,8 @@ def by_readout(summary: Summary, results: Sequence[Result], *, in_full: bool = F
                     "Gain less the floor's": paired(floors.get((r.system, r.dataset), {}).get(name)),
                     "Paired difference": difference,
                 }
+            if not with_system:
+                del row["System"]
             groups.setdefault(r.dataset, []).append(row)
     every = [row for rows in groups.values() for row in rows]
     columns = [name for name in next(iter(every), {}) if any(row[name].text for row in every)]
@@ -326,7 +335,7 @@ def confidence_signals(summary: Summary) -> Table:
             "ECE": lambda s: estimate_cell(s.ece, ".3f", s.reasons.get("ece", "")),
         }
         | (tokens if any(signal.tokens is not None for signal in summary.signals) else {}),
-        heading=lambda s: f"{s.system} on {s.dataset}",
+        heading=system_on_dataset,
     )
 
 

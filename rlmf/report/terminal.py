@@ -29,7 +29,7 @@ def print_results(page: Page) -> None:
     for section in page.sections:
         _print_dataset(summary, section)
     for handover in page.handovers:
-        _print_lines([f"Handing over: {handover.system} on {handover.dataset}. {handover.reason}"])
+        _print_lines([f"Handing over: {wording.system_on_dataset(handover)}. {handover.reason}"])
         # The page has the trade-off on every dataset.
         if handover is page.handovers[0] and handover.trade_off:
             _print_lines([""] if handover.outcome == "none" else [wording.guarantee(handover), ""])
@@ -52,9 +52,8 @@ def _print_dataset(summary: Summary, section: Section) -> None:
     _print_examples(section.sets[0])
     # A lone system is named just above, and a model's name would have to be folded to fit here.
     is_alone = len(summary.systems) == 1
-    glance = tables.at_a_glance(summary, results, with_system=not is_alone)
-    _print(glance, words=1 if is_alone else 2, with_small_print=True)
-    _print(tables.by_readout(summary, results), words=2, with_small_print=True)
+    for table in (tables.at_a_glance, tables.by_readout):
+        _print(table(summary, results, with_system=not is_alone), words=1 if is_alone else 2, with_small_print=True)
     _print_lines(
         f"{each.system}: {each.readout or 'its confidence'} less tokens, paired, is {wording.signed(gain)}.\n"
         for each in results
@@ -82,7 +81,7 @@ def _print_dataset(summary: Summary, section: Section) -> None:
     _print_lines([*lines, *(_dates(results) if is_dated else []), ""])
     for result in results:
         for warning in (each for each in result.warnings if kind_of(each) != "Circular score"):
-            logger.warning(printable(f"Warning, {result.system} on {result.dataset}. {warning}"))
+            logger.warning(printable(f"Warning, {wording.system_on_dataset(result)}. {warning}"))
 
 
 def _print_categories(result: Result) -> None:
@@ -153,7 +152,8 @@ def _print_examples(of: AnswerSet) -> None:
             missing = "n/a" if sentence.is_unreadable else ""
             figures = [f"{sentence.figures[name]:.2f}" if name in sentence.figures else missing for name in names]
             rows.append([question, sentence.text, *figures, outcome])
-    print_table(["Question", f"Answer of {of.system}", *names, ""], rows, words=2, width=_WIDTH)
+    heading = "Answer" if of.system == of.dataset else f"Answer of {of.system}"
+    print_table(["Question", heading, *names, ""], rows, words=2, width=_WIDTH)
 
 
 def _print_lines(lines: Iterable[str]) -> None:

@@ -5,7 +5,7 @@ from statistics import fmean
 
 from rlmf.analysis.answer_sets import MIXED
 from rlmf.analysis.signals import in_words
-from rlmf.analysis.summary import Alarm, Difference, Handover, Result, Summary
+from rlmf.analysis.summary import Alarm, Difference, Handover, Result, Signal, Summary
 from rlmf.core.systems import label
 from rlmf.metrics.bootstrap import Estimate
 from rlmf.readouts.best_signal import short_name
@@ -30,6 +30,11 @@ def signed(estimate: Estimate | None) -> str:
 def named(system: str, circular: bool) -> str:
     """The name, marked if a hedge map both wrote and read its text."""
     return f"{system} (circular)" if circular else system
+
+
+def system_on_dataset(of: Handover | Result | Signal) -> str:
+    """Both names, or one where they are the same, as for a log that is named after its file."""
+    return of.system if of.system == of.dataset else f"{of.system} on {of.dataset}"
 
 
 def sampled(results: Sequence[Result]) -> str:
@@ -69,7 +74,8 @@ def token_floor(summary: Summary) -> str:
         mean = f" on average over {len(floors)} datasets" if len(floors) > 1 else ""
         best = " or ".join(dict.fromkeys(each.readout for each in floors))
         found.append(f"{label(system)} scores {score:.3f} with the {best} read-out{mean}, a gain of {gain:+z.3f}")
-    opening = "The floor that training has to beat" if len(summary.systems) > 1 else "If you train, the floor to beat"
+    has_others = len(summary.systems) > len(found)
+    opening = "The floor that training has to beat" if has_others else "If you train, the floor to beat"
     return f"{opening}: {'; '.join(found)}."
 
 

@@ -1,3 +1,5 @@
+import re
+
 from rlmf.cli.printing import print_findings
 from rlmf.metrics.bootstrap import Estimate
 from rlmf.metrics.findings import Findings, Group
@@ -25,3 +27,17 @@ def test_a_lone_models_name_is_not_folded(report):
     _, printed, _ = report(answers("SmolLM2-135M-Instruct", G, readout="fitted"))
     assert "SmolLM2-135M-I" not in printed.replace("SmolLM2-135M-Instruct", "")
     assert f"fitted {(G > 0.5).mean():.1%} 1.000" in " ".join(printed.split())
+
+
+def test_each_read_out_has_one_row(report):
+    rows = answers("x", G, readout="fitted")
+    _, printed, _ = report(
+        [row | {"readouts": {"tokens": [0.5], "fitted": [g]}} for row, g in zip(rows, G, strict=True)]
+    )
+    assert re.findall(r"^(?:x +)?(fitted|tokens)  ", printed, re.MULTILINE) == ["fitted", "tokens"]
+
+
+def test_a_system_that_is_named_as_its_dataset_is_named_once(report):
+    _, printed, page = report(answers("logs", G, dataset="logs", signals={"p_true": 0.5}))
+    assert "Handing over: logs. " in printed
+    assert "logs on logs" not in printed + page

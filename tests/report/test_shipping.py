@@ -1,6 +1,7 @@
 """The one verdict, and what stands beside it."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -60,6 +61,20 @@ def test_without_validation_answers_the_half_that_chooses_does_not_certify(summa
     ship = summary(answers("sft", LOOSE, G) + answers("rlmf", np.where(first, G, 1 - G), G)).ship
     assert (ship.system, ship.chosen_on, ship.verdict) == ("rlmf", "half", "do not ship")
     assert f"the other half ({np.sum(~first)})" in ship.reasons[1]
+
+
+def test_a_verdict_that_is_weaker_than_the_systems_own_says_why(summary):
+    first = np.array([in_first_half(Answer(**row)) for row in answers("live", G, G)])
+    live = answers("live", np.where(first, G, np.clip(G + 2 * (LOOSE - G), 0, 1)), G)[:80]
+    assert summary(live).ship.verdict == "ship"
+    ship = summary(live + answers("next", 0.9, G)[:80]).ship
+    assert (ship.system, ship.verdict) == ("live", "too few questions")
+    assert re.search(r"about ([\d,]+) to tell", ship.sentence)[1] == re.search(r"makes ([\d,]+)", ship.reasons[1])[1]
+    assert "a report on it alone" in ship.reasons[-1]
+
+
+def test_a_clear_gain_on_too_few_questions_is_not_called_luck(summary):
+    assert "a verdict takes at least 30" in summary(answers("x", G[:20], G[:20])).ship.sentence
 
 
 def test_a_handful_of_validation_answers_does_not_choose(tmp_path):
