@@ -85,7 +85,12 @@ def test_config_keys_exist(page):
 @each_page
 def test_scripts_exist(page):
     code = "\n".join(code_in(page))
-    assert [name for name in re.findall(r"-m (benchmarks[\w.]+)", code) if not importlib.util.find_spec(name)] == []
+    modules = set(re.findall(r"-m (benchmarks[\w.]+)", code))
+    if "benchmarks.NAME" in modules:
+        tables = "".join(re.findall(r"^\| NAME .*\n((?:\|.*\n)+)", page.read_text(), re.MULTILINE))
+        modules.remove("benchmarks.NAME")
+        modules |= {f"benchmarks.{name}" for name in re.findall(r"^\| `(\w+)", tables, re.MULTILINE)}
+    assert [name for name in modules if not importlib.util.find_spec(name)] == []
     files = re.findall(r"(?<![\w/.-])(?:launch|scripts|demos|tests|rlmf)/[\w/-]+\.(?:sh|py)", code)
     assert [file for file in files if not (ROOT / file).exists()] == []
 
