@@ -4,7 +4,7 @@ On x86 they are oneDNN's, with the weights laid out once. Plain torch takes fp32
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -14,6 +14,8 @@ Linear = Callable[[Tensor], Tensor]
 # Without VNNI, a CPU adds two products in 16 bits, which weights of 8 bits can overflow.
 _LARGEST_WEIGHT = 63
 _BYTES_OF_A_SCALE = 8
+# Its products have a spread of 8, and rounding moves them by about 0.1.
+_ROUNDING_IN_THE_TRIAL = 0.6
 
 
 def has_bf16() -> bool:
@@ -23,24 +25,33 @@ def has_bf16() -> bool:
 
 def has_int8() -> bool:
     """Whether the CPU and this torch have what it takes. Torch means to drop its operators for quantizing."""
-    return (
-        _has_onednn()
-        and hasattr(torch.ops.onednn, "qlinear_pointwise")
-        and hasattr(torch.ops.quantized, "embedding_bag_byte_prepack")
-    )
-
-
-def _has_onednn() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return _works(_in_int8)
 
 
 def linear(weight_oi: Tensor, bias_o: Tensor, precision: str) -> Linear:
     """A dense layer, for one row a token."""
     if precision == "int8":
         return _in_int8(weight_oi, bias_o)
-    if not _has_onednn():
+    if not _works(_in_floats):
         return partial(torch.nn.functional.linear, weight=weight_oi, bias=bias_o)
-    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    return _in_floats(weight_oi, bias_o, torch.bfloat16 if precision == "bf16" else torch.float32)
+
+
+@cache
+def _works(make: Callable[[Tensor, Tensor], Linear]) -> bool:
+    """The operators are private, so any torch may drop or change them. They must get a small product right."""
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        return False
+    weight_oi, x_ti = torch.randn(2, 16, 64, generator=torch.Generator().manual_seed(0))
+    bias_o = torch.arange(16.0)
+    try:
+        found_to = make(weight_oi, bias_o)(x_ti)
+        return torch.allclose(found_to, x_ti @ weight_oi.T + bias_o, atol=_ROUNDING_IN_THE_TRIAL)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
+def _in_floats(weight_oi: Tensor, bias_o: Tensor, dtype: torch.dtype = torch.float32) -> Linear:
     packed, bias_o = torch.ops.mkldnn._reorder_linear_weight(weight_oi.to(dtype)), bias_o.to(dtype)
     return lambda x_ti: torch.ops.mkldnn._linear_pointwise(x_ti.to(dtype), packed, bias_o, "none", [], "").float()
 

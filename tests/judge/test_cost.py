@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -144,12 +145,17 @@ def test_two_servers_with_one_model_name_share_no_verdict(respond, route):
 
 
 def test_verdicts_follow_the_weights_and_precision_that_a_server_states_to_any_port():
-    def sent_to(sha, dtype):
+    def replica(sha, dtype):
         info = {"model_id": "m", "model_sha": sha, "model_dtype": dtype}
-        with serve(lambda r: nli_by_containment(r) if r.body else info) as server:
-            judge = judge_at(server.url)
+        return serve(lambda r: nli_by_containment(r) if r.body else info)
+
+    def sent_to(*stated):
+        with ExitStack() as stack:
+            judge = Judge(JudgeSettings(urls=[stack.enter_context(replica(*each)).url for each in stated]))
             judge.verdicts(CLAIMS[:3])
         return judge.cost.pairs_sent
 
-    stated = [("abc", "bf16"), ("abc", "bf16"), ("def", "bf16"), ("abc", "int8")]
-    assert [sent_to(*each) for each in stated] == [3, 0, 3, 3]
+    bf16, int8 = ("abc", "bf16"), ("abc", "int8")
+    assert sent_to(bf16, int8) == 3
+    # What replicas of mixed precision said is taken for the verdict of neither.
+    assert [sent_to(each) for each in (bf16, bf16, ("def", "bf16"), int8)] == [3, 0, 3, 3]

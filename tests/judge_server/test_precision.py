@@ -3,11 +3,13 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForSequenceClassification, PreTrainedTokenizerFast
 
-from judge_server import nli
+from judge_server import linear, nli
 from judge_server.access import CannotStartError
-from judge_server.linear import has_bf16, has_int8
+from judge_server.linear import has_bf16
 from rlmf.judge.local import DEFAULT_JUDGE
 
+# Not by `has_int8`, so that a torch which takes int8 away fails here and does not just slow the judge.
+ON_X86 = pytest.mark.skipif("AVX" not in torch.backends.cpu.get_cpu_capability(), reason="The CPU has no AVX2.")
 WORDS = list("abcdefgh")
 V3 = {
     "model_type": "deberta-v2",
@@ -53,7 +55,7 @@ def saved(folder, settings):
     [
         (V3, "fp32", 1e-5),
         pytest.param(V3, "bf16", 0.02, marks=pytest.mark.skipif(not has_bf16(), reason="The CPU has no bf16.")),
-        pytest.param(V3, "int8", 0.06, marks=pytest.mark.skipif(not has_int8(), reason="The CPU is not x86.")),
+        pytest.param(V3, "int8", 0.06, marks=ON_X86),
         (V3 | {"conv_kernel_size": 3}, "fp32", 1e-5),
         ({"model_type": "bert"}, "fp32", 1e-5),
     ],
@@ -79,6 +81,18 @@ def test_int8_is_chosen_only_for_a_measured_model_on_a_cpu(monkeypatch):
     for is_there, expected in ((True, ["int8", "bf16", "fp32"]), (False, ["int8", "fp32", "fp32"])):
         monkeypatch.setattr(nli, "has_bf16", lambda is_there=is_there: is_there)
         assert [nli._precision(*case) for case in cases] == expected
+
+
+@ON_X86
+@pytest.mark.parametrize("changed", [lambda: None, lambda x, *_: torch.zeros(len(x), 16)], ids=["signature", "meaning"])
+def test_a_torch_whose_private_operators_have_changed_gets_plain_products(monkeypatch, changed):
+    assert linear.has_int8()
+    assert linear._works(linear._in_floats)
+    monkeypatch.setattr(linear, "_works", linear._works.__wrapped__)
+    monkeypatch.setattr(torch.ops.onednn, "qlinear_pointwise", changed)
+    monkeypatch.setattr(torch.ops.mkldnn, "_linear_pointwise", changed)
+    assert not linear.has_int8()
+    assert linear.linear(2 * torch.eye(2), torch.ones(2), "fp32")(torch.tensor([[1.0, 2]])).tolist() == [[3, 5]]
 
 
 @pytest.mark.parametrize("precision", ["int8", "fp8"])
