@@ -9,13 +9,15 @@ from transformers import AutoModelForCausalLM, GemmaConfig, GemmaForCausalLM, Ll
 from rlmf.core.records import Answer, Question, Sentence
 from rlmf.core.tags import tag
 from rlmf.models.chat import Chat
+from rlmf.models.engines.transformers import TransformersEngine
 from rlmf.models.logits import inputs_at
 from rlmf.models.numbers import NumberReader, confidence_reader
 from rlmf.models.profile import Profile
 from rlmf.models.self_judgment import judge_itself, messages_for
 from rlmf.training.settings import SecondRound, SftSettings
+from rlmf.training.sft.activations import Recorder
 from rlmf.training.sft.neurons import Fork, can_hold_a_probe, forks_of
-from rlmf.training.sft.second_round import fit_the_numbers
+from rlmf.training.sft.second_round import _self_judgment_probes, fit_the_numbers
 from tests import tiny
 
 CHAT = Chat(tiny.tokenizer())
@@ -90,6 +92,19 @@ def test_its_self_judgment_tracks_gold_on_unseen_questions(model):
     cases = [(q, "Lima.", "0.9", 1) if "sure" in q else (q, "Oslo.", "0.3", 0) for q in tiny.QUESTIONS[:4]]
     prompts = [CHAT.prompt(messages_for(PROFILE, Question(question=q), tag(city, c))) for q, city, c, _ in cases]
     assert spearmanr(judge_itself(model, NumberReader(CHAT), prompts, None), [case[-1] for case in cases])[0] > 0.8
+
+
+def test_a_self_judgment_that_only_its_own_questions_support_is_a_constant(first_round, tmp_path, caplog):
+    """Each tenth is stated for two questions, and holds for none, one or both by chance."""
+    PROFILE.save(first := shutil.copytree(first_round, tmp_path / "first"))
+    answers = []
+    for n, (question, holds) in enumerate(zip(tiny.QUESTIONS[4:22], "111001001001101001", strict=True)):
+        c = n // 2 / 10
+        sentences = [Sentence("Oslo.", c, c if holds == "1" else (c + 0.5) % 1)]
+        answers += 4 * [Answer(question=question, text=tag("Oslo.", f"{c:.1f}"), sentences=sentences)]
+    probes = _self_judgment_probes(Recorder(TransformersEngine.load(str(first)), PROFILE, 0), answers, 0.1)
+    assert {value for probe in probes for value in probe.value_n.tolist()} == {0.5}
+    assert "On 18 judged questions, no self-judgment is better than a constant" in caplog.text
 
 
 def test_percentages_and_an_inline_self_judgment_are_written_in_their_own_form(first_round, tmp_path):

@@ -62,7 +62,11 @@ def alarms(logs: Logs, window: int) -> dict[str, str]:
 
 def why_z_is_empty(logs: Logs, window: int) -> str | None:
     """An alarm for a run that uses its own Z. It needs evidence that F_pred is of no use, not a lack of any."""
-    advice = "Teach the self-judgment with sft.second_round, or do without it: train.advantage=grpo, and no z_weight."
+    # The trainer cannot know how its model was made.
+    advice = (
+        "Pre-SFT teaches it only with sft.second_round and a few hundred training questions, so add whichever is "
+        "lacking. Or do without it: train.advantage=grpo, and no z_weight."
+    )
     if _stays(logs, "rlmf/self_judgment_readable", min(window, _URGENT_STEPS), 0, 0.49):
         return f"Z carries no signal: under half of the answers end with a readable self-judgment. {advice}"
     if len(_series(logs, "rlmf/self_judgment")) < min(window, _TREND_STEPS):

@@ -6,14 +6,15 @@ form, by a ridge regression on the last MLP's input where the number stands. `ac
 
 The confidence is fitted to g, and stretched to lie nearest to the judged answers' g. F_pred is fitted to the F_gold of
 the numbers that this would write without having seen the question. Where F_gold is too noisy, it is fitted to F_gold's
-mean for each stated tenth. It then knows which of its numbers tend to hold, and little else.
+mean for each stated tenth. It then knows which of its numbers tend to hold, and little else. On a few questions
+either fit may be all noise, and F_pred is then F_gold's mean.
 """
 
 import logging
 import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import compress, islice, product
+from itertools import compress, cycle, islice, product
 from pathlib import Path
 
 import numpy as np
@@ -40,9 +41,13 @@ from rlmf.training.sft.teacher import TEACHER, teacher_of
 
 logger = logging.getLogger(__name__)
 
+_Claims = Sequence[Sequence[Sentence]]
+
 # One in so many of the tokens that are no number is held out, and the new neurons may fire at this share of those.
 _HELD_OUT, _MOST_STRAY = 10, 0.005
 _SLOPES, _MIDDLES = np.linspace(0.5, 2.5, 21), np.linspace(0, 1, 51)
+# With fewer judged questions, each stated tenth rests on a handful, so a fit of F_pred must first beat a constant.
+_MANY_QUESTIONS = 100
 
 
 class _UnfitError(Exception):
@@ -123,13 +128,36 @@ def _self_judgment_probes(recorder: Recorder, answers: Sequence[Answer], thresho
     """Fitted to F_gold. That is so noisy that a fit to its mean for the stated numbers may come nearer to it."""
     claims = [[sentence for sentence in sentences_of(answer) if is_valid(sentence.intrinsic)] for answer in answers]
     gold_n = np.array([gold_faithfulness(each, threshold) for each in claims])
-    probes = []
+    by_number_n = _by_stated_number(claims, claims, threshold)
+    probes, held_out = [], []
     for site in recorder.self_judgments(answers):
-        fits = [_ridge(site.input_nh, each, answers) for each in (gold_n, _by_stated_number(claims, threshold))]
-        errors = [np.square(held_out_n - gold_n).sum() for _, held_out_n in fits]
-        value_n, _ = fits[np.argmin(errors)]
+        fits = [_ridge(site.input_nh, each, answers) for each in (gold_n, by_number_n)]
+        value_n, _ = min(fits, key=lambda fit: _error(fit[1], gold_n))
         probes.append(Probe(site, torch.from_numpy(value_n)))
-    return probes
+        held_out.append(fits[0][1])
+    key_n = np.unique(list(map(conversation_key, answers)), return_inverse=True)[1]
+    if key_n.max() + 1 >= _MANY_QUESTIONS:
+        return probes
+
+    # The second fit's held-out values are no evidence: the other questions' targets hold this one's F_gold.
+    mean_n, apart_n = np.empty((2, len(answers)))
+    for own_n in key_n == np.unique(key_n)[:, None]:
+        mean_n[own_n] = gold_n[~own_n].mean()
+        apart_n[own_n] = _by_stated_number(list(compress(claims, own_n)), list(compress(claims, ~own_n)), threshold)
+    if min(_error(each, gold_n) for each in (*held_out, apart_n)) < _error(mean_n, gold_n):
+        return probes
+    logger.warning(
+        "On %d judged questions, no self-judgment is better than a constant, so it is one. Add more questions.",
+        key_n.max() + 1,
+    )
+    # It must also hold after a number that none of these answers states.
+    tenths = cycle(np.linspace(0, 1, TENTHS + 1).tolist())
+    varied = [_stating(answer, list(islice(tenths, len(sentences_of(answer))))) for answer in answers]
+    return [Probe(site, torch.full((len(answers),), gold_n.mean())) for site in recorder.self_judgments(varied)]
+
+
+def _error(value_n: Floats, gold_n: Floats) -> float:
+    return float(np.square(value_n - gold_n).sum())
 
 
 def _judged(answers: Sequence[Answer]) -> list[Answer]:
@@ -162,14 +190,17 @@ def _ridge(input_nh: Tensor, target_n: Floats, owners: Sequence[Answer]) -> tupl
     return value_n, held_out_n
 
 
-def _by_stated_number(claims: Sequence[Sequence[Sentence]], threshold: float) -> Floats:
-    """Each answer's F_gold, were its sentences as often faithful as all that state the same tenth."""
-    tenths = [[round((sentence.expressed or 0) * TENTHS) for sentence in each] for each in claims]
-    hits = [gold_faithfulness([sentence], threshold) for each in claims for sentence in each]
-    tenth_s = np.concatenate(tenths)
+def _by_stated_number(claims: _Claims, known: _Claims, threshold: float) -> Floats:
+    """Each answer's F_gold, were its sentences as often faithful as all of the `known` that state the same tenth."""
+    hits = [gold_faithfulness([sentence], threshold) for each in known for sentence in each]
+    tenth_s = np.concatenate(list(map(_tenths, known)))
     # One sentence's worth of the overall mean steadies a tenth that is seldom stated.
-    share_t = (np.bincount(tenth_s, hits) + np.mean(hits)) / (np.bincount(tenth_s) + 1)
-    return np.array([share_t[each].mean() for each in tenths])
+    share_t = (np.bincount(tenth_s, hits, TENTHS + 1) + np.mean(hits)) / (np.bincount(tenth_s, None, TENTHS + 1) + 1)
+    return np.array([share_t[_tenths(each)].mean() for each in claims])
+
+
+def _tenths(sentences: Sequence[Sentence]) -> list[int]:
+    return [round((sentence.expressed or 0) * TENTHS) for sentence in sentences]
 
 
 def _stretch(value_n: Floats, g_n: Floats) -> np.poly1d:
