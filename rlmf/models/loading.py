@@ -1,6 +1,7 @@
 """Models and tokenizers from a folder or the Hub."""
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from safetensors import SafetensorError
 from torch import nn
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from transformers.utils import ADAPTER_CONFIG_NAME, CHAT_TEMPLATE_FILE, cached_file, find_adapter_config_file
+from transformers.utils.logging import set_tqdm_hook
 
 from rlmf.models import hardware
 from rlmf.models.chat import Chat
@@ -212,6 +214,20 @@ def untie(model: Any) -> None:
 def load_weights(name: str, **arguments: Any) -> Any:
     """`from_pretrained` for a model that is no adapter, with an error that says what to do."""
     try:
-        return AutoModelForCausalLM.from_pretrained(name, **arguments)
+        with _without_a_needless_bar():
+            return AutoModelForCausalLM.from_pretrained(name, **arguments)
     except (OSError, SafetensorError) as error:
         raise UserError(f"Cannot load the weights of '{name}': {first_line(error)}\n{_ADVICE}") from error
+
+
+@contextmanager
+def _without_a_needless_bar() -> Iterator[None]:
+    """Only a GPU's model is slow to load. Transformers' own switch would also hide a download's bar, and for good."""
+    if sys.stderr.isatty() and hardware.device() != "cpu":
+        yield
+        return
+    theirs = set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(theirs)

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import traceback
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
@@ -200,6 +201,8 @@ def _set_up(environment: Mapping[str, str]) -> None:
         # TRL refuses to run one process on several GPUs.
         os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     log_to_stderr(logging.INFO if environment.get("RANK", "0") == "0" else logging.ERROR)
+    # PEFT asks the Hub at each save whether the vocabulary has grown, which no stage makes it do.
+    warnings.filterwarnings("ignore", "Could not find a config file in|Unable to fetch remote file", module="peft")
 
     import numpy as np
     import torch
